@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build/release
+BIN := $(abspath $(VENV))/bin
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+export PATH := $(BIN):$(PATH)
+
+PROTOS := $(wildcard proto/maskwire_proto/v1/*.proto)
+NATIVE_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h')
+protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --mypy_out=quiet:$(1) $(PROTOS)
+
+.PHONY: help build test lint format stubs redis-server
+
+help: ## List these targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+$(VENV)/installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/pip install --quiet --no-build-isolation --config-settings=wheel.cmake=false -r requirements-dev.txt -e '.[all]'
+	touch $@
+
+build: $(VENV)/installed ## Make the virtual environment and compile the native modules in place
+	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING
+	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS)
+	$(BIN)/cmake --install $(BUILD) --prefix .
+
+redis-server:
+	@scripts/install-redis
+
+test: build redis-server ## Run the tests
+	$(BIN)/pytest
+
+lint: $(VENV)/installed ## Check style, types and that the stubs match the .proto files
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+	rm -rf build/stubs && mkdir -p build/stubs
+	$(call protoc,build/stubs)
+	cd build/stubs && for stub in maskwire_proto/v1/*; do diff -q $$stub ../../proto/$$stub || exit 1; done
+
+format: $(VENV)/installed ## Format the Python and C++ sources
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(NATIVE_SOURCES)
+
+stubs: $(VENV)/installed ## Regenerate the Python stubs from the .proto files
+	$(call protoc,proto)

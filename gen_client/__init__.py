@@ -1,0 +1,1 @@
+"""Make a language model's output follow a regex or a JSON Schema."""

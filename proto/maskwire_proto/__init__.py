@@ -1,0 +1,1 @@
+"""The contract between maskwire's client and service: messages and error types."""

@@ -1,0 +1,48 @@
+"""The errors that maskwire raises, the same embedded and over gRPC."""
+
+
+class MaskError(Exception):
+    """The base of every maskwire error."""
+
+
+class GuideError(MaskError):
+    """A guide is malformed, unsupported, unsatisfiable or too large.
+
+    `pointer` is the JSON Pointer of the cause inside a schema: "" for its root, None for other guides.
+    """
+
+    def __init__(self, reason: str, pointer: str | None = None) -> None:
+        super().__init__(reason, pointer)
+        self.reason = reason
+        self.pointer = pointer
+
+    def __str__(self) -> str:
+        return self.reason if self.pointer is None else f"at #{self.pointer}: {self.reason}"
+
+
+class GuideTooLarge(GuideError):
+    """A guide is past one of the limits."""
+
+
+class TokenRejected(MaskError):
+    """The guide does not allow this token, or this text, here."""
+
+
+class VocabularyError(MaskError):
+    """A tokenizer cannot be turned into a table of token bytes."""
+
+
+class InvalidOutput(MaskError):
+    """The generated `text` is cut short, or a validator refuses it."""
+
+    def __init__(self, reason: str, text: str) -> None:
+        super().__init__(reason, text)
+        self.reason = reason
+        self.text = text
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.text!r}"
+
+
+class ServiceUnavailable(MaskError):
+    """No replica of the mask service answered in time."""
