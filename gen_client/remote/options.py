@@ -1,0 +1,41 @@
+"""How a client reaches the mask service."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConnectionOptions:
+    timeout_seconds: float = 10.0
+    """ServiceUnavailable is raised once no replica has served a request for this long."""
+    call_timeout_seconds: float = 60.0
+    """The deadline of one call to a replica that is alive but busy, as with a long compile."""
+    probe_timeout_seconds: float = 1.0
+    """A replica that is slow to answer gets a health check, and is left if that takes longer than this."""
+
+    tls: bool = False
+    """Use TLS with gRPC's root certificates. Any of the other `tls_` options turns it on too."""
+    tls_ca: str | Path | None = None
+    """A PEM file of the authorities that may sign the service's certificate."""
+    tls_cert: str | Path | None = None
+    """A PEM file of this client's certificate chain, for mutual TLS."""
+    tls_key: str | Path | None = None
+    tls_server_name: str | None = None
+    """The name in the service's certificate, if it is not the target's host."""
+    token: str | None = field(default=None, repr=False)
+    """A bearer token."""
+
+    max_cache_bytes: int = 256 << 20
+    """The states, transitions and masks that the client remembers. Forgetting them changes no answer."""
+    prefetch_states: int = 128
+    """How many states of a regex, choice or automaton to fetch as it is compiled. One that fits needs no more calls."""
+
+    def __post_init__(self) -> None:
+        for name in ("timeout_seconds", "call_timeout_seconds", "probe_timeout_seconds"):
+            if not getattr(self, name) > 0:
+                raise ValueError(f"{name} must be positive")
+        for name in ("max_cache_bytes", "prefetch_states"):
+            if getattr(self, name) < 0:
+                raise ValueError(f"{name} must not be negative")
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("tls_cert and tls_key go together")
