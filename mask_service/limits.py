@@ -24,3 +24,22 @@ class Limits:
     max_state_bytes: int = 1 * MIB
     max_cache_bytes: int = 256 * MIB
     """Compiled guides, states, masks and indices. The least recently used go first, which changes no answer."""
+
+    # The service. Each holds for one process. docs/operations.md says what happens past it.
+    max_compile_seconds: float = 15.0
+    """Processor time for one compile."""
+    max_compile_bytes: int = 1024 * MIB
+    max_compile_queue: int = 64
+    """Distinct guides that are being compiled or wait for it."""
+    max_vocabularies: int = 8
+    """Each has its own `max_cache_bytes`."""
+    max_message_bytes: int = 16 * MIB
+    max_pending_bytes: int = 128 * MIB
+    """The requests of all PutVocabulary and Compile calls in progress."""
+    max_response_bytes: int = 32 * MIB
+    max_batch_rows: int = 1024
+    max_streams: int = 512
+    max_streamed_states: int = 1024
+    """States in one StreamMasks call."""
+    max_queue_seconds: float = 0.05
+    """How long steps may steadily wait for their turn before new streams and compiles are refused."""

@@ -454,6 +454,8 @@ class Error(google.protobuf.message.Message):
         """RESOURCE_EXHAUSTED. The response had no room left for this row. Ask again."""
         OVERLOADED: Error._Kind.ValueType  # 12
         """UNAVAILABLE. The replica takes no new work for now."""
+        FAULT: Error._Kind.ValueType  # 13
+        """INTERNAL. A fault in the service, which its log describes."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
         """Each has its gRPC status, for when a whole call fails with it."""
@@ -483,6 +485,8 @@ class Error(google.protobuf.message.Message):
     """RESOURCE_EXHAUSTED. The response had no room left for this row. Ask again."""
     OVERLOADED: Error.Kind.ValueType  # 12
     """UNAVAILABLE. The replica takes no new work for now."""
+    FAULT: Error.Kind.ValueType  # 13
+    """INTERNAL. A fault in the service, which its log describes."""
 
     KIND_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int

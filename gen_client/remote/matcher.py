@@ -1,0 +1,122 @@
+"""Matchers and batches that ask the service only for what the cache lacks."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self, cast
+
+import numpy as np
+
+from gen_client.matcher import Bitmask, Matcher
+from gen_client.remote import _remote
+from gen_client.remote.stream import Exchange
+from maskwire_proto.errors import TokenRejected
+
+if TYPE_CHECKING:
+    from gen_client.remote.transport import RemoteGuide, RemoteTransport
+
+
+class RemoteMatcher:
+    __slots__ = ("_transport", "guide", "position")
+
+    def __init__(self, transport: "RemoteTransport", guide: "RemoteGuide", position: _remote.Position) -> None:
+        self._transport = transport
+        self.guide = guide
+        self.position = position
+
+    def known(self) -> _remote.Position:
+        """The position, once the service has been asked about it if need be."""
+        if not self.position.known():
+            self._transport.fetch_or_raise([self.guide], [self.position])
+        return self.position
+
+    def fill_mask(self, out: Bitmask) -> None:
+        if not self.position.fill(out):
+            self.known().fill(out)
+
+    def allowed_tokens(self) -> list[int]:
+        mask = np.empty(self._transport.mask_words, dtype=np.int32)
+        self.fill_mask(mask)
+        return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little")).tolist()
+
+    def advance(self, token_id: int) -> None:
+        following = self.position.after(token_id) or self.known().after(token_id)
+        if following is None:
+            raise TokenRejected(f"token {token_id} is not allowed after {self.token_count} tokens")
+        self.position = following
+
+    def rollback(self, count: int) -> None:
+        if not 0 <= count <= self.token_count:
+            raise ValueError(f"cannot roll back {count} of {self.token_count} tokens")
+        self.position = self.position.before(count)
+
+    def fork(self) -> Self:
+        return type(self)(self._transport, self.guide, self.position)
+
+    def forced_text(self) -> bytes:
+        return self.known().forced_text
+
+    def forced_tokens(self) -> list[int]:
+        return self._transport.forced_tokens(self)
+
+    def last_tokens(self, count: int) -> list[int]:
+        return self.position.last_tokens(count)
+
+    def fill_draft_masks(self, draft: Sequence[int], out: Bitmask) -> int:
+        positions = [self.position]
+        while True:
+            last, rest = positions[-1], draft[len(positions) - 1 :]
+            if not last.known():
+                # An id that the wire cannot carry is in no vocabulary, and neither is the largest that it can.
+                carried = [token if 0 <= token < 1 << 32 else (1 << 32) - 1 for token in rest]
+                self._transport.fetch_or_raise([self.guide], [last], carried)
+            following = last.after(rest[0]) if len(rest) else None
+            if following is None:
+                _remote.fill_rows(positions, out)
+                return len(positions) - 1
+            positions.append(following)
+
+    @property
+    def token_count(self) -> int:
+        return self.position.token_count
+
+    @property
+    def mask_id(self) -> int:
+        return self.known().mask_id
+
+    @property
+    def is_complete(self) -> bool:
+        return self.position.finished or self.known().complete
+
+    @property
+    def is_finished(self) -> bool:
+        return self.position.finished
+
+    @property
+    def budget_binds(self) -> bool:
+        return self.known().budget_binds
+
+
+class RemoteBatch:
+    def __init__(self, transport: "RemoteTransport") -> None:
+        self._transport = transport
+        self._guides: list[RemoteGuide] = []
+        self._positions: list[_remote.Position] = []
+        self._sent: Exchange | None = None
+
+    def submit(self, matchers: Sequence[Matcher]) -> None:
+        rows = cast(Sequence[RemoteMatcher], matchers)
+        if not all(type(row) is RemoteMatcher and row._transport is self._transport for row in rows):
+            raise ValueError("a batch takes only the matchers of its own client")
+        self._guides = [row.guide for row in rows]
+        self._positions = [row.position for row in rows]
+        self._sent = self._transport.send_ahead(self._positions)
+
+    def wait(self) -> None:
+        # A row that fails stays unknown, and raises when its own mask is asked for.
+        sent, self._sent = self._sent, None
+        self._transport.fetch(self._guides, self._positions, sent=sent)
+
+    def collect(self, out: Bitmask) -> None:
+        if not _remote.fill_rows(self._positions, out):
+            sent, self._sent = self._sent, None
+            self._transport.fetch_or_raise(self._guides, self._positions, sent=sent)
+            _remote.fill_rows(self._positions, out)
