@@ -1,0 +1,90 @@
+"""Character automata and the expressions that compile to them. mask_service/automata/native holds the source.
+
+Whatever takes `max_states` raises GuideTooLarge past that many states, or past work in proportion to it.
+"""
+
+from collections.abc import Iterable, Sequence
+
+class Automaton:
+    """A deterministic automaton over Unicode code points other than surrogates.
+
+    It is immutable, trimmed, minimal and numbered breadth first, so equal languages are equal automata.
+    """
+
+    @staticmethod
+    def from_words(strings: Iterable[str]) -> Automaton:
+        """Exactly these strings, less any that holds a surrogate."""
+    @staticmethod
+    def from_edges(states: Sequence[tuple[bool, Sequence[tuple[int, int, int]]]], max_states: int) -> Automaton:
+        """Each state is (accepting, [(first, last, target), ...]), and state 0 is the start. Raises GuideError."""
+    def intersect(self, other: Automaton, max_states: int) -> Automaton: ...
+    def union(self, other: Automaton, max_states: int) -> Automaton: ...
+    def subtract(self, other: Automaton, max_states: int) -> Automaton: ...
+    def concat(self, other: Automaton, max_states: int) -> Automaton: ...
+    def complement(self) -> Automaton: ...
+    def with_lengths(self, min: int, max: int | None, max_states: int) -> Automaton:
+        """The words of `min` to `max` characters, by unrolling."""
+    def has_length(self, min: int, max: int | None) -> bool:
+        """Whether some word has `min` to `max` characters. Exact, and unrolls nothing."""
+    def length_range(self) -> tuple[int, int | None]:
+        """The lengths of the shortest and the longest word; (0, 0) if there is none."""
+    def accepts(self, text: str) -> bool: ...
+    def words(self, limit: int) -> list[str] | None:
+        """Every word, by length and then by code point, or None if there are more than `limit`."""
+    def to_bytes(self) -> bytes:
+        """Little-endian uint32 words, with rows shared between states:
+
+        row_count, then for each row:     range_count, then (first, last, slot) for each range, ascending
+        state_count, then for each state: accepting, row, target_count, then the target of each slot
+        """
+    @property
+    def is_empty(self) -> bool: ...
+    @property
+    def state_count(self) -> int: ...
+
+class Expression:
+    """An immutable regular expression, as a tree."""
+
+    @property
+    def sequence_parts(self) -> list[Expression]:
+        """The parts of a sequence, none of them a sequence. Any other expression is its own only part."""
+    @property
+    def choice_parts(self) -> list[Expression]:
+        """The alternatives of a choice. Any other expression is its own only alternative."""
+    @property
+    def repetition(self) -> tuple[Expression, int, int | None] | None:
+        """A repeat's part, minimum and maximum."""
+    @property
+    def shortest(self) -> int:
+        """No match has fewer characters."""
+    @property
+    def longest(self) -> int | None:
+        """No match has more characters."""
+    @property
+    def largest_count(self) -> int:
+        """The most copies that one repeat inside it unrolls to."""
+    @property
+    def has_assertion(self) -> bool: ...
+    def same_as(self, other: Expression) -> bool:
+        """Whether both are the very same node."""
+    def compile(self, max_states: int) -> Automaton: ...
+
+class Compiler:
+    """Compiles several expressions out of one allowance of work."""
+
+    def __init__(self, max_states: int) -> None: ...
+    def compile(self, expression: Expression, /) -> Automaton: ...
+
+def characters(ranges: Sequence[tuple[int, int]], negated: bool = False) -> Expression:
+    """One character inside, or outside, these (first, last) ranges. They may overlap."""
+
+def literal(text: str, /) -> Expression: ...
+def embed(automaton: Automaton, /) -> Expression: ...
+def sequence(parts: Iterable[Expression], /) -> Expression: ...
+def choice(parts: Iterable[Expression], /) -> Expression: ...
+def repeat(part: Expression, min: int, max: int | None) -> Expression: ...
+def mark() -> Expression:
+    """The place at which an assertion is tested."""
+
+def assertion(around: Expression, negated: bool = False) -> Expression:
+    """Matches no text, and holds where `around` matches the whole text with its one `mark()` at this place."""

@@ -1,0 +1,66 @@
+"""Automata with bounds on length, which the engine counts instead of unrolling.
+
+`id-[a-z]{3,100000}` has 100,004 states. But its only freedom is the one count, so it is also the words of `id-[a-z]*`,
+four states, that have 6 to 100,003 characters.
+"""
+
+from typing import NamedTuple
+
+from mask_service._automata import Automaton, Compiler, Expression, characters, repeat, sequence
+from maskwire_proto.errors import GuideTooLarge
+
+LARGE_COUNT = 32
+"""Up to this many copies of a repeat's body are cheap enough to unroll."""
+
+ANY_CHARACTER = characters([], negated=True)
+ANY_TEXT = repeat(ANY_CHARACTER, 0, None)
+ANYTHING = ANY_TEXT.compile(1)
+NOTHING = Automaton.from_words([])
+
+
+class Counted(NamedTuple):
+    """The automaton's words that have `min_length` to `max_length` characters."""
+
+    automaton: Automaton
+    min_length: int = 0
+    max_length: int | None = None
+
+    def accepts(self, text: str) -> bool:
+        fits = self.min_length <= len(text) and (self.max_length is None or len(text) <= self.max_length)
+        return fits and self.automaton.accepts(text)
+
+
+def memory_of(counted: Counted) -> int:
+    """Bytes held by the automaton and by its serialised copy."""
+    return 2 * len(counted.automaton.to_bytes())
+
+
+def without_count(expression: Expression) -> Expression | None:
+    """The expression with a star for the one count that its length fixes, if it has such a count."""
+    if expression.largest_count < 2:
+        return None
+    parts = expression.sequence_parts
+    free = [index for index, part in enumerate(parts) if part.shortest != part.longest]
+    if len(free) > 1:
+        return None
+    if not free and len(parts) > 1 and expression.largest_count <= LARGE_COUNT:
+        return None
+    index = free[0] if free else max(range(len(parts)), key=lambda index: parts[index].largest_count)
+    repetition = parts[index].repetition
+    if repetition is None:
+        return None
+    body, least, most = repetition
+    if body.shortest != body.longest or (least if most is None else most) < 2:
+        return None
+    parts[index] = repeat(body, 0, None)
+    return sequence(parts)
+
+
+def compile_counted(expression: Expression, compiler: Compiler) -> Counted:
+    starred = without_count(expression)
+    if starred is not None:
+        try:
+            return Counted(compiler.compile(starred), expression.shortest, expression.longest)
+        except GuideTooLarge:
+            pass  # A star can cost more than its count: `[ab]*a[ab]{20}` has two million states.
+    return Counted(compiler.compile(expression))

@@ -1,0 +1,178 @@
+"""Expressions for the decimal spellings of unsigned numbers. Every range includes both its ends."""
+
+import functools
+import math
+from decimal import Decimal
+
+from mask_service._automata import Automaton, Expression, characters, choice, embed, literal, repeat, sequence
+from maskwire_proto.errors import GuideTooLarge
+
+_ZERO = ord("0")
+
+
+@functools.cache
+def digit(first: int = 0, last: int = 9) -> Expression:
+    return characters([(_ZERO + first, _ZERO + last)])
+
+
+def optional(*parts: Expression) -> Expression:
+    return repeat(sequence(parts), 0, 1)
+
+
+DIGITS = repeat(digit(), 0, None)
+ZEROS = repeat(digit(0, 0), 0, None)
+ANY_FRACTION = sequence((literal("."), repeat(digit(), 1, None)))
+ZERO_FRACTION = sequence((literal("."), repeat(digit(0, 0), 1, None)))
+_NONZERO_FRACTION = sequence((literal("."), ZEROS, digit(1, 9), DIGITS))
+_MAX_STATES = 10_000
+
+
+def _same_length(low: str, high: str) -> list[Expression]:
+    """Between 137 and 462 lie 13[7-9], 1[4-9]d, [2-3]dd, 4[0-5]d and 46[0-2]."""
+    options = []
+
+    def add(prefix: str, first: int, last: int) -> None:
+        if first <= last:
+            rest = len(low) - len(prefix) - 1
+            options.append(sequence((literal(prefix), digit(first, last), repeat(digit(), rest, rest))))
+
+    if low == high:
+        return [literal(low)]
+    fork = next(place for place in range(len(low)) if low[place] != high[place])
+    # Past these places, the bound's digits exclude nothing.
+    low_end, high_end = max(fork, len(low.rstrip("0")) - 1), max(fork, len(high.rstrip("9")) - 1)
+    add(low[:fork], int(low[fork]) + (fork < low_end), int(high[fork]) - (fork < high_end))
+    for place in range(fork + 1, low_end + 1):
+        add(low[:place], int(low[place]) + (place < low_end), 9)
+    for place in range(fork + 1, high_end + 1):
+        add(high[:place], 0, int(high[place]) - (place < high_end))
+    return options
+
+
+def integers(low: int, high: int | None) -> Expression:
+    if high is not None and low > high:
+        return choice(())
+    first, last = str(low), None if high is None else str(high)
+    if last is not None and len(first) == len(last):
+        return choice(_same_length(first, last))
+    options = _same_length(first, "9" * len(first))
+    if last is None or len(last) > len(first) + 1:
+        options.append(sequence((digit(1, 9), repeat(digit(), len(first), None if last is None else len(last) - 2))))
+    if last is not None:
+        options += _same_length("1".ljust(len(last), "0"), last)
+    return choice(options)
+
+
+def _fraction_at_least(digits: str, max_length: int) -> Expression:
+    if not digits:
+        return ANY_FRACTION
+    if digits.startswith("0" * max_length):  # Any fraction that fits, other than zero, is larger.
+        return _NONZERO_FRACTION
+    starts = [literal("." + digits)]
+    for place, bound in enumerate(map(int, digits)):
+        if bound < 9:
+            starts.append(sequence((literal("." + digits[:place]), digit(bound + 1, 9))))
+    return sequence((choice(starts), DIGITS))
+
+
+def _fraction_at_most(digits: str, max_length: int) -> Expression:
+    if not digits or digits.startswith("0" * max_length):
+        return ZERO_FRACTION
+    options, starts = [sequence((literal("." + digits), ZEROS))], []
+    for place, bound in enumerate(map(int, digits)):
+        prefix = literal("." + digits[:place])
+        if place:
+            options.append(prefix)
+        if bound:
+            starts.append(sequence((prefix, digit(0, bound - 1))))
+    return choice([*options, sequence((choice(starts), DIGITS))])
+
+
+def _split(number: Decimal) -> tuple[int, str]:
+    whole, _, fraction = format(number, "f").partition(".")
+    return int(whole), fraction.rstrip("0")
+
+
+def decimals(low: Decimal, high: Decimal | None, max_length: int) -> Expression:
+    """Spellings with a decimal point. Those longer than `max_length` may lie outside the range."""
+    first, low_digits = _split(low)
+    above = _fraction_at_least(low_digits, max_length)
+    options, last = [], None
+    if high is not None:
+        last, high_digits = _split(high)
+        below = _fraction_at_most(high_digits, max_length)
+        if first == last:
+            both = above.compile(_MAX_STATES).intersect(below.compile(_MAX_STATES), _MAX_STATES)
+            return sequence((literal(str(first)), embed(both)))
+        options.append(sequence((literal(str(last)), below)))
+        last -= 1
+    if low_digits:
+        options.append(sequence((literal(str(first)), above)))
+        first += 1
+    return choice([*options, sequence((integers(first, last), ANY_FRACTION))])
+
+
+def _exponents(first: int, last: int) -> Expression:
+    """Those of the range that `json.dumps` writes: below -4 or above 15."""
+    leading_zero = optional(literal("0"))
+    negative = sequence((literal("-"), leading_zero, integers(max(5, -last), -first)))
+    positive = sequence((optional(literal("+")), integers(max(16, first), last)))
+    return sequence((choice(map(literal, "eE")), choice((negative, positive))))
+
+
+def scientific(low: Decimal, high: Decimal) -> Expression:
+    """Spellings such as 1.5e-07, for a range above zero."""
+    first, last = low.adjusted(), high.adjusted()
+    options = []
+    for start, end in {(first, first), (first + 1, last - 1), (last, last)}:
+        if start <= end and (start < -4 or end > 15):
+            least = _mantissa(low) if start == first else Decimal(1)
+            most = _mantissa(high) if end == last else None
+            whole = integers(math.ceil(least), 9 if most is None else int(most))
+            pointed = decimals(least, most, 1000) if most else _mantissas_from(least)
+            options.append(sequence((choice((whole, pointed)), _exponents(start, end))))
+    return choice(options)
+
+
+def _mantissa(number: Decimal) -> Decimal:
+    digits = number.as_tuple().digits
+    return Decimal((0, digits, 1 - len(digits)))
+
+
+def _mantissas_from(least: Decimal) -> Expression:
+    whole, digits = _split(least)
+    rest = sequence((integers(whole + 1, 9), ANY_FRACTION))
+    return choice((sequence((literal(str(whole)), _fraction_at_least(digits, 1000))), rest))
+
+
+def multiples(units: int, places: int, max_states: int) -> Expression:
+    """Digits, with or without a point, whose value is a multiple of `units / 10**places`.
+
+    A state is the remainder of the digits so far, and how many of them follow the point.
+    """
+    zeros = 0
+    while units % 10 == 0 and not places:
+        units, zeros = units // 10, zeros + 1
+    layers = places + 2  # Before the point, just after it, and after each of the places.
+    if units * layers > max_states:
+        raise GuideTooLarge(
+            f"multipleOf needs an automaton of more than {max_states} states; "
+            "use one with fewer significant digits, or give a minimum and a maximum"
+        )
+    states = []
+    for layer in range(layers if places else 1):
+        place = max(layer - 1, 0)
+        for remainder in range(units):
+            accepting = layer != 1 and remainder * pow(10, places - place, units) % units == 0
+            if layer == layers - 1:
+                edges = [(_ZERO, _ZERO, len(states))]
+            else:
+                base = (layer + 1) * units if layer else 0
+                edges = [(_ZERO + value, _ZERO + value, base + (remainder * 10 + value) % units) for value in range(10)]
+            if layer == 0 and places:
+                edges.append((ord("."), ord("."), units + remainder))
+            states.append((accepting, edges))
+    divisible = embed(Automaton.from_edges(states, max_states))
+    if places:
+        return divisible
+    return sequence((choice((literal("0"), sequence((divisible, literal("0" * zeros))))), optional(ZERO_FRACTION)))

@@ -1,0 +1,44 @@
+"""Memory of the automata built most recently."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+from cachetools import LRUCache
+
+from mask_service.limits import MIB, Limits
+
+Source = TypeVar("Source", bound=Hashable)
+Built = TypeVar("Built")
+
+CACHE_BYTES = 4 * MIB
+"""For each builder. A typical entry takes under 4 KiB."""
+ENTRY_BYTES = 1024
+
+
+def memoised(
+    size_of: Callable[[Built], int],
+) -> Callable[[Callable[[Source, Limits], Built]], Callable[[Source, Limits], Built]]:
+    def decorate(build: Callable[[Source, Limits], Built]) -> Callable[[Source, Limits], Built]:
+        cache: LRUCache[Hashable, tuple[Built, int]] = LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[1])
+        lock = threading.Lock()
+
+        @functools.wraps(build)
+        def remembering(source: Source, limits: Limits) -> Built:
+            key = (source, limits.max_automaton_states, limits.max_regex_length, limits.max_nesting)
+            with lock:
+                entry = cache.get(key)
+            if entry is not None:
+                return entry[0]
+            built = build(source, limits)
+            size = ENTRY_BYTES + sys.getsizeof(source) + size_of(built)
+            if size <= CACHE_BYTES:
+                with lock:
+                    cache[key] = (built, size)
+            return built
+
+        return remembering
+
+    return decorate

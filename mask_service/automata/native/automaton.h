@@ -1,0 +1,71 @@
+// Deterministic automata over code points, and the operations on them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "rows.h"
+
+namespace maskwire::automata {
+
+constexpr uint64_t kUnbounded = uint64_t{1} << 62;  // Lengths and counts saturate here.
+
+// State 0 is the start. One under construction may have useless and equivalent states, and kNone for a target.
+struct Dfa {
+  Lists<Range> rows;
+  std::vector<Id> row_of;
+  std::vector<bool> accepting;
+  Lists<Id> targets;  // For each state, one for each slot of its row.
+
+  Id size() const { return row_of.size(); }
+  Row row(Id state) const { return rows[row_of[state]]; }
+  void add_state(bool accepts, Id row, std::span<const Id> row_targets) {
+    accepting.push_back(accepts);
+    row_of.push_back(row);
+    targets.add(row_targets);
+  }
+  Id step(Id state, char32_t code_point) const {
+    const Id slot = slot_of(row(state), code_point);
+    return slot == kNone ? kNone : targets[state][slot];
+  }
+};
+
+// The one form of a language: trimmed, minimal and numbered breadth first, with distinct targets in each state. The
+// empty language has no states.
+struct Automaton : Dfa {};
+
+// minimize.cpp
+Automaton minimize(const Dfa& dfa, Budget& budget);
+Automaton renumber(const Dfa& minimal, Id start, Budget& budget);
+
+// operations.cpp
+enum class Combination { kBoth, kEither, kFirstOnly };
+struct Edge {
+  int64_t first, last, target;
+};
+struct EdgeState {
+  bool accepting;
+  std::vector<Edge> edges;
+};
+Automaton anything();
+Automaton combine(const Automaton& first, const Automaton& second, Combination how, Budget& budget);
+Automaton from_edges(std::vector<EdgeState> states, Budget& budget);
+std::vector<uint32_t> serialize(const Automaton& automaton);
+
+// lengths.cpp
+struct Lengths {
+  uint64_t shortest, longest;
+};
+Lengths length_range(const Automaton& automaton);
+bool has_length(const Automaton& automaton, Lengths own, Lengths wanted, Budget& budget);
+Automaton with_lengths(const Automaton& automaton, Lengths wanted, Budget& budget);
+// The states with each one before its targets, or nothing if there is a cycle.
+std::optional<std::vector<Id>> topological_order(const Automaton& automaton);
+
+// words.cpp
+bool accepts(const Automaton& automaton, std::u32string_view text);
+Automaton from_words(std::vector<std::u32string> words, Budget& budget);
+std::optional<std::vector<std::u32string>> words(const Automaton& automaton, uint64_t limit, Budget& budget);
+
+}  // namespace maskwire::automata

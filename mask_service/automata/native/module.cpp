@@ -1,0 +1,258 @@
+// The Python module. _automata.pyi documents it.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+
+#include "expression.h"
+
+namespace nb = nanobind;
+using namespace maskwire::automata;
+using namespace nb::literals;
+
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "to_bytes() copies words as they lie in memory");
+
+// The GIL guards the members that are filled on first use.
+struct PyAutomaton {
+  explicit PyAutomaton(Automaton built) : automaton(std::make_shared<const Automaton>(std::move(built))) {}
+
+  const nb::object& bytes() {
+    if (!serialized.is_valid()) {
+      const std::vector<uint32_t> words = serialize(*automaton);
+      hash = hash_of<uint32_t>(words) >> 4;
+      serialized = nb::bytes(words.data(), words.size() * sizeof(uint32_t));
+    }
+    return serialized;
+  }
+  Lengths lengths() {
+    if (!known_lengths) known_lengths = length_range(*automaton);
+    return *known_lengths;
+  }
+
+  std::shared_ptr<const Automaton> automaton;
+  nb::object serialized;
+  int64_t hash = 0;
+  std::optional<Lengths> known_lengths;
+};
+
+struct PyExpression {
+  ExpressionPtr tree;
+};
+
+struct PyCompiler {
+  uint64_t max_states, spent = 0;
+};
+
+// Short work keeps the GIL, because getting it back from a busy thread takes milliseconds.
+template <class Work>
+auto within(uint64_t max_states, Work work) {
+  std::optional<nb::gil_scoped_release> released;
+  Budget budget(max_states, [&] { released.emplace(); });
+  return work(budget);
+}
+
+uint64_t count_of(const std::optional<nb::int_>& count) {
+  if (!count) return kUnbounded;
+  if (*count < nb::int_(0)) throw nb::value_error("a length or count cannot be negative");
+  return *count < nb::int_(kUnbounded) ? nb::cast<uint64_t>(*count) : kUnbounded - 1;
+}
+
+std::optional<uint64_t> bound_of(uint64_t count) { return count == kUnbounded ? std::nullopt : std::optional(count); }
+
+std::u32string code_points(nb::handle text) {
+  const Py_ssize_t length = PyUnicode_GetLength(text.ptr());
+  if (length < 0) throw nb::python_error();
+  std::u32string result(length, 0);
+  PyUnicode_AsUCS4(text.ptr(), reinterpret_cast<Py_UCS4*>(result.data()), length, 0);
+  return result;
+}
+
+std::vector<ExpressionPtr> trees_of(nb::iterable parts) {
+  std::vector<ExpressionPtr> trees;
+  for (nb::handle part : parts) trees.push_back(nb::cast<const PyExpression&>(part).tree);
+  return trees;
+}
+
+PyAutomaton compiled(const ExpressionPtr& tree, uint64_t max_states) {
+  return within(max_states, [&](Budget& budget) { return PyAutomaton(compile(*tree, budget)); });
+}
+
+template <Combination how>
+PyAutomaton combined(const PyAutomaton& first, const PyAutomaton& second, uint64_t max_states) {
+  return within(max_states,
+                [&](Budget& budget) { return PyAutomaton(combine(*first.automaton, *second.automaton, how, budget)); });
+}
+
+PyAutomaton automaton_of_words(nb::iterable strings) {
+  std::vector<std::u32string> list;
+  for (nb::handle word : strings) list.push_back(code_points(word));
+  return within(Budget::kMostStates, [&](Budget& budget) { return PyAutomaton(from_words(std::move(list), budget)); });
+}
+
+using EdgeList = std::vector<std::tuple<int64_t, int64_t, int64_t>>;
+
+PyAutomaton automaton_of_edges(const std::vector<std::pair<bool, EdgeList>>& given, uint64_t max_states) {
+  std::vector<EdgeState> states;
+  for (const auto& [accepting, edges] : given) {
+    states.push_back({accepting, {}});
+    for (const auto& [first, last, target] : edges) states.back().edges.push_back({first, last, target});
+  }
+  return within(max_states, [&](Budget& budget) { return PyAutomaton(from_edges(std::move(states), budget)); });
+}
+
+nb::object words_of(const PyAutomaton& self, nb::int_ limit) {
+  const uint64_t most = count_of(limit);
+  const auto found =
+      within(std::max<uint64_t>(most, 100'000), [&](Budget& budget) { return words(*self.automaton, most, budget); });
+  if (!found) return nb::none();
+  nb::list list;
+  for (const std::u32string& word : *found) {
+    PyObject* text = PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, word.data(), word.size());
+    if (!text) throw nb::python_error();
+    list.append(nb::steal(text));
+  }
+  return list;
+}
+
+void bind_automaton(nb::module_& module) {
+  using Bound = std::optional<nb::int_>;
+  nb::class_<PyAutomaton>(module, "Automaton")
+      .def_static("from_words", automaton_of_words, "strings"_a)
+      .def_static("from_edges", automaton_of_edges, "states"_a, "max_states"_a)
+      .def("intersect", combined<Combination::kBoth>, "other"_a, "max_states"_a)
+      .def("union", combined<Combination::kEither>, "other"_a, "max_states"_a)
+      .def("subtract", combined<Combination::kFirstOnly>, "other"_a, "max_states"_a)
+      .def("complement",
+           [](const PyAutomaton& self) {
+             return combined<Combination::kFirstOnly>(PyAutomaton(anything()), self, Budget::kMostStates);
+           })
+      .def(
+          "concat",
+          [](const PyAutomaton& self, const PyAutomaton& other, uint64_t max_states) {
+            return compiled(sequence({embed(self.automaton), embed(other.automaton)}), max_states);
+          },
+          "other"_a, "max_states"_a)
+      .def(
+          "with_lengths",
+          [](PyAutomaton& self, nb::int_ min, Bound max, uint64_t max_states) {
+            Lengths wanted = {count_of(min), count_of(max)};
+            if (wanted.longest >= self.lengths().longest) wanted.longest = kUnbounded;
+            if (wanted.shortest <= self.lengths().shortest) wanted.shortest = 0;
+            if (wanted.shortest == 0 && wanted.longest == kUnbounded) return self;
+            return within(max_states,
+                          [&](Budget& budget) { return PyAutomaton(with_lengths(*self.automaton, wanted, budget)); });
+          },
+          "min"_a, "max"_a.none(), "max_states"_a)
+      .def(
+          "has_length",
+          [](PyAutomaton& self, nb::int_ min, Bound max) {
+            const Lengths own = self.lengths(), wanted = {count_of(min), count_of(max)};
+            return within(200'000, [&](Budget& budget) { return has_length(*self.automaton, own, wanted, budget); });
+          },
+          "min"_a, "max"_a.none())
+      .def("length_range",
+           [](PyAutomaton& self) { return std::pair(self.lengths().shortest, bound_of(self.lengths().longest)); })
+      .def(
+          "accepts", [](const PyAutomaton& self, nb::str text) { return accepts(*self.automaton, code_points(text)); },
+          "text"_a)
+      .def("words", words_of, "limit"_a)
+      .def("to_bytes", [](PyAutomaton& self) { return self.bytes(); })
+      .def_prop_ro("is_empty", [](const PyAutomaton& self) { return self.automaton->size() == 0; })
+      .def_prop_ro("state_count", [](const PyAutomaton& self) { return self.automaton->size(); })
+      .def(
+          "__eq__", [](PyAutomaton& self, PyAutomaton& other) { return self.bytes().equal(other.bytes()); },
+          nb::is_operator())
+      .def("__hash__",
+           [](PyAutomaton& self) {
+             self.bytes();
+             return self.hash;
+           })
+      .def("__repr__",
+           [](const PyAutomaton& self) { return nb::str("<Automaton of {} states>").format(self.automaton->size()); });
+}
+
+void bind_expression(nb::module_& module) {
+  using Kind = Expression::Kind;
+  using Self = const PyExpression&;
+  const auto parts_if = [](Kind kind) {
+    return [kind](Self self) {
+      std::vector<PyExpression> parts;
+      if (self.tree->kind != kind) return std::vector{self};
+      for (const ExpressionPtr& part : self.tree->parts) parts.push_back({part});
+      return parts;
+    };
+  };
+  nb::class_<PyExpression>(module, "Expression")
+      .def_prop_ro("sequence_parts", parts_if(Kind::kSequence))
+      .def_prop_ro("choice_parts", parts_if(Kind::kChoice))
+      .def_prop_ro("repetition",
+                   [](Self self) -> std::optional<std::tuple<PyExpression, uint64_t, std::optional<uint64_t>>> {
+                     const Expression& tree = *self.tree;
+                     if (tree.kind != Kind::kRepeat) return std::nullopt;
+                     return std::tuple(PyExpression{tree.parts[0]}, tree.min_count, bound_of(tree.max_count));
+                   })
+      .def_prop_ro("shortest", [](Self self) { return self.tree->lengths.shortest; })
+      .def_prop_ro("longest", [](Self self) { return bound_of(self.tree->lengths.longest); })
+      .def_prop_ro("largest_count", [](Self self) { return self.tree->largest_count; })
+      .def_prop_ro("has_assertion", [](Self self) { return self.tree->has_assertion; })
+      .def("same_as", [](Self self, Self other) { return self.tree == other.tree; })
+      .def("compile", [](Self self, uint64_t max_states) { return compiled(self.tree, max_states); }, "max_states"_a);
+
+  nb::class_<PyCompiler>(module, "Compiler")
+      .def(nb::init<uint64_t>(), "max_states"_a)
+      .def("compile", [](PyCompiler& self, Self expression) {
+        return within(self.max_states, [&](Budget& budget) {
+          budget.resume(self.spent);
+          PyAutomaton result(compile(*expression.tree, budget));
+          self.spent = budget.spent();
+          return result;
+        });
+      });
+
+  module.def(
+      "characters",
+      [](std::vector<std::pair<uint32_t, uint32_t>> ranges, bool negated) {
+        return PyExpression{characters(std::move(ranges), negated)};
+      },
+      "ranges"_a, "negated"_a = false);
+  module.def("literal", [](nb::str word) { return PyExpression{text(code_points(word))}; });
+  module.def("mark", [] { return PyExpression{mark()}; });
+  module.def("embed", [](const PyAutomaton& automaton) { return PyExpression{embed(automaton.automaton)}; });
+  module.def("sequence", [](nb::iterable parts) { return PyExpression{sequence(trees_of(parts))}; });
+  module.def("choice", [](nb::iterable parts) { return PyExpression{choice(trees_of(parts))}; });
+  module.def(
+      "repeat",
+      [](Self part, nb::int_ min, std::optional<nb::int_> max) {
+        return PyExpression{repeat(part.tree, count_of(min), count_of(max))};
+      },
+      "part"_a, "min"_a, "max"_a.none());
+  module.def(
+      "assertion", [](Self around, bool negated) { return PyExpression{assertion(around.tree, negated)}; }, "around"_a,
+      "negated"_a = false);
+}
+
+void raise_as(const char* type, const std::exception& error) {
+  PyErr_SetString(nb::object(nb::module_::import_("maskwire_proto.errors").attr(type)).ptr(), error.what());
+}
+
+}  // namespace
+
+NB_MODULE(_automata, module) {
+  nb::set_leak_warnings(false);  // Constants and caches live until the interpreter exits.
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const TooLarge& error) {
+      raise_as("GuideTooLarge", error);
+    } catch (const Malformed& error) {
+      raise_as("GuideError", error);
+    }
+  });
+  bind_automaton(module);
+  bind_expression(module);
+}

@@ -1,0 +1,128 @@
+// Boolean operations, and automata to and from plain data.
+#include <array>
+
+#include "automaton.h"
+
+namespace maskwire::automata {
+
+Automaton anything() {
+  std::vector<Range> row;
+  append_characters(row, {0, kLastCodePoint, 0});
+  Automaton result;
+  result.add_state(true, result.rows.add(row), std::array<Id, 1>{0});
+  return result;
+}
+
+Automaton combine(const Automaton& first, const Automaton& second, Combination how, Budget& budget) {
+  using Pair = std::array<Id, 2>;  // kNone for a side that has rejected the text.
+  const std::array<const Automaton*, 2> sides = {&first, &second};
+  const auto viable = [&](Pair pair) {
+    if (how == Combination::kEither) return pair[0] != kNone || pair[1] != kNone;
+    return pair[0] != kNone && (how == Combination::kFirstOnly || pair[1] != kNone);
+  };
+
+  Dfa product;
+  Interner<Id> states, row_pairs;
+  Lists<Pair> slot_pairs;  // For each row of the product.
+  std::vector<Pair> slots;
+  std::vector<Id> targets;
+  if (const Pair start = {first.size() ? 0 : kNone, second.size() ? 0 : kNone}; viable(start)) states.intern(start);
+  for (Id state = 0; state < states.size(); ++state) {
+    budget.require_states(states.size());
+    const Pair pair = {states[state][0], states[state][1]};
+    Pair rows = {kNone, kNone};
+    std::array<Row, 2> layers;
+    std::array<bool, 2> accepts = {false, false};
+    for (int side : {0, 1}) {
+      if (pair[side] == kNone) continue;
+      rows[side] = sides[side]->row_of[pair[side]];
+      layers[side] = sides[side]->rows[rows[side]];
+      accepts[side] = sides[side]->accepting[pair[side]];
+    }
+
+    const Id row = row_pairs.intern(rows);
+    if (row == product.rows.size()) {
+      const Overlay joint = overlay(layers, budget);
+      slots.assign(joint.members.size(), {kNone, kNone});
+      for (Id slot = 0; slot < slots.size(); ++slot) {
+        for (const auto& member : joint.members[slot]) slots[slot][member.layer] = member.slot;
+      }
+      product.rows.add(joint.row);
+      slot_pairs.add(slots);
+    }
+
+    targets.clear();
+    for (Pair next : slot_pairs[row]) {
+      for (int side : {0, 1}) {
+        if (next[side] != kNone) next[side] = sides[side]->targets[pair[side]][next[side]];
+      }
+      targets.push_back(viable(next) ? states.intern(next) : kNone);
+    }
+    budget.spend(5 + 3 * targets.size());
+    const bool accepting = how == Combination::kEither ? accepts[0] || accepts[1]
+                                                       : accepts[0] && accepts[1] == (how == Combination::kBoth);
+    product.add_state(accepting, row, targets);
+  }
+  return minimize(product, budget);
+}
+
+Automaton from_edges(std::vector<EdgeState> states, Budget& budget) {
+  budget.require_states(states.size());
+  Dfa dfa;
+  Interner<Range> rows;
+  std::vector<Id> slot_of_target(states.size(), kNone), targets;
+  std::vector<Range> row;
+  for (auto& [accepting, edges] : states) {
+    const auto refuse = [&](const Edge& edge, const std::string& fault) {
+      throw Malformed("in state " + std::to_string(dfa.size()) + " of the automaton, the edge on code points " +
+                      std::to_string(edge.first) + " to " + std::to_string(edge.last) + " " + fault);
+    };
+    budget.spend(5 + 3 * edges.size());
+    std::sort(edges.begin(), edges.end(), [](const Edge& a, const Edge& b) { return a.first < b.first; });
+    row.clear();
+    targets.clear();
+    int64_t previous = -1;
+    for (const Edge& edge : edges) {
+      if (edge.first < 0 || edge.first > edge.last || edge.last > kLastCodePoint) {
+        refuse(edge, "is not an ascending range within 0 to 1114111");
+      }
+      if (edge.first <= previous) refuse(edge, "overlaps another; the automaton must be deterministic");
+      if (edge.target < 0 || edge.target >= std::ssize(states)) {
+        refuse(edge, "leads to state " + std::to_string(edge.target) + ", but the states are 0 to " +
+                         std::to_string(states.size() - 1));
+      }
+      previous = edge.last;
+      if (edge.first >= kFirstSurrogate && edge.last <= kLastSurrogate) continue;
+      Id& slot = slot_of_target[edge.target];
+      if (slot == kNone) {
+        slot = targets.size();
+        targets.push_back(edge.target);
+      }
+      append_characters(row, {char32_t(edge.first), char32_t(edge.last), slot});
+    }
+    for (Id target : targets) slot_of_target[target] = kNone;
+    dfa.add_state(accepting, rows.intern(row), targets);
+  }
+  dfa.rows = rows.lists();
+  return minimize(dfa, budget);
+}
+
+std::vector<uint32_t> serialize(const Automaton& automaton) {
+  std::vector<uint32_t> words;
+  words.reserve(2 + automaton.rows.size() + 3 * automaton.rows.item_count() + 3 * automaton.size() +
+                automaton.targets.item_count());
+  words.push_back(automaton.rows.size());
+  for (Id row = 0; row < automaton.rows.size(); ++row) {
+    words.push_back(automaton.rows[row].size());
+    for (const Range& range : automaton.rows[row]) words.insert(words.end(), {range.first, range.last, range.slot});
+  }
+  words.push_back(automaton.size());
+  for (Id state = 0; state < automaton.size(); ++state) {
+    const auto targets = automaton.targets[state];
+    words.insert(words.end(), {automaton.accepting[state], automaton.row_of[state], Id(targets.size())});
+    words.insert(words.end(), targets.begin(), targets.end());
+  }
+  return words;
+}
+
+}  // namespace maskwire::automata
