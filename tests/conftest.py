@@ -62,3 +62,20 @@ def smol_model():
     # A model this small gains little from a second thread, and service processes need a core.
     torch.set_num_threads(1)
     return AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    from loadtests.fleet import Redis
+
+    with Redis() as redis:
+        yield redis.url
+
+
+@pytest.fixture(scope="session")
+def service_target(redis_url):
+    """The address of a real mask-service process."""
+    from loadtests.fleet import Service
+
+    with Service(redis=redis_url) as service:
+        yield service.target

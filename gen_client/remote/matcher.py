@@ -35,7 +35,8 @@ class RemoteMatcher:
     def allowed_tokens(self) -> list[int]:
         mask = np.empty(self._transport.mask_words, dtype=np.int32)
         self.fill_mask(mask)
-        return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little")).tolist()
+        tokens: list[int] = np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little")).tolist()
+        return tokens
 
     def advance(self, token_id: int) -> None:
         following = self.position.after(token_id) or self.known().after(token_id)

@@ -81,7 +81,7 @@ def _host_and_port(name: str) -> tuple[str, int]:
 def _resolve(name: str) -> list[Address]:
     if name.startswith("unix:"):
         return [Address(name, "localhost")]
-    found = socket.getaddrinfo(*_host_and_port(name), type=socket.SOCK_STREAM)
+    found: list[Any] = socket.getaddrinfo(*_host_and_port(name), type=socket.SOCK_STREAM)
     return [
         Address(f"ipv6:[{host}]:{port}" if family == socket.AF_INET6 else f"ipv4:{host}:{port}", name)
         for family, _, _, _, (host, port, *_) in found

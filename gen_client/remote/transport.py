@@ -24,6 +24,8 @@ _PREFETCHED_KINDS = ("regex", "choice", "fsm", "literal")
 _MAX_PREFETCH_BYTES = 256 << 10
 # Looking ahead saves a lone matcher round trips. A batch sends a message on most steps anyway.
 _LOOK_AHEAD_STATES = 8
+# The largest 32-bit count stands for "unbounded" in a state's headroom.
+_MAX_BUDGET = (1 << 32) - 2
 
 
 class RemoteGuide:
@@ -34,7 +36,7 @@ class RemoteGuide:
         self.graph = graph
 
     def matcher(self, prefix: bytes, max_tokens: int | None) -> RemoteMatcher:
-        budget = None if max_tokens is None else min(max(max_tokens, 0), (1 << 32) - 1)
+        budget = None if max_tokens is None else min(max(max_tokens, 0), _MAX_BUDGET)
         matcher = RemoteMatcher(self._transport, self, self.graph.start(prefix, budget))
         if prefix or max_tokens is not None:
             matcher.known()  # Either may be refused, and that is raised here.

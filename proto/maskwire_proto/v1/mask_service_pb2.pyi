@@ -133,7 +133,7 @@ class Row(google.protobuf.message.Message):
     guide_id: builtins.bytes
     """The start of this guide."""
     prefix: builtins.bytes
-    """With `guide_id`: text that counts as already generated."""
+    """With `guide_id`: text that counts as already generated, at most 1 MiB."""
     tokens_left: builtins.int
     """A token budget: the output must end within this many tokens after `tokens`, EOS included."""
     @property
@@ -246,13 +246,13 @@ class State(google.protobuf.message.Message):
     forced_text: builtins.bytes
     """Every completion starts with these bytes."""
     loop_mask_id: builtins.int
-    """A Mask of tokens that, if they are allowed, lead back to this state. Others may too."""
+    """Without `full_bitsets`: a Mask of tokens that, if they are allowed, lead back to this state. Others may too."""
     token: builtins.int
     """The token that led here. The first state of a result has none."""
     headroom: builtins.int
     """With a budget: while at least this many tokens are left, the budget does not change this state's mask."""
     unbudgeted_mask_id: builtins.int
-    """With fewer tokens left than `headroom`: the Mask that holds without a budget."""
+    """Without `full_bitsets`, and with fewer tokens left than `headroom`: the Mask that holds without a budget."""
     def __init__(
         self,
         *,
@@ -365,7 +365,7 @@ Global___StreamMasksRequest: typing_extensions.TypeAlias = StreamMasksRequest
 
 @typing.final
 class StreamMasksResponse(google.protobuf.message.Message):
-    """The first response is the guide's start. The stream is the whole guide if every target has had its response."""
+    """The first response is the guide's start. A target that has no response lies past the limits."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -383,7 +383,9 @@ class StreamMasksResponse(google.protobuf.message.Message):
     def state(self) -> Global___State: ...
     @property
     def transitions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Transition]:
-        """Each allowed token is in exactly one."""
+        """No token is in two. An allowed token is in none where there would be too many, as when the state must remember
+        its text; ask Step about that one.
+        """
 
     def __init__(
         self,

@@ -1,0 +1,1 @@
+"""Load and failure runs against real service processes on loopback."""

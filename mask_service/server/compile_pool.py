@@ -1,0 +1,137 @@
+"""Runs compiles in warm worker processes, so that no guide can slow, starve or crash the steps."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import signal
+import sys
+
+from mask_service.limits import Limits
+from mask_service.server import compile_worker, metrics
+from mask_service.server.compile_worker import HEADER, Flags
+from mask_service.server.logs import describe, log
+from maskwire_proto import rpc
+from maskwire_proto.v1.mask_service_pb2 import Error
+
+# Nearly all guides compile well within this. The others may hold all workers but one.
+_QUICK_SECONDS = 0.5
+# A compile that gets less than this share of a core is given up, for another replica or a quieter time.
+_LEAST_CORE_SHARE = 1 / 3
+
+Worker = asyncio.subprocess.Process
+
+
+class CompilePool:
+    def __init__(self, size: int, limits: Limits) -> None:
+        self._size = size
+        self._limits = limits
+        self._idle: asyncio.Queue[Worker] = asyncio.Queue()
+        self._slow_lane = asyncio.Semaphore(max(1, size - 1))
+        self._workers: set[Worker] = set()
+        self._replacements: set[asyncio.Task[None]] = set()
+
+    async def start(self) -> None:
+        await asyncio.gather(*(self._add_worker() for _ in range(self._size)))
+
+    async def close(self) -> None:
+        for task in self._replacements:
+            task.cancel()
+        await asyncio.gather(*self._replacements, return_exceptions=True)
+        await asyncio.gather(*(self._end(worker) for worker in list(self._workers)))
+
+    async def compile(self, guide: bytes) -> bytes:
+        """Turn a serialized Guide into its program. Cancelling this kills the worker."""
+        worker = await self._take_worker()
+        attempt = asyncio.create_task(self._run(worker, guide))
+        try:
+            await asyncio.wait([attempt], timeout=_QUICK_SECONDS)
+            if attempt.done():
+                return attempt.result()
+            if not self._slow_lane.locked():
+                async with self._slow_lane:
+                    return await attempt
+        finally:
+            attempt.cancel()
+        async with self._slow_lane:
+            return await self._run(await self._take_worker(), guide)
+
+    async def _take_worker(self) -> Worker:
+        while (worker := await self._idle.get()).returncode is not None:
+            self._replace(worker)
+        return worker
+
+    async def _run(self, worker: Worker, guide: bytes) -> bytes:
+        assert worker.stdin is not None
+        flags = Flags.LAST
+        try:
+            with metrics.COMPILE_SECONDS.time():
+                async with asyncio.timeout(_QUICK_SECONDS + self._limits.max_compile_seconds / _LEAST_CORE_SHARE):
+                    worker.stdin.write(HEADER.pack(0, len(guide)) + guide)
+                    flags, reply = await _read_reply(worker)
+        except TimeoutError:
+            raise rpc.refusal(Error.OVERLOADED, "the replica is too busy to finish the compile") from None
+        except asyncio.IncompleteReadError:
+            raise self._explain_death(await worker.wait()) from None
+        finally:
+            if Flags.LAST in flags:
+                self._replace(worker)
+            else:
+                self._idle.put_nowait(worker)
+        if Flags.ERROR in flags:
+            raise rpc.Refusal(Error.FromString(reply))
+        return reply
+
+    def _explain_death(self, status: int) -> rpc.Refusal:
+        if status == -signal.SIGPROF:
+            reason = f"compiling the guide takes more than max_compile_seconds ({self._limits.max_compile_seconds:g})"
+            return rpc.refusal(Error.GUIDE_TOO_LARGE, reason)
+        if status == -signal.SIGKILL:
+            return rpc.refusal(Error.OVERLOADED, "the compile worker was killed, as happens when memory runs short")
+        return rpc.refusal(Error.FAULT, f"the compile worker ended with status {status}")
+
+    def _replace(self, worker: Worker) -> None:
+        async def replace() -> None:
+            await self._end(worker)
+            while True:
+                try:
+                    return await self._add_worker()
+                except OSError as error:
+                    log(logging.ERROR, "compile_worker_not_started", error=describe(error))
+                    await asyncio.sleep(1)
+
+        metrics.WORKER_RESTARTS.inc()
+        task = asyncio.create_task(replace())
+        self._replacements.add(task)
+        task.add_done_callback(self._replacements.discard)
+
+    async def _add_worker(self) -> None:
+        worker = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", compile_worker.__name__, json.dumps(dataclasses.asdict(self._limits))),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            # Warnings quote patterns, and must stay out of the log.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"},
+            process_group=0,  # Ctrl-C drains the service, and must not reach its workers.
+        )
+        self._workers.add(worker)
+        try:
+            await _read_reply(worker)
+        except asyncio.IncompleteReadError:
+            await self._end(worker)
+            raise OSError("a compile worker ended as it started") from None
+        self._idle.put_nowait(worker)
+
+    async def _end(self, worker: Worker) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            worker.kill()
+        await worker.communicate()
+        self._workers.discard(worker)
+
+
+async def _read_reply(worker: Worker) -> tuple[Flags, bytes]:
+    assert worker.stdout is not None
+    flags, size = HEADER.unpack(await worker.stdout.readexactly(HEADER.size))
+    return Flags(flags), await worker.stdout.readexactly(size)

@@ -1,0 +1,181 @@
+"""The methods of MaskService. They take and give serialized messages, so that a step needs no Python for a row."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from mask_service import _engine
+from mask_service.server import metrics
+from mask_service.server.admission import Admission
+from mask_service.server.logs import describe, log
+from mask_service.server.programs import Programs
+from mask_service.server.settings import Settings
+from mask_service.server.vocabularies import ServedVocabulary, Vocabularies
+from maskwire_proto import rpc
+from maskwire_proto.errors import GuideError, VocabularyError
+from maskwire_proto.v1.mask_service_pb2 import (
+    CompileRequest,
+    CompileResponse,
+    Error,
+    PutVocabularyResponse,
+    StreamMasksRequest,
+)
+
+M = TypeVar("M", bound=Message)
+
+
+class MaskService:
+    def __init__(
+        self, vocabularies: Vocabularies, programs: Programs, admission: Admission, settings: Settings
+    ) -> None:
+        self._vocabularies = vocabularies
+        self._programs = programs
+        self._admission = admission
+        self._limits = settings.limits
+        self._stream_seconds = settings.stream_seconds
+        self._lifetimes: set[asyncio.Timeout] = set()
+        self._step_seconds = metrics.REQUEST_SECONDS.labels("Step")
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        return grpc.method_handlers_generic_handler(
+            rpc.SERVICE,
+            {
+                "PutVocabulary": grpc.unary_unary_rpc_method_handler(self._put_vocabulary),
+                "Compile": grpc.unary_unary_rpc_method_handler(self._compile),
+                "Step": grpc.stream_stream_rpc_method_handler(self._step),
+                "StreamMasks": grpc.unary_stream_rpc_method_handler(self._stream_masks),
+            },
+        )
+
+    def end_streams(self) -> None:
+        """Their clients go on at another replica."""
+        for lifetime in self._lifetimes:
+            if not lifetime.expired():
+                lifetime.reschedule(0)
+
+    async def _put_vocabulary(self, request: bytes, context: Any) -> bytes:
+        async with _answering("PutVocabulary", context):
+            with self._admission.request(len(request)), metrics.REQUEST_SECONDS.labels("PutVocabulary").time():
+                vocabulary_id = await self._vocabularies.put(request)
+        return PutVocabularyResponse(vocabulary_id=vocabulary_id).SerializeToString()
+
+    async def _compile(self, serialized: bytes, context: Any) -> bytes:
+        async with _answering("Compile", context):
+            with self._admission.request(len(serialized)), metrics.REQUEST_SECONDS.labels("Compile").time():
+                request = _parse(CompileRequest, serialized)
+                vocabulary = await self._vocabularies.get(request.vocabulary_id)
+                guide_id = await vocabulary.bind(await self._programs.of_guide(request.guide.SerializeToString()))
+        return CompileResponse(guide_id=guide_id).SerializeToString()
+
+    async def _step(self, _requests: Any, context: Any) -> None:
+        async with _answering("Step", context):
+            with self._admission.stream():
+                await context.send_initial_metadata(())
+                session = _engine.StepSession(self._limits.max_batch_rows, self._limits.max_response_bytes)
+                async with self._lifetime():
+                    # The next request is read only once this response is on its way, so a slow reader is held back.
+                    while (request := await context.read()) is not grpc.aio.EOF:
+                        await context.write(await self._answer(session, request))
+
+    async def _answer(self, session: _engine.StepSession, request: bytes) -> bytes:
+        started = time.perf_counter()
+        try:
+            rows = session.start(request)
+        except ValueError as error:
+            raise rpc.refusal(Error.BAD_REQUEST, f"the request is not a StepRequest: {error}") from None
+        if rows > (max_rows := self._limits.max_batch_rows):
+            reason = f"the request has {rows:,} rows, and max_batch_rows is {max_rows:,}"
+            raise rpc.Refusal(Error(kind=Error.REQUEST_TOO_LARGE, reason=reason, max_rows=max_rows))
+
+        vocabulary = await self._vocabularies.get(session.vocabulary_id)
+        if missing := session.find_guides(vocabulary.guides):
+            await self._restore(vocabulary, missing)
+            session.find_guides(vocabulary.guides)
+        while (response := session.resume()) is None:
+            await asyncio.sleep(0)
+
+        for kind in session.failed_kinds():
+            metrics.REFUSALS.labels(Error.Kind.Name(Error.Kind.ValueType(kind))).inc()
+        metrics.ROWS.inc(rows)
+        self._step_seconds.observe(time.perf_counter() - started)
+        return response
+
+    async def _stream_masks(self, serialized: bytes, context: Any) -> None:
+        async with _answering("StreamMasks", context):
+            with self._admission.stream(), metrics.REQUEST_SECONDS.labels("StreamMasks").time():
+                request = _parse(StreamMasksRequest, serialized)
+                vocabulary = await self._vocabularies.get(request.vocabulary_id)
+                if not vocabulary.guides.touch(request.guide_id):
+                    await self._restore(vocabulary, [request.guide_id])
+                if not vocabulary.guides.touch(request.guide_id):
+                    raise rpc.refusal(Error.UNKNOWN_GUIDE, "this replica lacks the guide: call Compile")
+
+                most = self._limits.max_streamed_states
+                max_states = min(request.max_states or most, most)
+                walk = _engine.StateWalk(vocabulary.guides, request.guide_id, max_states, request.full_bitsets)
+                sent_bytes = 0
+                await context.send_initial_metadata(())
+                async with self._lifetime():
+                    while (response := walk.next()) is not None:
+                        await context.write(response)
+                        sent_bytes += len(response)
+                        if 0 < request.max_bytes <= sent_bytes:
+                            break
+
+    async def _restore(self, vocabulary: ServedVocabulary, guide_ids: Sequence[bytes]) -> None:
+        """Bind those of the guides whose programs are still to be had. The client sends the others again."""
+        for program in (await self._programs.with_ids(guide_ids)).values():
+            with contextlib.suppress(GuideError):
+                await vocabulary.bind(program)
+            await asyncio.sleep(0)
+
+    @contextlib.asynccontextmanager
+    async def _lifetime(self) -> AsyncIterator[None]:
+        """Ends the block quietly when the stream's time is up, which differs so that clients do not move together."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._stream_seconds * random.uniform(0.8, 1.2)) as lifetime:
+                self._lifetimes.add(lifetime)
+                try:
+                    yield
+                finally:
+                    self._lifetimes.remove(lifetime)
+
+
+def _parse(kind: type[M], serialized: bytes) -> M:
+    try:
+        return kind.FromString(serialized)
+    except DecodeError:
+        raise rpc.refusal(Error.BAD_REQUEST, f"the request is not a {kind.__name__}, or nests too deep") from None
+
+
+@contextlib.asynccontextmanager
+async def _answering(method: str, context: Any) -> AsyncIterator[None]:
+    """Turns what the block raises into the call's status."""
+    try:
+        yield
+        return
+    except rpc.Refusal as refusal:
+        error = refusal.error
+    except (GuideError, VocabularyError) as refused:
+        error = rpc.to_message(refused)
+    except grpc.aio.BaseError:
+        return  # The caller has left.
+    except Exception as fault:
+        error = Error(kind=Error.FAULT, reason=describe(fault))
+
+    kind = Error.Kind.Name(error.kind)
+    metrics.REFUSALS.labels(kind).inc()
+    if error.kind == Error.FAULT:
+        log(logging.ERROR, "fault", method=method, error=error.reason)
+        error = Error(kind=Error.FAULT, reason="it met a fault of its own, which its log describes")
+    else:
+        log(logging.DEBUG, "refused", method=method, kind=kind, peer=context.peer())
+    details = rpc.clip(str(rpc.to_exception(error)) if error.HasField("pointer") else error.reason, 500)
+    await context.abort(rpc.STATUS[error.kind], details, ((rpc.ERROR_KEY, error.SerializeToString()),))

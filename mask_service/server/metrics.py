@@ -1,0 +1,24 @@
+"""Prometheus metrics. With several serving processes, each figure is their sum."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_SECONDS = (0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
+
+REQUEST_SECONDS = Histogram(
+    "maskwire_request_seconds", "Time to answer a call, or one Step message.", ["method"], buckets=_SECONDS
+)
+COMPILE_SECONDS = Histogram("maskwire_compile_seconds", "Time in a compile worker.", buckets=_SECONDS)
+ROWS = Counter("maskwire_rows", "Rows in Step messages.")
+CACHE_LOOKUPS = Counter("maskwire_cache_lookups", "Look-ups in each cache tier.", ["tier", "item", "result"])
+REFUSALS = Counter("maskwire_refusals", "Calls and rows that were refused, by Error.Kind.", ["kind"])
+REDIS_FAULTS = Counter("maskwire_redis_faults", "Redis operations that failed, and damaged entries.", ["fault"])
+WORKER_RESTARTS = Counter("maskwire_compile_worker_restarts", "Compile workers that were replaced.")
+
+COMPILE_QUEUE = Gauge("maskwire_compile_queue", "Guides being compiled or waiting.", multiprocess_mode="livesum")
+STREAMS = Gauge("maskwire_streams", "Open streams.", multiprocess_mode="livesum")
+QUEUE_SECONDS = Gauge("maskwire_queue_seconds", "How long work waits for its turn.", multiprocess_mode="livemax")
+MEMORY_BYTES = Gauge("maskwire_memory_bytes", "Memory in use.", ["part"], multiprocess_mode="livesum")
+
+
+def count_lookup(tier: str, item: str, hit: bool) -> None:
+    CACHE_LOOKUPS.labels(tier, item, "hit" if hit else "miss").inc()

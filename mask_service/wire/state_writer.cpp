@@ -1,0 +1,106 @@
+#include "state_writer.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "../../proto/native/fields.h"
+
+namespace maskwire::wire {
+namespace {
+
+// Bounds a stream's memory. Forgetting what was sent only means sending it again.
+constexpr size_t kMaxRemembered = 16384;
+
+std::string_view as_bytes(std::span<const u32> words) {
+  return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
+}
+
+}  // namespace
+
+void Cursor::read(std::string_view bytes) {
+  finished = bytes.empty();
+  if (!finished) state = states.read(bytes);
+}
+
+void Cursor::write(std::string& out) const {
+  out += header;
+  if (!finished) states.write(state, out);
+}
+
+bool Cursor::advance(u32 token) {
+  if (engine.vocabulary().role(token) == Vocabulary::Role::kEos) {
+    if (!finished && !states.is_complete(state)) return false;
+    finished = true;
+  } else {
+    u32 next = finished ? kNone : states.after_token(state, token);
+    if (next == kNone) return false;
+    state = next;
+  }
+  if (tokens_left && *tokens_left > 0) --*tokens_left;
+  return true;
+}
+
+Mask& Cursor::mask() const {
+  if (finished) return engine.eos_mask();
+  return tokens_left ? states.mask_within(state, *tokens_left) : states.mask(state);
+}
+
+bool StateWriter::is_new(std::unordered_set<u64>& sent, u64 id) {
+  if (sent.size() == kMaxRemembered) sent.clear();
+  return sent.insert(id).second;
+}
+
+u64 StateWriter::name(Mask& mask) {
+  u64 id = mask.seal();
+  if (!is_new(sent_masks_, id)) return id;
+  if (mask.base && is_new(sent_bitsets_, mask.base->id())) {
+    definitions_.message(fields::response::kBitsets, [&] {
+      definitions_.fixed64(fields::bitset::kId, mask.base->id());
+      definitions_.bytes(fields::bitset::kBits, as_bytes(mask.base->words()));
+    });
+  }
+  words_.clear();
+  std::ranges::merge(mask.removed, mask.added, std::back_inserter(words_));
+  definitions_.message(fields::response::kMasks, [&] {
+    definitions_.fixed64(fields::mask::kId, id);
+    if (mask.base) definitions_.fixed64(fields::mask::kBitsetId, mask.base->id());
+    definitions_.packed(fields::mask::kFlips, words_);
+  });
+  return id;
+}
+
+std::string StateWriter::write_state(protobuf::Writer& out, const Cursor& at, bool full_bitset) {
+  state_bytes_.clear();
+  at.write(state_bytes_);
+  out.bytes(fields::state::kState, state_bytes_);
+
+  Mask& mask = at.mask();
+  out.fixed64(fields::state::kMaskId, full_bitset ? mask.seal() : name(mask));
+  if (full_bitset) {
+    words_.resize(at.engine.vocabulary().mask_words());
+    mask.fill(words_);
+    out.bytes(fields::state::kBitset, as_bytes(words_));
+  }
+  if (at.finished || at.states.is_complete(at.state)) out.varint(fields::state::kComplete, 1);
+  if (at.finished) {
+    if (!full_bitset) out.fixed64(fields::state::kLoopMaskId, name(mask));
+    return {};
+  }
+
+  std::string forced_text = at.states.forced_text(at.state);
+  if (!forced_text.empty()) out.bytes(fields::state::kForcedText, forced_text);
+  if (at.tokens_left) {
+    u32 headroom = at.states.headroom(at.state);
+    out.varint(fields::state::kHeadroom, headroom);
+    if (*at.tokens_left < headroom && !full_bitset) {
+      out.fixed64(fields::state::kUnbudgetedMaskId, name(at.states.mask(at.state)));
+    }
+  }
+  if (const Mask* loop = full_bitset ? nullptr : at.states.loop_tokens(at.state)) {
+    Mask sealable = *loop;
+    out.fixed64(fields::state::kLoopMaskId, name(sealable));
+  }
+  return forced_text;
+}
+
+}  // namespace maskwire::wire

@@ -1,0 +1,220 @@
+#include "step_session.h"
+
+#include <algorithm>
+#include <chrono>
+
+namespace maskwire::wire {
+namespace {
+
+using fields::ErrorKind;
+
+constexpr auto kTimeSlice = std::chrono::milliseconds(1);
+constexpr u32 kMaxLookAhead = 16;
+constexpr size_t kMaxPrefixBytes = 1 << 20;
+
+ErrorKind kind_of(const Error& error) {
+  switch (error.kind) {
+    case Error::Kind::kGuide:
+      return ErrorKind::kBadGuide;
+    case Error::Kind::kTooLarge:
+      return ErrorKind::kGuideTooLarge;
+    case Error::Kind::kRejected:
+      return ErrorKind::kTokenRejected;
+    default:
+      return ErrorKind::kBadRequest;
+  }
+}
+
+}  // namespace
+
+size_t StepSession::start(std::string_view request) {
+  rows_.clear();
+  answered_ = 0;
+  failed_kinds_.clear();
+  full_bitsets_ = false;
+  look_ahead_ = 0;
+  request_ = request;
+
+  size_t row_count = 0;
+  for (protobuf::Reader in(request_); in.next();) {
+    switch (in.field()) {
+      case fields::step_request::kVocabularyId:
+        if (!started_) vocabulary_id_ = in.bytes();
+        break;
+      case fields::step_request::kRows:
+        if (++row_count <= max_rows_) rows_.emplace_back().message = in.bytes();
+        break;
+      case fields::step_request::kFullBitsets:
+        full_bitsets_ = in.boolean();
+        break;
+      case fields::step_request::kLookAhead:
+        look_ahead_ = std::min(in.uint32(), kMaxLookAhead);
+        break;
+      case fields::step_request::kKnownBitsetIds:
+        in.each_fixed64([&](u64 id) { writer_.assume_sent(id); });
+        break;
+    }
+  }
+  started_ = true;
+  for (Row& row : rows_) {
+    try {
+      read_origin(row);
+    } catch (const protobuf::Malformed& error) {
+      row.failure = {ErrorKind::kBadRequest, error.what()};
+    }
+  }
+  return row_count;
+}
+
+void StepSession::read_origin(Row& row) {
+  for (protobuf::Reader in(row.message); in.next();) {
+    switch (in.field()) {
+      case fields::row::kState:
+        row.state = in.bytes();
+        row.from_start = false;
+        break;
+      case fields::row::kGuideId:
+        row.guide_id = in.bytes();
+        row.from_start = true;
+        break;
+      case fields::row::kPrefix:
+        row.prefix = in.bytes();
+        break;
+      case fields::row::kTokensLeft:
+        row.tokens_left = std::min(in.uint32(), kUnbounded - 1);
+        break;
+    }
+  }
+  if (row.from_start) {
+    if (row.guide_id.size() != kGuideIdBytes) throw protobuf::Malformed("the guide_id is not one that Compile gave");
+    return;
+  }
+  if (row.state.size() < kTagBytes + kGuideIdBytes) throw protobuf::Malformed("a row needs a state or a guide_id");
+  if (!row.prefix.empty()) throw protobuf::Malformed("a prefix goes with a guide_id, not with a state");
+  row.guide_id = row.state.substr(kTagBytes, kGuideIdBytes);
+}
+
+std::vector<std::string_view> StepSession::find_guides(GuideTable& table) {
+  tag_ = table.tag();
+  std::vector<std::string_view> missing;
+  for (Row& row : rows_) {
+    if (row.failure || row.guide) continue;
+    if (!row.from_start && !row.state.starts_with(tag_)) {
+      row.failure = {ErrorKind::kOtherVersion, "another version wrote the state: call Compile and replay the tokens"};
+    } else if (!(row.guide = table.find(row.guide_id))) {
+      missing.push_back(row.guide_id);
+    }
+  }
+  std::ranges::sort(missing);
+  missing.erase(std::unique(missing.begin(), missing.end()), missing.end());
+  return missing;
+}
+
+std::optional<std::string> StepSession::resume() {
+  auto pause_at = std::chrono::steady_clock::now() + kTimeSlice;
+  while (answered_ < rows_.size()) {
+    results_.message(fields::step_response::kRows, [&] { answer(rows_[answered_++]); });
+    if (answered_ < rows_.size() && std::chrono::steady_clock::now() > pause_at) return std::nullopt;
+  }
+  std::string response = writer_.definitions() + results_.data();
+  // An idle stream holds no guide and no large message.
+  writer_.start_response();
+  results_ = {};
+  rows_.clear();
+  std::string().swap(request_);
+  return response;
+}
+
+void StepSession::answer(Row& row) {
+  size_t start = results_.size();
+  try {
+    if (row.failure) throw *row.failure;
+    if (!row.guide) throw Failure{ErrorKind::kUnknownGuide, "this replica lacks the guide: call Compile"};
+    if (start + writer_.definitions().size() > max_response_bytes_ && answered_ > 1) {
+      throw Failure{ErrorKind::kResponseFull, "the response has reached max_response_bytes: ask again"};
+    }
+    read_tokens(row);
+    return write_states(row);
+  } catch (const Failure& failure) {
+    row.failure = failure;
+  } catch (const protobuf::Malformed& error) {
+    row.failure = {ErrorKind::kBadRequest, error.what()};
+  } catch (const Error& error) {
+    row.failure = {kind_of(error), error.what()};
+  }
+  failed_kinds_.push_back(u32(row.failure->kind));
+  results_.truncate(start);
+  results_.message(fields::row_result::kError, [&] {
+    results_.varint(fields::error::kKind, u32(row.failure->kind));
+    results_.bytes(fields::error::kReason, row.failure->reason);
+  });
+}
+
+void StepSession::read_tokens(const Row& row) {
+  auto read = [](const protobuf::Reader& in, std::vector<u32>& tokens, size_t most, const char* what) {
+    in.each_uint32([&](u32 token) {
+      if (tokens.size() == most) {
+        throw Failure{ErrorKind::kRequestTooLarge,
+                      std::string(what) + " holds at most " + std::to_string(most) + " tokens"};
+      }
+      tokens.push_back(token);
+    });
+  };
+  tokens_.clear();
+  draft_.clear();
+  for (protobuf::Reader in(row.message); in.next();) {
+    if (in.field() == fields::row::kTokens) read(in, tokens_, fields::kMaxRowTokens, "a row");
+    if (in.field() == fields::row::kDraft) read(in, draft_, fields::kMaxDraftTokens, "a draft");
+  }
+  if (row.prefix.size() > kMaxPrefixBytes) throw Failure{ErrorKind::kGuideTooLarge, "a prefix is at most 1 MiB"};
+}
+
+void StepSession::write_states(const Row& row) {
+  header_.assign(tag_).append(row.guide_id);
+  Engine::Lock lock(row.guide->engine());
+  Cursor at(*row.guide, header_);
+  if (!row.from_start) {
+    at.read(row.state.substr(header_.size()));
+  } else if (at.state = at.states.after_text(at.state, row.prefix); at.state == kNone) {
+    throw Failure{ErrorKind::kTokenRejected, "no text that the guide matches starts with the prefix"};
+  }
+  for (u32 token : tokens_) {
+    if (!at.advance(token)) {
+      throw Failure{ErrorKind::kTokenRejected, "the guide does not allow token " + std::to_string(token) + " here"};
+    }
+  }
+  at.tokens_left = row.tokens_left;
+  if (at.tokens_left && !at.finished) at.states.require_fit(at.state, *at.tokens_left);
+
+  std::string forced_text;
+  auto describe = [&](std::optional<u32> token) {
+    results_.message(fields::row_result::kStates, [&] {
+      forced_text = writer_.write_state(results_, at, full_bitsets_);
+      if (token) results_.varint(fields::state::kToken, *token);
+    });
+  };
+  auto follow = [&](u32 token) {
+    Mask& allowed = at.mask();
+    allowed.seal();
+    if (token >= at.engine.vocabulary().size() || !allowed.has(token) || !at.advance(token)) return false;
+    // A state that is only a guess must not fail the row. It fails when it is asked about.
+    size_t before = results_.size();
+    try {
+      describe(token);
+    } catch (const Error&) {
+      results_.truncate(before);
+      return false;
+    }
+    return true;
+  };
+
+  describe(std::nullopt);
+  for (u32 token : draft_) {
+    if (!follow(token)) break;
+  }
+  for (u32 step = 0; draft_.empty() && step < look_ahead_ && !forced_text.empty(); step++) {
+    if (!follow(at.states.longest_token(at.state, forced_text))) break;
+  }
+}
+
+}  // namespace maskwire::wire
