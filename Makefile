@@ -3,13 +3,13 @@ VENV ?= .venv
 BUILD ?= build/release
 BIN := $(abspath $(VENV))/bin
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
-export PATH := $(BIN):$(PATH)
+export PATH := $(BIN):$(abspath build/tools/bin):$(PATH)
 
 PROTOS := $(wildcard proto/maskwire_proto/v1/*.proto)
 NATIVE_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --mypy_out=quiet:$(1) $(PROTOS)
 
-.PHONY: help build test lint format stubs redis-server
+.PHONY: check-deploy loadtest help build test lint format stubs redis-server
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -29,6 +29,7 @@ redis-server:
 	@scripts/install-redis
 
 test: build redis-server ## Run the tests
+	@scripts/install-tools grpcurl=grpcurl || echo "The test of docs/protocol.md will be skipped."
 	$(BIN)/pytest
 
 lint: $(VENV)/installed ## Check style, types and that the stubs match the .proto files
@@ -47,3 +48,11 @@ format: $(VENV)/installed ## Format the Python and C++ sources
 
 stubs: $(VENV)/installed ## Regenerate the Python stubs from the .proto files
 	$(call protoc,proto)
+
+check-deploy: build redis-server ## Install the Helm chart on a local kube-apiserver, and run the Dockerfile's steps
+	scripts/install-tools helm=kubernetes-helm kubectl=kubernetes-client kube-apiserver=kubernetes-server etcd=etcd \
+		docker-compose=docker-compose
+	$(BIN)/pytest deploy
+
+loadtest: build redis-server ## Run the locust scenarios against a local service, and write build/loadtest
+	$(BIN)/python -m loadtests.run $(LOADTEST_ARGS)

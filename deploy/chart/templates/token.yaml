@@ -1,0 +1,3 @@
+{{- if and .Values.auth.enabled (not .Values.auth.existingSecret) }}
+{{ include "maskwire.randomSecret" (list . (include "maskwire.tokenSecret" .) "token") }}
+{{- end }}
