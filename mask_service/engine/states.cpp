@@ -1,0 +1,301 @@
+#include "states.h"
+
+#include <utility>
+
+#include "budget.h"
+#include "guide.h"
+#include "state_codec.h"
+
+namespace maskwire {
+namespace {
+
+constexpr size_t kThreadWords = sizeof(Thread) / 4;
+
+}  // namespace
+
+States::States(Engine& engine, std::shared_ptr<const Grammar> grammar)
+    : engine_(engine), serial_(++engine.clock_), grammar_(std::move(grammar)), pushdown_(*grammar_) {
+  info_.reserve(64);
+  intern(std::array{pushdown_.start()}, engine.vocabulary().drops_first_space());
+  account();
+}
+
+States::~States() { detach(); }
+
+void States::detach() {
+  if (std::exchange(attached_, false)) engine_.state_bytes_ -= accounted_bytes_;
+}
+
+void States::account() {
+  size_t bytes = sizeof(States) + pushdown_.bytes() + table_.bytes() + bytes_of(info_) + transitions_.bytes() +
+                 bases_held_.bytes() + mask_bytes_ + (budget_ ? budget_->bytes() : 0);
+  if (attached_ && bytes != accounted_bytes_) engine_.state_bytes_ += bytes - accounted_bytes_;
+  accounted_bytes_ = bytes;
+}
+
+void States::load(u32 state, std::vector<Thread>& threads) const {
+  threads.resize(table_[state].size() / kThreadWords);
+  std::memcpy(static_cast<void*>(threads.data()), table_[state].data(), threads.size() * sizeof(Thread));
+}
+
+u32 States::intern(std::span<const Thread> threads, bool first) {
+  if (threads.empty()) return kNone;
+  words_.resize(threads.size() * kThreadWords + 1);
+  std::memcpy(words_.data(), threads.data(), threads.size_bytes());
+  words_.back() = first;
+  u32 state = table_.intern(words_);
+  if (state == info_.size()) info_.emplace_back();
+  return state;
+}
+
+u32 States::step(u32 state, u32 token) {
+  const Vocabulary& vocabulary = engine_.vocabulary();
+  load(state, threads_);
+  if (vocabulary.role(token) == Vocabulary::Role::kText) {
+    pushdown_.read(threads_, vocabulary.text(token, is_first(state)), true);
+  } else if (vocabulary.role(token) == Vocabulary::Role::kSpecial) {
+    pushdown_.read_special(threads_, vocabulary.text(token));
+  } else {
+    return kNone;
+  }
+  return intern(threads_, false);
+}
+
+u32 States::after_token(u32 state, u32 token) {
+  if (const u32* known = transitions_.find(pair_key(state, token))) return *known;
+  u32 next = step(state, token);
+  if (next != kNone) transitions_.set(pair_key(state, token), next);
+  account();
+  return next;
+}
+
+u32 States::after_text(u32 state, std::string_view text) {
+  if (text.empty()) return state;
+  load(state, threads_);
+  pushdown_.read(threads_, text, false);
+  u32 next = intern(threads_, false);
+  account();
+  return next;
+}
+
+bool States::is_complete(u32 state) {
+  if (info_[state].complete == Info::kUnknown) {
+    load(state, threads_);
+    info_[state].complete = pushdown_.expand(threads_, ready_) ? Info::kYes : Info::kNo;
+  }
+  return info_[state].complete == Info::kYes;
+}
+
+// The state with the same mask in which the counts that no token can take to their bound have not begun.
+u32 States::far_from_bounds(u32 state) {
+  load(state, threads_);
+  bool changed = false;
+  for (Thread& thread : threads_) {
+    if (!pushdown_.is_lexeme(thread)) continue;
+    const LexemeNode& node = grammar_->lexeme(thread.node);
+    if (thread.count <= node.length.min) continue;
+    if (!node.lexeme->relax(pushdown_.window(thread), engine_.vocabulary().longest_token_bytes()).is_free()) continue;
+    thread.count = node.length.min;
+    changed = true;
+  }
+  return changed ? intern(threads_, is_first(state)) : state;
+}
+
+void States::build_mask(u32 state) {
+  u32 twin = far_from_bounds(state);
+  if (!info_[twin].mask) {
+    load(twin, threads_);
+    Mask& built = keep(engine_.builder_.build(pushdown_, threads_, is_first(twin)));
+    info_[twin].mask = &built;
+    if (budget_) info_[twin].headroom = budget_->ceiling(engine_.builder_.parts());
+  }
+  info_[state].mask = info_[twin].mask;
+  account();
+}
+
+Mask& States::keep(Mask mask) {
+  mask_bytes_ += mask.bytes();
+  // The index cache may evict a base that lives on here.
+  if (mask.base && !bases_held_.find(mask.base->serial())) {
+    bases_held_.set(mask.base->serial(), 0);
+    mask_bytes_ += mask.base->bytes();
+  }
+  return masks_.emplace_back(std::move(mask));
+}
+
+Budget& States::budget() {
+  if (!budget_) budget_ = std::make_unique<Budget>(*this, engine_.vocabulary());
+  return *budget_;
+}
+
+u32 States::headroom(u32 state) {
+  if (info_[state].headroom) return info_[state].headroom;
+  budget();
+  mask(state);
+  u32 twin = far_from_bounds(state);
+  if (!info_[twin].headroom) {
+    load(twin, threads_);
+    engine_.builder_.build(pushdown_, threads_, is_first(twin));
+    info_[twin].headroom = budget_->ceiling(engine_.builder_.parts());
+  }
+  return info_[state].headroom = info_[twin].headroom;
+}
+
+Mask& States::mask_within(u32 state, u32 tokens_left) {
+  if (tokens_left >= headroom(state)) return mask(state);
+  Mask& narrowed = budget_->mask(state, tokens_left);
+  account();
+  return narrowed;
+}
+
+u32 States::tokens_needed(u32 state) {
+  u32 needed = budget().tokens_needed(state);
+  account();
+  return needed;
+}
+
+void States::require_fit(u32 state, u32 tokens_left) {
+  u32 needed = tokens_needed(state);
+  if (needed == kUnbounded) {
+    throw Error(Error::Kind::kGuide, "max_tokens needs a guide that can end, and no ending of this one is known");
+  }
+  if (needed > tokens_left) {
+    throw Error(Error::Kind::kGuide, "max_tokens is " + std::to_string(tokens_left) + ", but the shortest known output takes " +
+                                         std::to_string(needed) + " tokens, EOS included");
+  }
+}
+
+std::string States::forced_text(u32 state, size_t max_bytes) {
+  std::string text;
+  std::vector<Thread> threads, trial, only;
+  load(state, threads);
+  while (text.size() < max_bytes && !pushdown_.expand(threads, ready_)) {
+    ByteSet candidates;
+    for (const Thread& thread : ready_) candidates |= pushdown_.next_bytes(thread);
+    int found = 0;
+    char forced = 0;
+    candidates.for_each([&](char byte) {
+      if (found > 1) return;
+      trial = threads;
+      pushdown_.read(trial, {&byte, 1}, false);
+      if (!trial.empty()) found++, forced = byte, only = trial;
+    });
+    if (found != 1) break;
+    text.push_back(forced);
+    threads.swap(only);
+  }
+  account();
+  return text;
+}
+
+u32 States::longest_token(u32 state, std::string_view text) const {
+  return engine_.vocabulary().trie(is_first(state)).longest_prefix(text);
+}
+
+const Mask* States::loop_tokens(u32 state) {
+  load(state, threads_);
+  const Thread& thread = threads_[0];
+  if (threads_.size() > 1 || is_first(state) || !pushdown_.is_lexeme(thread) || thread.guard) return nullptr;
+  const LexemeNode& node = grammar_->lexeme(thread.node);
+  // Otherwise a token might also leave the lexeme on its way.
+  if (!node.lexeme->is_json() && thread.context != Pushdown::kRootContext) return nullptr;
+  if (!pushdown_.window(thread).is_free() || node.token_limit != kUnbounded || !thread.position.is_between()) return nullptr;
+  u32 here = thread.position.state;
+  if (!std::ranges::count(node.lexeme->automaton().lengths().graph().successors(here), here)) return nullptr;
+  return &engine_.indices_.returning(*node.lexeme, thread.position);
+}
+
+bool States::captures_freely(u32 state) {
+  load(state, threads_);
+  engine_.builder_.build(pushdown_, threads_, is_first(state));
+  return std::ranges::any_of(engine_.builder_.parts(), [&](const MaskBuilder::Part& part) {
+    return part.base && part.thread.guard && pushdown_.frames().exclusion(part.thread.guard).captures;
+  });
+}
+
+std::optional<std::vector<Transition>> States::partition(u32 state) {
+  if (captures_freely(state)) return std::nullopt;
+  std::vector<Transition> transitions = group_tokens(state, {});
+  account();
+  return transitions;
+}
+
+std::vector<Transition> States::group_tokens(u32 state, std::span<const u32> apart) {
+  const Vocabulary& vocabulary = engine_.vocabulary();
+  MaskBuilder& builder = engine_.builder_;
+  load(state, threads_);
+  Mask allowed = builder.build(pushdown_, threads_, is_first(state), true);
+
+  // Tokens of one class end alike in every leaf. Class 0 is that of the tokens that are read one by one.
+  std::vector<u32> classes(allowed.base ? vocabulary.size() : 0);
+  Interner class_table;
+  class_table.intern({});
+  const Forest& root = engine_.indices_.root(is_first(state));
+  for (const MaskBuilder::Part& part : builder.parts()) {
+    if (!part.base || part.forest != &root) continue;
+    const Profile& profile = engine_.indices_.profile(root, *grammar_->lexeme(part.thread.node).lexeme, part.thread.position);
+    u32 part_number = u32(&part - builder.parts().data());
+    for (u32 group = 0; group < profile.groups.size(); group++) {
+      u32 before = kNone, after = 0;
+      for (u32 token : profile.tokens_of(profile.groups[group])) {
+        if (classes[token] != before) after = class_table.intern(std::array{before = classes[token], part_number, group});
+        classes[token] = after;
+      }
+    }
+  }
+  if (!classes.empty()) {
+    for (const MaskBuilder::Part& part : builder.parts()) {
+      if (part.base && part.forest != &root) part.base->for_each([&](u32 token) { classes[token] = 0; });
+    }
+    for (u32 token : builder.listed()) classes[token] = 0;
+    for (u32 token : apart) classes[token] = 0;
+  }
+
+  std::vector<Transition> transitions;
+  FlatMap by_state;
+  std::vector<u32> by_class(class_table.size(), kNone);
+  for (u32 token : allowed.tokens(vocabulary.mask_words())) {
+    u32 kind = classes.empty() ? 0 : classes[token];
+    if (kind == 0 || by_class[kind] == kNone) {
+      u32 next = step(state, token);
+      if (next == kNone) continue;
+      const u32* known = by_state.find(next);
+      by_class[kind] = known ? *known : by_state.set(next, u32(transitions.size()));
+      if (by_class[kind] == transitions.size()) transitions.push_back({{}, next});
+    }
+    transitions[by_class[kind]].tokens.push_back(token);
+  }
+  return transitions;
+}
+
+void States::write(u32 state, std::string& out) {
+  size_t before = out.size();
+  load(state, threads_);
+  out.push_back(is_first(state));
+  write_threads(pushdown_, threads_, out);
+  engine_.limit_state(out.size() - before);
+}
+
+u32 States::adopt(States& earlier, u32 state) {
+  std::string bytes;
+  earlier.load(state, threads_);
+  write_threads(earlier.pushdown_, threads_, bytes);
+  Reader reader(bytes, "state");
+  return intern(read_threads(pushdown_, reader), earlier.is_first(state));
+}
+
+u32 States::read(std::string_view bytes) {
+  engine_.limit_state(bytes.size());
+  Reader reader(bytes, "state");
+  bool first = reader.varint_below(1 + engine_.vocabulary().drops_first_space());
+  try {
+    u32 state = intern(read_threads(pushdown_, reader), first);
+    account();
+    return state;
+  } catch (const Error&) {
+    account();
+    throw;
+  }
+}
+
+}  // namespace maskwire

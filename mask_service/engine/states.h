@@ -1,0 +1,118 @@
+// The states of one guide that have been reached, with their masks and transitions.
+//
+// A state is a number that means something only in this table. Everything here needs the engine's lock, and the
+// references that it returns last as long as the table.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "mask_builder.h"
+
+namespace maskwire {
+
+class Budget;
+class Engine;
+
+// Allowed tokens that all lead to one state.
+struct Transition {
+  std::vector<u32> tokens;
+  u32 next;
+};
+
+class States {
+ public:
+  States(Engine& engine, std::shared_ptr<const Grammar> grammar);
+  ~States();
+
+  u32 start() const { return 0; }
+  // The next state, or kNone if the token is not allowed. EOS leads to no state: see `is_complete`.
+  u32 after_token(u32 state, u32 token);
+  // The same for text that was not sampled.
+  u32 after_text(u32 state, std::string_view text);
+  bool is_complete(u32 state);
+
+  // The allowed tokens, EOS included.
+  Mask& mask(u32 state) {
+    if (!info_[state].mask) build_mask(state);
+    return *info_[state].mask;
+  }
+
+  // With at least this many tokens left, EOS included, `mask_within` is `mask`. It may fall as more is learned.
+  u32 headroom(u32 state);
+  // The tokens after which a completion is known to fit. It is the same object as `mask(state)` unless the budget binds.
+  Mask& mask_within(u32 state, u32 tokens_left);
+  // The length of the completion that is known, EOS included, or kUnbounded.
+  u32 tokens_needed(u32 state);
+  // Raises kGuide unless a completion is known to fit.
+  void require_fit(u32 state, u32 tokens_left);
+
+  // The bytes with which every completion starts, up to `max_bytes` of them.
+  std::string forced_text(u32 state, size_t max_bytes = 4096);
+  // The longest ordinary token that starts `text` in this state, or kNone.
+  u32 longest_token(u32 state, std::string_view text) const;
+  // Some tokens that lead back to the state, or null. Quick, but valid only until the engine's lock is released.
+  const Mask* loop_tokens(u32 state);
+  // Every allowed token but EOS. It takes about a millisecond in free text. Nothing if the state remembers its text,
+  // as an item of a unique array does, so that each token leads to a state of its own.
+  std::optional<std::vector<Transition>> partition(u32 state);
+
+  // Appends bytes that mean the same on every replica with this program, vocabulary and format version. Raises
+  // kTooLarge past the engine's `max_state_bytes`.
+  void write(u32 state, std::string& out);
+  // Raises kMalformed for bytes that no state writes.
+  u32 read(std::string_view bytes);
+
+  // This table's number for a state of an earlier table of the same guide.
+  u32 adopt(States& earlier, u32 state);
+
+  // Never used twice by one engine.
+  u64 serial() const { return serial_; }
+  // Stops counting towards the engine's budget, for a table that has been evicted.
+  void detach();
+
+ private:
+  friend class Budget;
+
+  struct Info {
+    Mask* mask = nullptr;
+    u32 headroom = 0;  // 0 until it is known.
+    enum : u8 { kUnknown, kYes, kNo } complete = kUnknown;
+  };
+
+  // A state's words are its threads and then this flag: the next token loses its leading space.
+  bool is_first(u32 state) const { return table_[state].back(); }
+  void load(u32 state, std::vector<Thread>& threads) const;
+  u32 intern(std::span<const Thread> threads, bool first);
+  u32 step(u32 state, u32 token);
+  u32 far_from_bounds(u32 state);
+  void build_mask(u32 state);
+  Mask& keep(Mask mask);
+  // As `partition`. Tokens in `apart` are read one by one, and others that differ only in the text that they leave to
+  // be remembered share a transition.
+  std::vector<Transition> group_tokens(u32 state, std::span<const u32> apart);
+  bool captures_freely(u32 state);
+  Budget& budget();
+  void account();
+
+  Engine& engine_;
+  u64 serial_;
+  std::shared_ptr<const Grammar> grammar_;
+  Pushdown pushdown_;
+  Interner table_;
+  std::vector<Info> info_;
+  FlatMap transitions_;
+  std::deque<Mask> masks_;
+  FlatMap bases_held_;
+  std::unique_ptr<Budget> budget_;
+
+  size_t mask_bytes_ = 0;
+  size_t accounted_bytes_ = 0;
+  bool attached_ = true;
+
+  std::vector<Thread> threads_;
+  std::vector<Thread> ready_;
+  std::vector<u32> words_;
+};
+
+}  // namespace maskwire
