@@ -29,7 +29,7 @@ redis-server:
 	@scripts/install-redis
 
 test: build redis-server ## Run the tests
-	@scripts/install-tools grpcurl=grpcurl || echo "The test of docs/protocol.md will be skipped."
+	@scripts/install-tools grpcurl=grpcurl jq=jq || echo "The test of docs/protocol.md will be skipped."
 	$(BIN)/pytest
 
 lint: $(VENV)/installed ## Check style, types and that the stubs match the .proto files

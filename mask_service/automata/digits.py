@@ -25,6 +25,7 @@ ANY_FRACTION = sequence((literal("."), repeat(digit(), 1, None)))
 ZERO_FRACTION = sequence((literal("."), repeat(digit(0, 0), 1, None)))
 _NONZERO_FRACTION = sequence((literal("."), ZEROS, digit(1, 9), DIGITS))
 _MAX_STATES = 10_000
+_BELOW_TEN = Decimal("9." + "9" * 16)
 
 
 def _same_length(low: str, high: str) -> list[Expression]:
@@ -120,29 +121,27 @@ def _exponents(first: int, last: int) -> Expression:
     return sequence((choice(map(literal, "eE")), choice((negative, positive))))
 
 
+@functools.lru_cache(maxsize=64)
+def decades(first: int, last: int) -> Expression:
+    """Spellings such as 1.5e-07 whose exponent is `first` to `last`."""
+    return embed(sequence((digit(1, 9), optional(ANY_FRACTION), _exponents(first, last))).compile(_MAX_STATES))
+
+
 def scientific(low: Decimal, high: Decimal) -> Expression:
-    """Spellings such as 1.5e-07, for a range above zero."""
+    """The same for any range above zero."""
     first, last = low.adjusted(), high.adjusted()
-    options = []
-    for start, end in {(first, first), (first + 1, last - 1), (last, last)}:
-        if start <= end and (start < -4 or end > 15):
-            least = _mantissa(low) if start == first else Decimal(1)
-            most = _mantissa(high) if end == last else None
-            whole = integers(math.ceil(least), 9 if most is None else int(most))
-            pointed = decimals(least, most, 1000) if most else _mantissas_from(least)
-            options.append(sequence((choice((whole, pointed)), _exponents(start, end))))
+    options = [decades(first + 1, last - 1)]
+    for exponent in sorted({first, last}):
+        least = _mantissa(low) if exponent == first else Decimal(1)
+        most = _mantissa(high) if exponent == last else max(least, _BELOW_TEN)
+        mantissas = choice((integers(math.ceil(least), int(most)), decimals(least, most, _MAX_STATES)))
+        options.append(sequence((mantissas, _exponents(exponent, exponent))))
     return choice(options)
 
 
 def _mantissa(number: Decimal) -> Decimal:
     digits = number.as_tuple().digits
     return Decimal((0, digits, 1 - len(digits)))
-
-
-def _mantissas_from(least: Decimal) -> Expression:
-    whole, digits = _split(least)
-    rest = sequence((integers(whole + 1, 9), ANY_FRACTION))
-    return choice((sequence((literal(str(whole)), _fraction_at_least(digits, 1000))), rest))
 
 
 def multiples(units: int, places: int, max_states: int) -> Expression:
@@ -159,7 +158,7 @@ def multiples(units: int, places: int, max_states: int) -> Expression:
             f"multipleOf needs an automaton of more than {max_states} states; "
             "use one with fewer significant digits, or give a minimum and a maximum"
         )
-    states = []
+    states: list[tuple[bool, list[tuple[int, int, int]]]] = []
     for layer in range(layers if places else 1):
         place = max(layer - 1, 0)
         for remainder in range(units):

@@ -90,30 +90,32 @@ class _EcmaParser(Parser):
             self.skip_filler()
 
 
-def _loosened(parts: list[Expression], edge: int) -> list[Expression]:
-    """The parts with any text at one edge, 0 or -1. That text takes in whatever a repeat there has above its minimum."""
-    inward = parts if edge else parts[::-1]
-    while inward and (repetition := inward[-1].repetition):
-        inward.pop()
-        if least := repetition[1]:
-            inward.append(repeat(repetition[0], least, least))
-            break
-    inward.append(ANY_TEXT)
-    return inward if edge else inward[::-1]
-
-
-def _search(option: Expression) -> Expression:
-    parts = option.sequence_parts
-    rest = without_edges(parts, (assertions.START,), ())
-    parts = rest if len(rest) < len(parts) else _loosened(parts, 0)
-    rest = without_edges(parts, (), (assertions.END,))
-    return sequence(rest if len(rest) < len(parts) else _loosened(parts, -1))
+def _trimmed(parts: list[Expression]) -> list[Expression]:
+    """The parts less what a last repeat has above its minimum, since any text follows."""
+    while parts and (repetition := parts[-1].repetition):
+        body, least, _ = repetition
+        parts.pop()
+        if least:
+            return [*parts, repeat(body, least, least)]
+    return parts
 
 
 @memoised(memory_of)
 def ecma_pattern(pattern: str, limits: Limits) -> Counted:
     """The strings in which the pattern finds a match."""
-    options = _EcmaParser(pattern, limits).parse().choice_parts
-    if len(options) > 1 and not any(option.has_assertion for option in options):
-        options = [choice(options)]
-    return compile_counted(choice(map(_search, options)), Compiler(limits.max_automaton_states))
+    # Alternatives share the free text around them. Otherwise a state would record which of them have matched.
+    by_free_ends: dict[tuple[bool, bool], list[Expression]] = {}
+    for option in _EcmaParser(pattern, limits).parse().choice_parts:
+        parts = option.sequence_parts
+        rest = without_edges(parts, (assertions.START,), ())
+        free_start = len(rest) == len(parts)
+        parts = without_edges(rest, (), (assertions.END,))
+        free_end = len(parts) == len(rest)
+        if free_start:
+            parts = _trimmed(parts[::-1])[::-1]
+        by_free_ends.setdefault((free_start, free_end), []).append(sequence(_trimmed(parts) if free_end else parts))
+    searches = (
+        sequence([ANY_TEXT] * free_start + [choice(options)] + [ANY_TEXT] * free_end)
+        for (free_start, free_end), options in by_free_ends.items()
+    )
+    return compile_counted(choice(searches), Compiler(limits.max_automaton_states))

@@ -109,28 +109,38 @@ def _any_email(wide: str) -> str:
     return rf'({atom}(\.{atom})*|"([ !#-\[\]-~{wide}]|\\[ -~])*")@({label}(\.{label})*|\[[!-Z^-~]+\])'
 
 
-# RFC 3986, and RFC 3987 for the characters beyond ASCII.
-_UCS = r"\xa0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef\U000e1000-\U000efffd" + "".join(
-    rf"\U{plane:04x}0000-\U{plane:04x}fffd" for plane in range(1, 14)
+# RFC 3987's characters beyond ASCII.
+_BASIC_UCS, _BASIC_PRIVATE = r"\xa0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef", r"\ue000-\uf8ff"
+_UCS = (
+    _BASIC_UCS + r"\U000e1000-\U000efffd" + "".join(rf"\U{plane:04x}0000-\U{plane:04x}fffd" for plane in range(1, 14))
 )
-_PRIVATE = r"\ue000-\uf8ff\U000f0000-\U000ffffd\U00100000-\U0010fffd"
+_PRIVATE = _BASIC_PRIVATE + r"\U000f0000-\U000ffffd\U00100000-\U0010fffd"
+_ANY_ADDRESS = rf"({_IPV6}|[vV]{_HEX}+\.[A-Za-z0-9._~!$&'()*+,;=:-]+)"
 
 
-def _uri(*, international: bool, relative: bool) -> _Definition:
+def _reference(relative: bool, address: str, wide: str = "", private: str = "") -> str:
+    """RFC 3986. `address` goes in brackets, `wide` characters anywhere, and `private` ones in the query."""
+
     def one_of(extra: str) -> str:
-        return f"([A-Za-z0-9._~!$&'()*+,;={extra}{_UCS if international else ''}-]|%{_HEX}{_HEX})"
+        return f"([A-Za-z0-9._~!$&'()*+,;={extra}{wide}-]|%{_HEX}{_HEX})"
 
-    def with_literal(address: str) -> str:
-        rest = f"(/{one_of(':@/')}*)?"
-        rooted = rf"//({one_of(':')}*@)?(\[{address}\]|{one_of('')}*)(:[0-9]*)?{rest}|/({one_of(':@')}+{rest})?"
-        scheme = "[A-Za-z][A-Za-z0-9+.-]*:"
-        start = f"({scheme}){'?' * relative}({rooted}|)|{scheme}{one_of(':@')}+{rest}"
-        if relative:
-            start += f"|{one_of('@')}+{rest}"
-        return rf"({start})(\?{one_of(':@/?' + _PRIVATE * international)}*)?(#{one_of(':@/?')}*)?"
+    rest = f"(/{one_of(':@/')}*)?"
+    rooted = rf"//({one_of(':')}*@)?(\[{address}\]|{one_of('')}*)(:[0-9]*)?{rest}|/({one_of(':@')}+{rest})?"
+    scheme = "[A-Za-z][A-Za-z0-9+.-]*:"
+    start = f"({scheme}){'?' * relative}({rooted}|)|{scheme}{one_of(':@')}+{rest}"
+    if relative:
+        start += f"|{one_of('@')}+{rest}"
+    return rf"({start})(\?{one_of(':@/?' + private)}*)?(#{one_of(':@/?')}*)?"
 
-    future = rf"[vV]{_HEX}+\.[A-Za-z0-9._~!$&'()*+,;=:-]+"
-    return _Definition(with_literal(_IPV6), with_literal(f"({_IPV6}|{future})"))
+
+def _uri(relative: bool) -> _Definition:
+    return _Definition(_reference(relative, _IPV6), _reference(relative, _ANY_ADDRESS))
+
+
+def _iri(relative: bool) -> _Definition:
+    """jsonschema's checker knows only the first plane of Unicode, and misreads most addresses with `::`."""
+    inner = _reference(relative, f"{_PIECE}(:{_PIECE}){{7}}", _BASIC_UCS, _BASIC_PRIVATE)
+    return _Definition(inner, _reference(relative, _ANY_ADDRESS, _UCS, _PRIVATE))
 
 
 def _uri_template(operators: str) -> str:
@@ -180,14 +190,15 @@ _DEFINITIONS: dict[str, Callable[[], _Definition]] = {
     "idn-hostname": lambda: _Definition(_IDN_HOSTNAME, f"[A-Za-z0-9{_NON_ASCII}][A-Za-z0-9{_NON_ASCII}.-]*", 253),
     "ipv4": lambda: _Definition(_IPV4),
     "ipv6": lambda: _Definition(_IPV6),
-    "uri": lambda: _uri(international=False, relative=False),
-    "uri-reference": lambda: _uri(international=False, relative=True),
-    "iri": lambda: _uri(international=True, relative=False),
-    "iri-reference": lambda: _uri(international=True, relative=True),
+    "uri": lambda: _uri(relative=False),
+    "uri-reference": lambda: _uri(relative=True),
+    "iri": lambda: _iri(relative=False),
+    "iri-reference": lambda: _iri(relative=True),
     "uri-template": lambda: _Definition(_uri_template("+#./;?&"), _uri_template("+#./;?&=,!@|")),
     "json-pointer": lambda: _Definition(_POINTER),
     "relative-json-pointer": lambda: _Definition(
-        f"{_STEPS_UP}(#|{_POINTER})", f"{_STEPS_UP}([+-]{_STEPS_UP})?(#|{_POINTER})"
+        f"(0|[1-9]+0?)(#|{_POINTER})",  # jsonschema's checker takes the 0 of 101 for a leading zero.
+        f"{_STEPS_UP}([+-]{_STEPS_UP})?(#|{_POINTER})",
     ),
     "regex": lambda: _Definition(_regex(), _ANY),
     "uuid": lambda: _Definition(_uuid()),

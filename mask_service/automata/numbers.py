@@ -17,7 +17,7 @@ from typing import NamedTuple
 from mask_service._automata import Automaton, Compiler, Expression, choice, embed, literal, repeat, sequence
 from mask_service.automata import digits
 from mask_service.automata.counted import NOTHING, Counted, memory_of
-from mask_service.automata.digits import ANY_FRACTION, DIGITS, ZERO_FRACTION, ZEROS, digit, optional
+from mask_service.automata.digits import DIGITS, ZERO_FRACTION, ZEROS, digit, optional
 from mask_service.automata.memo import memoised
 from mask_service.automata.number_spec import NumberSpec
 from mask_service.limits import Limits
@@ -33,7 +33,8 @@ _MOST_STEP_DIGITS = 400
 _MOST_LISTED = 10_000
 _UPWARD = decimal.Context(prec=60, rounding=decimal.ROUND_CEILING, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 _ZERO, _INFINITY = Decimal(0), Decimal("Infinity")
-_SMALLEST, _LARGEST = Decimal("1e-307"), Decimal(repr(sys.float_info.max))
+_SMALLEST, _LARGEST = Decimal(repr(math.ulp(0))), Decimal(repr(sys.float_info.max))
+_SMALLEST_EXACT = Decimal("1e-307")  # Smaller floats hold fewer digits.
 _MINUS = literal("-")
 _SIGN = optional(_MINUS)
 
@@ -117,27 +118,29 @@ def _floats(span: _Span, max_length: int, exponents: bool) -> Expression:
     low, high = span.within(_ZERO, _LARGEST)
     if low > high:
         return choice(())
-    options = [digits.decimals(low, _reachable(high, max_length), max_length)]
+    plain = digits.decimals(low, _reachable(high, max_length), max_length)
+    return choice((plain, _with_exponent(max(low, _SMALLEST), high))) if exponents and high >= _SMALLEST else plain
+
+
+def _with_exponent(low: Decimal, high: Decimal) -> Expression:
     # A model that writes 8.5 where 0 to 1 is wanted must be stopped at the 8, not led on to 8.5e-05. So exponents are
     # offered only if 1 to 10 is in range anyway, or if `json.dumps` would write every value with one.
-    if exponents and ((low <= 1 and high >= 10) or low.adjusted() > 15 or (high and high.adjusted() < -4)):
-        if low < _SMALLEST and high == _LARGEST:
-            options.append(_any_exponent())
-        elif (low := max(low, _SMALLEST)) <= high:
-            options.append(digits.scientific(low, high))
-    return choice(options)
+    if low == _SMALLEST and high == _LARGEST:
+        return _any_exponent()
+    if low <= 1 and high >= 10:
+        return digits.decades(min(low.adjusted() + 1, -4), max(high.adjusted() - 1, 15))
+    if low.adjusted() > 15 or high.adjusted() < -4:
+        return digits.scientific(low, high)
+    return choice(())
 
 
 @functools.cache
 def _any_exponent() -> Expression:
     """Every float above zero. With at most MAX_LENGTH digits, an exponent below 100 cannot leave their range."""
-    mantissa = choice(
-        (sequence((digits.integers(1, None), optional(ANY_FRACTION))), digits.decimals(_SMALLEST, None, 1))
-    )
+    mantissa = choice((digits.integers(1, None), digits.decimals(_SMALLEST, None, MAX_LENGTH)))
     exponent = sequence((choice(map(literal, "eE")), optional(choice(map(literal, "+-"))), repeat(digit(), 1, 2)))
-    return embed(
-        choice((sequence((mantissa, exponent)), digits.scientific(Decimal("5e-324"), _LARGEST))).compile(10_000)
-    )
+    extremes = (literal("5e-324"), digits.decades(-323, 307), digits.scientific(Decimal("1e308"), _LARGEST))
+    return embed(choice((sequence((mantissa, exponent)), *extremes)).compile(10_000))
 
 
 @functools.cache
@@ -175,11 +178,7 @@ def _lookalikes(excluded: Iterable[Fraction], max_length: int) -> Iterable[Decim
     for value in excluded:
         exact = context.divide(Decimal(value.numerator), Decimal(value.denominator))
         rounded = float(exact)
-        for lookalike in (
-            exact,
-            Decimal(repr(rounded)),
-            Decimal.from_float(rounded) if rounded.is_integer() else exact,
-        ):
+        for lookalike in (exact, Decimal(repr(rounded)), Decimal(int(rounded)) if rounded.is_integer() else exact):
             if lookalike.is_finite() and abs(lookalike.adjusted()) <= max_length:
                 yield lookalike
 
@@ -211,9 +210,9 @@ def number_automaton(spec: NumberSpec, limits: Limits) -> Counted:
         exponents = step is None and not exact
         for options, span in zip(signs, (floats, floats.negated()), strict=True):
             if exact and max_length > MAX_LENGTH:
-                span = span.within(_SMALLEST, _LARGEST)
-            elif options is signs[1] and span.low <= 0 and (spec.canonical or span.high <= 0):
-                span = span.within(_SMALLEST, _LARGEST)  # No -0.0.
+                span = span.within(_SMALLEST_EXACT, _LARGEST)
+            elif options is signs[1] and span.high <= 0:
+                continue  # A minus sign would lead only to -0.0.
             options.append(_floats(span, max_length, exponents))
     compiler = Compiler(max_states)
     automaton = compiler.compile(choice((choice(signs[0]), sequence((_MINUS, choice(signs[1]))))))

@@ -80,7 +80,7 @@ class _PythonParser(Parser):
                 return int(octal[0], 8)
             if not in_class:
                 self.refuse_back_reference()
-        self.fail(rf"unknown escape \{letter}; drop the backslash, or double it for the character")
+        return self.fail(rf"unknown escape \{letter}; drop the backslash, or double it for the character")
 
     def _named_character(self) -> int:
         name = self.read(_CHARACTER_NAME)

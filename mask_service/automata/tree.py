@@ -98,7 +98,8 @@ class Splitter:
                 if not _is_small(option):
                     parts.append(self.split(option))
             return _alternatives(parts)
-        for is_small, run in groupby(expression.sequence_parts, _is_small):
+        for is_small, group in groupby(expression.sequence_parts, _is_small):
+            run = list(group)
             parts.extend([self._leaf(sequence(run))] if is_small else map(self.split, run))
         return _sequence(parts)
 

@@ -104,6 +104,7 @@ class MaskService:
         for kind in session.failed_kinds():
             metrics.REFUSALS.labels(Error.Kind.Name(Error.Kind.ValueType(kind))).inc()
         metrics.ROWS.inc(rows)
+        metrics.STEP_BYTES.inc(len(request) + len(response))
         self._step_seconds.observe(time.perf_counter() - started)
         return response
 

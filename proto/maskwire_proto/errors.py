@@ -44,5 +44,9 @@ class InvalidOutput(MaskError):
         return f"{self.reason}: {self.text!r}"
 
 
+class MalformedData(MaskError):
+    """A program, an index or a state is damaged, or was written by another version."""
+
+
 class ServiceUnavailable(MaskError):
     """No replica of the mask service answered in time."""

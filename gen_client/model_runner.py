@@ -1,0 +1,159 @@
+"""Feeds a batch to a model, several tokens at a time, and takes tokens back out of its cache."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import LogitsProcessorList, StoppingCriteriaList
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer, StaticLayer
+from transformers.generation.utils import ALL_CACHE_NAMES
+
+Model = Any
+"""A transformers model that can generate."""
+
+_MOST_TOKENS_A_PASS = 32
+"""Each takes a row of logits for every sequence."""
+_TOKENS_BETWEEN_COPIES = 32
+
+
+@dataclass(frozen=True)
+class PreparedCall:
+    """What `model.generate()` hands to its decoding loop."""
+
+    input_ids: torch.Tensor
+    processors: LogitsProcessorList
+    criteria: StoppingCriteriaList
+    config: Any
+    model_kwargs: dict[str, Any]
+
+
+def padded_inputs(model: Model, prompts: Sequence[Sequence[int]], pad_id: int) -> dict[str, torch.Tensor]:
+    """A decoder's prompts are padded on the left, and an encoder's, whose positions may be absolute, on the right."""
+    side = "right" if model.config.is_encoder_decoder else "left"
+
+    def pad(rows: Sequence[Sequence[int]], value: int) -> torch.Tensor:
+        tensors = [torch.tensor(row, dtype=torch.long) for row in rows]
+        return torch.nn.utils.rnn.pad_sequence(tensors, True, value, side).to(model.device)
+
+    return {"input_ids": pad(prompts, pad_id), "attention_mask": pad([[1] * len(ids) for ids in prompts], 0)}
+
+
+def prepare(model: Model, **generate_kwargs: Any) -> PreparedCall:
+    def loop(
+        model: Model,
+        input_ids: torch.Tensor,
+        logits_processor: LogitsProcessorList,
+        stopping_criteria: StoppingCriteriaList,
+        generation_config: Any,
+        **model_kwargs: Any,
+    ) -> PreparedCall:
+        return PreparedCall(input_ids, logits_processor, stopping_criteria, generation_config, model_kwargs)
+
+    prepared: PreparedCall = model.generate(custom_generate=loop, **generate_kwargs)
+    return prepared
+
+
+def prepare_for_scoring(model: Model, prompts: Sequence[Sequence[int]], pad_id: int, tokens: int) -> PreparedCall:
+    """One row for each prompt, whatever decoding mode the model's own config asks for."""
+    inputs = padded_inputs(model, prompts, pad_id)
+    return prepare(model, **inputs, max_new_tokens=tokens, pad_token_id=pad_id, num_beams=1, num_return_sequences=1)
+
+
+class ModelRunner:
+    """All rows stand at one position, the number of new tokens before the logits that come next.
+
+    Only a cache of plain attention layers can be cropped. A sliding window has dropped what it would need, and a
+    recurrent state cannot be run backwards. With `rewinds`, such a cache is copied now and then, and a rewind runs
+    forward again from the last copy before it.
+    """
+
+    def __init__(self, model: Model, call: PreparedCall, *, rewinds: bool = False) -> None:
+        self._model = model
+        self._chunk_size: int | None = call.config.prefill_chunk_size
+        self._kwargs = {name: value for name, value in call.model_kwargs.items() if name not in ALL_CACHE_NAMES}
+        self._caches = {name: value for name, value in call.model_kwargs.items() if name in ALL_CACHE_NAMES}
+        self._prompt_length = call.input_ids.shape[1]
+        self._ids = call.input_ids
+        self._fed = 0
+        """Tokens in the cache, the prompt's included."""
+        layers = [
+            layer for cache in self._caches.values() for layer in getattr(cache, "self_attention_cache", cache).layers
+        ]
+        kinds = {type(layer) for layer in layers} or {object}
+        # Recurrent layers need not support several tokens on top of a state.
+        takes_several = not self._uses_cache or kinds <= {DynamicLayer, DynamicSlidingWindowLayer, StaticLayer}
+        self._most_tokens = _MOST_TOKENS_A_PASS if takes_several else 1
+        self._keeps_copies = rewinds and self._uses_cache and kinds != {DynamicLayer}
+        self._copies: list[tuple[int, dict[str, Any]]] = []
+
+    @property
+    def _uses_cache(self) -> bool:
+        return bool(self._kwargs["use_cache"])
+
+    @property
+    def position(self) -> int:
+        return max(self._fed - self._prompt_length + 1, 0)
+
+    def input_ids(self, position: int) -> torch.Tensor:
+        return self._ids[:, : self._prompt_length + position]
+
+    def run(self, last: int, tokens_of: Callable[[int, int], list[list[int]]]) -> torch.Tensor:
+        """The logits [row, position, token] from the current position on, up to and including `last` at most.
+
+        `tokens_of(start, end)` gives that slice of each row's new tokens.
+        """
+        if self._uses_cache and (self._keeps_copies or self._chunk_size):
+            while self._fed < self._prompt_length - 1:
+                self._forward(min(self._fed + (self._chunk_size or self._prompt_length), self._prompt_length - 1), 1)
+        if self._keeps_copies and (not self._copies or self._fed >= self._copies[-1][0] + _TOKENS_BETWEEN_COPIES):
+            self._copies.append((self._fed, copy.deepcopy(self._caches)))
+        first = self.position
+        last = min(last, first + self._most_tokens - 1)
+        start = max(first - 1, 0)
+        new_ids = torch.tensor(tokens_of(start, last), dtype=torch.long, device=self._ids.device)
+        self._ids = torch.cat([self.input_ids(start), new_ids], dim=1)
+        return self._forward(self._prompt_length + last, last - first + 1)
+
+    def rewind(self, position: int) -> None:
+        """Go back to this position, or to one before it."""
+        fed = self._prompt_length + position - 1
+        if self._keeps_copies:
+            while self._copies[-1][0] > fed:
+                self._copies.pop()
+            fed, self._caches = self._copies[-1][0], copy.deepcopy(self._copies[-1][1])
+        else:
+            for cache in self._caches.values():
+                cache.crop(fed - self._fed)
+        self._fed = fed
+
+    def release(self, position: int) -> None:
+        """No rewind will go before this position."""
+        while len(self._copies) > 1 and self._copies[1][0] < self._prompt_length + position:
+            del self._copies[0]
+
+    @torch.no_grad()
+    def _forward(self, end: int, logit_count: int) -> torch.Tensor:
+        kwargs = self._kwargs | self._caches
+        grown = end - self._prompt_length
+        mask_name = "decoder_attention_mask" if self._model.config.is_encoder_decoder else "attention_mask"
+        if (mask := kwargs.get(mask_name)) is not None:
+            kwargs[mask_name] = torch.nn.functional.pad(mask, (0, grown), value=1)
+        if (positions := kwargs.get("position_ids")) is not None:
+            steps = torch.arange(1, max(grown, 0) + 1, device=positions.device)
+            kwargs["position_ids"] = torch.cat([positions, positions[..., -1:] + steps], dim=-1)[..., :end]
+        if "logits_to_keep" in kwargs:
+            kwargs["logits_to_keep"] = logit_count
+        inputs = self._model.prepare_inputs_for_generation(
+            self._ids[:, :end],
+            next_sequence_length=end - self._fed if self._uses_cache else None,
+            is_first_iteration=self._fed == 0,
+            **kwargs,
+        )
+        outputs = self._model(**inputs, return_dict=True)
+        if self._uses_cache:
+            self._caches.update({name: outputs[name] for name in ALL_CACHE_NAMES if name in outputs.keys()})  # noqa: SIM118
+        self._fed = end
+        logits: torch.Tensor = outputs.logits[:, -logit_count:]
+        return logits.to(self._ids.device)

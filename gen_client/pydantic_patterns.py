@@ -1,0 +1,147 @@
+"""JSON Schema patterns for the strings that Pydantic's validators accept."""
+
+import re
+import string
+from collections.abc import Sequence
+
+from maskwire_proto.errors import GuideError
+
+ASCII = r"^[\x00-\x7f]*$"
+UNPADDED = r"^([^\s\x1c-\x1f\x85]([\s\S]*[^\s\x1c-\x1f\x85])?)?$"
+DECIMAL = r"-?(0|[1-9]\d{0,27})(\.\d{1,28})?"
+FRACTION = r"^-?\d{1,30}(/[1-9]\d{0,29})?$"
+COMPLEX = rf"^{DECIMAL}(j|[+-]\d{{1,28}}(\.\d{{1,28}})?j)?$"
+BYTE_SIZE = r"^\d{1,15}(\.\d{1,15})? ?([KMGTPE]i?|k)?B$"
+HEX = "^([0-9A-Fa-f]{2})*$"
+
+_LEAP = "(0[48]|[2468][048]|[13579][26])"
+DATE = (
+    r"(?!0000)(\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+    rf"|(\d\d{_LEAP}|{_LEAP}00)-02-29)"
+)
+CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"
+
+# Hyphens in a label's third and fourth places would make it Punycode. A last label of digits would make an address.
+_LABEL = "(?![^.]{2}--)[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?"
+_RESERVED_DOMAINS = "(?i:arpa|invalid|local|localhost|onion|test)"
+_DOMAIN = rf"({_LABEL}\.)+(?!{_RESERVED_DOMAINS}\b)[A-Za-z]{{2,}}"
+EMAIL = f"@{_DOMAIN}$"
+NAME_EMAIL = rf"^(\w+( \w+)* <(?=[^>]{{1,64}}>)[\w+-]+(\.[\w+-]+)*@{_DOMAIN}>)$"
+
+_TOKEN = re.compile(r"\\[pPxuU]\{[^}]*\}|\\.|\[:[a-z]+:\]|\[\^?\]?|\(\?<?!|\{,\d*\}|&&|--|~~|.", re.DOTALL)
+_POSIX_CLASSES = {
+    "[:alnum:]": "A-Za-z0-9",
+    "[:alpha:]": "A-Za-z",
+    "[:blank:]": r"\t ",
+    "[:digit:]": "0-9",
+    "[:graph:]": "!-~",
+    "[:lower:]": "a-z",
+    "[:print:]": " -~",
+    "[:punct:]": r"!-/:-@\[-`{-~",
+    "[:space:]": r"\t-\r ",
+    "[:upper:]": "A-Z",
+    "[:word:]": "A-Za-z0-9_",
+    "[:xdigit:]": "0-9A-Fa-f",
+}
+
+
+def field_patterns(pattern: str, python_syntax: bool) -> list[str]:
+    r"""Patterns that together admit only strings that a field's pattern, in Rust's or Python's dialect, admits.
+
+    Those dialects count `é` as `\w`, and ECMA-262 does not. That is harmless in `^\w+$`, but `^\W+$` would admit it. So
+    the characters on which they disagree are banned wherever a class is negated.
+    """
+    tokens, banned, opening, in_negation = [], set(), "", False
+    for token in _TOKEN.findall(pattern):
+        if opening and not python_syntax and token in _POSIX_CLASSES:
+            token = _POSIX_CLASSES[token]
+        elif opening and not python_syntax and (token[0] == "[" or token in ("&&", "--", "~~")):
+            raise GuideError(f"in the pattern {pattern!r}, {token} nests or combines classes; list the characters")
+        elif opening and token.endswith("]") and token != r"\]":
+            opening = ""
+        elif not opening and token.startswith("[") and not token.startswith("[:"):
+            opening, token = token, token.replace("]", r"\]")
+        elif token in (r"\a", r"\N", r"\<", r"\>") and python_syntax == (token in (r"\a", r"\N")):
+            raise GuideError(rf"in the pattern {pattern!r}, {token} has no match in JSON Schema; use \b or \uXXXX")
+        elif not opening and token.startswith("{,"):
+            token = "{0" + token[1:]
+        in_negation |= token in ("(?!", "(?<!")
+        if token in (r"\s", r"\S"):
+            banned.add(r"\x1c-\x1f\x85\ufeff")
+        elif (
+            token in (r"\b", r"\B")
+            or (token in (r"\w", r"\W", r"\d", r"\D") and in_negation)
+            or token == (r"\w" if "^" in opening else r"\W")
+        ):
+            banned.add(r"\x80-\u{10ffff}")
+        elif token == (r"\d" if "^" in opening else r"\D"):
+            banned.add(r"\p{Nd}")
+        tokens.append(token)
+    return ["".join(tokens)] + ([f"^([0-9]|[^{''.join(sorted(banned))}])*$"] if banned else [])
+
+
+def _digits_between(low: str, high: str) -> str:
+    if low == high:
+        return low
+    rest = len(low) - 1
+    if low[0] == high[0]:
+        return f"{low[0]}({_digits_between(low[1:], high[1:])})"
+    if low[1:] == "0" * rest and high[1:] == "9" * rest:
+        return f"[{low[0]}-{high[0]}]" + (rf"\d{{{rest}}}" if rest else "")
+    first, last = int(low[0]), int(high[0])
+    spans = [(low, low[0] + "9" * rest), (high[0] + "0" * rest, high)]
+    if last - first > 1:
+        spans.append((str(first + 1) + "0" * rest, str(last - 1) + "9" * rest))
+    return "|".join(_digits_between(*span) for span in spans)
+
+
+def integers(low: int, high: int) -> str:
+    """A group that matches the integers from `low` to `high`."""
+    options = []
+    for sign, least, most in (("", max(low, 0), high), ("-", max(-high, 1), -low)):
+        while least <= most:
+            last = min(most, 10 ** len(str(least)) - 1)
+            options.append(f"{sign}({_digits_between(str(least), str(last))})")
+            least = last + 1
+    return f"({'|'.join(options) or '[]'})"
+
+
+def from_or_until(bound: str, later: bool) -> str:
+    """Text of the same layout as `bound`, such as a date, that starts with it or sorts after it, or before it."""
+    options = [bound]
+    for place, character in enumerate(bound):
+        if character.isdigit() and character != ("9" if later else "0"):
+            options.append(bound[:place] + (f"[{int(character) + 1}-9]" if later else f"[0-{int(character) - 1}]"))
+    return f"^({'|'.join(options)})"
+
+
+def decimal_digits(whole: int | None, places: int | None) -> str:
+    """Unsigned decimals with at most so many digits before and after the point."""
+    whole, places = 28 if whole is None else whole, 28 if places is None else places
+    fraction = rf"(\.\d{{1,{places}}})" if places else "()"
+    # Pydantic counts a lone 0 as a digit.
+    return rf"(0|[1-9]\d{{0,{whole - 1}}}){fraction}?" if whole else rf"0(?!\.0*$){fraction}"
+
+
+def url(schemes: Sequence[str] | None, host_required: bool) -> str:
+    """To go with the format `uri`: what the WHATWG URL standard also accepts."""
+    octet = integers(0, 255)
+    host = rf"(({_LABEL}\.)*(?=[A-Za-z]){_LABEL}|{octet}(\.{octet}){{3}}|\[[0-9A-Fa-f:]+\])"
+    authority = rf"://([\w.~%-]+(:[\w.~%-]+)?@)?{host}(:{integers(0, 65535)})?([/?#].*)?"
+    if schemes is None:
+        options = [f"(?!file:)[a-z][a-z0-9+.-]*{authority}"]
+    else:
+        options = [scheme.replace("+", r"\+").replace(".", r"\.") + authority for scheme in schemes if scheme != "file"]
+    if not host_required:
+        hostless = {"file": "///.*", "unix": "///.*", "mailto": r"\w.*", "tel": r"[+\d].*", "urn": r"\w.*"}
+        options += [f"{scheme}:{rest}" for scheme, rest in hostless.items() if schemes is None or scheme in schemes]
+    return f"^({'|'.join(options) or '[]'})$"
+
+
+def base64_of_ascii(symbols: str) -> str:
+    """To go with a base64 format: the top bit of every byte is zero."""
+    alphabet = string.ascii_uppercase + string.ascii_lowercase + string.digits + symbols
+    first, second, third = (
+        "".join(re.escape(letter) for value, letter in enumerate(alphabet) if not value & bit) for bit in (32, 8, 2)
+    )
+    return f"^([{first}][{second}][{third}=].)*$"

@@ -1,0 +1,67 @@
+"""Runs each locust scenario against a new local service and Redis, and writes the figures and locust's reports."""
+
+import argparse
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+from loadtests import workload
+from loadtests.fleet import Redis, Service
+
+SCENARIOS = {
+    "warm": ["WarmDecoding"],
+    "new-schemas": ["NewSchemas"],
+    "mixed": ["WarmDecoding", "NewSchemas", "Pathological"],
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    workload.add_arguments(parser)
+    parser.add_argument("--seconds", type=int, default=20, help="for each scenario")
+    parser.add_argument("--users", type=int, default=8)
+    parser.add_argument("--rows", type=int, default=16, help="sequences in each user's batch")
+    parser.add_argument("--output", type=Path, default=Path("build/loadtest"))
+    arguments = parser.parse_args()
+    arguments.output.mkdir(parents=True, exist_ok=True)
+
+    table = ["| Scenario | User | Request | p50 | p99 | p99.9 | Each second | Failures |", "|---" * 8 + "|"]
+    failed = False
+    for scenario, users in SCENARIOS.items():
+        stem = arguments.output / scenario
+        with Redis() as redis, Service(redis=redis.url) as service:
+            flags = {
+                "locustfile": Path(__file__).with_name("locustfile.py"),
+                "host": service.target,
+                "users": arguments.users,
+                "spawn-rate": arguments.users,
+                "run-time": arguments.seconds,
+                "rows": arguments.rows,
+                "tokenizer": arguments.tokenizer,
+                "corpus": arguments.corpus or "",
+                "csv": stem,
+                "html": f"{stem}.html",
+                "loglevel": "WARNING",
+            }
+            command = [sys.executable, "-m", "locust", "--headless", "--only-summary", *users]
+            command += [f"--{flag}={value}" for flag, value in flags.items()]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=arguments.seconds + 300)
+        if done.returncode != 0:
+            failed = True
+            print(done.stdout + done.stderr, file=sys.stderr)
+        with open(f"{stem}_stats.csv", encoding="utf-8") as file:
+            for line in csv.DictReader(file):
+                if line["Name"] != "Aggregated":
+                    cells = [scenario, *(line[column] for column in ("Type", "Name", "50%", "99%", "99.9%"))]
+                    cells += [f"{float(line['Requests/s']):.1f}", line["Failure Count"]]
+                    table.append(f"| {' | '.join(cells)} |")
+
+    summary = "\n".join(table) + f"\n\nA step is {arguments.rows} rows.\n"
+    (arguments.output / "summary.md").write_text(summary, encoding="utf-8")
+    print(f"{summary}This table and locust's reports are in {arguments.output}.")
+    sys.exit(int(failed))
+
+
+if __name__ == "__main__":
+    main()
