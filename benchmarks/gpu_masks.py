@@ -69,7 +69,9 @@ if __name__ == "__main__":
     for dtype in DTYPES:
         for width in (100, 20_001, *([131_072] if HAS_GPU else [])):
             check(dtype, width)
-    print(f"The kernel equals the reference {f'on {torch.cuda.get_device_name()}' if HAS_GPU else 'in the interpreter'}.")
+    print(
+        f"The kernel equals the reference {f'on {torch.cuda.get_device_name()}' if HAS_GPU else 'in the interpreter'}."
+    )
     if HAS_GPU:
         for dtype in DTYPES:
             measure(dtype)

@@ -44,7 +44,9 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--max-new-tokens", type=_positive, default=512, metavar="N", help="default: 512")
     generate.add_argument("--fit", action="store_true", help="close the output in time to be valid")
     generate.add_argument("--raw", action="store_true", help="do not use the chat template")
-    generate.add_argument("--temperature", type=float, metavar="T", help="0 is greedy; default: the model's own setting")
+    generate.add_argument(
+        "--temperature", type=float, metavar="T", help="0 is greedy; default: the model's own setting"
+    )
     generate.add_argument("--seed", type=int, metavar="N", help="make sampling repeatable")
     generate.add_argument("--batch-size", type=_positive, default=8, metavar="N", help="default: 8")
     generate.add_argument("--device", help="a torch device; default: the accelerator, if there is one")

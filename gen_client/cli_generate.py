@@ -78,7 +78,9 @@ class _Command:
         self._args, self._model, self._client, self._guide = args, model, client, guide
         self._options = {name: getattr(args, name) for name in ("stop", "fit", "raw", "max_new_tokens")}
         if args.temperature is not None:
-            self._options |= {"do_sample": True, "temperature": args.temperature} if args.temperature else {"do_sample": False}
+            self._options |= (
+                {"do_sample": True, "temperature": args.temperature} if args.temperature else {"do_sample": False}
+            )
         if args.seed is not None:
             torch.manual_seed(args.seed)
 

@@ -123,7 +123,9 @@ class Job:
         expanded = [request for request in requests for _ in range(self.sequences_per_prompt)]
         if self._has_own_loop:
             processors, criteria = [*self._processors, masks], StoppingCriteriaList(self._criteria)
-            call = prepare(self._model, **inputs, logits_processor=processors, stopping_criteria=criteria, **self._kwargs)
+            call = prepare(
+                self._model, **inputs, logits_processor=processors, stopping_criteria=criteria, **self._kwargs
+            )
             rows = [self._row(request, self._limit) for request in expanded]
             return rows, self._passes(call, masks, rows, self._jump_forward)
 

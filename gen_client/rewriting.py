@@ -168,7 +168,9 @@ class Rewriter:
         trial.rewind(index)
         if trial.matcher is None:
             allowed: Iterable[int] = range(len(self._vocabulary.tokens))
-        elif trial.matcher.forced_text().startswith(tokens.data[tokens.bytes_before(index) : tokens.bytes_before(index + 1)]):
+        elif trial.matcher.forced_text().startswith(
+            tokens.data[tokens.bytes_before(index) : tokens.bytes_before(index + 1)]
+        ):
             allowed = ()  # Other tokens would only spell the same text.
         else:
             allowed = trial.matcher.allowed_tokens()

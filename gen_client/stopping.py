@@ -56,7 +56,11 @@ def _scan(pattern: PartialPattern, scan: _Scan, text: str, now: bool = False) ->
     if scan.end is not None:
         return scan
     clear_to = scan.clear_to
-    if not now and len(text) - scan.start > _ALWAYS_SEARCH_CHARS and not pattern.may_have_matched(text, scan.start, clear_to):
+    if (
+        not now
+        and len(text) - scan.start > _ALWAYS_SEARCH_CHARS
+        and not pattern.may_have_matched(text, scan.start, clear_to)
+    ):
         clear_to = len(text)
         if len(text) < scan.search_at:
             return _Scan(scan.start, None, clear_to, scan.search_at)

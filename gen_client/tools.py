@@ -78,7 +78,9 @@ class Tools(Guide):
         ]
         definitions = json.dumps([{"type": "function", "function": function} for function in functions.values()])
         expansion = wrap(AnyOf(*calls), choice == "auto", parallel and not is_named)
-        vars(self).update(format=format, choice=choice, parallel=parallel, _definitions=definitions, expansion=expansion)
+        vars(self).update(
+            format=format, choice=choice, parallel=parallel, _definitions=definitions, expansion=expansion
+        )
 
     @property
     def definitions(self) -> list[dict[str, Any]]:

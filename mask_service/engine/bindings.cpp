@@ -32,7 +32,8 @@ class Locked {
 class MaskRows {
  public:
   MaskRows(nb::handle array, int dimensions, u32 words) {
-    if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_STRIDES) != 0) throw nb::python_error();
+    if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_STRIDES) != 0)
+      throw nb::python_error();
     std::string_view format = view_.format;
     if (view_.ndim == dimensions && view_.itemsize == 4 && format.find_first_of("iIlL") != format.npos &&
         format[0] != '>' && view_.shape[dimensions - 1] >= words &&
@@ -40,8 +41,10 @@ class MaskRows {
       return;
     }
     PyBuffer_Release(&view_);
-    throw nb::value_error(("out must be a " + std::to_string(dimensions) + "-D int32 array whose rows are contiguous and have at least " +
-                           std::to_string(words) + " words").c_str());
+    throw nb::value_error(("out must be a " + std::to_string(dimensions) +
+                           "-D int32 array whose rows are contiguous and have at least " + std::to_string(words) +
+                           " words")
+                              .c_str());
   }
   MaskRows(const MaskRows&) = delete;
   ~MaskRows() { PyBuffer_Release(&view_); }
@@ -50,7 +53,8 @@ class MaskRows {
     if (size_t(view_.shape[0]) < count) throw nb::value_error(("out needs " + std::to_string(count) + " rows").c_str());
   }
   std::span<u32> row(size_t index) const {
-    return {reinterpret_cast<u32*>(static_cast<char*>(view_.buf) + index * view_.strides[0]), size_t(view_.shape[view_.ndim - 1])};
+    return {reinterpret_cast<u32*>(static_cast<char*>(view_.buf) + index * view_.strides[0]),
+            size_t(view_.shape[view_.ndim - 1])};
   }
 
  private:
@@ -72,7 +76,8 @@ void translate(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    constexpr const char* kNames[] = {"MalformedData", "GuideError", "GuideTooLarge", "VocabularyError", "TokenRejected"};
+    constexpr const char* kNames[] = {"MalformedData", "GuideError", "GuideTooLarge", "VocabularyError",
+                                      "TokenRejected"};
     nb::object type = nb::module_::import_("maskwire_proto.errors").attr(kNames[int(error.kind)]);
     PyErr_SetString(type.ptr(), error.what());
   }
@@ -80,8 +85,8 @@ void translate(const std::exception_ptr& thrown, void*) {
 
 void bind_engine(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
-      .def(nb::new_([](nb::iterable tokens, const std::vector<u32>& special_ids, std::vector<u32> eos_ids, bool drops_first_space,
-                       size_t max_cache_bytes, size_t max_state_bytes) {
+      .def(nb::new_([](nb::iterable tokens, const std::vector<u32>& special_ids, std::vector<u32> eos_ids,
+                       bool drops_first_space, size_t max_cache_bytes, size_t max_state_bytes) {
              std::vector<std::string> texts;
              for (nb::handle token : tokens) texts.emplace_back(view_of(nb::cast<nb::bytes>(token)));
              nb::gil_scoped_release released;
@@ -145,7 +150,8 @@ void bind_matcher(nb::module_& module) {
           [](Matcher* self, std::shared_ptr<Guide> guide, nb::bytes prefix, std::optional<u64> max_tokens) {
             std::string text(view_of(prefix));
             Locked lock(guide->engine());
-            new (self) Matcher(guide, std::move(text), max_tokens ? u32(std::min<u64>(*max_tokens, kUnbounded - 1)) : kUnbounded);
+            new (self) Matcher(guide, std::move(text),
+                               max_tokens ? u32(std::min<u64>(*max_tokens, kUnbounded - 1)) : kUnbounded);
           },
           "guide"_a, "prefix"_a, "max_tokens"_a.none())
       .def(nb::init<const Matcher&>())
@@ -161,23 +167,27 @@ void bind_matcher(nb::module_& module) {
           "advance",
           [](Matcher& self, int64_t token_id) {
             if (locked(self.engine(), [&] { return self.try_advance(token_of(token_id)); })) return;
-            throw Error(Error::Kind::kRejected, "the guide does not allow token " + std::to_string(token_id) + " after " +
-                                                    std::to_string(self.token_count()) + " tokens");
+            throw Error(Error::Kind::kRejected, "the guide does not allow token " + std::to_string(token_id) +
+                                                    " after " + std::to_string(self.token_count()) + " tokens");
           },
           "token_id"_a)
       .def(
           "rollback",
           [](Matcher& self, int64_t count) {
             if (count < 0 || count > self.token_count()) {
-              throw nb::value_error(("cannot roll back " + std::to_string(count) + " of " + std::to_string(self.token_count()) + " tokens").c_str());
+              throw nb::value_error(("cannot roll back " + std::to_string(count) + " of " +
+                                     std::to_string(self.token_count()) + " tokens")
+                                        .c_str());
             }
             locked(self.engine(), [&] { self.rollback(u32(count)); });
           },
           "count"_a)
-      .def("allowed_tokens", [](Matcher& self) { return locked(self.engine(), [&] { return self.mask().tokens(mask_words(self)); }); })
+      .def("allowed_tokens",
+           [](Matcher& self) { return locked(self.engine(), [&] { return self.mask().tokens(mask_words(self)); }); })
       .def("forced_text", [forced = simple(&Matcher::forced_text)](Matcher& self) { return to_bytes(forced(self)); })
       .def("fill_draft_masks", &fill_draft_masks, "draft"_a, "out"_a)
-      .def("last_tokens", [](const Matcher& self, u64 count) { return self.last_tokens(saturate(count)); }, "count"_a)
+      .def(
+          "last_tokens", [](const Matcher& self, u64 count) { return self.last_tokens(saturate(count)); }, "count"_a)
       .def_prop_ro("mask_id", [](Matcher& self) { return locked(self.engine(), [&] { return self.mask().seal(); }); })
       .def_prop_ro("is_complete", simple(&Matcher::is_complete))
       .def_prop_ro("budget_binds", simple(&Matcher::budget_binds))

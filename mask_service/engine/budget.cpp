@@ -80,7 +80,8 @@ u32 Budget::context_ceiling(u32 context) {
     u32 most = 0;
     for (u32 id : pushdown_.context(next)) {
       Frame frame = pushdown_.frame(id);
-      if (frame.node != kNone) most = std::max(most, saturating_add(node_ceiling(frame.node), context_ceilings_[frame.parent]));
+      if (frame.node != kNone)
+        most = std::max(most, saturating_add(node_ceiling(frame.node), context_ceilings_[frame.parent]));
     }
     context_ceilings_.push_back(most);
   }
@@ -141,7 +142,8 @@ Mask& Budget::mask(u32 state, u32 tokens_left) {
     for (const Transition& transition : grouped_) grouped_bytes_ += bytes_of(transition.tokens);
   }
   u32 most = 1;
-  for (const Transition& transition : grouped_) most = std::max(most, saturating_add(tokens_needed(transition.next), 1));
+  for (const Transition& transition : grouped_)
+    most = std::max(most, saturating_add(tokens_needed(transition.next), 1));
   states_.info_[state].headroom = std::min(states_.info_[state].headroom, most);
   if (tokens_left >= most) return states_.mask(state);
 

@@ -12,7 +12,8 @@ Completer::Completer(Pushdown& pushdown, const Alphabet& alphabet)
     : pushdown_(pushdown), grammar_(pushdown.grammar()), alphabet_(alphabet), costs_(grammar_.size(), kUnbounded) {
   bool changed = true;
   for (int pass = 0; changed; pass++, changed &= grammar_.is_recursive()) {
-    if (pass == kMaxPasses) throw Error(Error::Kind::kTooLarge, "the guide's recursion is too intricate for max_tokens");
+    if (pass == kMaxPasses)
+      throw Error(Error::Kind::kTooLarge, "the guide's recursion is too intricate for max_tokens");
     changed = false;
     for (u32 node = 0; node < grammar_.size(); node++) {
       if (!grammar_.is_live(node) || (pass > 0 && grammar_.kind(node) <= NodeKind::kWords)) continue;
@@ -54,7 +55,8 @@ std::vector<u32> Completer::member_costs(u32 object) const {
 
 // What a key leaves to be done: missing marks weigh more than any number of bytes.
 u64 Completer::score_keys(const ObjectKeys& keys, const KeyProgress& after, std::span<const u32> member_costs) const {
-  return 1 + keys.formula_cost(after, member_costs) + u64(kMaxCompletionBytes) * std::popcount(keys.all_marks & ~after.marks);
+  return 1 + keys.formula_cost(after, member_costs) +
+         u64(kMaxCompletionBytes) * std::popcount(keys.all_marks & ~after.marks);
 }
 
 std::optional<Completer::Ending> Completer::ending_of_key(const Thread& thread, const Frame& frame) {
@@ -83,7 +85,8 @@ std::optional<Completer::Ending> Completer::ending_of_key(const Thread& thread, 
 std::optional<Completer::Ending> Completer::ending_of(const Thread& thread, const Frame& frame) {
   if (grammar_.kind(thread.node) == NodeKind::kObject) return ending_of_key(thread, frame);
   if (!pushdown_.is_lexeme(thread)) {
-    auto words = std::span(grammar_.words(thread.node).items).subspan(thread.range().begin, thread.range().end - thread.range().begin);
+    auto words = std::span(grammar_.words(thread.node).items)
+                     .subspan(thread.range().begin, thread.range().end - thread.range().begin);
     return Ending{std::string(std::ranges::min(words, {}, &std::string_view::size).substr(thread.count))};
   }
   Frames& frames = pushdown_.frames();
@@ -114,7 +117,8 @@ u64 Completer::score(const Move& move, const Step& step) {
   object.keys.add_other(after, operand_of(next));
   std::span<const u32> children = grammar_.children(next.node);
   u64 cost = step.cost;
-  for (u32 slot : {u32(ObjectNode::kComma), u32(ObjectNode::kColon), object.other_value(operand_of(next))}) cost += costs_[children[slot]];
+  for (u32 slot : {u32(ObjectNode::kComma), u32(ObjectNode::kColon), object.other_value(operand_of(next))})
+    cost += costs_[children[slot]];
   return cost + score_keys(object.keys, after, member_costs(next.node));
 }
 
@@ -135,7 +139,8 @@ Completer::Step Completer::prefer(const Frame& frame, u32 result) {
         step.ending = std::move(*ending);
       }
       u64 its_score = score(move, step);
-      if (std::pair(its_score, step.cost) < std::pair(best_score, best.cost)) best = std::move(step), best_score = its_score;
+      if (std::pair(its_score, step.cost) < std::pair(best_score, best.cost))
+        best = std::move(step), best_score = its_score;
     }
   }
   return best;

@@ -162,7 +162,9 @@ class Decoder {
   u32 bits_ = 0;
 };
 
-constexpr int continuation_bytes(u32 character) { return (character >= 0x80) + (character >= 0x800) + (character >= 0x10000); }
+constexpr int continuation_bytes(u32 character) {
+  return (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
+}
 
 constexpr u8 lead_byte(u32 character) {
   int left = continuation_bytes(character);

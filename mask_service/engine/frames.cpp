@@ -40,7 +40,9 @@ bool Frames::resume(Frame frame, u32 result, std::vector<Move>& moves) {
 }
 
 // A captured text is already the value, as `value_of` gives it.
-u32 Frames::capture(u32 values, u32 result) { return result < texts_.size() ? append_value(values, text(result)) : values; }
+u32 Frames::capture(u32 values, u32 result) {
+  return result < texts_.size() ? append_value(values, text(result)) : values;
+}
 
 bool Frames::resume_repeat(Frame frame, u32 result, std::vector<Move>& moves) {
   const RepeatNode& repeat = grammar_.repeat(frame.node);
@@ -96,11 +98,14 @@ void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
   std::span<const u32> others = options.subspan(kOptionsHeader + words_for(u32(keys.spellings.items.size())));
   if (phase == kLead) {
     if (options[1]) move(frame.node, make_step(kMemberKey), guard);
-    for (u32 other : others) move(children[object.other_key(other)], make_step(kOtherKey, other), unnamed_key_guard(frame));
+    for (u32 other : others)
+      move(children[object.other_key(other)], make_step(kOtherKey, other), unnamed_key_guard(frame));
     return;
   }
-  if (options[0]) moves.push_back({children[phase == kNothing ? ObjectNode::kEmpty : ObjectNode::kClose], frame, 0, true});
-  if (options[1] || !others.empty()) move(children[phase == kNothing ? ObjectNode::kOpen : ObjectNode::kComma], make_step(kLead));
+  if (options[0])
+    moves.push_back({children[phase == kNothing ? ObjectNode::kEmpty : ObjectNode::kClose], frame, 0, true});
+  if (options[1] || !others.empty())
+    move(children[phase == kNothing ? ObjectNode::kOpen : ObjectNode::kComma], make_step(kLead));
 }
 
 u32 Frames::key_options(const Frame& frame) {
@@ -153,7 +158,9 @@ u32 Frames::guard_of(const Frame& frame) {
     return is_guarded ? exclusion_for(frame.node, frame.values, true) : 0;
   }
   if (grammar_.kind(frame.node) != NodeKind::kObject) return 0;
-  return phase_of(frame) == kMemberKey ? key_options(frame) : phase_of(frame) == kOtherKey ? unnamed_key_guard(frame) : 0;
+  return phase_of(frame) == kMemberKey  ? key_options(frame)
+         : phase_of(frame) == kOtherKey ? unnamed_key_guard(frame)
+                                        : 0;
 }
 
 u32 Frames::exclusion_for(u32 node, u32 list, bool captures) {

@@ -13,7 +13,7 @@ namespace maskwire {
 // A node that waits for a child to end.
 struct Frame {
   u32 node;
-  u32 step = 0;      // A sequence's next child; a repeat's state and RepeatPhase; an object's ObjectPhase and its operand.
+  u32 step = 0;  // A sequence's next child; a repeat's state and RepeatPhase; an object's ObjectPhase and its operand.
   u32 progress = 0;  // A repeat's clamped count, or an object's interned KeyProgress.
   u32 values = 0;    // The interned list of values that must not come again.
   u32 parent = 0;    // The context that waits for this node.

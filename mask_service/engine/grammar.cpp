@@ -95,7 +95,8 @@ class Grammar::Trimmer {
     }
     repeat.lengths = Lengths(std::move(graph));
     // A separator is never recursive, so it is settled by now.
-    if (repeat.separator != kNone && !grammar_.is_live(repeat.separator)) repeat.count.max = std::min(repeat.count.max, 1u);
+    if (repeat.separator != kNone && !grammar_.is_live(repeat.separator))
+      repeat.count.max = std::min(repeat.count.max, 1u);
     if (repeat.count.min > repeat.count.max) return false;
     repeat.lengths.prepare(repeat.count);
     return repeat.lengths.fits(0, repeat.count);
@@ -220,7 +221,8 @@ RepeatNode Grammar::read_repeat(Reader& reader, std::span<const u32> children) c
   for (auto& edges : repeat.edges) {
     repeat.accepting.push_back(reader.word_below(2));
     edges.resize(reader.count(8));
-    for (auto& edge : edges) edge = {children[reader.word_below(children.size())], reader.word_below(repeat.edges.size())};
+    for (auto& edge : edges)
+      edge = {children[reader.word_below(children.size())], reader.word_below(repeat.edges.size())};
   }
   return repeat;
 }
@@ -251,7 +253,8 @@ std::vector<std::string_view> Grammar::lexeme_keys() const {
 size_t Grammar::measure() const {
   size_t total = sizeof(Grammar) + program_.size() + bytes_of(nodes_) + bytes_of(children_) + bytes_of(lexemes_);
   for (const Words& words : words_) total += sizeof(Words) + bytes_of(words.items);
-  for (const RepeatNode& entry : repeats_) total += sizeof(RepeatNode) + 2 * entry.lengths.bytes() + bytes_of(entry.edges);
+  for (const RepeatNode& entry : repeats_)
+    total += sizeof(RepeatNode) + 2 * entry.lengths.bytes() + bytes_of(entry.edges);
   for (const ObjectNode& entry : objects_) total += entry.keys.bytes();
   return total;
 }

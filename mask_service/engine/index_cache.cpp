@@ -248,7 +248,8 @@ void IndexCache::trim(size_t max_bytes) {
   // Forests go with the indices that hold them, in about the same proportion.
   double excess = bytes_ > max_bytes ? double(total) * double(bytes_ - max_bytes) / double(bytes_) : 0;
   u64 oldest_kept = 0;
-  for (size_t i = 0; i < ages.size() && excess > 0; i++) oldest_kept = ages[i].first + 1, excess -= double(ages[i].second);
+  for (size_t i = 0; i < ages.size() && excess > 0; i++)
+    oldest_kept = ages[i].first + 1, excess -= double(ages[i].second);
   for_each_map([&](auto& map) {
     std::erase_if(map, [&](const auto& item) {
       bool old = item.second.last_used < oldest_kept;

@@ -50,7 +50,8 @@ class Lengths {
   // The smallest length in the window, or kUnbounded.
   u32 least(u32 state, Window window) const;
 
-  // Does now what `fits` would do later for this window or one that follows from it, and so fails now if it is too much.
+  // Does now what `fits` would do later for this window or one that follows from it, and so fails now if it is too
+  // much.
   void prepare(Window window) const;
 
   size_t bytes() const;

@@ -92,7 +92,8 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
     }
   }
 
-  const Index& index = indices_.index(forest, lexeme, thread.position, window, thread.context != Pushdown::kRootContext);
+  const Index& index =
+      indices_.index(forest, lexeme, thread.position, window, thread.context != Pushdown::kRootContext);
   bool has_base = index.inside.base && trust != Trust::kNone;
   parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr});
   if (has_base) {
@@ -165,7 +166,9 @@ Mask MaskBuilder::finish(std::span<const Thread> threads, bool first) {
       distinct.push_back(base.bits.get());
     }
     for (u32 token : base.removed) {
-      auto keeps = [&](const Base& other) { return other.bits->has(token) && !std::ranges::count(other.removed, token); };
+      auto keeps = [&](const Base& other) {
+        return other.bits->has(token) && !std::ranges::count(other.removed, token);
+      };
       if (std::ranges::none_of(bases_, keeps)) mask.removed.push_back(token);
     }
   }

@@ -8,7 +8,9 @@ Matcher::Step::~Step() {
 }
 
 Matcher::Matcher(std::shared_ptr<Guide> guide, std::string prefix, u32 max_tokens)
-    : guide_(std::move(guide)), prefix_(std::make_shared<const std::string>(std::move(prefix))), max_tokens_(max_tokens) {
+    : guide_(std::move(guide)),
+      prefix_(std::make_shared<const std::string>(std::move(prefix))),
+      max_tokens_(max_tokens) {
   replay();
   if (state_ == kNone) throw Error(Error::Kind::kRejected, "no text that the guide matches starts with the prefix");
   if (max_tokens_ != kUnbounded) states_->require_fit(state_, max_tokens_);

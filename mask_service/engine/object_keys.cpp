@@ -109,8 +109,8 @@ void ObjectKeys::choose(const KeyProgress& progress, KeyChoices& choices) const 
     }
     spare += members[member].role == Role::kOptional && is_open(progress, member);
   }
-  choices.can_close = needed == 0 && progress.count >= count.min &&
-                      fold(progress, 0, 1, [](int absent, int, u32) { return absent; });
+  choices.can_close =
+      needed == 0 && progress.count >= count.min && fold(progress, 0, 1, [](int absent, int, u32) { return absent; });
 
   // `later` is the progress if every ordered member before the one in hand is skipped.
   KeyProgress later = formula.empty() ? KeyProgress{} : progress;
@@ -135,7 +135,8 @@ void ObjectKeys::choose(const KeyProgress& progress, KeyChoices& choices) const 
   }
   for (u32 other = 0; other < others.size(); other++) {
     u32 earned = std::popcount(others[other].marks & ~progress.marks);
-    if (others[other].usable && fits(certain + 1 - earned, spare - (spare > 0), counts)) choices.others.push_back(other);
+    if (others[other].usable && fits(certain + 1 - earned, spare - (spare > 0), counts))
+      choices.others.push_back(other);
   }
 }
 

@@ -16,10 +16,10 @@ namespace maskwire {
 
 // The keys so far. It holds only what can still matter, so that equal futures are equal states.
 struct KeyProgress {
-  u32 cursor = 0;   // Ordered members before this one are past.
-  u32 marks = 0;    // The marks earned.
-  u32 count = 0;    // Clamped.
-  u32 unnamed = 0;  // Keys that are not members, while `count` is below its minimum.
+  u32 cursor = 0;         // Ordered members before this one are past.
+  u32 marks = 0;          // The marks earned.
+  u32 count = 0;          // Clamped.
+  u32 unnamed = 0;        // Keys that are not members, while `count` is below its minimum.
   std::vector<u32> seen;  // By member, for those that have no place in the order or are in the formula.
 };
 

@@ -169,7 +169,8 @@ void Pushdown::merge(std::vector<Thread>& threads) {
     Thread merged = threads[begin];
     if (end - begin > 1) {
       frame_set_.clear();
-      for (size_t i = begin; i < end; i++) std::ranges::copy(context(threads[i].context), std::back_inserter(frame_set_));
+      for (size_t i = begin; i < end; i++)
+        std::ranges::copy(context(threads[i].context), std::back_inserter(frame_set_));
       merged.context = intern_context(frame_set_);
     }
     threads[kept++] = merged;

@@ -11,7 +11,8 @@ constexpr u32 kMaxCharacterBytes = 12;
 constexpr u32 kMaxDetour = 1024;
 
 // Characters that take one byte and tokenise well come first.
-constexpr CharRange kPreferred[] = {{'a', 'z'}, {'0', '9'}, {'A', 'Z'}, {'#', '['}, {']', 0x7F}, {' ', '!'}, {0, kLastCodePoint}};
+constexpr CharRange kPreferred[] = {{'a', 'z'},  {'0', '9'}, {'A', 'Z'},         {'#', '['},
+                                    {']', 0x7F}, {' ', '!'}, {0, kLastCodePoint}};
 
 u32 rank_of(u32 character) {
   return u32(std::ranges::find_if(kPreferred, [&](CharRange range) { return range.has(character); }) - kPreferred);
@@ -81,7 +82,8 @@ class Search {
 };
 
 void append_escaped(std::string& out, u32 character) {
-  if (size_t at = std::string_view("\"\\\b\f\n\r\t").find(char(character)); character < 128 && at != std::string_view::npos) {
+  if (size_t at = std::string_view("\"\\\b\f\n\r\t").find(char(character));
+      character < 128 && at != std::string_view::npos) {
     out += {'\\', "\"\\bfnrt"[at]};
   } else if (character > 0xFFFF) {
     append_escaped(out, 0xD800 + ((character - 0x10000) >> 10));
@@ -103,7 +105,8 @@ bool append_rest(std::string& out, Decoder decoder, bool json, u32 character) {
     Decoder trial = decoder;
     u32 result = trial.feed(byte, json);
     if (result == character) return out.push_back(char(byte)), true;
-    if (result != Decoder::kPending || !trial.any_pending([&](CharRange range) { return range.has(character); })) continue;
+    if (result != Decoder::kPending || !trial.any_pending([&](CharRange range) { return range.has(character); }))
+      continue;
     out.push_back(char(byte));
     return append_rest(out, trial, json, character);
   }
@@ -152,7 +155,8 @@ u32 longest_shortest_word(const Lexeme& lexeme, Window window, const Words* excl
   u64 characters = window.min ? u64(window.min) + automaton.size() : automaton.lengths().farthest();
   u64 bytes = characters * (lexeme.is_plain() ? 1 : kMaxCharacterBytes) + kMaxCharacterBytes + 2;
   if (!excluded) return saturate(bytes);
-  // One character leaves all the excluded values if there are enough to choose from. Otherwise one may be run to its end.
+  // One character leaves all the excluded values if there are enough to choose from. Otherwise one may be run to its
+  // end.
   size_t detour = 0;
   if (automaton.size() > 1 || automaton.count_words(0, {1, 1}, kLastCodePoint) <= excluded->items.size()) {
     for (std::string_view value : excluded->items) detour = std::max(detour, value.size());

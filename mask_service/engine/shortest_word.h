@@ -1,6 +1,7 @@
 // The shortest way for a lexeme to end.
 //
-// The choice depends on nothing but the place in the lexeme, so after reading part of the answer, the answer is the rest.
+// The choice depends on nothing but the place in the lexeme, so after reading part of the answer, the answer is the
+// rest.
 #pragma once
 
 #include <optional>

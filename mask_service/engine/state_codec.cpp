@@ -134,7 +134,8 @@ void write_threads(Pushdown& pushdown, std::span<const Thread> threads, std::str
   write_varint(out, u32(contexts.size()));
   for (u32 context : contexts) {
     write_varint(out, u32(pushdown.context(context).size()));
-    for (u32 id : pushdown.context(context)) write_frame(pushdown, pushdown.frame(id), number(pushdown.frame(id).parent), out);
+    for (u32 id : pushdown.context(context))
+      write_frame(pushdown, pushdown.frame(id), number(pushdown.frame(id).parent), out);
   }
   write_varint(out, u32(threads.size()));
   for (const Thread& thread : threads) {

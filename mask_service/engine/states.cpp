@@ -160,8 +160,9 @@ void States::require_fit(u32 state, u32 tokens_left) {
     throw Error(Error::Kind::kGuide, "max_tokens needs a guide that can end, and no ending of this one is known");
   }
   if (needed > tokens_left) {
-    throw Error(Error::Kind::kGuide, "max_tokens is " + std::to_string(tokens_left) + ", but the shortest known output takes " +
-                                         std::to_string(needed) + " tokens, EOS included");
+    throw Error(Error::Kind::kGuide, "max_tokens is " + std::to_string(tokens_left) +
+                                         ", but the shortest known output takes " + std::to_string(needed) +
+                                         " tokens, EOS included");
   }
 }
 
@@ -199,7 +200,8 @@ const Mask* States::loop_tokens(u32 state) {
   const LexemeNode& node = grammar_->lexeme(thread.node);
   // Otherwise a token might also leave the lexeme on its way.
   if (!node.lexeme->is_json() && thread.context != Pushdown::kRootContext) return nullptr;
-  if (!pushdown_.window(thread).is_free() || node.token_limit != kUnbounded || !thread.position.is_between()) return nullptr;
+  if (!pushdown_.window(thread).is_free() || node.token_limit != kUnbounded || !thread.position.is_between())
+    return nullptr;
   u32 here = thread.position.state;
   if (!std::ranges::count(node.lexeme->automaton().lengths().graph().successors(here), here)) return nullptr;
   return &engine_.indices_.returning(*node.lexeme, thread.position);
@@ -233,12 +235,14 @@ std::vector<Transition> States::group_tokens(u32 state, std::span<const u32> apa
   const Forest& root = engine_.indices_.root(is_first(state));
   for (const MaskBuilder::Part& part : builder.parts()) {
     if (!part.base || part.forest != &root) continue;
-    const Profile& profile = engine_.indices_.profile(root, *grammar_->lexeme(part.thread.node).lexeme, part.thread.position);
+    const Profile& profile =
+        engine_.indices_.profile(root, *grammar_->lexeme(part.thread.node).lexeme, part.thread.position);
     u32 part_number = u32(&part - builder.parts().data());
     for (u32 group = 0; group < profile.groups.size(); group++) {
       u32 before = kNone, after = 0;
       for (u32 token : profile.tokens_of(profile.groups[group])) {
-        if (classes[token] != before) after = class_table.intern(std::array{before = classes[token], part_number, group});
+        if (classes[token] != before)
+          after = class_table.intern(std::array{before = classes[token], part_number, group});
         classes[token] = after;
       }
     }

@@ -40,7 +40,8 @@ class States {
 
   // With at least this many tokens left, EOS included, `mask_within` is `mask`. It may fall as more is learned.
   u32 headroom(u32 state);
-  // The tokens after which a completion is known to fit. It is the same object as `mask(state)` unless the budget binds.
+  // The tokens after which a completion is known to fit. It is the same object as `mask(state)` unless the budget
+  // binds.
   Mask& mask_within(u32 state, u32 tokens_left);
   // The length of the completion that is known, EOS included, or kUnbounded.
   u32 tokens_needed(u32 state);

@@ -50,7 +50,8 @@ u64 Mask::seal() {
   if (sealed_) return id_;
   sort_unique(added);
   sort_unique(removed);
-  std::erase_if(removed, [&](u32 token) { return !base || !base->has(token) || std::ranges::binary_search(added, token); });
+  std::erase_if(removed,
+                [&](u32 token) { return !base || !base->has(token) || std::ranges::binary_search(added, token); });
   if (base) std::erase_if(added, [&](u32 token) { return base->has(token); });
   id_ = base ? base->id() : 0;
   for (u32 token : added) id_ += token_hash(token);

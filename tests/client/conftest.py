@@ -55,7 +55,9 @@ def passes():
 
     def watch(model):
         widths = []
-        hooks.append(model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: widths.append(ids[0].shape[1])))
+        hooks.append(
+            model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: widths.append(ids[0].shape[1]))
+        )
         return widths
 
     yield watch

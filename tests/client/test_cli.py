@@ -59,7 +59,13 @@ def test_generate_prints_the_output_and_reports_on_standard_error(capsys):
 
 
 def test_generate_reads_json_lines_and_a_bad_line_costs_no_other(tiny_folder, schema, service_target, tmp_path, capsys):
-    lines = ['"One"', "", "{oops", '{"id": "b", "messages": [{"role": "user", "content": "Two"}]}', '[{"role": "user", "content": 5}]']
+    lines = [
+        '"One"',
+        "",
+        "{oops",
+        '{"id": "b", "messages": [{"role": "user", "content": "Two"}]}',
+        '[{"role": "user", "content": 5}]',
+    ]
     prompts = tmp_path / "prompts.jsonl"
     prompts.write_text("\r\n".join(lines), encoding="utf-8-sig", newline="")
     arguments = ["--schema", schema, "--prompts", str(prompts), "--target", service_target, "--spans", r"\d"]

@@ -14,7 +14,11 @@ SCHEMA = {
         "first_name": {"type": "string"},
         "age": {"type": "integer"},
         "is_member": {"type": "boolean"},
-        "home_address": {"type": "object", "properties": {"postal_code": {"type": "string"}}, "required": ["postal_code"]},
+        "home_address": {
+            "type": "object",
+            "properties": {"postal_code": {"type": "string"}},
+            "required": ["postal_code"],
+        },
         "tags": {"type": "array", "items": {"type": "string"}},
     },
     "required": list(RECORDS[0]),

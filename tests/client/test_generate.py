@@ -60,7 +60,9 @@ def test_a_real_model_gives_a_value_with_fields(smol_model, client):
     assert age.logprob == pytest.approx(sum(result.logprobs[age.start : age.end]))
 
 
-@pytest.mark.parametrize("options", [{}, {"do_sample": True, "top_k": 20}, {"repetition_penalty": 2.0}, {"use_cache": False}])
+@pytest.mark.parametrize(
+    "options", [{}, {"do_sample": True, "top_k": 20}, {"repetition_penalty": 2.0}, {"use_cache": False}]
+)
 def test_it_samples_exactly_as_transformers_does(tiny_model, embedded, options):
     guide, tokenizer = embedded.compile(Regex("[a-z ]{200}")), embedded.tokenizer
     inputs = tokenizer(PROMPTS, return_tensors="pt", padding=True, padding_side="left")
@@ -134,7 +136,9 @@ def test_prompts_go_through_the_chat_template(tiny_model, embedded):
     rendered = embedded.tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
     expected = generate(tiny_model, embedded, rendered, raw=True, max_new_tokens=4)
     assert generate(tiny_model, embedded, chat, max_new_tokens=4) == expected
-    assert [r.token_ids for r in generate(tiny_model, embedded, ["Hi", chat], max_new_tokens=4)] == [expected.token_ids] * 2
+    assert [r.token_ids for r in generate(tiny_model, embedded, ["Hi", chat], max_new_tokens=4)] == [
+        expected.token_ids
+    ] * 2
     assert generate(tiny_model, embedded, []) == []
 
 
@@ -204,7 +208,10 @@ def test_a_stream_gives_the_generation_in_pieces(tiny_model, client):
 
 
 def test_an_outage_keeps_the_finished_rows(tiny_model, smol_tokenizer):
-    with Service() as service, MaskClient(smol_tokenizer, target=service.target, timeout_seconds=1, prefetch_states=0) as client:
+    with (
+        Service() as service,
+        MaskClient(smol_tokenizer, target=service.target, timeout_seconds=1, prefetch_states=0) as client,
+    ):
 
         def kill(ids, scores):
             if ids.shape[1] == 5:
@@ -238,7 +245,9 @@ def test_score_tokenises_prompt_and_option_together(smol_model, embedded):
     for prompt, scores in zip(prompts, score(smol_model, embedded, prompts, options, raw=True), strict=True):
         expected = [sum(own_logprobs(smol_model, encode(prompt.strip()), encode(f" {option}"))) for option in options]
         assert [item.logprob for item in scores] == pytest.approx(expected, abs=2e-3)
-        assert scores["Rome"].probability == pytest.approx(math.exp(expected[1]) / sum(map(math.exp, expected)), rel=0.01)
+        assert scores["Rome"].probability == pytest.approx(
+            math.exp(expected[1]) / sum(map(math.exp, expected)), rel=0.01
+        )
         assert scores.best.option == ("Paris" if "France" in prompt else "Rome")
 
 

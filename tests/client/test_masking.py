@@ -97,5 +97,7 @@ def test_followers_keep_up_with_reordered_and_rewound_rows(kind):
             ids = ids[:, : max(2, ids.shape[1] - 3)]
         ids = torch.cat([ids, torch.randint(2, (6, int(torch.randint(3, ()))))], dim=1)
         assert tracker.follow(ids.as_subclass(kind))
-        assert [(row.group, row.tokens) for row in tracker.followers] == [(i // 3, ids[i, 2:].tolist()) for i in range(6)]
+        assert [(row.group, row.tokens) for row in tracker.followers] == [
+            (i // 3, ids[i, 2:].tolist()) for i in range(6)
+        ]
     assert not tracker.follow((ids + 1).as_subclass(kind))

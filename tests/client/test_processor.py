@@ -12,7 +12,11 @@ from gen_client import Choice, Json, MaskClient, Regex, RegexStoppingCriteria, T
 from gen_client.masking import Masker
 
 DATE = r"(19|20)\d\d-[01]\d"
-SCHEMA = {"type": "object", "properties": {"age": {"type": "integer", "maximum": 99, "minimum": 0}}, "required": ["age"]}
+SCHEMA = {
+    "type": "object",
+    "properties": {"age": {"type": "integer", "maximum": 99, "minimum": 0}},
+    "required": ["age"],
+}
 PROMPTS = ['Born 1969-07. {"age": 34} Born', "Born"]
 
 

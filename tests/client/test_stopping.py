@@ -45,7 +45,9 @@ def test_a_stop_fires_as_soon_as_its_match_is_certain(patterns, text, fires_afte
 
 def random_pattern(rng, depth=3):
     if depth == 0 or rng.random() < 0.2:
-        return rng.choice(["a", "b", "ab", ".", r"\s", "[^a]", r"\n", r"\b", r"\B", "$", "^", r"\Z", "(?<=a)", "(?<!b)"])
+        return rng.choice(
+            ["a", "b", "ab", ".", r"\s", "[^a]", r"\n", r"\b", r"\B", "$", "^", r"\Z", "(?<=a)", "(?<!b)"]
+        )
     left, right = random_pattern(rng, depth - 1), random_pattern(rng, depth - 1)
     forms = ["{}{}"] * 4 + ["(?:{}|{})", "(?:{})*{}", "(?:{})+?{}", "{}(?:{})?", "(?:{}){{2,3}}{}", "(?={}){}"]
     return rng.choice([*forms, "{}(?!{})", "(?>{}){}", "(?m:{}){}", "(?s:{}){}"]).format(left, right)

@@ -83,7 +83,7 @@ def test_a_validators_refusal_is_invalid_output():
 
 
 def test_each_field_is_the_json_text_of_its_value():
-    document = {"a/b~": [1, {"": None, 'q"': "x\\\", ]"}, [], -1.5e30], "é": {"k": True}, "z": "}"}
+    document = {"a/b~": [1, {"": None, 'q"': 'x\\", ]'}, [], -1.5e30], "é": {"k": True}, "z": "}"}
     line = json.dumps(document, indent=1)
     text = f"<j>{line}</j> and <j>7</j>"
     ranges = field_ranges(read(Tagged(Tag("<j>", ANY, "</j>")), text, is_cut=False), text)

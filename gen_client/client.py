@@ -1,0 +1,107 @@
+"""The client that compiles guides for one tokenizer, with the engine in this process or behind gRPC."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from gen_client.forced import forced_tokens
+from gen_client.guides import Guide
+from gen_client.matcher import Batch, Matcher
+from gen_client.transport import BoundGuide, ForcedTokens, Transport
+from gen_client.vocabulary import Tokenizer, Vocabulary, vocabulary_of
+from maskwire_proto.errors import GuideError, GuideTooLarge
+
+if TYPE_CHECKING:
+    from gen_client.processor import GuideLogitsProcessor
+
+
+class CompiledGuide:
+    """A guide bound to a client's vocabulary. Thread-safe.
+
+    `prefix` is text at the prompt's end that counts as already generated. With `max_tokens`, the output is always
+    complete within that many tokens, EOS included.
+    """
+
+    def __init__(self, client: "MaskClient", guide: Guide, bound: BoundGuide) -> None:
+        self.client = client
+        self.guide = guide
+        self._bound = bound
+
+    def matcher(self, prefix: str = "", max_tokens: int | None = None) -> Matcher:
+        if max_tokens is not None and max_tokens < 1:
+            raise GuideError(f"max_tokens is {max_tokens}, and EOS alone takes 1")
+        return self._bound.matcher(prefix.encode(), max_tokens)
+
+    def logits_processor(self, prefix: str = "", max_tokens: int | None = None) -> "GuideLogitsProcessor":
+        return self.client.logits_processor(self, prefix=prefix, max_tokens=max_tokens)
+
+
+class MaskClient:
+    """Thread-safe, and a context manager.
+
+    Without `target` the engine runs in this process, and `options` are fields of `mask_service.limits.Limits`. With
+    it they are fields of `gen_client.remote.ConnectionOptions`.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer | Vocabulary,
+        *,
+        target: str | None = None,
+        eos_token_ids: int | Iterable[int] | None = None,
+        **options: Any,
+    ) -> None:
+        self.tokenizer: Tokenizer = None if isinstance(tokenizer, Vocabulary) else tokenizer
+        if not isinstance(tokenizer, Vocabulary):
+            tokenizer = vocabulary_of(tokenizer, eos_token_ids)
+        elif eos_token_ids is not None:
+            raise ValueError("a Vocabulary has its own eos_ids, so it takes no eos_token_ids")
+        self.vocabulary = tokenizer
+        self.target = target
+        split_forced = functools.partial(forced_tokens, self.tokenizer, self.vocabulary)
+        self._transport = _transport(self.vocabulary, target, split_forced, options)
+
+    def compile(self, guide: Guide) -> CompiledGuide:
+        """Raises GuideError if the guide is malformed, unsupported, unsatisfiable or too large."""
+        if not isinstance(guide, Guide):
+            raise GuideError(f"a {type(guide).__name__} is not a guide: wrap it in Json(...), Regex(...) or the like")
+        try:
+            message = guide.message()
+        except RecursionError:
+            raise GuideTooLarge("the guide is nested too deeply") from None
+        return CompiledGuide(self, guide, self._transport.compile(message))
+
+    def logits_processor(
+        self,
+        guides: Guide | CompiledGuide | Sequence[Guide | CompiledGuide | None],
+        *,
+        prefix: str | Sequence[str] = "",
+        max_tokens: int | None = None,
+    ) -> "GuideLogitsProcessor":
+        """One guide for all prompts, or one guide or None for each."""
+        from gen_client.processor import GuideLogitsProcessor
+
+        return GuideLogitsProcessor(self, guides, prefix=prefix, max_tokens=max_tokens)
+
+    def batch(self) -> Batch:
+        return self._transport.batch()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _transport(vocabulary: Vocabulary, target: str | None, forced: ForcedTokens, options: dict[str, Any]) -> Transport:
+    if target is None:
+        from gen_client.embedded import EmbeddedTransport
+
+        return EmbeddedTransport(vocabulary, forced, **options)
+    from gen_client.remote.options import ConnectionOptions
+    from gen_client.remote.transport import RemoteTransport
+
+    return RemoteTransport(target, vocabulary.message(), forced, ConnectionOptions(**options))

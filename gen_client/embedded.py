@@ -1,0 +1,100 @@
+"""The engine in this process. No other module of the client touches `mask_service`."""
+
+import threading
+from collections.abc import Sequence
+from typing import Self
+
+from cachetools import LRUCache
+
+from gen_client.matcher import Bitmask, Matcher
+from gen_client.transport import ForcedTokens
+from gen_client.vocabulary import Vocabulary
+from mask_service import _engine
+from mask_service.compiler import compile_guide
+from mask_service.limits import Limits
+from maskwire_proto.errors import VocabularyError
+from maskwire_proto.v1 import guide_pb2
+
+_GUIDES_SHARE = 4
+"""Compiled guides get this fraction of the cache. States, masks and indices get the rest."""
+
+
+class EmbeddedMatcher(_engine.Matcher):
+    __slots__ = ("split_forced",)
+    split_forced: ForcedTokens
+
+    def fork(self) -> Self:
+        fork = type(self)(self)
+        fork.split_forced = self.split_forced
+        return fork
+
+    def forced_tokens(self) -> list[int]:
+        return self.split_forced(self)
+
+
+class EmbeddedGuide:
+    def __init__(self, guide: _engine.Guide, split_forced: ForcedTokens) -> None:
+        self._guide = guide
+        self._split_forced = split_forced
+
+    def matcher(self, prefix: bytes, max_tokens: int | None) -> EmbeddedMatcher:
+        matcher = EmbeddedMatcher(self._guide, prefix, max_tokens)
+        matcher.split_forced = self._split_forced
+        return matcher
+
+
+class EmbeddedBatch:
+    """There is nothing to wait for, so `collect` does all the work."""
+
+    def __init__(self) -> None:
+        self._matchers: list[EmbeddedMatcher] = []
+
+    def submit(self, matchers: Sequence[Matcher]) -> None:
+        embedded = [matcher for matcher in matchers if isinstance(matcher, EmbeddedMatcher)]
+        if len(embedded) < len(matchers):
+            raise ValueError("a batch takes only the matchers of its own client")
+        self._matchers = embedded
+
+    def wait(self) -> None:
+        pass
+
+    def collect(self, out: Bitmask) -> None:
+        _engine.fill_masks(self._matchers, out)
+
+
+class EmbeddedTransport:
+    def __init__(self, vocabulary: Vocabulary, split_forced: ForcedTokens, **limits: int) -> None:
+        self._limits = Limits(**limits)
+        if len(vocabulary.tokens) > self._limits.max_vocabulary_tokens:
+            raise VocabularyError(f"the vocabulary has more than {self._limits.max_vocabulary_tokens} tokens")
+        guide_bytes = self._limits.max_cache_bytes // _GUIDES_SHARE
+        self._engine = _engine.Engine(
+            vocabulary.tokens,
+            sorted(vocabulary.special_ids),
+            vocabulary.eos_ids,
+            vocabulary.drops_first_space,
+            self._limits.max_cache_bytes - guide_bytes,
+            self._limits.max_state_bytes,
+        )
+        self._split_forced = split_forced
+        self._guides: LRUCache[bytes, tuple[EmbeddedGuide, int]] = LRUCache(guide_bytes, lambda entry: entry[1])
+        self._lock = threading.Lock()
+
+    def compile(self, guide: guide_pb2.Guide) -> EmbeddedGuide:
+        key = guide.SerializeToString()
+        with self._lock:
+            entry = self._guides.get(key)
+        if entry is None:
+            bound = self._engine.bind(compile_guide(guide, self._limits))
+            entry = EmbeddedGuide(bound, self._split_forced), len(key) + bound.program_bytes
+            if entry[1] <= self._guides.maxsize:
+                with self._lock:
+                    self._guides[key] = entry
+        return entry[0]
+
+    def batch(self) -> EmbeddedBatch:
+        return EmbeddedBatch()
+
+    def close(self) -> None:
+        with self._lock:
+            self._guides.clear()

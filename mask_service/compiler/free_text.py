@@ -1,0 +1,62 @@
+"""Free text that ends at the first occurrence of a trigger.
+
+The trigger is a literal of its own, so that a special token may spell it. The text before it is a lexeme that holds
+no trigger, and does not end in a way that would make one start earlier.
+"""
+
+from collections.abc import Sequence
+
+from mask_service import _automata as expressions
+from mask_service.automata import ANYTHING, Automaton, Counted
+from mask_service.automata.counted import ANY_TEXT
+from mask_service.compiler import pieces
+from mask_service.compiler.pieces import Piece
+from mask_service.limits import Limits
+
+
+def _ending_with(texts: Sequence[str], limits: Limits) -> Automaton:
+    ending = expressions.sequence([ANY_TEXT, expressions.embed(Automaton.from_words(texts))])
+    return ending.compile(limits.max_automaton_states)
+
+
+def _holding_none(texts: Sequence[str], limits: Limits) -> Automaton:
+    if not texts:
+        return ANYTHING
+    return _ending_with(texts, limits).concat(ANYTHING, limits.max_automaton_states).complement()
+
+
+def _before(trigger: str, free: Automaton, triggers: Sequence[str], limits: Limits) -> Automaton:
+    starts = [
+        other[:cut]
+        for other in triggers
+        for cut in range(1, len(other))
+        if other[cut] == trigger[0] and trigger.startswith(other[cut:])
+    ]
+    return free.subtract(_ending_with(starts, limits), limits.max_automaton_states) if starts else free
+
+
+def text(until: str | None, max_tokens: int | None, excluding: Sequence[str], limits: Limits) -> Piece:
+    free = _holding_none([*excluding, until] if until else excluding, limits)
+    if until:
+        free = _before(until, free, [until], limits)
+    body = pieces.EMPTY if max_tokens == 0 else pieces.language(Counted(free), max_tokens)
+    return pieces.concat([body, pieces.literal(until or "")])
+
+
+def tagged(tags: Sequence[tuple[str, Piece]], limits: Limits) -> Piece:
+    """Each tag is its `open`, and what must follow that."""
+    opens = list(dict.fromkeys(opening for opening, _ in tags))
+    free = _holding_none(opens, limits)
+    rests: dict[str, list[Piece]] = {opening: [] for opening in opens}
+    for opening, rest in tags:
+        rests[opening].append(rest)
+    by_lead: dict[Automaton, list[Piece]] = {}
+    for opening in opens:
+        whole = pieces.concat([pieces.literal(opening), pieces.any_of(rests[opening])])
+        by_lead.setdefault(_before(opening, free, opens, limits), []).append(whole)
+    gap = pieces.language(Counted(free))
+    if list(by_lead) == [free]:
+        # Only one lexeme is live in the free text.
+        return pieces.concat([gap, pieces.repeat(pieces.concat([pieces.any_of(by_lead[free]), gap]), 0, None)])
+    led = [pieces.concat([pieces.language(Counted(lead)), pieces.any_of(group)]) for lead, group in by_lead.items()]
+    return pieces.concat([pieces.repeat(pieces.any_of(led), 0, None), gap])

@@ -1,0 +1,48 @@
+"""Writes a schema's shapes as the JSON texts that a model may produce. All narrowing happens here."""
+
+from typing import NamedTuple
+
+from mask_service.automata.memo import memoised
+from mask_service.compiler import program
+from mask_service.compiler.json_text.glue import glue_for
+from mask_service.compiler.json_text.unsatisfiable import explain
+from mask_service.compiler.json_text.values import ValueWriter
+from mask_service.compiler.schema.document import Document
+from mask_service.compiler.schema.normal_form import NormalForm
+from mask_service.limits import Limits
+
+_NODE_BYTES = 200
+
+
+class JsonOptions(NamedTuple):
+    schema: str
+    whitespace: str | None
+    any_order: bool
+    extra_keys: bool
+
+
+class CompiledJson(NamedTuple):
+    root: program.Node
+    program: bytes
+
+
+def compile_json(options: JsonOptions, limits: Limits) -> CompiledJson:
+    form = NormalForm(Document(options.schema, limits), limits)
+    writer = ValueWriter(form, glue_for(options.whitespace, limits), options.any_order, options.extra_keys, limits)
+    root = writer.whole(form.document.root_term)
+    encoded = program.encode(root)
+    if program.is_dead(encoded):
+        raise explain(form, writer)
+    return CompiledJson(root, encoded)
+
+
+@memoised(lambda part: part[1])
+def _remembered(key: tuple[JsonOptions, Limits], limits: Limits) -> tuple[program.Node, int]:
+    options = key[0]
+    root, encoded = compile_json(options, limits)
+    return root, len(options.schema) + len(encoded) + _NODE_BYTES * program.node_count(encoded)
+
+
+def json_part(options: JsonOptions, limits: Limits) -> program.Node:
+    """For a schema inside a larger guide. It is remembered, so that changing one tool of many compiles only that one."""
+    return _remembered((options, limits), limits)[0]

@@ -1,0 +1,79 @@
+"""Arrays, as an automaton over items whose state is the index and the counts of `contains`."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from mask_service.compiler.json_text.distinct import DistinctItems
+from mask_service.compiler.json_text.glue import Glue
+from mask_service.compiler.program import Node, RepeatState
+from mask_service.compiler.schema.normal_form import NormalForm
+from mask_service.compiler.schema.shapes import ArrayShape, Contains, tighter
+from mask_service.compiler.schema.terms import FALSE, Term, both, negated
+from mask_service.limits import Limits
+
+_State = tuple[int, tuple[int, ...]]
+_Edges = list[tuple[Term, int]]
+
+
+class ArrayWriter:
+    def __init__(self, form: NormalForm, glue: Glue, node_of: Callable[[Term], Node], limits: Limits) -> None:
+        self._form = form
+        self._glue = glue
+        self._node_of = node_of
+        self._limits = limits
+
+    def nodes(self, shape: ArrayShape) -> list[Node]:
+        least, most = shape.least, tighter(shape.most, len(shape.prefix) if shape.rest == FALSE else None)
+        if shape.repeats or (most is not None and most < least):
+            return []
+        nodes = [] if least or any(rule.least for rule in shape.contains) else [self._glue.empty_array]
+        if most == 0:
+            return nodes
+        graph = self._graph(shape) if shape.prefix or shape.contains else [(True, [(shape.rest, 0)])]
+        node_of, is_distinct = self._node_of, shape.unique is not None and most != 1
+        if shape.unique and is_distinct:
+            items = DistinctItems(self._form, self._glue, shape.unique, self._limits)
+            node_of = items.node
+            if len(graph) > 1:
+                items.require_enough([term for _, edges in graph for term, _ in edges], _items_needed(shape))
+        states = [RepeatState(done, [(node_of(term), target) for term, target in edges]) for done, edges in graph]
+        return [*nodes, self._glue.array(states, least, most, is_distinct)]
+
+    def _graph(self, shape: ArrayShape) -> list[tuple[bool, _Edges]]:
+        last_index = max([len(shape.prefix), *(rule.start for rule in shape.contains)])
+        states: list[_State] = [(0, (0,) * len(shape.contains))]
+        numbers = {states[0]: 0}
+        graph = []
+        for index, counts in states:
+            edges: _Edges = []
+            rules = list(zip(shape.contains, counts, strict=True))
+            for ways in itertools.product(*(_ways(rule, count, index, bool(shape.unique)) for rule, count in rules)):
+                self._form.budget.spend(2)
+                term = shape.item(index)
+                for condition, _ in ways:
+                    term = both(term, condition)
+                if not self._form.is_empty(term):
+                    target = (min(index + 1, last_index), tuple(count for _, count in ways))
+                    if target not in numbers:
+                        numbers[target] = len(states)
+                        states.append(target)
+                    edges.append((term, numbers[target]))
+            graph.append((all(count >= rule.least for rule, count in rules), edges))
+        return graph
+
+
+def _ways(rule: Contains, count: int, index: int, must_decide: bool) -> Iterator[tuple[Term, int]]:
+    """What the next item may be, and the count after it. With no maximum, an item may go uncounted."""
+    if index < rule.start or (rule.most is None and count >= rule.least):
+        yield (), count
+        return
+    yield negated(rule.term) if must_decide or rule.most is not None else (), count
+    if rule.most is None or count < rule.most:
+        yield rule.term, count + 1
+
+
+def _items_needed(shape: ArrayShape) -> int:
+    """No array that has begun well needs more than this many further items that could clash."""
+    wanted = sum(rule.least for rule in shape.contains)
+    leading = max([len(shape.prefix), *(rule.start for rule in shape.contains)])
+    return max(shape.least, leading + wanted if wanted else 0)

@@ -1,0 +1,110 @@
+"""The items of an array with `uniqueItems`. The engine compares texts, so each value gets one spelling."""
+
+import json
+from collections.abc import Iterable
+
+from mask_service.automata import Automaton, Counted
+from mask_service.compiler import program
+from mask_service.compiler.json_text import scalars
+from mask_service.compiler.json_text.glue import Glue
+from mask_service.compiler.program import Node
+from mask_service.compiler.schema.normal_form import NormalForm
+from mask_service.compiler.schema.shapes import ANY_ARRAY, ANY_OBJECT, ArrayShape, ObjectShape, Shapes
+from mask_service.compiler.schema.terms import FALSE, Atom, Term
+from mask_service.limits import Limits
+
+_DEEPEST_CONSTANT = 32
+
+
+class DistinctItems:
+    def __init__(self, form: NormalForm, glue: Glue, source: Atom, limits: Limits) -> None:
+        self._form = form
+        self._glue = glue
+        self._source = source
+        self._limits = limits
+        self._languages: dict[Term, tuple[Counted, Counted]] = {}
+
+    def node(self, term: Term) -> Node:
+        strings, others = self._of(term)
+        return program.choice([program.lexeme(strings, quotes=2), program.lexeme(others)])
+
+    def require_enough(self, terms: Iterable[Term], needed: int) -> None:
+        """Where places differ in what they allow, an early item could take the only value that a later one has."""
+        for term in terms if needed > 1 else ():
+            if sum(self._count(language, needed) for language in self._of(term)) < needed:
+                reason = (
+                    f"`uniqueItems` cannot be enforced where {needed} items are needed and one of them has fewer "
+                    "values than that; list the allowed arrays in an `enum`"
+                )
+                raise self._form.document.error(reason, self._source, "uniqueItems")
+
+    def _count(self, language: Counted, cap: int) -> int:
+        automaton, least, most = language
+        if automaton.length_range()[1] is None and (most is None or most - least > cap * automaton.state_count):
+            return cap
+        words = scalars.unrolled(language, self._limits).words(cap)
+        return cap if words is None else len(words)
+
+    def _of(self, term: Term) -> tuple[Counted, Counted]:
+        """The decoded strings, and the texts of the other values."""
+        if term not in self._languages:
+            shapes, limits = self._form.shapes(term), self._limits
+            texts = scalars.constant_texts(shapes.constants) + self._composites(shapes)
+            others = [scalars.canonical_numbers(shape, limits) for shape in shapes.numbers]
+            others += [Counted(Automaton.from_words(texts))] if texts else []
+            strings = (scalars.string_language(shape, limits) for shape in shapes.strings)
+            self._languages[term] = scalars.united(strings, limits), scalars.united(others, limits)
+        return self._languages[term]
+
+    def _composites(self, shapes: Shapes) -> list[str]:
+        """Where a schema leaves the type open, it is narrowed to the scalars."""
+        is_open = bool(shapes.strings and shapes.numbers)
+        texts = []
+        for shape in (*shapes.arrays, *shapes.objects):
+            if not (is_open and (shape is ANY_ARRAY or shape is ANY_OBJECT)):
+                if (text := self._only_text(shape, 0)) is None:
+                    reason = (
+                        "`uniqueItems` is enforced over strings, numbers and constants, and these items may be other "
+                        "arrays or objects; remove it, or set `maxItems` to 1"
+                    )
+                    raise self._form.document.error(reason, self._source, "uniqueItems")
+                texts.append(text)
+        return texts
+
+    def _only_value(self, term: Term, depth: int) -> str | None:
+        shapes = self._form.shapes(term)
+        listed = [*shapes.numbers, *shapes.strings]
+        if depth > _DEEPEST_CONSTANT or any(shape.values is None for shape in listed):
+            return None
+        texts: list[str | None] = [
+            *scalars.constant_texts(shapes.constants),
+            *(scalars.plain_decimal(value) for shape in shapes.numbers for value in shape.values or ()),
+            *(json.dumps(value) for shape in shapes.strings for value in scalars.listed_strings(shape)),
+        ]
+        composites = (*shapes.arrays, *shapes.objects)
+        if len(texts) + len(composites) != 1:
+            return None
+        return texts[0] if texts else self._only_text(composites[0], depth + 1)
+
+    def _only_text(self, shape: ArrayShape | ObjectShape, depth: int) -> str | None:
+        """The shape's value, if it has just one. Keys are sorted, so that equal objects are equal texts."""
+        self._form.budget.spend()
+        if isinstance(shape, ArrayShape):
+            is_fixed = shape == ArrayShape(shape.prefix, FALSE, len(shape.prefix))
+            labels, terms, brackets = [()] * len(shape.prefix), list(shape.prefix), "[]"
+        else:
+            names = sorted(shape.required)
+            is_closed = any(keys[:2] == (None, ()) and value == FALSE for keys, value in shape.rules)
+            has_no_others = all(term == FALSE for name, term in shape.members.items() if name not in shape.required)
+            is_plain = shape == ObjectShape(shape.members, shape.declared, shape.required, rules=shape.rules)
+            is_fixed = is_closed and has_no_others and is_plain
+            labels, brackets = [(json.dumps(name), ":") for name in names], "{}"  # type: ignore[misc]
+            terms = [shape.members[name] for name in names]
+        if not is_fixed:
+            return None
+        tokens: list[str] = []
+        for label, term in zip(labels, terms, strict=True):
+            if (value := self._only_value(term, depth)) is None:
+                return None
+            tokens += (",", *label, value)
+        return self._glue.shortest_gap().join([brackets[0], *tokens[1:], brackets[1]])

@@ -1,0 +1,58 @@
+"""JSON's punctuation, each piece fused with the whitespace around it."""
+
+from mask_service import _automata as expressions
+from mask_service.automata import ANYTHING, Automaton, Counted, python_regex
+from mask_service.automata.memo import memoised
+from mask_service.compiler import program
+from mask_service.compiler.json_text import scalars
+from mask_service.compiler.program import Node, ObjectLayout, RepeatState, Unnamed
+from mask_service.compiler.schema.shapes import EVERY_VALUE
+from mask_service.limits import Limits
+from maskwire_proto.errors import GuideError
+
+DEFAULT_WHITESPACE = r" ?|\n[ \t]{0,80}"
+_ALL_WHITESPACE = python_regex(r"[ \t\r\n]*", Limits()).automaton
+
+
+class Glue:
+    def __init__(self, gap: Automaton, limits: Limits) -> None:
+        self._gap = gap
+        self._limits = limits
+        self.of_objects = [self._spaced(text) for text in ("{_}", '{_"', "_:_", '_,_"', "_}")]
+        self.empty_array, self._open, self._comma, self._close = map(self._spaced, ("[_]", "[_", "_,_", "_]"))
+        self.any_value = Node()
+        unnamed = [Unnamed(program.lexeme(Counted(ANYTHING), quotes=1), self.any_value, 0)]
+        any_object = program.json_object(self.of_objects, ObjectLayout(0, None, 0, 0, (), (), unnamed, (), (), ()))
+        any_array = self.array([RepeatState(True, [(self.any_value, 0)])], 1, None)
+        self.any_value.become(
+            program.choice([*scalars.scalar_nodes(EVERY_VALUE, limits), self.empty_array, any_array, any_object])
+        )
+
+    def _spaced(self, text: str) -> Node:
+        parts = [expressions.embed(self._gap) if char == "_" else expressions.literal(char) for char in text]
+        return program.lexeme(Counted(expressions.sequence(parts).compile(self._limits.max_automaton_states)))
+
+    def array(self, states: list[RepeatState], least: int, most: int | None, distinct: bool = False) -> Node:
+        """With at least one item, so that the gap in `[]` is not matched twice."""
+        items = program.repeat(states, max(least, 1), most, self._comma, distinct)
+        return Node(program.SEQUENCE, children=(self._open, items, self._close))
+
+    def shortest_gap(self) -> str:
+        length = self._gap.length_range()[0]
+        shortest = self._gap.with_lengths(length, length, self._limits.max_automaton_states).words(1 << 16)
+        return shortest[0] if shortest else ""
+
+
+def glue_for(whitespace: str | None, limits: Limits) -> Glue:
+    return _glue(DEFAULT_WHITESPACE if whitespace is None else whitespace, limits)
+
+
+@memoised(lambda glue: 2 * sum(len(node.head) for node in glue.of_objects))
+def _glue(whitespace: str, limits: Limits) -> Glue:
+    try:
+        gap = scalars.unrolled(python_regex(whitespace, limits), limits)
+    except GuideError as error:
+        raise type(error)(f"in `whitespace`: {error.reason}") from None
+    if gap.is_empty or not gap.subtract(_ALL_WHITESPACE, limits.max_automaton_states).is_empty:
+        raise GuideError(r"`whitespace` must match only spaces, tabs, CRs and LFs, as [ \t\r\n]{0,8} does; \s is wider")
+    return Glue(gap, limits)

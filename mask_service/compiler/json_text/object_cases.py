@@ -1,0 +1,78 @@
+"""Splits object shapes into cases that the engine can follow: no clauses, and witnesses only for unnamed keys."""
+
+from collections.abc import Sequence
+
+from mask_service.compiler.json_text import scalars
+from mask_service.compiler.schema.normal_form import NormalForm
+from mask_service.compiler.schema.shapes import Keys, ObjectShape, Rule, Witness
+from mask_service.compiler.schema.terms import FALSE, TRUE
+from mask_service.limits import Limits
+
+_MANY_CASES = 32
+
+
+class ObjectCases:
+    def __init__(self, form: NormalForm, limits: Limits) -> None:
+        self._form = form
+        self._algebra = form.algebra.objects
+        self._limits = limits
+
+    def of(self, shapes: Sequence[ObjectShape], extra_keys: bool) -> list[ObjectShape]:
+        if not extra_keys:
+            closed = (self._without_invented_keys(shape) for shape in shapes)
+            if cases := [case for shape in closed if shape is not None for case in self._split(shape)]:
+                return cases
+        return [case for shape in shapes for case in self._split(shape)]
+
+    def _without_invented_keys(self, shape: ObjectShape) -> ObjectShape | None:
+        if shape.declared is None or any(keys.pattern is None for keys, _ in shape.rules):
+            return shape
+        if not (shape.rules or shape.incidental or shape.witnesses or shape.least):
+            return shape._replace(rules=(Rule(Keys(not_names=frozenset(shape.members)), FALSE),))
+        named = [name for name in shape.members if name not in shape.incidental]
+        if not shape.rules and shape.least > sum(not self._form.is_empty(shape.members[name]) for name in named):
+            return shape
+        patterns = tuple(keys.pattern for keys, _ in shape.rules if keys.pattern)
+        rule = Rule(Keys(None, patterns, frozenset(named)), FALSE)
+        return self._algebra.meet(shape, ObjectShape(dict.fromkeys(named, TRUE), rules=(rule,)))
+
+    def _split(self, shape: ObjectShape) -> list[ObjectShape]:
+        if not (shape.clauses or shape.witnesses or shape.names):
+            return [shape]
+        cases = [case for plain in self._multiplied_out(shape) for case in self._by_witness(plain)]
+        return [named for case in cases if (named := self._with_names_checked(case)) is not None]
+
+    def _multiplied_out(self, shape: ObjectShape) -> Sequence[ObjectShape]:
+        cases: Sequence[ObjectShape] = [shape._replace(clauses=())]
+        for clause in shape.clauses:
+            met = (self._algebra.meet(case, way) for case in cases for way in clause)
+            cases = self._algebra.join(plain for one in met if one is not None for plain in self._multiplied_out(one))
+            if len(cases) > _MANY_CASES:
+                # The rest escape another branch only by giving one of its keys a value that it refuses.
+                cases = [case for case in cases if case.required.isdisjoint(case.incidental)] or cases
+        return cases
+
+    def _by_witness(self, shape: ObjectShape) -> Sequence[ObjectShape]:
+        """A witness is either one of the members, or stays to be met by an unnamed key."""
+        cases: Sequence[ObjectShape] = [shape._replace(witnesses=())]
+        for witness in shape.witnesses:
+            ways = [
+                ObjectShape({name: witness.value}, required=frozenset([name]))
+                for name in shape.members
+                if self._may_testify(name, witness)
+            ]
+            met = [self._algebra.meet(case, way) for case in cases for way in ways]
+            if self._algebra.may_be_unnamed(shape, witness):
+                met += [case._replace(witnesses=(*case.witnesses, witness)) for case in cases]
+            cases = self._algebra.join(case for case in met if case is not None)
+        return cases
+
+    def _may_testify(self, name: str, witness: Witness) -> bool:
+        return witness.keys.holds(name) and scalars.accepts_string(self._form.shapes(witness.name), name, self._limits)
+
+    def _with_names_checked(self, shape: ObjectShape) -> ObjectShape | None:
+        if not shape.names:
+            return shape
+        allowed = self._form.shapes(shape.names)
+        refused = {name: FALSE for name in shape.members if not scalars.accepts_string(allowed, name, self._limits)}
+        return self._algebra.meet(shape, ObjectShape(refused))

@@ -1,0 +1,139 @@
+"""Objects: their members in order, their condition on presence, and classes of unnamed keys."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from mask_service.automata import ANYTHING, Automaton, Counted
+from mask_service.compiler import program
+from mask_service.compiler.json_text import scalars
+from mask_service.compiler.json_text.glue import Glue
+from mask_service.compiler.json_text.object_cases import ObjectCases
+from mask_service.compiler.program import IN_FORMULA, MAX_MARKS, OPTIONAL, REQUIRED, Node, ObjectLayout, Unnamed
+from mask_service.compiler.schema.normal_form import NormalForm
+from mask_service.compiler.schema.presence import ALWAYS
+from mask_service.compiler.schema.shapes import Keys, ObjectShape
+from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both
+from mask_service.limits import Limits
+from maskwire_proto.errors import GuideTooLarge
+
+_ANY_KEY = program.lexeme(Counted(ANYTHING), quotes=1)
+_MOST_COUNTED_KEYS = 63
+_CLASS_STEPS = 20
+
+
+class ObjectWriter:
+    def __init__(
+        self,
+        form: NormalForm,
+        glue: Glue,
+        node_of: Callable[[Term], Node],
+        any_order: bool,
+        extra_keys: bool,
+        limits: Limits,
+    ) -> None:
+        self._form = form
+        self._glue = glue
+        self._node_of = node_of
+        self._any_order = any_order
+        self._extra_keys = extra_keys
+        self._limits = limits
+        self._cases = ObjectCases(form, limits)
+
+    def nodes(self, shapes: Sequence[ObjectShape]) -> list[Node]:
+        settled = (
+            case if case.formula == ALWAYS and case.most is None else self._form.algebra.objects.settled(case)
+            for case in self._cases.of(shapes, self._extra_keys)
+        )
+        return [self._node(case) for case in settled if case is not None]
+
+    def _node(self, shape: ObjectShape) -> Node:
+        if len(shape.witnesses) > MAX_MARKS:
+            raise GuideTooLarge(f"an object must have unnamed keys of more than {MAX_MARKS} kinds")
+        members, required, declared = shape.members, shape.required, shape.declared or ()
+        self._form.budget.spend(1 + len(members) // 4)
+        names = declared if len(declared) == len(members) else tuple(dict.fromkeys((*declared, *members)))
+        roles = [REQUIRED if name in required else OPTIONAL for name in names]
+        formula = self._formula(shape, names, roles) if shape.formula != ALWAYS else []
+        spelled_members, spellings = [], []
+        for index, name in enumerate(names):
+            for spelling in scalars.string_spellings(name):
+                spelled_members.append(index)
+                spellings.append(spelling[1:])
+        layout = ObjectLayout(
+            shape.least,
+            shape.most,
+            0 if self._any_order else len(declared),
+            len(shape.witnesses),
+            roles,
+            [self._node_of(members[name]) for name in names],
+            self._unnamed(shape),
+            formula,
+            spelled_members,
+            spellings,
+        )
+        return program.json_object(self._glue.of_objects, layout)
+
+    def _formula(self, shape: ObjectShape, names: Sequence[str], roles: list[int]) -> list[tuple[int, int, int]]:
+        places = {name: index for index, name in enumerate(names)}
+        tested = self._form.presence.names(shape.formula)
+        if len(tested) > _MOST_COUNTED_KEYS and (shape.least or shape.most is not None):
+            raise GuideTooLarge(f"an object with a count of properties has conditions on over {_MOST_COUNTED_KEYS}")
+        for name in tested:
+            roles[places[name]] = IN_FORMULA
+        diagram = self._form.presence.diagram(shape.formula, tests_all=shape.least > 0)
+        return [(places[name], absent, present) for name, absent, present in diagram]
+
+    def _unnamed(self, shape: ObjectShape) -> list[Unnamed]:
+        if not (shape.names or shape.witnesses or any(keys.pattern or keys.not_patterns for keys, _ in shape.rules)):
+            term = TRUE
+            for _, value in shape.rules:
+                term = both(term, value)
+            return [] if term == FALSE else [Unnamed(_ANY_KEY, self._node_of(term), 0)]
+        base = self._strings(shape.names)
+        unnamed = []
+        for (term, provable), language in self._classes(shape, base.automaton).items():
+            key = program.lexeme(base._replace(automaton=language), quotes=1)
+            if key is not program.DEAD:
+                unnamed += [Unnamed(key, self._node_of(v), marks) for v, marks in self._marked(shape, term, provable)]
+        return unnamed
+
+    def _strings(self, term: Term) -> Counted:
+        languages = (scalars.string_language(shape, self._limits) for shape in self._form.shapes(term).strings)
+        return scalars.united(languages, self._limits)
+
+    def _classes(self, shape: ObjectShape, base: Automaton) -> dict[tuple[Term, tuple[int, ...]], Automaton]:
+        """Disjoint sets of keys, by what their values must satisfy and by which witnesses they could be."""
+        classes = {(TRUE, tuple[int, ...]()): base}
+        tests = [(self._language(keys), value, tuple[int, ...]()) for keys, value in shape.rules]
+        max_states = self._limits.max_automaton_states
+        for index, (keys, _, name) in enumerate(shape.witnesses):
+            named = scalars.unrolled(self._strings(name), self._limits)
+            tests.append((self._language(keys).intersect(named, max_states), TRUE, (index,)))
+        for tested, value, witness in tests:
+            before, classes = classes, {}
+            for (term, provable), language in before.items():
+                self._form.budget.spend(_CLASS_STEPS + language.state_count // 4)
+                inside = (both(term, value), provable + witness), language.intersect(tested, max_states)
+                outside = (term, provable), language.subtract(tested, max_states)
+                for label, part in (inside, outside):
+                    if not part.is_empty and label[0] != FALSE:
+                        classes[label] = classes[label].union(part, max_states) if label in classes else part
+        return classes
+
+    def _language(self, keys: Keys) -> Automaton:
+        """The engine itself keeps the members' names out."""
+        language = ANYTHING if keys.pattern is None else scalars.unrolled(keys.pattern, self._limits)
+        for pattern in keys.not_patterns:
+            language = language.subtract(scalars.unrolled(pattern, self._limits), self._limits.max_automaton_states)
+        return language
+
+    def _marked(self, shape: ObjectShape, term: Term, provable: tuple[int, ...]) -> Iterator[tuple[Term, int]]:
+        """A key earns the marks of the witnesses whose condition its value meets."""
+        free = sum(1 << index for index in provable if not shape.witnesses[index].value)
+        conditional = [index for index in provable if shape.witnesses[index].value]
+        for size in range(len(conditional) + 1):
+            for chosen in itertools.combinations(conditional, size):
+                value = term
+                for index in chosen:
+                    value = both(value, shape.witnesses[index].value)
+                yield value, free + sum(1 << index for index in chosen)

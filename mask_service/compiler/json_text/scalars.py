@@ -1,0 +1,167 @@
+"""The spellings of null, the Booleans, numbers and strings."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from decimal import Decimal
+from fractions import Fraction
+from json.encoder import encode_basestring, encode_basestring_ascii
+
+from mask_service.automata import (
+    ANYTHING,
+    Automaton,
+    Counted,
+    Format,
+    NumberSpec,
+    number_automaton,
+    string_format,
+)
+from mask_service.automata.memo import memoised
+from mask_service.compiler import program
+from mask_service.compiler.program import Node
+from mask_service.compiler.schema import shapes
+from mask_service.compiler.schema.shapes import NumberShape, Shapes, StringShape, tighter
+from mask_service.limits import Limits
+
+_CONSTANTS = {shapes.NULL: "null", shapes.TRUE_VALUE: "true", shapes.FALSE_VALUE: "false"}
+_ANY_STRING = program.lexeme(Counted(ANYTHING), quotes=2)
+
+
+def scalar_nodes(union: Shapes, limits: Limits) -> list[Node]:
+    nodes: list[Node] = []
+    listed = [text.encode() for text in constant_texts(union.constants)] if union.constants else []
+    for number in union.numbers:
+        if number.values is not None:
+            listed += (text.encode() for value in number.values for text in _number_spellings(value, number))
+        elif number is shapes.ANY_NUMBER or number is shapes.ANY_INTEGER:
+            nodes.append(_unbounded_number(number is shapes.ANY_INTEGER))
+        else:
+            nodes.append(_number(number.spec, limits))
+    for string in union.strings:
+        if string is shapes.ANY_STRING:
+            nodes.append(_ANY_STRING)
+        elif string.values is not None:
+            listed += (spelling for value in listed_strings(string) for spelling in string_spellings(value))
+        else:
+            nodes.append(_string(string, limits))
+    if listed:
+        nodes.append(program.words(listed))
+    return nodes
+
+
+def constant_texts(constants: int) -> list[str]:
+    return [text for bit, text in _CONSTANTS.items() if constants & bit]
+
+
+def string_spellings(value: str) -> tuple[bytes, ...]:
+    """As `json.dumps` writes it, with and without `ensure_ascii`."""
+    escaped = encode_basestring_ascii(value).encode()
+    if b"\\u" not in escaped:
+        return (escaped,)
+    plain = encode_basestring(value).encode(errors="backslashreplace")
+    return (escaped,) if plain == escaped else (escaped, plain)
+
+
+def plain_decimal(value: Fraction | int) -> str:
+    """The number's shortest spelling without an exponent."""
+    if value.denominator == 1:
+        return str(value.numerator)
+    places = value.denominator.bit_length()
+    return f"{Decimal(f'{value * 10**places}e-{places}'):f}".rstrip("0")
+
+
+def _number_spellings(value: Fraction | int, shape: NumberShape) -> Iterator[str]:
+    text = plain_decimal(value)
+    if value.denominator == 1:
+        may_have_point = shape.has_point and 1 not in shape.spec.multiples
+        # A reader makes a float of the schema's 1e23, and that differs from the integer.
+        if not may_have_point or float(text) == value:
+            yield text
+        if not may_have_point:
+            return
+        text += ".0"
+    yield text
+    if "e" in (short := repr(float(text))) and Fraction(short) == value:
+        yield short
+
+
+@functools.cache
+def _unbounded_number(is_integer: bool) -> Node:
+    return _number((shapes.ANY_INTEGER if is_integer else shapes.ANY_NUMBER).spec, Limits())
+
+
+def _number(spec: NumberSpec, limits: Limits) -> Node:
+    return program.lexeme(number_automaton(spec, limits))
+
+
+def canonical_numbers(shape: NumberShape, limits: Limits) -> Counted:
+    """One spelling for each value, and no two that round to the same float."""
+    if shape.values is None:
+        return number_automaton(replace(shape.spec, canonical=True), limits)
+    texts = [plain_decimal(value) for value in sorted(shape.values)]
+    return Counted(Automaton.from_words({text if "." not in text else float(text): text for text in texts}.values()))
+
+
+def _formats(shape: StringShape) -> Iterator[tuple[Format, bool]]:
+    for name, holds in sorted(shape.formats):
+        definition = string_format(name)
+        assert definition is not None
+        yield definition, holds
+
+
+def listed_strings(shape: StringShape) -> Iterable[str]:
+    values: Iterable[str] = shape.values or ()
+    for (inner, outer), holds in _formats(shape):
+        values = [value for value in values if (inner.accepts(value) if holds else not outer.accepts(value))]
+    return values
+
+
+def string_language(shape: StringShape, limits: Limits) -> Counted:
+    """A format is narrowed to strings that are surely of it, and its negation to those that surely are not."""
+    if shape.values is not None:
+        return Counted(Automaton.from_words(listed_strings(shape)))
+    language, least, most = shape[:3]
+    max_states = limits.max_automaton_states
+    for (inner, outer), holds in _formats(shape):
+        if holds:
+            language = inner.automaton if language is ANYTHING else language.intersect(inner.automaton, max_states)
+            most = tighter(most, inner.max_length)
+        else:
+            language = language.subtract(outer.automaton, max_states)
+    if shape.excluded:
+        language = language.subtract(Automaton.from_words(shape.excluded), max_states)
+    return Counted(language, least, most)
+
+
+def _string(shape: StringShape, limits: Limits) -> Node:
+    if shape.formats and shape.language is ANYTHING and not shape.excluded:
+        return _formatted(shape, limits)
+    return program.lexeme(string_language(shape, limits), quotes=2)
+
+
+@memoised(lambda node: len(node.head))
+def _formatted(shape: StringShape, limits: Limits) -> Node:
+    return program.lexeme(string_language(shape, limits), quotes=2)
+
+
+def accepts_string(union: Shapes, text: str, limits: Limits) -> bool:
+    return any(
+        string_language(shape, limits).accepts(text) if shape.values is None else text in listed_strings(shape)
+        for shape in union.strings
+    )
+
+
+def unrolled(counted: Counted, limits: Limits) -> Automaton:
+    automaton, least, most = counted
+    return automaton if (least, most) == (0, None) else automaton.with_lengths(least, most, limits.max_automaton_states)
+
+
+def united(languages: Iterable[Counted], limits: Limits) -> Counted:
+    """Counts are unrolled only if the languages differ in them."""
+    languages = list(languages)
+    if len({language[1:] for language in languages}) != 1:
+        languages = [Counted(unrolled(language, limits)) for language in languages]
+    whole, *others = languages or [Counted(Automaton.from_words([]))]
+    for other in others:
+        whole = whole._replace(automaton=whole.automaton.union(other.automaton, limits.max_automaton_states))
+    return whole

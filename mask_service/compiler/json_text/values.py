@@ -1,0 +1,59 @@
+"""One node for each term. Containers are written from a work list, so recursion and depth cost no stack."""
+
+from mask_service.compiler import program
+from mask_service.compiler.json_text import scalars
+from mask_service.compiler.json_text.arrays import ArrayWriter
+from mask_service.compiler.json_text.glue import Glue
+from mask_service.compiler.json_text.objects import ObjectWriter
+from mask_service.compiler.program import DEAD, Node
+from mask_service.compiler.schema.normal_form import NormalForm
+from mask_service.compiler.schema.shapes import Shapes
+from mask_service.compiler.schema.terms import FALSE, TRUE, Term
+from mask_service.limits import Limits
+from maskwire_proto.errors import GuideError
+
+
+class ValueWriter:
+    def __init__(self, form: NormalForm, glue: Glue, any_order: bool, extra_keys: bool, limits: Limits) -> None:
+        self._form = form
+        self._limits = limits
+        self._nodes: dict[Term, Node] = {TRUE: glue.any_value, FALSE: DEAD}
+        self._pending: list[tuple[Term, Shapes, Node]] = []
+        self._arrays = ArrayWriter(form, glue, self._node, limits)
+        self._objects = ObjectWriter(form, glue, self._node, any_order, extra_keys, limits)
+
+    def whole(self, term: Term) -> Node:
+        root = self._node(term)
+        while self._pending:
+            term, shapes, node = self._pending.pop()
+            try:
+                options = scalars.scalar_nodes(shapes, self._limits) if any(shapes[:3]) else []
+                for array in shapes.arrays:
+                    options += self._arrays.nodes(array)
+                if shapes.objects:
+                    options += self._objects.nodes(shapes.objects)
+            except GuideError as error:
+                raise self._placed(error, term) from None
+            node.become(options[0] if len(options) == 1 else program.choice(options))
+        return root
+
+    def _node(self, term: Term) -> Node:
+        node = self._nodes.get(term)
+        if node is None:
+            try:
+                self._form.budget.spend()
+                shapes = self._form.shapes(term)
+                if shapes.arrays or shapes.objects:
+                    self._pending.append((term, shapes, node := Node()))
+                else:
+                    options = scalars.scalar_nodes(shapes, self._limits)
+                    node = options[0] if len(options) == 1 else program.choice(options)
+            except GuideError as error:
+                raise self._placed(error, term) from None
+            self._nodes[term] = node
+        return node
+
+    def _placed(self, error: GuideError, term: Term) -> GuideError:
+        if error.pointer is not None:
+            return error
+        return self._form.document.error(error.reason, max(term, key=lambda atom: len(atom.keywords)), kind=type(error))

@@ -1,0 +1,182 @@
+"""The graph of nodes that the engine runs, and its encoding.
+
+A program is little-endian uint32 words: the format version, the number of nodes, and the nodes, children first and
+the root last. A node is its kind, its payload (a length in bytes, then the bytes), and its children (a count, then
+indices). A child that comes later than its parent closes a recursion. Each builder below gives its payload's layout.
+"""
+
+import struct
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from mask_service._engine import FORMAT_VERSION, dead_nodes
+from mask_service.automata import Counted
+
+LEXEME, WORDS, SEQUENCE, CHOICE, REPEAT, OBJECT, FOREVER = range(7)
+OPTIONAL, REQUIRED, IN_FORMULA = range(3)
+MAX_MARKS = 8
+UNBOUNDED = 0xFFFFFFFF
+_LITERAL, _OPENS_QUOTE = 1, 2
+_END = b"\xff"
+_HEAD = struct.Struct("<2I")
+
+
+def _pack(numbers: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(numbers)}I", *numbers)
+
+
+def _bound(count: int | None) -> int:
+    return UNBOUNDED if count is None else min(count, UNBOUNDED)
+
+
+class Node:
+    """Immutable once built. A recursion first makes an empty node, and later has it `become` the real one."""
+
+    __slots__ = ("children", "head", "kind")
+
+    def __init__(self, kind: int = CHOICE, payload: bytes = b"", children: Sequence["Node"] = ()) -> None:
+        self.kind = kind
+        self.head = _HEAD.pack(kind, len(payload)) + payload
+        self.children = children
+
+    def become(self, other: "Node") -> None:
+        self.kind, self.head, self.children = other.kind, other.head, other.children
+
+
+DEAD = Node()
+NEVER_ENDS = Node(FOREVER)
+
+
+def lexeme(language: Counted, *, is_literal: bool = False, token_limit: int | None = None, quotes: int = 0) -> Node:
+    """Flags, least and most characters, most tokens, whether it is a JSON string, the automaton.
+
+    With `quotes`, the language is of a JSON string's decoded value. 1 takes the closing quote, and 2 takes both.
+    """
+    automaton, least, most = language
+    if (most is not None and most < least) or not automaton.has_length(least, most):
+        return DEAD
+    flags = _LITERAL * is_literal | _OPENS_QUOTE * (quotes == 2)
+    return Node(LEXEME, _pack((flags, least, _bound(most), _bound(token_limit), quotes > 0)) + automaton.to_bytes())
+
+
+def words(texts: Iterable[bytes]) -> Node:
+    """A count, then the texts in ascending order, each ended by the byte 0xFF."""
+    ordered = sorted(set(texts))
+    return Node(WORDS, _pack((len(ordered),)) + _END.join(ordered) + _END) if ordered else DEAD
+
+
+EMPTY_TEXT = words([b""])
+
+
+def sequence(parts: Sequence[Node]) -> Node:
+    parts = [part for part in parts if part is not EMPTY_TEXT] or [EMPTY_TEXT]
+    return parts[0] if len(parts) == 1 else Node(SEQUENCE, children=parts)
+
+
+def choice(options: Iterable[Node]) -> Node:
+    """The engine takes no choice directly inside a choice, so no option may be waiting to `become` a node."""
+    flat = list(dict.fromkeys(node for one in options for node in (one.children if one.kind == CHOICE else (one,))))
+    return DEAD if not flat else flat[0] if len(flat) == 1 else Node(CHOICE, children=flat)
+
+
+class RepeatState(NamedTuple):
+    accepting: bool
+    edges: Sequence[tuple[Node, int]]
+    """An item, and the state after it."""
+
+
+def repeat(
+    states: Sequence[RepeatState], least: int, most: int | None, separator: Node | None, distinct: bool = False
+) -> Node:
+    """An automaton over items, which starts in state 0. An item may match no text only if there is a separator.
+
+    Least and most items, `distinct`, the separator's place among the children, the number of states, and for each:
+    accepting, the number of edges, and each edge's child and target. Distinct items are choices of disjoint lexemes.
+    """
+    slots = {} if separator is None else {separator: 0}
+    numbers = [least, _bound(most), distinct, UNBOUNDED if separator is None else 0, len(states)]
+    for accepting, edges in states:
+        numbers += (accepting, len(edges))
+        for item, target in edges:
+            numbers += (slots.setdefault(item, len(slots)), target)
+    return Node(REPEAT, _pack(numbers), list(slots))
+
+
+def repeat_of(item: Node, least: int, most: int | None, separator: Node | None = None) -> Node:
+    return repeat([RepeatState(True, [(item, 0)])], least, most, separator)
+
+
+class Unnamed(NamedTuple):
+    """A class of keys that are not members. Each key of it earns the `marks`, a bit set."""
+
+    key: Node
+    value: Node
+    marks: int
+
+
+class ObjectLayout(NamedTuple):
+    least: int
+    most: int | None
+    ordered: int
+    """This many members come first, in their order. The rest, and unnamed keys, follow in any."""
+    mark_count: int
+    """The object must earn each mark."""
+    roles: Sequence[int]
+    values: Sequence[Node]
+    unnamed: Sequence[Unnamed]
+    formula: Sequence[tuple[int, int, int]]
+    """Branches (member, if absent, if present), the root last. 0 is false, 1 is true, and branch i is i + 2."""
+    spelled_members: Sequence[int]
+    spellings: Sequence[bytes]
+    """Without the opening quote."""
+
+
+def json_object(glue: Sequence[Node], layout: ObjectLayout) -> Node:
+    """The layout's fields in order, with a count before each list, and each spelling ended by the byte 0xFF.
+
+    The children are the glue (`{}`, `{"`, `:`, `,"`, `}`), the members' values, and each unnamed key and its value.
+    """
+    numbers = [layout.least, _bound(layout.most), layout.ordered, layout.mark_count, len(layout.roles), *layout.roles]
+    children = [*glue, *layout.values]
+    numbers.append(len(layout.unnamed))
+    for key, value, marks in layout.unnamed:
+        numbers.append(marks)
+        children += (key, value)
+    numbers.append(len(layout.formula))
+    for branch in layout.formula:
+        numbers += branch
+    numbers += (len(layout.spellings), *layout.spelled_members)
+    return Node(OBJECT, _pack(numbers) + _END.join([*layout.spellings, b""]), children)
+
+
+def encode(root: Node) -> bytes:
+    index = {root: 0}
+    ordered: list[Node] = []
+    path = [(root, iter(root.children))]
+    while path:
+        for child in path[-1][1]:
+            if child not in index:
+                index[child] = len(ordered)
+                if child.children:
+                    path.append((child, iter(child.children)))
+                    break
+                ordered.append(child)
+        else:
+            node = path.pop()[0]
+            index[node] = len(ordered)
+            ordered.append(node)
+    pieces = [_HEAD.pack(FORMAT_VERSION, len(ordered))]
+    for node in ordered:
+        children = node.children
+        pieces += (node.head, _pack((len(children), *map(index.__getitem__, children))) if children else b"\0\0\0\0")
+    return b"".join(pieces)
+
+
+def node_count(program: bytes) -> int:
+    count: int = _HEAD.unpack_from(program)[1]
+    return count
+
+
+def is_dead(program: bytes) -> bool:
+    """Whether it matches no text."""
+    return node_count(program) - 1 in dead_nodes(program)

@@ -1,0 +1,106 @@
+"""Intersection, union and complement of the shapes of numbers and of strings."""
+
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+
+from mask_service.automata import ANYTHING, Counted, NumberSpec, number_is_empty, number_matches
+from mask_service.compiler.schema.shapes import NumberShape, StringShape, tighter
+
+
+def _union(first: tuple[Fraction, ...], second: tuple[Fraction, ...]) -> tuple[Fraction, ...]:
+    return tuple(sorted({*first, *second})) if first and second else first or second
+
+
+def meet_numbers(first: NumberShape, second: NumberShape) -> NumberShape | None:
+    a, b = first.spec, second.spec
+    low = max(((s.low, s.low_open) for s in (a, b) if s.low is not None), default=(None, False))
+    high, is_closed = min(((s.high, not s.high_open) for s in (a, b) if s.high is not None), default=(None, True))
+    spec = NumberSpec(
+        *low,
+        high,
+        not is_closed,
+        _union(a.multiples, b.multiples),
+        _union(a.non_multiples, b.non_multiples),
+        _union(a.excluded, b.excluded),
+    )
+    if first.values is None and second.values is None:
+        return None if number_is_empty(spec) else NumberShape(spec)
+    if first.values is not None and second.values is not None:
+        values = first.values & second.values
+    else:
+        listed, other = (first.values, b) if second.values is None else (second.values, a)
+        values = frozenset(value for value in listed or () if number_matches(other, Fraction(value)))
+    return NumberShape(spec, values, first.has_point or second.has_point) if values else None
+
+
+def outside_number(shape: NumberShape) -> Iterator[NumberShape]:
+    """Of a shape that one subschema's keywords give."""
+    spec = shape.spec
+    if shape.values is not None:
+        yield NumberShape(NumberSpec(excluded=tuple(sorted(map(Fraction, shape.values)))))
+    if spec.low is not None:
+        yield NumberShape(NumberSpec(high=spec.low, high_open=not spec.low_open))
+    if spec.high is not None:
+        yield NumberShape(NumberSpec(low=spec.high, low_open=not spec.high_open))
+    for multiple in spec.multiples:
+        yield NumberShape(NumberSpec(non_multiples=(multiple,)))
+
+
+def join_numbers(shapes: Iterable[NumberShape]) -> tuple[NumberShape, ...]:
+    ranges: dict[NumberShape, None] = {}
+    listed: dict[tuple[tuple[Fraction, ...], bool], set[Fraction | int]] = {}
+    for shape in shapes:
+        if shape.values is None:
+            ranges[shape] = None
+        else:
+            listed.setdefault((shape.spec.multiples, shape.has_point), set()).update(shape.values)
+    merged = (NumberShape(NumberSpec(multiples=key[0]), frozenset(values), key[1]) for key, values in listed.items())
+    return (*ranges, *merged)
+
+
+def meet_strings(first: StringShape, second: StringShape, max_states: int) -> StringShape | None:
+    formats = first.formats | second.formats
+    if any((name, not holds) in formats for name, holds in formats):
+        return None
+    if second.values is not None:
+        first, second = second, first
+    if first.values is not None:
+        if second.values is not None:
+            values = first.values & second.values
+        else:
+            values = first.values - second.excluded
+            if second[:3] != (ANYTHING, 0, None):
+                values = frozenset(filter(Counted(*second[:3]).accepts, values))
+        return StringShape(values=values, formats=formats) if values else None
+    language = first.language if second.language is ANYTHING else second.language
+    if first.language is not ANYTHING and second.language is not ANYTHING:
+        language = first.language.intersect(second.language, max_states)
+    least, most = max(first.least, second.least), tighter(first.most, second.most)
+    if (most is not None and most < least) or not language.has_length(least, most):
+        return None
+    return StringShape(language, least, most, first.excluded | second.excluded, None, formats)
+
+
+def outside_string(shape: StringShape) -> Iterator[StringShape]:
+    """Of a shape that one subschema's keywords give."""
+    if shape.values is not None:
+        yield StringShape(excluded=shape.values)
+    if shape.language != ANYTHING:
+        yield StringShape(shape.language.complement())
+    if shape.least:
+        yield StringShape(most=shape.least - 1)
+    if shape.most is not None:
+        yield StringShape(least=shape.most + 1)
+    for name, _ in shape.formats:
+        yield StringShape(formats=frozenset([(name, False)]))
+
+
+def join_strings(shapes: Iterable[StringShape]) -> tuple[StringShape, ...]:
+    languages: dict[StringShape, None] = {}
+    listed: dict[frozenset[tuple[str, bool]], set[str]] = {}
+    for shape in shapes:
+        if shape.values is None:
+            languages[shape] = None
+        else:
+            listed.setdefault(shape.formats, set()).update(shape.values)
+    return (*languages, *(StringShape(values=frozenset(values), formats=key) for key, values in listed.items()))

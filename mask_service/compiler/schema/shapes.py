@@ -1,0 +1,132 @@
+"""The normal form. Every shape is exact: nothing is narrowed until it is written as JSON text."""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+from mask_service.automata import ANYTHING, Automaton, Counted, NumberSpec
+from mask_service.compiler.schema.presence import ALWAYS, Formula
+from mask_service.compiler.schema.terms import TRUE, Atom, Term, both
+
+NULL, TRUE_VALUE, FALSE_VALUE = 1, 2, 4
+BOOLEANS = TRUE_VALUE | FALSE_VALUE
+
+
+class NumberShape(NamedTuple):
+    spec: NumberSpec = NumberSpec()
+    values: frozenset[Fraction | int] | None = None
+    """If given, the shape is just these, and they all meet `spec`."""
+    has_point: bool = False
+    """The schema wrote a whole number among `values` with a decimal point."""
+
+
+class StringShape(NamedTuple):
+    language: Automaton = ANYTHING
+    least: int = 0
+    most: int | None = None
+    excluded: frozenset[str] = frozenset()
+    values: frozenset[str] | None = None
+    """If given, the shape is those of these that meet `formats`, and the fields above say nothing."""
+    formats: frozenset[tuple[str, bool]] = frozenset()
+    """Each name, and whether the string is of that format. Many are not regular, so they stay names."""
+
+
+class Contains(NamedTuple):
+    """From `least` to `most` of the items from index `start` on satisfy the term."""
+
+    term: Term
+    least: int = 1
+    most: int | None = None
+    start: int = 0
+
+
+class ArrayShape(NamedTuple):
+    prefix: tuple[Term, ...] = ()
+    rest: Term = TRUE
+    least: int = 0
+    most: int | None = None
+    contains: tuple[Contains, ...] = ()
+    unique: Atom | None = None
+    """The subschema that says that no two items are equal."""
+    repeats: Atom | None = None
+    """The subschema whose negation says that some two are."""
+
+    def item(self, index: int) -> Term:
+        return self.prefix[index] if index < len(self.prefix) else self.rest
+
+
+class Keys(NamedTuple):
+    """The keys that match `pattern`, if there is one, and none of `not_patterns` or `not_names`."""
+
+    pattern: Counted | None = None
+    not_patterns: tuple[Counted, ...] = ()
+    not_names: frozenset[str] = frozenset()
+
+    def holds(self, name: str) -> bool:
+        if name in self.not_names or (self.pattern is not None and not self.pattern.accepts(name)):
+            return False
+        return not any(pattern.accepts(name) for pattern in self.not_patterns)
+
+
+class Rule(NamedTuple):
+    """Each of these keys has a value that satisfies the term."""
+
+    keys: Keys
+    value: Term
+
+
+class Witness(NamedTuple):
+    """One of these keys is present, satisfies `name`, and has a value that satisfies `value`."""
+
+    keys: Keys
+    value: Term
+    name: Term = TRUE
+
+
+class ObjectShape(NamedTuple):
+    members: dict[str, Term]
+    """All that the value of each key that the shape mentions must satisfy, `rules` included. Never changed."""
+    declared: tuple[str, ...] | None = None
+    """The members that `properties` lists, in order. None if there is no such keyword."""
+    required: frozenset[str] = frozenset()
+    formula: Formula = ALWAYS
+    rules: tuple[Rule, ...] = ()
+    names: Term = TRUE
+    least: int = 0
+    most: int | None = None
+    witnesses: tuple[Witness, ...] = ()
+    incidental: frozenset[str] = frozenset()
+    """The members that only a negation mentions."""
+    clauses: tuple[tuple["ObjectShape", ...], ...] = ()
+    """The object also has one shape of each clause. Multiplying them out is put off until the keys are settled."""
+
+    def value(self, name: str) -> Term:
+        term = self.members.get(name)
+        return self.ruled_value(name) if term is None else term
+
+    def ruled_value(self, name: str) -> Term:
+        term = TRUE
+        for keys, value in self.rules:
+            if keys.holds(name):
+                term = both(term, value)
+        return term
+
+
+class Shapes(NamedTuple):
+    """A union. The constants are a bit set."""
+
+    constants: int = 0
+    numbers: tuple[NumberShape, ...] = ()
+    strings: tuple[StringShape, ...] = ()
+    arrays: tuple[ArrayShape, ...] = ()
+    objects: tuple[ObjectShape, ...] = ()
+
+
+ANY_NUMBER, ANY_STRING, ANY_ARRAY, ANY_OBJECT = NumberShape(), StringShape(), ArrayShape(), ObjectShape({})
+ANY_INTEGER = NumberShape(NumberSpec(multiples=(Fraction(1),)))
+EVERY_VALUE = Shapes(NULL | BOOLEANS, (ANY_NUMBER,), (ANY_STRING,), (ANY_ARRAY,), (ANY_OBJECT,))
+NO_VALUE = Shapes()
+
+
+def tighter(first: int | None, second: int | None) -> int | None:
+    """Of two upper bounds, where None is no bound."""
+    return second if first is None else first if second is None else min(first, second)
