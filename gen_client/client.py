@@ -61,8 +61,10 @@ class MaskClient:
         split_forced = functools.partial(forced_tokens, self.tokenizer, self.vocabulary)
         self._transport = _transport(self.vocabulary, target, split_forced, options)
 
-    def compile(self, guide: Guide) -> CompiledGuide:
+    def compile(self, guide: Guide | CompiledGuide) -> CompiledGuide:
         """Raises GuideError if the guide is malformed, unsupported, unsatisfiable or too large."""
+        if isinstance(guide, CompiledGuide):
+            return guide if guide.client is self else self.compile(guide.guide)
         if not isinstance(guide, Guide):
             raise GuideError(f"a {type(guide).__name__} is not a guide: wrap it in Json(...), Regex(...) or the like")
         try:
@@ -81,7 +83,9 @@ class MaskClient:
         """One guide for all prompts, or one guide or None for each."""
         from gen_client.processor import GuideLogitsProcessor
 
-        return GuideLogitsProcessor(self, guides, prefix=prefix, max_tokens=max_tokens)
+        listed = guides if isinstance(guides, Sequence) and not isinstance(guides, str) else [guides]
+        compiled = [None if guide is None else self.compile(guide) for guide in listed]
+        return GuideLogitsProcessor(self, compiled, prefix=prefix, max_tokens=max_tokens)
 
     def batch(self) -> Batch:
         return self._transport.batch()
