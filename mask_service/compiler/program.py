@@ -149,6 +149,10 @@ def json_object(glue: Sequence[Node], layout: ObjectLayout) -> Node:
     return Node(OBJECT, _pack(numbers) + _END.join([*layout.spellings, b""]), children)
 
 
+def own_bytes(node: Node) -> int:
+    return len(node.head)
+
+
 def encode(root: Node) -> bytes:
     index = {root: 0}
     ordered: list[Node] = []

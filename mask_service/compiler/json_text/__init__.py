@@ -36,7 +36,11 @@ def compile_json(options: JsonOptions, limits: Limits) -> CompiledJson:
     return CompiledJson(root, encoded)
 
 
-@memoised(lambda part: part[1])
+def _bytes_of(part: tuple[program.Node, int]) -> int:
+    return part[1]
+
+
+@memoised(_bytes_of)
 def _remembered(key: tuple[JsonOptions, Limits], limits: Limits) -> tuple[program.Node, int]:
     options = key[0]
     root, encoded = compile_json(options, limits)
@@ -44,5 +48,5 @@ def _remembered(key: tuple[JsonOptions, Limits], limits: Limits) -> tuple[progra
 
 
 def json_part(options: JsonOptions, limits: Limits) -> program.Node:
-    """For a schema inside a larger guide. It is remembered, so that changing one tool of many compiles only that one."""
+    """For a schema inside a larger guide. It is remembered, so changing one tool of many compiles only that one."""
     return _remembered((options, limits), limits)[0]

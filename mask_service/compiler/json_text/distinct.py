@@ -16,6 +16,10 @@ from mask_service.limits import Limits
 _DEEPEST_CONSTANT = 32
 
 
+def _containers(shapes: Shapes) -> list[ArrayShape | ObjectShape]:
+    return [*shapes.arrays, *shapes.objects]
+
+
 class DistinctItems:
     def __init__(self, form: NormalForm, glue: Glue, source: Atom, limits: Limits) -> None:
         self._form = form
@@ -60,7 +64,7 @@ class DistinctItems:
         """Where a schema leaves the type open, it is narrowed to the scalars."""
         is_open = bool(shapes.strings and shapes.numbers)
         texts = []
-        for shape in (*shapes.arrays, *shapes.objects):
+        for shape in _containers(shapes):
             if not (is_open and (shape is ANY_ARRAY or shape is ANY_OBJECT)):
                 if (text := self._only_text(shape, 0)) is None:
                     reason = (
@@ -73,15 +77,15 @@ class DistinctItems:
 
     def _only_value(self, term: Term, depth: int) -> str | None:
         shapes = self._form.shapes(term)
-        listed = [*shapes.numbers, *shapes.strings]
-        if depth > _DEEPEST_CONSTANT or any(shape.values is None for shape in listed):
+        listed = [shape.values for shape in shapes.numbers] + [shape.values for shape in shapes.strings]
+        if depth > _DEEPEST_CONSTANT or None in listed:
             return None
         texts: list[str | None] = [
             *scalars.constant_texts(shapes.constants),
             *(scalars.plain_decimal(value) for shape in shapes.numbers for value in shape.values or ()),
             *(json.dumps(value) for shape in shapes.strings for value in scalars.listed_strings(shape)),
         ]
-        composites = (*shapes.arrays, *shapes.objects)
+        composites = _containers(shapes)
         if len(texts) + len(composites) != 1:
             return None
         return texts[0] if texts else self._only_text(composites[0], depth + 1)
@@ -91,14 +95,14 @@ class DistinctItems:
         self._form.budget.spend()
         if isinstance(shape, ArrayShape):
             is_fixed = shape == ArrayShape(shape.prefix, FALSE, len(shape.prefix))
-            labels, terms, brackets = [()] * len(shape.prefix), list(shape.prefix), "[]"
+            labels, terms, brackets = [tuple[str, ...]()] * len(shape.prefix), list(shape.prefix), "[]"
         else:
             names = sorted(shape.required)
             is_closed = any(keys[:2] == (None, ()) and value == FALSE for keys, value in shape.rules)
             has_no_others = all(term == FALSE for name, term in shape.members.items() if name not in shape.required)
             is_plain = shape == ObjectShape(shape.members, shape.declared, shape.required, rules=shape.rules)
             is_fixed = is_closed and has_no_others and is_plain
-            labels, brackets = [(json.dumps(name), ":") for name in names], "{}"  # type: ignore[misc]
+            labels, brackets = [(json.dumps(name), ":") for name in names], "{}"
             terms = [shape.members[name] for name in names]
         if not is_fixed:
             return None

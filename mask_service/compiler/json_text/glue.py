@@ -47,7 +47,11 @@ def glue_for(whitespace: str | None, limits: Limits) -> Glue:
     return _glue(DEFAULT_WHITESPACE if whitespace is None else whitespace, limits)
 
 
-@memoised(lambda glue: 2 * sum(len(node.head) for node in glue.of_objects))
+def _bytes_of(glue: Glue) -> int:
+    return 2 * sum(map(program.own_bytes, glue.of_objects))
+
+
+@memoised(_bytes_of)
 def _glue(whitespace: str, limits: Limits) -> Glue:
     try:
         gap = scalars.unrolled(python_regex(whitespace, limits), limits)

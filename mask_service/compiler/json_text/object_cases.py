@@ -43,14 +43,23 @@ class ObjectCases:
         return [named for case in cases if (named := self._with_names_checked(case)) is not None]
 
     def _multiplied_out(self, shape: ObjectShape) -> Sequence[ObjectShape]:
-        cases: Sequence[ObjectShape] = [shape._replace(clauses=())]
-        for clause in shape.clauses:
-            met = (self._algebra.meet(case, way) for case in cases for way in clause)
-            cases = self._algebra.join(plain for one in met if one is not None for plain in self._multiplied_out(one))
-            if len(cases) > _MANY_CASES:
-                # The rest escape another branch only by giving one of its keys a value that it refuses.
-                cases = [case for case in cases if case.required.isdisjoint(case.incidental)] or cases
+        """Past `_MANY_CASES`, an object is told from other branches by its keys alone wherever that is possible."""
+        for by_keys in (False, True):
+            cases: Sequence[ObjectShape] = [shape._replace(clauses=())]
+            for clause in shape.clauses:
+                cases = self._algebra.join(met for case in cases for met in self._meeting(case, clause, by_keys))
+                if len(cases) > _MANY_CASES and not by_keys:
+                    break
+            else:
+                break
         return cases
+
+    def _meeting(self, case: ObjectShape, clause: Sequence[ObjectShape], by_keys: bool) -> list[ObjectShape]:
+        ways = [met for way in clause if (met := self._algebra.meet(case, way)) is not None]
+        same_values = [met for met in ways if all(term == case.value(name) for name, term in met.members.items())]
+        if any(met[2:9] == case[2:9] and not met.clauses for met in same_values):
+            return [case]
+        return [plain for met in (same_values or ways if by_keys else ways) for plain in self._multiplied_out(met)]
 
     def _by_witness(self, shape: ObjectShape) -> Sequence[ObjectShape]:
         """A witness is either one of the members, or stays to be met by an unnamed key."""

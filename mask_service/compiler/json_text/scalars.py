@@ -139,7 +139,7 @@ def _string(shape: StringShape, limits: Limits) -> Node:
     return program.lexeme(string_language(shape, limits), quotes=2)
 
 
-@memoised(lambda node: len(node.head))
+@memoised(program.own_bytes)
 def _formatted(shape: StringShape, limits: Limits) -> Node:
     return program.lexeme(string_language(shape, limits), quotes=2)
 

@@ -1,6 +1,7 @@
 """The shapes of a term. Negation is pushed down to single keywords, so no union is ever complemented."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from mask_service.compiler.schema.budget import Budget
 from mask_service.compiler.schema.dialects import APPLICATORS, REFERENCES, UNEVALUATED
@@ -29,7 +30,7 @@ class NormalForm:
         self.budget = Budget(limits)
         self.presence = Presence(self.budget)
         self.reader = KeywordReader(document, self.presence, limits)
-        self.algebra = UnionAlgebra(self.presence, self.budget, self.is_empty, limits)
+        self.algebra = UnionAlgebra(self.presence, self.budget, self.peek, limits)
         self._by_term: dict[Term, Shapes] = {TRUE: EVERY_VALUE, FALSE: NO_VALUE}
         self._in_progress: set[Atom] = set()
         self._proof_depth = 0
@@ -173,7 +174,8 @@ class NormalForm:
         listed = self.reader.get(atom, "properties", dict) if own.objects else {}
         yield self.algebra.outside(own, {name: self.document.term(schema, atom) for name, schema in listed.items()})
         # Values of other types fail already.
-        typed = Shapes(own.constants, *(EVERY_VALUE[kind] if own[kind] else () for kind in range(1, 5)))  # type: ignore[arg-type]
+        absent_types: dict[str, Any] = {kind: shapes for kind, shapes in own._asdict().items() if not shapes}
+        typed = EVERY_VALUE._replace(**absent_types)
         for keyword in atom.keywords:
             if keyword in APPLICATORS:
                 yield from self._failing_keyword(typed, atom, keyword)

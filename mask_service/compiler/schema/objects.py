@@ -4,21 +4,25 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from mask_service.compiler.schema.budget import Budget
 from mask_service.compiler.schema.presence import ALWAYS, NEVER, Formula, Presence
-from mask_service.compiler.schema.shapes import ANY_OBJECT, Keys, ObjectShape, Witness, tighter
+from mask_service.compiler.schema.shapes import ANY_OBJECT, NO_VALUE, Keys, ObjectShape, Shapes, Witness, tighter
 from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both, negated
 
 
 class ObjectAlgebra:
-    def __init__(self, presence: Presence, budget: Budget, is_empty: Callable[[Term], bool]) -> None:
-        """`is_empty` may fail to see that a term is empty, but is never wrong when it says so."""
+    def __init__(self, presence: Presence, budget: Budget, peek: Callable[[Term], Shapes]) -> None:
+        """`peek` gives a term's shapes, or every value if they cannot be had yet."""
         self._presence = presence
         self._budget = budget
-        self._is_empty = is_empty
+        self._peek = peek
+        self._scalar_terms: dict[Shapes, Term] = {NO_VALUE: FALSE}
+
+    def _is_empty(self, term: Term) -> bool:
+        return not any(self._peek(term))
 
     def meet(self, first: ObjectShape, second: ObjectShape) -> ObjectShape | None:
         if first is ANY_OBJECT or second is ANY_OBJECT:
             return second if first is ANY_OBJECT else first
-        self._budget.spend(2 + (len(first.members) * (8 if second.rules else 1) + len(second.members) * 8) // 64)
+        self._budget.spend(2 + len(first.members) // (8 if second.rules else 32) + len(second.members) // 8)
         required = first.required | second.required
         members = dict(first.members)
         for name in members if second.rules else ():
@@ -54,10 +58,20 @@ class ObjectAlgebra:
         return self.settled(shape)
 
     def _refined(self, term: Term, further: Term) -> Term:
-        """Leaves out a negation that excludes nothing, so that shapes which differ in nothing else can merge."""
-        if term and len(further) == 1 and not further[0].is_positive and self._is_empty(both(term, negated(further))):
+        """Both, as the same term wherever that is easy to see, so that shapes which differ in nothing else merge."""
+        joint = both(term, further)
+        if joint in (term, further):
+            return joint
+        self._budget.spend()
+        if len(further) == 1 and not further[0].is_positive and self._is_empty(both(term, negated(further))):
             return term
-        return both(term, further)
+        shapes = self._peek(term)
+        if shapes.arrays or shapes.objects:
+            return joint
+        narrower = self._peek(joint)
+        if narrower.arrays or narrower.objects:
+            return joint
+        return term if narrower == shapes else self._scalar_terms.setdefault(narrower, joint)
 
     def settled(self, shape: ObjectShape) -> ObjectShape | None:
         """The same shape, with what is already decided taken out of its formula and witnesses."""
@@ -126,7 +140,7 @@ class ObjectAlgebra:
         """Shapes that differ only in which keys are present become one."""
         merged: dict[Hashable, ObjectShape] = {}
         for shape in shapes:
-            self._budget.spend(1 + len(shape.members) // 16)
+            self._budget.spend(1 + len(shape.members) // 8)
             declared = frozenset(shape.declared or ())
             values = frozenset(
                 (name, term)

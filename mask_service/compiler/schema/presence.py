@@ -78,7 +78,7 @@ class Presence:
             if (one := pending.pop()) not in seen:
                 seen.add(one)
                 pending += self._branches[one][1:]
-        self._budget.spend(len(seen) // 8)
+        self._budget.spend(len(seen) // 4)
         return sorted(seen)[2:]
 
     def given(self, formula: Formula, is_present: Callable[[str], bool | None]) -> Formula:

@@ -1,4 +1,4 @@
-"""Which branches of a `oneOf` may overlap. Constants are compared by hashing, so that 1,000 branches cost 1,000 steps."""
+"""Which branches of a `oneOf` may overlap. Constants are compared by hashing, so n branches cost n steps."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence

@@ -13,10 +13,13 @@ def _union(first: tuple[Fraction, ...], second: tuple[Fraction, ...]) -> tuple[F
 
 def meet_numbers(first: NumberShape, second: NumberShape) -> NumberShape | None:
     a, b = first.spec, second.spec
-    low = max(((s.low, s.low_open) for s in (a, b) if s.low is not None), default=(None, False))
-    high, is_closed = min(((s.high, not s.high_open) for s in (a, b) if s.high is not None), default=(None, True))
+    lows = [(side.low, side.low_open) for side in (a, b) if side.low is not None]
+    highs = [(side.high, not side.high_open) for side in (a, b) if side.high is not None]
+    low, is_open = max(lows) if lows else (None, False)
+    high, is_closed = min(highs) if highs else (None, True)
     spec = NumberSpec(
-        *low,
+        low,
+        is_open,
         high,
         not is_closed,
         _union(a.multiples, b.multiples),

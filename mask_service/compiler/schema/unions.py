@@ -24,11 +24,11 @@ Shape = TypeVar("Shape")
 
 
 class UnionAlgebra:
-    def __init__(self, presence: Presence, budget: Budget, is_empty: Callable[[Term], bool], limits: Limits) -> None:
+    def __init__(self, presence: Presence, budget: Budget, peek: Callable[[Term], Shapes], limits: Limits) -> None:
         self._budget = budget
-        self.objects = ObjectAlgebra(presence, budget, is_empty)
+        self.objects = ObjectAlgebra(presence, budget, peek)
         self._meet_strings = partial(scalars.meet_strings, max_states=limits.max_automaton_states)
-        self._meet_arrays = partial(arrays.meet_arrays, is_empty=is_empty)
+        self._meet_arrays = partial(arrays.meet_arrays, is_empty=lambda term: not any(peek(term)))
 
     def _products(
         self,
