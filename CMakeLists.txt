@@ -11,6 +11,11 @@ endif()
 if(NOT MSVC)
   add_compile_options(-Wall)
 endif()
+option(MASKWIRE_SANITIZE "Build with AddressSanitizer, UBSan and the standard library's bounds checks" OFF)
+if(MASKWIRE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Og -g1)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(

@@ -9,7 +9,7 @@ PROTOS := $(wildcard proto/maskwire_proto/v1/*.proto)
 NATIVE_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --mypy_out=quiet:$(1) $(PROTOS)
 
-.PHONY: check-deploy loadtest help build test lint format stubs redis-server
+.PHONY: sanitized-build sanitize fuzz check-deploy loadtest help build test lint format stubs redis-server
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -56,3 +56,25 @@ check-deploy: build redis-server ## Install the Helm chart on a local kube-apise
 
 loadtest: build redis-server ## Run the locust scenarios against a local service, and write build/loadtest
 	$(BIN)/python -m loadtests.run $(LOADTEST_ARGS)
+
+# Python is not built with the sanitizers, so their runtime is preloaded, and it frees too little to look for leaks.
+SANITIZED := build/sanitize
+sanitized_pytest = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:abort_on_error=1 UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1 \
+	MASKWIRE_NATIVE_DIR=$(SANITIZED)/modules $(BIN)/pytest -p sanitized -q
+FUZZ_SECONDS ?= 600
+FUZZ_SEED ?= $(shell date +%s)
+FUZZ_TESTS ?= tests/engine/test_fuzz.py tests/automata/test_fuzz.py tests/service/test_fuzz.py
+
+sanitized-build: $(VENV)/installed
+	$(BIN)/cmake -S . -B $(SANITIZED) -G Ninja -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING \
+		-DCMAKE_BUILD_TYPE=None -DMASKWIRE_SANITIZE=ON
+	$(BIN)/cmake --build $(SANITIZED) --parallel $(JOBS)
+	$(BIN)/cmake --install $(SANITIZED) --prefix $(SANITIZED)/modules
+
+sanitize: sanitized-build ## Run the native modules' tests under AddressSanitizer and UBSan (Linux, GCC)
+	$(sanitized_pytest) --capture=sys tests/engine tests/automata/test_automaton.py $(FUZZ_TESTS) \
+		-k "not grpc and not real_tokenizer"
+
+fuzz: sanitized-build ## Fuzz each reader in turn for FUZZ_SECONDS, under the sanitizers
+	MASKWIRE_FUZZ_SECONDS=$(FUZZ_SECONDS) MASKWIRE_FUZZ_SEED=$(FUZZ_SEED) $(sanitized_pytest) -s $(FUZZ_TESTS)

@@ -1,13 +1,11 @@
-"""Scraps of regex syntax, joined at random. MASKWIRE_FUZZ_SECONDS makes it run longer."""
+"""Scraps of regex syntax, joined at random."""
 
 import contextlib
-import os
 import re
-import time
 import warnings
-from random import Random
 
 from automata.sampling import sample_words
+from fuzzing import cases
 from mask_service.automata import ecma_pattern, python_regex, python_regex_tree
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError
@@ -47,9 +45,8 @@ def compare_with_re(pattern, random):
 
 
 def test_the_parsers_raise_only_guide_errors_and_agree_with_re():
-    random, runs, compared = Random(0), 0, 0
-    deadline = time.monotonic() + float(os.environ.get("MASKWIRE_FUZZ_SECONDS", 0))
-    while runs < 4000 or time.monotonic() < deadline:
+    runs = compared = 0
+    for random in cases(4000):
         pattern = "".join(random.choices(SCRAPS, k=random.randint(1, 7)))
         pattern += ")" * (pattern.count("(") - pattern.count(")"))
         for build in (ecma_pattern, python_regex_tree):
