@@ -9,7 +9,7 @@ PROTOS := $(wildcard proto/maskwire_proto/v1/*.proto)
 NATIVE_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --mypy_out=quiet:$(1) $(PROTOS)
 
-.PHONY: sanitized-build sanitize fuzz check-deploy loadtest help build test lint format stubs redis-server
+.PHONY: demo check-gpu sanitized-build sanitize fuzz check-deploy loadtest help build test lint format stubs redis-server
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -48,6 +48,12 @@ format: $(VENV)/installed ## Format the Python and C++ sources
 
 stubs: $(VENV)/installed ## Regenerate the Python stubs from the .proto files
 	$(call protoc,proto)
+
+demo: build ## Have a small model follow a Pydantic model and a regex, with masks from a local service
+	$(BIN)/python examples/demo.py
+
+check-gpu: build ## Check the GPU's masking kernel against torch and time it; without a GPU, only check it
+	$(BIN)/python -m benchmarks.gpu_masks
 
 check-deploy: build redis-server ## Install the Helm chart on a local kube-apiserver, and run the Dockerfile's steps
 	scripts/install-tools helm=kubernetes-helm kubectl=kubernetes-client kube-apiserver=kubernetes-server etcd=etcd \
