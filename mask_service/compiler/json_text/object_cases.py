@@ -8,7 +8,7 @@ from mask_service.compiler.schema.shapes import Keys, ObjectShape, Rule, Witness
 from mask_service.compiler.schema.terms import FALSE, TRUE
 from mask_service.limits import Limits
 
-_MANY_CASES = 32
+_MANY_CASES = 128
 
 
 class ObjectCases:

@@ -134,7 +134,11 @@ class ObjectAlgebra:
             yield ObjectShape({}, witnesses=(Witness(Keys(), TRUE, negated(shape.names)),))
         for name, term in declared_values.items():
             if term and term != FALSE:
-                yield ObjectShape({name: negated(term)}, required=frozenset([name]), incidental=frozenset([name]))
+                # Objects that lack a required key are covered above, and leaving them out lets products shrink.
+                present = shape.required | {name}
+                members = dict.fromkeys(sorted(present), TRUE) | {name: negated(term)}
+                self._budget.spend(len(present) // 8)
+                yield ObjectShape(members, required=present, incidental=present)
 
     def join(self, shapes: Iterable[ObjectShape]) -> tuple[ObjectShape, ...]:
         """Shapes that differ only in which keys are present become one."""
