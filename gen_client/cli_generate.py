@@ -174,7 +174,8 @@ def _forced_flags(guide: CompiledGuide | None, vocabulary: Vocabulary, token_ids
     """For each token, whether the guide allowed no other text."""
     if guide is None:
         return [False] * len(token_ids)
-    matcher, flags = guide.matcher(), []
+    matcher = guide.matcher()
+    flags: list[bool] = []
     for index, token_id in enumerate(token_ids):
         if matcher.is_complete and token_id in vocabulary.special_ids and index == len(token_ids) - 1:
             return [*flags, set(matcher.allowed_tokens()) <= set(vocabulary.eos_ids)]

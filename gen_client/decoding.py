@@ -26,7 +26,7 @@ class RowMasks(LogitsProcessor):
         """The rows that sample at this step, and None for the others."""
         self._idle = GuideFollower(None, client.vocabulary, extra_eos)
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         for row, row_scores in zip(self.rows, scores, strict=True):
             if row is not None and (banned := row.banned_at(len(row))):
                 row_scores[list(banned)] = -torch.inf

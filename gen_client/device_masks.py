@@ -13,7 +13,7 @@ _HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
 class MaskTable:
-    """The most recently used packed masks, by name. It holds `max_bytes` of them, or one for each row if that is more."""
+    """The most recently used packed masks, by name: `max_bytes` of them, or one for each row if that is more."""
 
     def __init__(self, rows: int, words: int, device: torch.device, max_bytes: int = MAX_TABLE_BYTES) -> None:
         self.masks = torch.empty((max(rows, max_bytes // (4 * words)), words), dtype=torch.int32, device=device)
@@ -36,7 +36,7 @@ class MaskTable:
         # only after the copy from it is done.
         sizes = [len(names), len(missing), len(missing) * words]
         upload = torch.empty(sum(sizes), dtype=torch.int32, pin_memory=self.masks.is_cuda)
-        row_slots, new_slots, new_masks = (part.numpy() for part in upload.split(sizes))
+        row_slots, new_slots, new_masks = (part.numpy() for part in torch.split(upload, sizes))
         for index, mask in zip(missing.values(), new_masks.reshape(-1, words), strict=True):
             fill(index, mask)
         for name in missing:
@@ -45,7 +45,7 @@ class MaskTable:
         row_slots[:] = [self._slots[name] for name in names]
         new_slots[:] = [self._slots[name] for name in missing]
 
-        slots, targets, masks = upload.to(self.masks.device, non_blocking=self.masks.is_cuda).split(sizes)
+        slots, targets, masks = torch.split(upload.to(self.masks.device, non_blocking=self.masks.is_cuda), sizes)
         if missing:
             self.masks.index_copy_(0, targets.long(), masks.view(-1, words))
         return slots

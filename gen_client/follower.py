@@ -1,12 +1,24 @@
 """Follows a row of a batch through its guide, including rows that go on after their sequence has ended."""
 
 import copy
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
+from gen_client.client import CompiledGuide, MaskClient
 from gen_client.matcher import Matcher
 from gen_client.vocabulary import Vocabulary
 from maskwire_proto.errors import TokenRejected
+
+
+def compiled_guides(client: MaskClient, guides: Sequence[Any]) -> list[CompiledGuide | None]:
+    """Each row's guide, or None. One that many rows share is compiled once."""
+    compiled: dict[int, CompiledGuide | None] = {id(None): None}
+    for guide in guides:
+        if isinstance(guide, CompiledGuide) and guide.client is not client:
+            raise ValueError("the guide was compiled by another client: pass the guide itself, or that client")
+        if id(guide) not in compiled:
+            compiled[id(guide)] = guide if isinstance(guide, CompiledGuide) else client.compile(guide)
+    return [compiled[id(guide)] for guide in guides]
 
 
 def listed_ids(token_ids: int | Iterable[int] | None) -> list[int]:

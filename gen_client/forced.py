@@ -3,6 +3,9 @@
 After `{`, a schema may force `"name":`. Feeding `"`, `name`, `":` would be a mistake if `"Ann"` follows, because the
 model has only ever seen that with the token `":"`. So the tokens that a longer allowed token could replace are held
 back, and the model chooses there.
+
+Such a token may also begin inside the last one. Tekken splits `":[` as one token, but `":["` as `":` and `["`. Where
+that can happen we try it on the tokenizer, and keep what both splits share.
 """
 
 import functools
@@ -11,7 +14,7 @@ import weakref
 import numpy as np
 import numpy.typing as npt
 
-from gen_client.matcher import Matcher
+from gen_client.matcher import Bitmask, Matcher
 from gen_client.spelling import TokenIndex, spell, token_index
 from gen_client.vocabulary import Tokenizer, Vocabulary
 
@@ -34,7 +37,12 @@ def forced_tokens(tokenizer: Tokenizer | None, vocabulary: Vocabulary, matcher: 
         masks = np.empty((len(token_ids) + 1, (len(vocabulary.tokens) + 31) // 32), np.int32)
         allowed = matcher.fill_draft_masks(token_ids, masks)
         if allowed == len(token_ids):
-            return token_ids[: _certain_count(vocabulary, token_ids, data, masks.view(np.uint32))]
+            certain = token_ids[: _certain_count(vocabulary, token_ids, data, masks.view(np.uint32))]
+            for rest in _straddling_rests(vocabulary, certain, data, masks[-1]):
+                other = spell(tokenizer, vocabulary, data + rest, before) or certain
+                while certain != other[: len(certain)]:
+                    certain.pop()
+            return certain
         if allowed:
             return token_ids[:allowed]
     return []
@@ -52,6 +60,28 @@ def _certain_count(vocabulary: Vocabulary, token_ids: list[int], data: bytes, ma
         if (masks[at, longer >> 5] >> (longer & 31) & 1).any():
             count = at
     return count
+
+
+def _straddling_rests(vocabulary: Vocabulary, token_ids: list[int], data: bytes, mask_after: Bitmask) -> set[bytes]:
+    """Texts that may follow `data`, each the rest of a token that begins within the last of these tokens."""
+    if not token_ids:
+        return set()
+    index = token_index(vocabulary)
+    end = sum(len(vocabulary.tokens[token_id]) for token_id in token_ids)
+    return {
+        rest
+        for start in range(end - len(vocabulary.tokens[token_ids[-1]]) + 1, end)
+        for rest, first in _continuations(weakref.ref(index), data[start:])
+        if mask_after[first >> 5] >> (first & 31) & 1
+    }
+
+
+@functools.lru_cache(maxsize=4096)
+def _continuations(index: "weakref.ref[TokenIndex]", data: bytes) -> list[tuple[bytes, int]]:
+    """Each with its own first token, which is allowed wherever it is."""
+    tokens = index()
+    assert tokens is not None
+    return [(rest, first) for rest in tokens.continuations(data) if (first := tokens.first_token(rest)) is not None]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ from typing import Any, Self
 from tqdm.auto import tqdm
 
 from gen_client.client import CompiledGuide, MaskClient
+from gen_client.follower import compiled_guides
 from gen_client.generation import Generation, GenerationInterrupted
 from gen_client.guides import Guide
 from gen_client.job import Job, Request
@@ -74,9 +75,7 @@ def generate(
     rows: list[Row] = []
     try:
         # A bad prompt or guide raises now, before there is any output to lose.
-        compiled = {id(item): item for item in guides}
-        compiled = {key: client.compile(item) if isinstance(item, Guide) else item for key, item in compiled.items()}
-        requests = [job.request(p, compiled[id(g)], x) for p, g, x in zip(listed, guides, prefixes, strict=True)]
+        requests = list(map(job.request, listed, compiled_guides(client, guides), prefixes))
         with tqdm(total=len(requests), unit="prompt", disable=not progress) as bar:
             for start in range(0, len(requests), size):
                 rows, passes = job.start(requests[start : start + size])
@@ -138,4 +137,4 @@ def stream(
     job = Job(model, client, **options)
     if len(listed) != 1 or job.sequences_per_prompt != 1:
         raise ValueError("stream() follows one sequence: use generate() for several")
-    return TextStream(job, job.request(listed[0], guide, prefix))
+    return TextStream(job, job.request(listed[0], compiled_guides(client, [guide])[0], prefix))

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from transformers import StoppingCriteriaList
-from transformers.generation import GenerationMode
+from transformers.generation.configuration_utils import GenerationMode
 
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.criteria import TranscriptCriteria
 from gen_client.decoding import Decoder, RowMasks
 from gen_client.follower import GuideFollower, extra_eos_ids, listed_ids
-from gen_client.guides import Guide
 from gen_client.matcher import Matcher
 from gen_client.model_runner import Model, ModelRunner, PreparedCall, padded_inputs, prepare, prepare_for_scoring
 from gen_client.processor import GuideLogitsProcessor
@@ -105,16 +104,15 @@ class Job:
         # A processor or criterion that is not ours may count on seeing every step.
         self._jump_forward = jump_forward and not (self._processors or self._criteria or has_guidance)
 
-    def request(self, prompt: Prompt, guide: Guide | CompiledGuide | None, prefix: str) -> Request:
+    def request(self, prompt: Prompt, guide: CompiledGuide | None, prefix: str) -> Request:
         if prefix and self._model.config.is_encoder_decoder:
             raise ValueError("an encoder-decoder model does not continue its prompt, so it takes no prefix")
         if guide is None:
             return Request(self._encoder.encode(prompt, ending=prefix), None, prefix, None)
-        compiled = guide if isinstance(guide, CompiledGuide) else self._client.compile(guide)
         self._extra_eos = extra_eos_ids(self._client.vocabulary, self._eos_ids)
-        start = compiled.matcher(prefix=prefix, max_tokens=self._limit if self._fit else None)
-        token_ids = self._encoder.encode(prompt, ending=prefix, tools=tool_definitions(compiled.guide))
-        return Request(token_ids, compiled, prefix, start)
+        start = guide.matcher(prefix=prefix, max_tokens=self._limit if self._fit else None)
+        token_ids = self._encoder.encode(prompt, ending=prefix, tools=tool_definitions(guide.guide))
+        return Request(token_ids, guide, prefix, start)
 
     def start(self, requests: Sequence[Request]) -> tuple[list[Row], Iterator[None]]:
         """A batch's rows, those of one prompt adjacent, and the passes that generate them."""

@@ -59,7 +59,7 @@ class RowTracker(Generic[F]):
         return True
 
     def _read_appended(self, input_ids: torch.Tensor) -> TokenRows | None:
-        """The new columns, if nothing else changed. The old ones are compared on the device, for a single small read."""
+        """The new columns, if nothing else changed. The old ones are compared on the device, for one small read."""
         seen = self._seen_on_device
         if seen is None or seen.device != input_ids.device or input_ids.shape[1] < self._length:
             return None

@@ -1,9 +1,9 @@
 """The probabilities of given answers."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -75,7 +75,7 @@ def _split(
     if model.config.is_encoder_decoder:
         return [(given, tuple(tokenizer.encode(option, add_special_tokens=False))) for option in options]
     texts = [tuple(encoder.encode(prompt, continuation=option)) for option in options]
-    shared = len(os.path.commonprefix([given, *texts]))
+    shared = len(list(takewhile(lambda column: len(set(column)) == 1, zip(given, *texts, strict=False))))
     if not shared and tokenizer.bos_token_id is None:
         raise ValueError("the prompt merges with an option, and the tokenizer has no BOS token to start from")
     return [(given[:shared] or (tokenizer.bos_token_id,), text[shared:]) for text in texts]

@@ -36,6 +36,14 @@ class TokenIndex:
                 return
             yield token, self._ids[token]
 
+    def continuations(self, data: bytes) -> Iterator[bytes]:
+        """For each byte with which a token goes on after `data`, the rest of the first such token."""
+        at = bisect_left(self._sorted, data + b"\0")
+        while at < len(self._sorted) and self._sorted[at].startswith(data):
+            rest = self._sorted[at][len(data) :]
+            yield rest
+            at = bisect_left(self._sorted, data + rest[:1] + b"\xff" * self.longest, at + 1)
+
 
 _indices: "weakref.WeakKeyDictionary[Vocabulary, TokenIndex]" = weakref.WeakKeyDictionary()
 _indices_lock = threading.Lock()

@@ -25,7 +25,7 @@ StopState = tuple[_Scan, ...]
 
 
 class Stops:
-    """Regexes, of which the match that begins earliest counts, and then the first listed. The caller keeps the state."""
+    """Regexes. The match that begins earliest counts, and then the first listed. The caller keeps the state."""
 
     def __init__(self, patterns: Pattern | Iterable[Pattern] | None) -> None:
         listed = [patterns] if isinstance(patterns, str | re.Pattern) else list(patterns or ())

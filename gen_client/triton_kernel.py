@@ -1,5 +1,8 @@
 """Applies packed masks to logits on a GPU."""
 
+# Triton has no types, and is absent off Linux.
+# mypy: ignore-errors
+
 import torch
 import triton
 import triton.language as tl
@@ -9,9 +12,7 @@ _BLOCK = 8192
 
 # One program does a whole row, because only then does it know whether any allowed token is left.
 @triton.jit
-def _mask_row(  # type: ignore[no-untyped-def]
-    scores, out, masks, slots, scores_stride, masks_stride, lowest, WIDTH: tl.constexpr, BLOCK: tl.constexpr
-):
+def _mask_row(scores, out, masks, slots, scores_stride, masks_stride, lowest, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     scores += row * scores_stride
     out += row * WIDTH

@@ -56,6 +56,6 @@ def test_a_token_that_could_grow_is_held_back(client):
 
 def test_forced_tokens_share_a_forward_pass(tiny_model, client, passes):
     widths = passes(tiny_model)
-    result = generate(tiny_model, client, "x", raw=True, guide=Regex(r"The answer is:\d, and that is all"))
+    result = generate(tiny_model, client, "x", raw=True, guide=Regex(r"The answer is:[0-9], and that is all"))
     assert widths == [5, 6]
     assert len(result.token_ids) == 11

@@ -120,7 +120,7 @@ def test_the_models_own_eos_ends_a_row_too(tiny_model, embedded):
 def test_masks_are_requested_before_the_forward_pass(tiny_model, remote, passes, monkeypatch):
     events, request = passes(tiny_model), Masker.request
     monkeypatch.setattr(Masker, "request", lambda *arguments: (events.append("request"), request(*arguments)))
-    run(tiny_model, remote.tokenizer, ["a"], remote.compile(Regex(r"\d\d")).logits_processor())
+    run(tiny_model, remote.tokenizer, ["a"], remote.compile(Regex("[0-9]{2}")).logits_processor())
     assert events == [1, "request", "request", 1, "request", 1, "request"]
 
 

@@ -28,7 +28,8 @@ def test_a_rewritten_generation_equals_a_fresh_one_from_the_rewritten_prefix(mak
     first = continued(model, prompt, 48)
     second = first[:36] + wait + continued(model, prompt + first[:36] + wait, 6)
     third = second[:-4] + wait + continued(model, prompt + second[:-4] + wait, 48)
-    rules = [Replace(tokenizer.decode(found), "\nWait, but") for found in (first[36:40], second[-4:])]
+    phrases = [tokenizer.decode(found) for found in (first[36:40], second[-4:])]
+    rules = [Replace(phrase, "\nWait, but", max_replacements=1) for phrase in phrases]
     widths = passes(model)
     result = generate(model, embedded, PROMPT, rewrite=rules, raw=True, max_new_tokens=60)
     assert result.token_ids == third[:60]
