@@ -48,7 +48,7 @@ class Grammar::Trimmer {
       case NodeKind::kWords:
         return !grammar_.words(node).items.empty();
       case NodeKind::kSequence:
-        return std::ranges::all_of(grammar_.children(node), is_live);
+        return std::ranges::all_of(grammar_.children(node), is_live) && !runs_dry(grammar_.children(node));
       case NodeKind::kChoice:
         return std::ranges::any_of(grammar_.children(node), is_live);
       case NodeKind::kRepeat:
@@ -59,6 +59,12 @@ class Grammar::Trimmer {
       default:
         return true;
     }
+  }
+
+  // A repeat that must never end is a dead end if the vocabulary cannot spell its item or its separator.
+  bool runs_dry(std::span<const u32> parts) const {
+    if (grammar_.kind(parts.back()) != NodeKind::kForever || grammar_.kind(parts[0]) != NodeKind::kRepeat) return false;
+    return !std::ranges::all_of(grammar_.children(parts[0]), [&](u32 child) { return grammar_.is_live(child); });
   }
 
   const LexemeNode& load(u32 node) {
