@@ -17,13 +17,16 @@ _EDGES = [0, 1, 2, 3, 4, 5, 6, 7, 8, 31, 32, 127, 128, 255, 0xD7FF, 0xD800, 0x10
 
 def cases(least):
     """Yields a random generator for each case. It depends only on the seed and the case's number."""
-    start, processor_start = time.monotonic(), time.process_time()
+    start, processor_start, slowest = time.monotonic(), time.process_time(), (0, 0)
     for number in itertools.count():
         if number >= least and (seconds := time.monotonic() - start) >= SECONDS:
             used = time.process_time() - processor_start
             print(f"\nseed {SEED}: {number} cases in {seconds:.0f} s, {used:.0f} s of processor time")
+            print(f"case {slowest[1]} was the slowest, with {slowest[0]:.2f} s")
             return
+        before = time.process_time()
         yield Random(SEED << 40 | number)
+        slowest = max(slowest, (time.process_time() - before, number))
 
 
 def damage_words(random, data):

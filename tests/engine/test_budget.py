@@ -1,0 +1,115 @@
+"""`max_tokens`: the output always finishes, and the masks are the ordinary ones until that is at stake."""
+
+import contextlib
+import json
+from random import Random
+
+import pytest
+
+from engine import samples
+from engine.comparing import satisfiable
+from fuzzing import cases
+from gen_client import Choice, GuideError, Json, Regex, Repeat, TokenRejected
+
+
+@pytest.fixture(scope="module")
+def client(connect):
+    return connect(samples.json_vocabularies()["split characters"])
+
+
+def least_budget(compiled, most=80):
+    for budget in range(1, most):
+        with contextlib.suppress(GuideError):
+            compiled.matcher(max_tokens=budget)
+            return budget
+    return None
+
+
+def walk(compiled, budget, random):
+    """Puts off EOS as long as the masks allow. Returns the text, and at how many steps the budget bound."""
+    vocabulary, text, bound = compiled.client.vocabulary, b"", 0
+    matcher, ordinary = compiled.matcher(max_tokens=budget), compiled.matcher()
+    while not matcher.is_finished:
+        where = f"{compiled.guide} within {budget}, after {text}"
+        allowed, free = set(matcher.allowed_tokens()), set(ordinary.allowed_tokens())
+        assert allowed and allowed <= free and matcher.token_count < budget, where
+        assert matcher.budget_binds == (allowed != free), where
+        assert (vocabulary.eos_ids[0] in allowed) == ordinary.is_complete, where
+        if allowed != free:
+            bound += 1
+            with pytest.raises(TokenRejected):
+                matcher.advance(random.choice(sorted(free - allowed)))
+        token = random.choice(sorted(allowed - set(vocabulary.eos_ids) or allowed))
+        matcher.advance(token)
+        ordinary.advance(token)
+        text += b"" if matcher.is_finished else vocabulary.tokens[token]
+    return text, bound
+
+
+@pytest.mark.parametrize("name", samples.SCHEMAS)
+def test_json_always_finishes(client, name):
+    for random in cases(1):
+        for guide in samples.json_guides(name):
+            compiled = client.compile(guide)
+            least = least_budget(compiled)
+            for spare in (0, random.randint(1, 12)):
+                json.loads(walk(compiled, least + spare, random)[0])
+
+
+@pytest.mark.parametrize("name", ["dropped space", "whole characters"])
+def test_other_guides_always_finish(connect, name):
+    client, walked = connect(samples.text_vocabularies()[name]), 0
+    for random in cases(40):
+        guide = samples.random_guide(random)
+        if "endless=True" in repr(guide) or not satisfiable(guide):
+            continue
+        try:
+            compiled = client.compile(guide)
+        except GuideError as error:
+            assert "cannot spell" in error.reason
+            continue
+        least = least_budget(compiled, 400)
+        assert least, guide
+        walked += walk(compiled, least + random.choice([0, 1, 3, 6]), random)[1] > 0
+    assert walked > 5
+
+
+def test_masks_are_ordinary_while_there_is_room(client):
+    for name, schema in samples.SCHEMAS.items():
+        compiled, random = client.compile(Json(schema)), Random(name)
+        matcher, ordinary = compiled.matcher(max_tokens=200), compiled.matcher()
+        for _ in range(6):
+            assert matcher.allowed_tokens() == ordinary.allowed_tokens() and not matcher.budget_binds, name
+            token = random.choice(matcher.allowed_tokens())
+            matcher.advance(token)
+            ordinary.advance(token)
+
+
+def test_a_string_closes_at_the_last_moment(connect):
+    client = connect(samples.vocabulary(['"', "a"]))
+    matcher, masks = client.compile(Json({"type": "string"})).matcher('"', max_tokens=4), []
+    for token in (2, 2, 1, 3):
+        masks.append(matcher.allowed_tokens())
+        matcher.advance(token)
+    assert masks == [[1, 2], [1, 2], [1], [3]]
+    matcher.rollback(3)
+    assert matcher.fork().allowed_tokens() == [1, 2]
+
+
+def test_the_budget_counts_tokens_and_not_bytes(connect):
+    compiled = connect(samples.vocabulary(["a", "b", "aaaa"])).compile(Choice(["aaaaaaaa", "aaaaaaaabb"]))
+    assert least_budget(compiled) == 3
+    assert compiled.matcher(max_tokens=3).allowed_tokens() == [3]
+
+
+@pytest.mark.parametrize(("guide", "budget"), [(Regex("a?"), 0), (Regex("ftf"), 3), (Repeat("a", endless=True), 999)])
+def test_a_budget_that_cannot_be_met_is_refused_at_the_start(client, guide, budget):
+    with pytest.raises(GuideError, match="max_tokens"):
+        client.compile(guide).matcher(max_tokens=budget)
+
+
+def test_json_finishes_with_a_real_tokenizer(connect, gpt2_tokenizer):
+    fields = {"name": {"type": "string"}, "tags": {"type": "array", "items": {"type": "string"}, "minItems": 2}}
+    compiled = connect(gpt2_tokenizer).compile(Json({"type": "object", "properties": fields, "required": list(fields)}))
+    text, bound = walk(compiled, 16, Random(0))
+    assert bound and len(json.loads(text)["tags"]) >= 2

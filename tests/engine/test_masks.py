@@ -1,0 +1,66 @@
+"""Whole masks against the oracle's, with the default cache and with one that keeps nothing."""
+
+from random import Random
+
+import pytest
+
+from engine import samples
+from engine.comparing import compare_walks, satisfiable
+from fuzzing import cases
+from gen_client import AnyOf, Concat, Json, MaskClient, Regex, Repeat, Text
+
+TEXT_VOCABULARIES, JSON_VOCABULARIES = samples.text_vocabularies(), samples.json_vocabularies()
+
+
+def both_caches(vocabulary):
+    return [MaskClient(vocabulary), MaskClient(vocabulary, max_cache_bytes=0)]
+
+
+@pytest.fixture(scope="module", params=JSON_VOCABULARIES)
+def json_clients(request):
+    return both_caches(JSON_VOCABULARIES[request.param])
+
+
+@pytest.fixture(scope="module")
+def dense_clients():
+    return both_caches(samples.dense_vocabulary())
+
+
+@pytest.mark.parametrize("name", TEXT_VOCABULARIES)
+def test_random_guides(name):
+    clients, compared = both_caches(TEXT_VOCABULARIES[name]), 0
+    for random in cases(100):
+        if satisfiable(guide := samples.random_guide(random)):
+            compared += compare_walks(clients, guide, random, 2, 8)
+    assert compared > 500
+
+
+@pytest.mark.parametrize("name", samples.SCHEMAS)
+def test_schemas(json_clients, name):
+    for random in cases(1):
+        for guide in samples.json_guides(name):
+            compare_walks(json_clients, guide, random, 2, 20)
+
+
+def test_nested_schemas(json_clients):
+    compared = 0
+    for random in cases(15):
+        guide = Json(samples.random_schema(random), whitespace="", order=random.choice(["schema", "any"]))
+        compared += compare_walks(json_clients, guide, random, 1, 25)
+    assert compared > 50
+
+
+@pytest.mark.parametrize("name", ["counted string", "long string", "unique strings", "open object", "rival arrays"])
+def test_masks_that_share_a_bitset(dense_clients, name):
+    for random in cases(1):
+        assert compare_walks(dense_clients, Json(samples.SCHEMAS[name], whitespace=""), random, 2, 8)
+
+
+def test_json_among_other_parts(json_clients):
+    number, strings = Json({"type": "integer"}), Json(samples.SCHEMAS["unique strings"])
+    for guide in (
+        Concat(Text(until='"a'), AnyOf(number, strings), Regex("[0-2a]*")),
+        Repeat(number, max=3),
+        Repeat(AnyOf(strings, Json({"type": "string"})), separator=",", endless=True),
+    ):
+        assert compare_walks(json_clients, guide, Random(0), 2, 15)
