@@ -1,8 +1,14 @@
 """JSON Schema patterns for the strings that Pydantic's validators accept."""
 
+import functools
 import re
 import string
+import sys
 from collections.abc import Sequence
+
+import numpy as np
+import regex
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from maskwire_proto.errors import GuideError
 
@@ -28,7 +34,7 @@ _DOMAIN = rf"({_LABEL}\.)+(?!{_RESERVED_DOMAINS}\b)[A-Za-z]{{2,}}"
 EMAIL = f"@{_DOMAIN}$"
 NAME_EMAIL = rf"^(\w+( \w+)* <(?=[^>]{{1,64}}>)[\w+-]+(\.[\w+-]+)*@{_DOMAIN}>)$"
 
-_TOKEN = re.compile(r"\\[pPxuU]\{[^}]*\}|\\.|\[:[a-z]+:\]|\[\^?\]?|\(\?<?!|\{,\d*\}|&&|--|~~|.", re.DOTALL)
+_TOKEN = re.compile(r"\\[pPxuU]\{[^}]*\}|\\[pP]?.|\[:[a-z]+:\]|\[\^?\]?|\(\?<?!|\{,\d*\}|&&|--|~~|.", re.DOTALL)
 _POSIX_CLASSES = {
     "[:alnum:]": "A-Za-z0-9",
     "[:alpha:]": "A-Za-z",
@@ -76,8 +82,34 @@ def field_patterns(pattern: str, python_syntax: bool) -> list[str]:
             banned.add(r"\x80-\u{10ffff}")
         elif token == (r"\d" if "^" in opening else r"\D"):
             banned.add(r"\p{Nd}")
+        elif token[:2] in (r"\p", r"\P") and (disputed := _disputed(token)):
+            banned.add(disputed)
         tokens.append(token)
     return ["".join(tokens)] + ([f"^([0-9]|[^{''.join(sorted(banned))}])*$"] if banned else [])
+
+
+@functools.lru_cache(maxsize=64)
+def _disputed(unicode_class: str) -> str:
+    """The characters on which Pydantic's Unicode tables and ours differ, as the inside of a class."""
+    try:
+        runs = regex.compile(f"({unicode_class}+)|[^{unicode_class}]+")
+        outside, inside = (
+            SchemaValidator(core_schema.str_schema(pattern=f"^[{n}{unicode_class}]*$")) for n in ("^", "")
+        )
+    except (regex.error, SchemaError):
+        return ""
+    code_points = np.r_[:0xD800, 0xE000 : sys.maxunicode + 1].astype("<u4")
+
+    def refused(validator: SchemaValidator, text: str) -> list[int]:
+        if validator.isinstance_python(text):
+            return []
+        half = len(text) // 2
+        return refused(validator, text[:half]) + refused(validator, text[half:]) if half else [ord(text)]
+
+    every_run = runs.finditer(code_points.tobytes().decode("utf-32-le"))
+    found = {point for run in every_run for point in refused(inside if run[1] else outside, run[0])}
+    firsts, lasts = (sorted(point for point in found if point + step not in found) for step in (-1, 1))
+    return "".join(rf"\u{{{first:x}}}-\u{{{last:x}}}" for first, last in zip(firsts, lasts, strict=True))
 
 
 def _digits_between(low: str, high: str) -> str:

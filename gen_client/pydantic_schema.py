@@ -4,11 +4,12 @@ Pydantic's schema describes a type, but says less than its validator checks: a `
 a `dict[int, str]` anything, and an `HttpUrl` any URI. This one says the rest, short of custom validators.
 """
 
+import contextlib
 import functools
 import math
 import re
 import zoneinfo
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -128,6 +129,16 @@ def _nest(result: JsonSchemaValue, path: list[str | int], value: JsonSchemaValue
 
 class _Generator(GenerateJsonSchema):
     ignored_warning_kinds = GenerateJsonSchema.ignored_warning_kinds | {"non-serializable-default"}
+    _one_spelling = False
+
+    @contextlib.contextmanager
+    def _counting(self, schema: Core) -> Iterator[None]:
+        """For a set's items or a dict's keys. Pydantic counts "1.0" and "1.00" as one towards `min_length`."""
+        before, self._one_spelling = self._one_spelling, (schema.get("min_length") or 0) > 1
+        try:
+            yield
+        finally:
+            self._one_spelling = before
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         result = super().generate_inner(schema)
@@ -212,7 +223,7 @@ class _Generator(GenerateJsonSchema):
 
         # A pattern can say that a string is positive, but other bounds leave only numbers.
         bounds = {name: schema[name] for name in _BOUNDS if schema.get(name) is not None}
-        if step or bounds not in ({}, {"ge": 0}, {"gt": 0}):
+        if step or self._one_spelling or bounds not in ({}, {"ge": 0}, {"gt": 0}):
             return self.get_union_of_schemas(numbers)
         start = "-?" if not bounds else "(?=.*[1-9])" if "gt" in bounds else ""
         spellings = "|".join(patterns.decimal_digits(*layout) for layout in layouts)
@@ -240,7 +251,7 @@ class _Generator(GenerateJsonSchema):
     def _clock(self, schema: Core, name: str, layout: str) -> JsonSchemaValue:
         naive, moments = schema.get("tz_constraint") == "naive", _whole_seconds(schema)
         result = _text(f"^{layout}$") if naive else {"type": "string", "format": name}
-        if moments:  # In one zone and in whole seconds, later is the same as sorting after.
+        if moments or self._one_spelling:  # In one zone and in whole seconds, later is the same as sorting after.
             _require(result, pattern=r"^([\d-]+T)?[\d:]+Z?$")
         for moment, later in moments:
             text = moment.time().isoformat() if name == "time" else moment.isoformat()
@@ -249,17 +260,18 @@ class _Generator(GenerateJsonSchema):
 
     def timedelta_schema(self, schema: Any) -> JsonSchemaValue:
         bounds = {keyword: schema[name] for name, keyword in _BOUNDS.items() if schema.get(name) is not None}
-        if not bounds:
+        if not bounds and not self._one_spelling:
             return {"type": "string", "format": "duration"}
         options = []
-        for layout, seconds in _DURATION_UNITS.items():
+        for layout, seconds in [("PT{}S", 1)] if self._one_spelling else _DURATION_UNITS.items():
             low, high = _integer_range({keyword: bound / (seconds * _SECOND) for keyword, bound in bounds.items()})
             options.append(layout.format(patterns.integers(max(low, 0), min(high, 999_999))))
             options.append("-" + layout.format(patterns.integers(max(-high, 1), min(-low, 999_999))))
         return _text(f"^({'|'.join(options)})$")
 
     def uuid_schema(self, schema: Any) -> JsonSchemaValue:
-        return {"type": "string", "format": f"uuid{schema.get('version') or ''}"}
+        result = {"type": "string", "format": f"uuid{schema.get('version') or ''}"}
+        return _require(result, pattern="^[^A-F]*$") if self._one_spelling else result
 
     def url_schema(self, schema: Any) -> JsonSchemaValue:
         pattern = patterns.url(schema.get("allowed_schemes"), bool(schema.get("host_required")))
@@ -290,17 +302,30 @@ class _Generator(GenerateJsonSchema):
         return result
 
     def set_schema(self, schema: Any) -> JsonSchemaValue:
-        result = super().set_schema(schema)
-        if not result["items"]:
-            result["items"] = {"type": list(_SCALARS)}
-        elif result.get("minItems", 0) < 2 and self._resolved(result["items"]).get("type") in ("array", "object"):
+        with self._counting(schema):
+            result = super().set_schema(schema)
+        items = result["items"] = result["items"] or {"type": list(_SCALARS)}
+        if result.get("minItems", 0) > 1:
+            if "boolean" in self._kinds(items):  # In Python, True is 1.
+                result["items"] = {"allOf": [items, {"not": {"enum": [0, 1]}}]}
+        elif self._kinds(items) & {"array", "object", "unfinished"}:
             del result["uniqueItems"]  # It cannot be enforced on these, and Pydantic drops repeats.
         return result
+
+    def _kinds(self, result: JsonSchemaValue) -> set[str]:
+        """Types that the schema or its options name. A model that holds itself is still "unfinished"."""
+        target = self._resolved(result)
+        named = target.get("type", "unfinished" if "$ref" in target else [])
+        kinds = {named} if isinstance(named, str) else set(named)
+        if any(isinstance(value, bool) for value in target.get("enum", ())):
+            kinds.add("boolean")
+        return kinds.union(*map(self._kinds, target.get("anyOf", ())))
 
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
         values = self.generate_inner(schema["values_schema"]) if "values_schema" in schema else {}
         result = {"type": "object", "additionalProperties": values or True}
-        keys = self._as_keys(self.generate_inner(schema["keys_schema"])) if "keys_schema" in schema else {}
+        with self._counting(schema):
+            keys = self._as_keys(self.generate_inner(schema["keys_schema"])) if "keys_schema" in schema else {}
         if keys not in ({}, {"type": "string"}):
             result["propertyNames"] = keys
         self.update_with_validations(result, schema, self.ValidationsMapping.object)
@@ -325,6 +350,9 @@ class _Generator(GenerateJsonSchema):
         if kind not in ("integer", "number"):
             return result if kind in ("string", None) else {"enum": []}
         low, high = _integer_range(target)
+        fraction = r"\d{1,17}"
+        if kind == "number" and self._one_spelling:  # Up to 15 digits stay distinct as floats.
+            low, high, fraction = max(low, -(10**9) + 1), min(high, 10**9 - 1), r"\d{0,5}[1-9]"
         parts = [part for part in (target, *target.get("allOf", ())) if "multipleOf" in part]
         step = math.lcm(*(Decimal(repr(part["multipleOf"])).as_integer_ratio()[0] for part in parts))
         if step > 1:
@@ -333,7 +361,7 @@ class _Generator(GenerateJsonSchema):
         pattern = patterns.integers(low, high)
         if kind == "number" and not parts:
             between = f"{patterns.integers(max(low, 0), high - 1)}|-{patterns.integers(max(-high, 0), -low - 1)}"
-            pattern = rf"({pattern}|({between})\.\d{{1,17}})"
+            pattern = rf"({pattern}|({between})\.{fraction})"
         return _text(f"^{pattern}$")
 
     def _with_alias_paths(self, result: JsonSchemaValue, fields: Mapping[str, Core]) -> JsonSchemaValue:

@@ -48,8 +48,8 @@ def samples(name, count=400):
 def test_jsonschema_accepts_the_inner_words(name):
     assert name in CHECKER.checkers
     words = samples(name, 60 if name.startswith("iri") else 400)
-    if name == "uri-template":  # The checker lacks two parts of RFC 6570: dots in names, and lengths of four digits.
-        words = [re.sub(r"(?<=\w)\.|(?<=:\d{3})\d", "", word) for word in words]
+    if name == "uri-template":  # The checker lacks two parts of RFC 6570: names that start with %, and long prefixes.
+        words = [re.sub(r"(?<=:\d{3})\d", "", word.replace("%", "_%")) for word in words]
     assert [word for word in words if not CHECKER.conforms(word, name)] == []
 
 
