@@ -93,7 +93,7 @@ std::optional<std::string> Budget::completion(u32 state, size_t max_bytes) {
   return completer_.complete(states_.threads_, max_bytes);
 }
 
-u32 Budget::tokens_needed(u32 state) {
+u32 Budget::tokens_needed(u32 state, u32 cap) {
   std::vector<u32> path;
   u32 needed = kUnbounded;
   while (state != kNone && path.size() <= kMaxCompletionBytes) {
@@ -105,6 +105,7 @@ u32 Budget::tokens_needed(u32 state) {
       needed = 1;
       break;
     }
+    if (path.size() >= cap) return cap + 1;
     path.push_back(state);
     std::optional<std::string> text = completion(state, vocabulary_.longest_token_bytes());
     state = text ? states_.step(state, states_.longest_token(state, *text)) : kNone;
@@ -141,17 +142,19 @@ Mask& Budget::mask(u32 state, u32 tokens_left) {
     grouped_bytes_ = bytes_of(grouped_);
     for (const Transition& transition : grouped_) grouped_bytes_ += bytes_of(transition.tokens);
   }
-  u32 most = 1;
-  for (const Transition& transition : grouped_)
-    most = std::max(most, saturating_add(tokens_needed(transition.next), 1));
+  u32 most = 1, cap = saturating_add(tokens_left, kSpareTokens);
+  std::vector<const Transition*> fitting;
+  for (const Transition& transition : grouped_) {
+    u32 needed = tokens_needed(transition.next, cap);
+    most = needed > cap ? kUnbounded : std::max(most, saturating_add(needed, 1));
+    if (needed < tokens_left) fitting.push_back(&transition);
+  }
   states_.info_[state].headroom = std::min(states_.info_[state].headroom, most);
   if (tokens_left >= most) return states_.mask(state);
 
   std::vector<u32> tokens;
   if (tokens_left > 0 && states_.is_complete(state)) tokens = vocabulary_.eos_ids();
-  for (const Transition& transition : grouped_) {
-    if (tokens_needed(transition.next) < tokens_left) std::ranges::copy(transition.tokens, std::back_inserter(tokens));
-  }
+  for (const Transition* transition : fitting) std::ranges::copy(transition->tokens, std::back_inserter(tokens));
   Mask narrowed = Mask::of(std::move(tokens), vocabulary_.mask_words());
   narrowed.seal();
   mask_numbers_.set(pair_key(state, tokens_left), u32(masks_.size()));

@@ -15,11 +15,15 @@ namespace maskwire {
 
 class Budget {
  public:
+  // How far past a budget the exact need is worked out. It is remembered, and tells users what would fit.
+  static constexpr u32 kSpareTokens = 256;
+
   Budget(States& states, const Vocabulary& vocabulary);
 
   // With this many tokens left, every token of the mask with these parts leaves room.
   u32 ceiling(const std::vector<MaskBuilder::Part>& parts);
-  u32 tokens_needed(u32 state);
+  // Past `cap` it may give up and answer `cap + 1`, since each token of a long completion costs as much as all of it.
+  u32 tokens_needed(u32 state, u32 cap);
   Mask& mask(u32 state, u32 tokens_left);
 
   size_t bytes() const;

@@ -1,5 +1,7 @@
 #include "completer.h"
 
+#include <utility>
+
 namespace maskwire {
 namespace {
 
@@ -146,6 +148,18 @@ Completer::Step Completer::prefer(const Frame& frame, u32 result) {
   return best;
 }
 
+// After an item of a repeat that stays in its state, all the items that are still due are alike. Returns their bytes.
+u64 Completer::skip_equal_items(Frame& frame) const {
+  if (grammar_.kind(frame.node) != NodeKind::kRepeat || phase_of(frame) != kAfterItem) return 0;
+  const RepeatNode& repeat = grammar_.repeat(frame.node);
+  if (repeat.distinct || frame.progress >= repeat.count.min) return 0;
+  const auto& edges = repeat.edges[operand_of(frame)];
+  if (edges.size() != 1 || edges[0].target != operand_of(frame)) return 0;
+  u64 each = u64(costs_[edges[0].child]) + (repeat.separator == kNone ? 0 : costs_[repeat.separator]);
+  u32 due = repeat.count.min - std::exchange(frame.progress, repeat.count.min);
+  return saturate(saturate(each) * u64(due));
+}
+
 u32 Completer::finish_length(Frame frame, u32 result) {
   u64 total = 0;
   for (u32 steps = 0; total <= kMaxCompletionBytes && steps <= kMaxCompletionBytes; steps++) {
@@ -154,6 +168,7 @@ u32 Completer::finish_length(Frame frame, u32 result) {
     if (!step.move || step.move->is_last) return total <= kMaxCompletionBytes ? u32(total) : kUnbounded;
     frame = step.move->next;
     result = step.ending.result;
+    total += skip_equal_items(frame);
   }
   return kUnbounded;
 }

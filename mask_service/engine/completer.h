@@ -50,6 +50,7 @@ class Completer {
   u64 score_keys(const ObjectKeys& keys, const KeyProgress& after, std::span<const u32> member_costs) const;
   u64 score(const Move& move, const Step& step);
   Step prefer(const Frame& frame, u32 result);
+  u64 skip_equal_items(Frame& frame) const;
   u32 finish_length(Frame frame, u32 result);
   WayOut way_out(u32 context);
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "endurance.h"
+
 namespace maskwire {
 namespace {
 
@@ -17,17 +19,17 @@ void for_each_step(const Trie& trie, const Lexeme& lexeme, u32 node, Position at
 
 class Walker {
  public:
-  Walker(const Trie& trie, const Lexeme& lexeme, bool exits) : trie_(trie), lexeme_(lexeme), exits_(exits) {}
+  Walker(const Trie& trie, const Lexeme& lexeme, bool exits)
+      : trie_(trie), lexeme_(lexeme), exits_(exits), endurance_(lexeme, exits) {}
 
   void walk(u32 node, Position at, u32 characters) {
-    if (trie_.tokens_below(node).size() >= kWorthSkipping && stays_throughout(node, at)) {
-      add(trie_.tokens_below(node), characters + trie_.below(node).height);
-      return;
-    }
     for_each_step(trie_, lexeme_, node, at, characters, [&](u32 child, Position next, u32 count) {
       result.nodes_visited++;
-      add(trie_.tokens_at(child), count);
-      if (!trie_.has_children(child)) return;
+      if (!trie_.has_children(child)) return add(trie_.run_at(child), count);
+      if (at.is_between() && stays_throughout(child, at.state)) {
+        return add(trie_.run_from(child), count + trie_.below(child).height);
+      }
+      add(trie_.run_at(child), count);
       if (exits_ && lexeme_.accepts(next)) result.exits.push_back(child);
       if (lexeme_.can_continue(next)) walk(child, next, count);
     });
@@ -36,55 +38,30 @@ class Walker {
   Walk result;
 
  private:
-  static constexpr size_t kWorthSkipping = 2;
+  // Most walks are shorter than this, and quicker without a search of the automaton.
+  static constexpr size_t kNodesBeforeSkipping = 200;
 
-  // The characters that lead from a state back to it and stand for themselves.
-  struct Loop {
-    u64 ascii[2] = {};
-    bool all_non_ascii = false;
-  };
-
-  void add(std::span<const u32> tokens, u32 characters) {
-    if (tokens.size() == 1) {
-      result.tokens.push_back(tokens[0]);
-    } else {
-      result.tokens.insert(result.tokens.end(), tokens.begin(), tokens.end());
-    }
+  void add(Trie::Run run, u32 characters) {
     result.most_characters = std::max(result.most_characters, characters);
-  }
-
-  const Loop& loop_of(u32 state) {
-    if (state == last_state_) return loops_[last_loop_];
-    last_state_ = state;
-    if (const u32* known = loop_numbers_.find(state)) return loops_[last_loop_ = *known];
-    last_loop_ = loop_numbers_.set(state, u32(loops_.size()));
-    Loop& loop = loops_.emplace_back();
-    const Automaton& automaton = lexeme_.automaton();
-    if (std::ranges::count(automaton.lengths().graph().successors(state), state) == 0) return loop;
-    for (u32 byte = 0; byte < 128; byte++) {
-      if (lexeme_.step({state}, u8(byte)) == Position{state}) loop.ascii[byte >> 6] |= u64{1} << (byte & 63);
+    if (run.begin == run.end) return;
+    result.token_count += run.end - run.begin;
+    if (!result.runs.empty() && result.runs.back().end == run.begin) {
+      result.runs.back().end = run.end;
+    } else {
+      result.runs.push_back(run);
     }
-    loop.all_non_ascii = automaton.next_for_all(state, {0x80, 0xD7FF}) == state &&
-                         automaton.next_for_all(state, {0xE000, kLastCodePoint}) == state;
-    return loop;
   }
 
-  bool stays_throughout(u32 node, Position at) {
-    if (!at.is_between() || (exits_ && lexeme_.accepts(at))) return false;
-    const Loop& loop = loop_of(at.state);
-    if (!(loop.ascii[0] | loop.ascii[1])) return false;
+  bool stays_throughout(u32 node, u32 state) {
+    if (result.nodes_visited < kNodesBeforeSkipping) return false;
     const Trie::Below& below = trie_.below(node);
-    if ((below.ascii[0] & ~loop.ascii[0]) | (below.ascii[1] & ~loop.ascii[1])) return false;
-    return !below.non_ascii || (loop.all_non_ascii && !below.irregular);
+    return !(below.kinds & kOther) && endurance_.of(state, below.kinds) > below.height;
   }
 
   const Trie& trie_;
   const Lexeme& lexeme_;
   bool exits_;
-  std::vector<Loop> loops_;
-  FlatMap loop_numbers_;
-  u32 last_state_ = kNone;
-  u32 last_loop_ = 0;
+  Endurance endurance_;
 };
 
 class Profiler {

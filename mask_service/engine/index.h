@@ -54,7 +54,8 @@ struct Profile {
 };
 
 struct Walk {
-  std::vector<u32> tokens;
+  std::vector<Trie::Run> runs;  // Of the tokens inside. From a single node they ascend.
+  size_t token_count = 0;
   std::vector<u32> exits;
   u32 most_characters = 0;
   size_t nodes_visited = 0;

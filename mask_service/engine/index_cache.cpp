@@ -38,7 +38,8 @@ T& IndexCache::insert(Map& map, MapKey key, T value, size_t bytes) {
   return entry->second.value;
 }
 
-IndexCache::IndexCache(const Vocabulary& vocabulary) : vocabulary_(vocabulary) {
+IndexCache::IndexCache(const Vocabulary& vocabulary) : vocabulary_(vocabulary), every_token_(vocabulary.mask_words()) {
+  for (u32 token : vocabulary.trie().tokens()) set_bit(every_token_.words().data(), token);
   auto root_of = [&](const Trie& trie) { return forest(trie, std::array{Trie::kRoot})->shared_from_this(); };
   root_ = root_of(vocabulary.trie());
   first_root_ = root_of(vocabulary.trie(true));
@@ -93,6 +94,34 @@ void IndexCache::announce_walk(const Forest& forest, const Lexeme& lexeme, Posit
   if (is_wide && on_long_work) (*on_long_work)();
 }
 
+Mask IndexCache::mask_of(const Forest& forest, const Walk& walk) const {
+  std::span<const u32> all = forest.trie->tokens();
+  Mask mask;
+  if (walk.token_count <= Mask::kMaxListed) {
+    mask.added.reserve(walk.token_count);
+    for (auto [begin, end] : walk.runs) mask.added.insert(mask.added.end(), all.data() + begin, all.data() + end);
+    return mask;
+  }
+  auto base = std::make_shared<Bitset>(vocabulary_.mask_words());
+  u32* words = base->words().data();
+  if (&forest == root_.get() && 2 * walk.token_count > all.size()) {
+    // Fewer tokens are outside.
+    std::ranges::copy(every_token_.words(), words);
+    u32 at = 0;
+    for (auto [begin, end] : walk.runs) {
+      for (; at < begin; at++) clear_bit(words, all[at]);
+      at = end;
+    }
+    for (u32 token : all.subspan(at)) clear_bit(words, token);
+  } else {
+    for (auto [begin, end] : walk.runs) {
+      for (u32 token : all.subspan(begin, end - begin)) set_bit(words, token);
+    }
+  }
+  mask.base = std::move(base);
+  return mask;
+}
+
 const Index& IndexCache::free_index(const Forest& forest, const Lexeme& lexeme, Position position, bool exits) {
   // A JSON string's exits cost nothing to find, so one index serves both ways.
   Key key{forest.serial, lexeme.serial(), position, {}, exits || lexeme.is_json()};
@@ -102,8 +131,7 @@ const Index& IndexCache::free_index(const Forest& forest, const Lexeme& lexeme, 
   if (&forest == root_.get() && walk.nodes_visited >= kCostlyNodes && costly_.size() < kMaxCostlyWaiting) {
     costly_.push_back({std::string(lexeme.key()), key});
   }
-  Mask inside = Mask::of(std::move(walk.tokens), vocabulary_.mask_words());
-  return store(key, make_index(*forest.trie, std::move(inside), std::move(walk.exits), walk.most_characters));
+  return store(key, make_index(*forest.trie, mask_of(forest, walk), std::move(walk.exits), walk.most_characters));
 }
 
 IndexCache::Counted& IndexCache::counted(const Forest& forest, const Lexeme& lexeme, Position position) {

@@ -83,6 +83,7 @@ class IndexCache {
   template <class Map, class MapKey, class T>
   T& insert(Map& map, MapKey key, T value, size_t bytes);
 
+  Mask mask_of(const Forest& forest, const Walk& walk) const;
   const Index& free_index(const Forest& forest, const Lexeme& lexeme, Position position, bool exits);
   Counted& counted(const Forest& forest, const Lexeme& lexeme, Position position);
   std::shared_ptr<const Index> make_index(const Trie& trie, Mask inside, std::vector<u32> exits, u32 most_characters);
@@ -90,6 +91,7 @@ class IndexCache {
   void announce_walk(const Forest& forest, const Lexeme& lexeme, Position position) const;
 
   const Vocabulary& vocabulary_;
+  Bitset every_token_;  // Of the ordinary trie.
   u64 clock_ = 0;
   u64 serial_ = 0;
   size_t bytes_ = 0;

@@ -148,21 +148,17 @@ Mask& States::mask_within(u32 state, u32 tokens_left) {
   return narrowed;
 }
 
-u32 States::tokens_needed(u32 state) {
-  u32 needed = budget().tokens_needed(state);
-  account();
-  return needed;
-}
-
 void States::require_fit(u32 state, u32 tokens_left) {
-  u32 needed = tokens_needed(state);
+  if (tokens_left >= headroom(state)) return;
+  u32 cap = saturating_add(tokens_left, Budget::kSpareTokens), needed = budget().tokens_needed(state, cap);
+  account();
   if (needed == kUnbounded) {
     throw Error(Error::Kind::kGuide, "max_tokens needs a guide that can end, and no ending of this one is known");
   }
   if (needed > tokens_left) {
     throw Error(Error::Kind::kGuide, "max_tokens is " + std::to_string(tokens_left) +
-                                         ", but the shortest known output takes " + std::to_string(needed) +
-                                         " tokens, EOS included");
+                                         ", but the shortest known output takes " + (needed > cap ? "over " : "") +
+                                         std::to_string(std::min(needed, cap)) + " tokens, EOS included");
   }
 }
 

@@ -43,8 +43,6 @@ class States {
   // The tokens after which a completion is known to fit. It is the same object as `mask(state)` unless the budget
   // binds.
   Mask& mask_within(u32 state, u32 tokens_left);
-  // The length of the completion that is known, EOS included, or kUnbounded.
-  u32 tokens_needed(u32 state);
   // Raises kGuide unless a completion is known to fit.
   void require_fit(u32 state, u32 tokens_left);
 

@@ -39,23 +39,21 @@ void Trie::build(const std::vector<std::pair<std::string_view, u32>>& tokens, u3
     nodes_[node].child_count++;
   }
   Below& below = below_[node];
-  below.irregular = decoder_bits == kNone;
   for (u32 child = first_child(node); child < children_end(node); child++) {
     u8 byte = bytes_[child];
     Decoder decoder(decoder_bits);
-    bool regular = decoder_bits != kNone && decoder.feed(byte, false) != Decoder::kInvalid;
-    if (regular && !decoder.is_between()) {
-      regular = decoder.any_pending([](CharRange range) {
-        return range.first <= kLastCodePoint && (range.first < 0xD800 || range.last > 0xDFFF);
-      });
+    u32 character = decoder_bits == kNone ? Decoder::kInvalid : decoder.feed(byte, false);
+    Kinds& kinds = below_[child].kinds;
+    kinds = kind_within({character, character});
+    if (character == Decoder::kPending) {
+      decoder.any_pending([&](CharRange range) { return kinds = kind_within(range); });
     }
-    build(tokens, child, depth + 1, regular ? decoder.bits() : kNone);
+    build(tokens, child, depth + 1, character == Decoder::kInvalid ? kNone : decoder.bits());
     const Below& more = below_[child];
     below.ascii[0] |= more.ascii[0];
     below.ascii[1] |= more.ascii[1];
     if (byte < 128) below.ascii[byte >> 6] |= u64{1} << (byte & 63);
-    below.non_ascii |= more.non_ascii || byte >= 128;
-    below.irregular |= more.irregular;
+    below.kinds |= more.kinds;
     below.height = std::max(below.height, more.height + 1);
   }
 }

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common.h"
+#include "character_kinds.h"
 
 namespace maskwire {
 
@@ -18,8 +18,7 @@ class Trie {
   struct Below {
     u64 ascii[2] = {};
     u32 height = 0;
-    bool non_ascii = false;
-    bool irregular = false;  // Some token here is not UTF-8, even allowing for a last character that is cut short.
+    Kinds kinds = 0;  // Of the node's own character too.
 
     bool has(u8 ascii_byte) const { return ascii[ascii_byte >> 6] >> (ascii_byte & 63) & 1; }
   };
@@ -42,6 +41,14 @@ class Trie {
   // The tokens that end at the node, and those that go on past it.
   std::span<const u32> tokens_at(u32 node) const { return slice(nodes_[node].begin, nodes_[node].own_end); }
   std::span<const u32> tokens_below(u32 node) const { return slice(nodes_[node].own_end, nodes_[node].end); }
+  // The same by place in `tokens()`, where a subtree is one run.
+  struct Run {
+    u32 begin;
+    u32 end;
+  };
+  Run run_at(u32 node) const { return {nodes_[node].begin, nodes_[node].own_end}; }
+  Run run_from(u32 node) const { return {nodes_[node].begin, nodes_[node].end}; }
+  std::span<const u32> tokens() const { return tokens_; }
   const Below& below(u32 node) const { return below_[node]; }
 
   // The longest token with which `text` starts, or kNone.
