@@ -51,12 +51,13 @@ def decode(client, cases, fault=lambda: None):
     for step in itertools.count():
         rows = decoder.refill()
         if not rows:
-            return digest.digest(), longest
+            break
         if step == STEPS_BEFORE:
             fault()
         seconds = decoder.step()
         longest = max(longest, seconds) if step >= STEPS_BEFORE else 0.0
         digest.update(decoder.masks[:rows])
+    return digest.digest(), longest
 
 
 def survive(fault, tokenizer, cases):

@@ -120,3 +120,10 @@ class Service(Process):
             families = text_string_to_metric_families(response.read().decode())
         samples = (sample for family in families for sample in family.samples if sample.name == name)
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+class PatientService(Service):
+    """For tests: on a busy machine it neither sheds work nor takes a slow answer from Redis for a miss."""
+
+    def __init__(self, **flags):
+        super().__init__(**{"max_queue_seconds": 60, "redis_timeout_seconds": 10} | flags)

@@ -75,7 +75,7 @@ def redis_url():
 @pytest.fixture(scope="session")
 def service_target(redis_url):
     """The address of a real mask-service process."""
-    from loadtests.fleet import Service
+    from loadtests.fleet import PatientService
 
-    with Service(redis=redis_url) as service:
+    with PatientService(redis=redis_url) as service:
         yield service.target

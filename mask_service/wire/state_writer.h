@@ -37,6 +37,7 @@ class StateWriter {
 
   // Writes the fields of a State, and returns its forced text.
   std::string write_state(protobuf::Writer& out, const Cursor& at, bool full_bitset);
+  size_t last_state_bytes() const { return state_bytes_.size(); }
   // Returns the mask's id, and sees to it that the client will have the mask.
   u64 name(Mask& mask);
 

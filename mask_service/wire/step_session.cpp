@@ -1,7 +1,7 @@
 #include "step_session.h"
 
 #include <algorithm>
-#include <chrono>
+#include <utility>
 
 namespace maskwire::wire {
 namespace {
@@ -11,6 +11,9 @@ using fields::ErrorKind;
 constexpr auto kTimeSlice = std::chrono::milliseconds(1);
 constexpr u32 kMaxLookAhead = 16;
 constexpr size_t kMaxPrefixBytes = 1 << 20;
+constexpr size_t kPrefixBytesAtOnce = 16 << 10;
+// A step costs time in proportion to its state's size, so a row follows no guess once its states add up to this.
+constexpr size_t kMaxGuessedBytes = 256 << 10;
 
 ErrorKind kind_of(const Error& error) {
   switch (error.kind) {
@@ -28,6 +31,7 @@ ErrorKind kind_of(const Error& error) {
 }  // namespace
 
 size_t StepSession::start(std::string_view request) {
+  paused_.reset();
   rows_.clear();
   answered_ = 0;
   failed_kinds_.clear();
@@ -111,10 +115,15 @@ std::vector<std::string_view> StepSession::find_guides(GuideTable& table) {
 }
 
 std::optional<std::string> StepSession::resume() {
-  auto pause_at = std::chrono::steady_clock::now() + kTimeSlice;
+  pause_at_ = std::chrono::steady_clock::now() + kTimeSlice;
   while (answered_ < rows_.size()) {
-    results_.message(fields::step_response::kRows, [&] { answer(rows_[answered_++]); });
-    if (answered_ < rows_.size() && std::chrono::steady_clock::now() > pause_at) return std::nullopt;
+    size_t before = results_.size();
+    results_.message(fields::step_response::kRows, [&] { answer(rows_[answered_]); });
+    if (paused_) {
+      results_.truncate(before);
+      return std::nullopt;
+    }
+    if (++answered_ < rows_.size() && is_time_to_pause()) return std::nullopt;
   }
   std::string response = writer_.definitions() + results_.data();
   // An idle stream holds no guide and no large message.
@@ -130,10 +139,10 @@ void StepSession::answer(Row& row) {
   try {
     if (row.failure) throw *row.failure;
     if (!row.guide) throw Failure{ErrorKind::kUnknownGuide, "this replica lacks the guide: call Compile"};
-    if (start + writer_.definitions().size() > max_response_bytes_ && answered_ > 1) {
+    if (start + writer_.definitions().size() > max_response_bytes_ && answered_ > 0) {
       throw Failure{ErrorKind::kResponseFull, "the response has reached max_response_bytes: ask again"};
     }
-    read_tokens(row);
+    if (!paused_) read_tokens(row);
     return write_states(row);
   } catch (const Failure& failure) {
     row.failure = failure;
@@ -162,6 +171,7 @@ void StepSession::read_tokens(const Row& row) {
   };
   tokens_.clear();
   draft_.clear();
+  taken_tokens_ = 0;
   for (protobuf::Reader in(row.message); in.next();) {
     if (in.field() == fields::row::kTokens) read(in, tokens_, fields::kMaxRowTokens, "a row");
     if (in.field() == fields::row::kDraft) read(in, draft_, fields::kMaxDraftTokens, "a draft");
@@ -169,31 +179,57 @@ void StepSession::read_tokens(const Row& row) {
   if (row.prefix.size() > kMaxPrefixBytes) throw Failure{ErrorKind::kGuideTooLarge, "a prefix is at most 1 MiB"};
 }
 
-void StepSession::write_states(const Row& row) {
+bool StepSession::take_tokens(Row& row, Cursor& at) {
+  if (auto paused = std::exchange(paused_, std::nullopt)) {
+    at.state = paused->state;
+    at.finished = paused->finished;
+    if (paused->states.get() != &at.states) {
+      // The table was evicted. Working for as long as the move takes keeps a small cache from making the row crawl.
+      auto started = std::chrono::steady_clock::now();
+      at.state = at.states.adopt(*paused->states, paused->state);
+      pause_at_ += 2 * (std::chrono::steady_clock::now() - started);
+    }
+  } else if (!row.from_start) {
+    at.read(row.state.substr(header_.size()));
+  }
+  auto is_done = [&] { return row.prefix.empty() && taken_tokens_ == tokens_.size(); };
+  while (!is_done()) {
+    if (!row.prefix.empty()) {
+      std::string_view piece = row.prefix.substr(0, kPrefixBytesAtOnce);
+      row.prefix.remove_prefix(piece.size());
+      if (at.state = at.states.after_text(at.state, piece); at.state == kNone) {
+        throw Failure{ErrorKind::kTokenRejected, "no text that the guide matches starts with the prefix"};
+      }
+    } else if (u32 token = tokens_[taken_tokens_++]; !at.advance(token)) {
+      throw Failure{ErrorKind::kTokenRejected, "the guide does not allow token " + std::to_string(token) + " here"};
+    }
+    if (!is_done() && is_time_to_pause()) {
+      paused_ = {row.guide->states(), at.state, at.finished};
+      return false;
+    }
+  }
+  return true;
+}
+
+void StepSession::write_states(Row& row) {
   header_.assign(tag_).append(row.guide_id);
   Engine::Lock lock(row.guide->engine());
   Cursor at(*row.guide, header_);
-  if (!row.from_start) {
-    at.read(row.state.substr(header_.size()));
-  } else if (at.state = at.states.after_text(at.state, row.prefix); at.state == kNone) {
-    throw Failure{ErrorKind::kTokenRejected, "no text that the guide matches starts with the prefix"};
-  }
-  for (u32 token : tokens_) {
-    if (!at.advance(token)) {
-      throw Failure{ErrorKind::kTokenRejected, "the guide does not allow token " + std::to_string(token) + " here"};
-    }
-  }
+  if (!take_tokens(row, at)) return;
   at.tokens_left = row.tokens_left;
   if (at.tokens_left && !at.finished) at.states.require_fit(at.state, *at.tokens_left);
 
   std::string forced_text;
+  size_t state_bytes = 0;
   auto describe = [&](std::optional<u32> token) {
     results_.message(fields::row_result::kStates, [&] {
       forced_text = writer_.write_state(results_, at, full_bitsets_);
       if (token) results_.varint(fields::state::kToken, *token);
     });
+    state_bytes += writer_.last_state_bytes();
   };
   auto follow = [&](u32 token) {
+    if (state_bytes > kMaxGuessedBytes) return false;
     Mask& allowed = at.mask();
     allowed.seal();
     if (token >= at.engine.vocabulary().size() || !allowed.has(token) || !at.advance(token)) return false;

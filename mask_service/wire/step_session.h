@@ -1,9 +1,11 @@
 // Answers the requests of one Step stream, from serialized message to serialized message.
 //
 // A request takes three calls: `start`, `find_guides`, and `resume` until it gives the response. The server runs all
-// its streams on one thread, so `resume` pauses every so often, and a heavy request does not hold up the others.
+// its streams on one thread, so `resume` pauses every so often, even inside a row, and a heavy request does not hold up
+// the others.
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
@@ -42,16 +44,25 @@ class StepSession {
     std::string_view state;
     std::string_view guide_id;
     bool from_start = false;
-    std::string_view prefix;
+    std::string_view prefix;  // What has not been taken yet.
     std::optional<u32> tokens_left;
     std::shared_ptr<Guide> guide;
     std::optional<Failure> failure;
   };
 
+  struct Paused {
+    std::shared_ptr<States> states;
+    u32 state;
+    bool finished;
+  };
+
   static void read_origin(Row& row);
   void read_tokens(const Row& row);
   void answer(Row& row);
-  void write_states(const Row& row);
+  // Moves past the row's prefix and tokens. Returns false if it has paused on the way.
+  bool take_tokens(Row& row, Cursor& at);
+  void write_states(Row& row);
+  bool is_time_to_pause() const { return std::chrono::steady_clock::now() > pause_at_; }
 
   size_t max_rows_;
   size_t max_response_bytes_;
@@ -67,8 +78,12 @@ class StepSession {
   size_t answered_ = 0;
   protobuf::Writer results_;
   std::vector<u32> failed_kinds_;
+  std::chrono::steady_clock::time_point pause_at_;
 
+  // These describe the row being answered.
+  std::optional<Paused> paused_;  // After `rows_`, whose guide must outlive it.
   std::vector<u32> tokens_;
+  size_t taken_tokens_ = 0;
   std::vector<u32> draft_;
   std::string header_;
 };

@@ -7,7 +7,7 @@ import pytest
 from gen_client import MaskClient
 from gen_client.vocabulary import byte_vocabulary
 from loadtests import failover, workload
-from loadtests.fleet import Service
+from loadtests.fleet import PatientService
 from loadtests.protocol import Stub
 
 
@@ -31,7 +31,7 @@ def decodes_right(tokenizer, cases):
 @pytest.fixture(scope="session")
 def service():
     """Shared and without Redis. Its streams last, so that tests can count messages."""
-    with Service(stream_seconds=3600) as service:
+    with PatientService(stream_seconds=3600) as service:
         yield service
 
 

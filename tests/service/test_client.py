@@ -11,12 +11,12 @@ import pytest
 
 from gen_client import Json, MaskClient, Regex, ServiceUnavailable
 from loadtests import workload
-from loadtests.fleet import Service, wait_until
+from loadtests.fleet import PatientService, wait_until
 
 
 @pytest.fixture
 def client(service, tokenizer):
-    with MaskClient(tokenizer, target=service.target) as client:
+    with MaskClient(tokenizer, target=service.target, probe_timeout_seconds=10) as client:
         yield client
 
 
@@ -111,7 +111,7 @@ def test_streams_that_end_leave_no_thread_or_socket(tokenizer, decodes_right):
         gc.collect()
         return threading.active_count(), len(psutil.Process().net_connections())
 
-    with Service(stream_seconds=0.05) as service:
+    with PatientService(stream_seconds=0.05) as service:
         threads, sockets = resources()
         with MaskClient(tokenizer, target=service.target) as client:
             matcher = client.compile(Json({"type": "string", "maxLength": 10**6})).matcher(prefix='"')

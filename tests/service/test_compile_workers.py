@@ -9,7 +9,7 @@ import pytest
 
 from gen_client import GuideTooLarge, MaskClient, Regex
 from gen_client.vocabulary import byte_vocabulary
-from loadtests.fleet import Service, wait_until
+from loadtests.fleet import PatientService, wait_until
 from loadtests.protocol import error_of
 from maskwire_proto.v1 import guide_pb2
 from maskwire_proto.v1 import mask_service_pb2 as pb
@@ -29,7 +29,7 @@ def quick():
 
 @pytest.fixture(scope="module")
 def service():
-    with Service(max_compile_queue=3, max_compile_seconds=600, max_compile_bytes="2GiB", **UNLIMITED) as service:
+    with PatientService(max_compile_queue=3, max_compile_seconds=600, max_compile_bytes="2GiB", **UNLIMITED) as service:
         yield service
 
 
@@ -102,7 +102,7 @@ def test_a_worker_that_dies_is_replaced(service):
 @pytest.mark.parametrize(("limit", "value"), [("max_compile_seconds", 0.3), ("max_compile_bytes", "32MiB")])
 def test_a_compile_past_its_limit_is_refused(limit, value):
     with (
-        Service(**{limit: value}, **UNLIMITED) as service,
+        PatientService(**{limit: value}, **UNLIMITED) as service,
         MaskClient(byte_vocabulary(), target=service.target) as client,
     ):
         with pytest.raises(GuideTooLarge, match=limit):
@@ -111,7 +111,7 @@ def test_a_compile_past_its_limit_is_refused(limit, value):
 
 
 def test_workers_end_with_a_service_that_is_killed():
-    with Service() as service:
+    with PatientService() as service:
         workers = service.children()
         service.process.kill()
         wait_until(

@@ -10,7 +10,7 @@ import pytest
 from gen_client import Json, MaskClient, Regex, ServiceUnavailable
 from gen_client.vocabulary import byte_vocabulary
 from loadtests import failover
-from loadtests.fleet import Service, free_port, wait_until
+from loadtests.fleet import PatientService, free_port, wait_until
 
 ANOTHER_VERSION = (
     *(sys.executable, "-c"),
@@ -25,7 +25,7 @@ def test_a_fault_changes_no_mask(fault, tokenizer, cases):
 
 def test_another_version_takes_over(tokenizer, decodes_right):
     with (
-        Service(command=ANOTHER_VERSION) as old,
+        PatientService(command=ANOTHER_VERSION) as old,
         MaskClient(tokenizer, target=old.target) as client,
         MaskClient(byte_vocabulary(), target=old.target) as byte_client,
     ):
@@ -34,7 +34,7 @@ def test_another_version_takes_over(tokenizer, decodes_right):
         for _ in range(5000):
             long.advance(ord("a"))
         old.kill()
-        with Service(listen=old.target) as new:
+        with PatientService(listen=old.target) as new:
 
             def go_back():
                 new.kill()
@@ -48,7 +48,7 @@ def test_another_version_takes_over(tokenizer, decodes_right):
 
 
 def test_an_outage_raises_by_the_deadline_and_loses_nothing():
-    with Service() as service, MaskClient(byte_vocabulary(), target=service.target, timeout_seconds=1) as client:
+    with PatientService() as service, MaskClient(byte_vocabulary(), target=service.target, timeout_seconds=1) as client:
         matcher = client.compile(Json({"enum": ["ab", "cd"]})).matcher()
         matcher.advance(ord('"'))
         matcher.advance(ord("a"))
@@ -72,7 +72,7 @@ def test_a_peer_that_is_not_the_service_is_passed_over(service):
 
 def test_a_new_replica_gets_its_share_of_the_clients():
     second_target = f"127.0.0.1:{free_port()}"
-    with Service(stream_seconds=0.3) as first:
+    with PatientService(stream_seconds=0.3) as first:
         clients = [MaskClient(byte_vocabulary(), target=f"{first.target},{second_target}") for _ in range(24)]
         guide = Json({"type": "string", "maxLength": 10**6})
         matchers = [client.compile(guide).matcher(prefix='"') for client in clients]
@@ -81,7 +81,7 @@ def test_a_new_replica_gets_its_share_of_the_clients():
             for matcher in matchers:
                 matcher.advance(ord("a"))
 
-        with Service(listen=second_target, stream_seconds=0.3) as second:
+        with PatientService(listen=second_target, stream_seconds=0.3) as second:
             assert wait_until(lambda: step_all() or second.metric("maskwire_rows_total"))
             before = first.metric("maskwire_rows_total")
             assert wait_until(lambda: step_all() or first.metric("maskwire_rows_total") > before)
@@ -90,7 +90,7 @@ def test_a_new_replica_gets_its_share_of_the_clients():
 
 
 def test_sigterm_ends_idle_streams_and_every_process():
-    with Service(drain_seconds=60) as service, MaskClient(byte_vocabulary(), target=service.target) as client:
+    with PatientService(drain_seconds=60) as service, MaskClient(byte_vocabulary(), target=service.target) as client:
         client.compile(Json({})).matcher().allowed_tokens()
         workers = service.children()
         service.process.send_signal(signal.SIGTERM)

@@ -14,19 +14,23 @@ import pytest
 
 from gen_client import GuideTooLarge, Json, MaskClient, Regex, VocabularyError, vocabulary_of
 from gen_client.vocabulary import Vocabulary, byte_vocabulary
-from loadtests.fleet import Service, wait_until
+from loadtests import failover, workload
+from loadtests.fleet import PatientService, wait_until
 from loadtests.protocol import Stub, error_of
-from loadtests.workload import mask_rows
+from mask_service import _engine
+from mask_service.compiler import compile_guide
 from mask_service.limits import MIB, Limits
 from maskwire_proto.v1 import guide_pb2
 from maskwire_proto.v1 import mask_service_pb2 as pb
 
 LIMITS = Limits()
+# Its state holds the text of its items.
+UNIQUE_STRINGS = {"type": "array", "uniqueItems": True, "items": {"type": "string"}}
 
 
 @pytest.fixture(scope="module")
 def service():
-    with Service(stream_seconds=3600, max_queue_seconds=10) as service:
+    with PatientService(stream_seconds=3600) as service:
         if sys.platform == "linux":
             used = psutil.Process(service.process.pid).memory_info().data
             resource.prlimit(service.process.pid, resource.RLIMIT_DATA, (used + 1024 * MIB,) * 2)
@@ -35,7 +39,7 @@ def service():
 
 @pytest.fixture
 def client(service):
-    with MaskClient(byte_vocabulary(), target=service.target) as client:
+    with MaskClient(byte_vocabulary(), target=service.target, probe_timeout_seconds=10) as client:
         yield client
 
 
@@ -71,7 +75,7 @@ def test_guide_sizes(stub, bytes_id, limit, guide_of_size):
     assert stub.compile(bytes_id, guide_of_size(getattr(LIMITS, limit)))
     status, error = refusal(lambda: stub.compile(bytes_id, guide_of_size(getattr(LIMITS, limit) + 1)))
     assert (status, error.kind) == ("RESOURCE_EXHAUSTED", pb.Error.GUIDE_TOO_LARGE)
-    assert limit in error.reason
+    assert str(getattr(LIMITS, limit)) in error.reason.replace(",", "")
 
 
 def test_automaton_states(client):
@@ -130,12 +134,34 @@ def test_response_bytes(service, stub, tokenizer):
 
 
 def test_state_bytes(client):
-    guide = client.compile(Json({"type": "array", "uniqueItems": True, "items": {"type": "string"}}))
-    size = LIMITS.max_state_bytes - 2000
+    guide = client.compile(Json(UNIQUE_STRINGS))
+    size = LIMITS.max_state_bytes - 40
     growing, small = guide.matcher(prefix='["' + "a" * size), guide.matcher()
     with pytest.raises(GuideTooLarge, match="max_state_bytes"):
-        growing.fill_draft_masks(list(b"a" * 2000), mask_rows(client, 2001))
+        growing.fill_draft_masks(list(b"a" * 40), workload.mask_rows(client, 41))
     assert small.allowed_tokens() == [ord("[")]
+
+
+@pytest.mark.parametrize("max_cache_bytes", [1, 256 * MIB])
+def test_a_heavy_row_pauses_for_other_streams(max_cache_bytes):
+    engine = _engine.Engine(byte_vocabulary().tokens, [256], [256], False, max_cache_bytes, MIB)
+    table, session = _engine.GuideTable(b"v1", MIB, 1), _engine.StepSession(1, MIB)
+    table.add(bytes(16), engine.bind(compile_guide(Json(UNIQUE_STRINGS).message(), LIMITS)))
+
+    def answer(**row):
+        session.start(pb.StepRequest(rows=[pb.Row(guide_id=bytes(16), **row)]).SerializeToString())
+        session.find_guides(table)
+        pauses = 0
+        while (response := session.resume()) is None:
+            pauses += 1
+        return pb.StepResponse.FromString(response).rows[0], pauses
+
+    text = b'["' + b"a" * 200_000
+    stepped, pauses = answer(prefix=text, tokens=b"a" * 200, draft=b"a" * 64)
+    assert pauses > 1
+    assert len(stepped.states) == 2
+    assert stepped.states[0].state == answer(prefix=text + b"a" * 200)[0].states[0].state
+    assert answer(prefix=text, tokens=b"a" * 200 + b"\0")[0].error.kind == pb.Error.TOKEN_REJECTED
 
 
 def test_streams(service, stub, bytes_id):
@@ -179,7 +205,7 @@ def test_a_slow_reader_meets_backpressure(service, stub, tokenizer):
 
 
 def test_overload_sheds_new_work_and_recovers():
-    with Service(max_queue_seconds=0.002) as service, Stub(service.target) as stub:
+    with PatientService(max_queue_seconds=0.002) as service, Stub(service.target) as stub:
         vocabulary_id = wait_until(lambda: attempt(lambda: stub.put_vocabulary(byte_vocabulary().message())))
         guide_id = wait_until(lambda: attempt(lambda: stub.compile(vocabulary_id, guide_pb2.Guide(regex="a*"))))
         heavy = pb.StepRequest(vocabulary_id=vocabulary_id, rows=[pb.Row(guide_id=guide_id, tokens=b"a" * 4096)] * 200)
@@ -201,7 +227,9 @@ def attempt(call):
         return None
 
 
-def test_a_small_cache_changes_no_mask(tokenizer, decodes_right):
-    with Service(max_cache_bytes="300KiB") as service, MaskClient(tokenizer, target=service.target) as client:
-        assert decodes_right(client)
+def test_a_small_cache_changes_no_mask(tokenizer, cases):
+    # No two guides fit, so each row of each step has its guide compiled again.
+    few = [workload.Case(case.schema, case.tokens[:12]) for case in cases[:3]]
+    with PatientService(max_cache_bytes="1KiB") as service, MaskClient(tokenizer, target=service.target) as client:
+        assert failover.decode(client, few)[0] == failover.decode(MaskClient(tokenizer), few)[0]
         assert service.metric("maskwire_refusals_total", kind="UNKNOWN_GUIDE") > 0

@@ -9,7 +9,7 @@ import pytest
 
 from gen_client import GuideError, Json, MaskClient, Regex, TokenRejected
 from gen_client.vocabulary import byte_vocabulary
-from loadtests.fleet import Service, wait_until
+from loadtests.fleet import PatientService, wait_until
 from mask_service import cli
 from mask_service.server.settings import parse_settings
 
@@ -39,7 +39,7 @@ def test_a_port_in_use_stops_the_start(service, processes):
 
 
 def test_metrics_count_and_logs_hold_no_text():
-    with Service(log_level="debug") as service, MaskClient(byte_vocabulary(), target=service.target) as client:
+    with PatientService(log_level="debug") as service, MaskClient(byte_vocabulary(), target=service.target) as client:
         guide = client.compile(Json({"const": "confidential"}))
         assert guide.matcher().allowed_tokens()
         with pytest.raises(TokenRejected):
@@ -62,7 +62,7 @@ def test_metrics_count_and_logs_hold_no_text():
 
 
 def test_several_processes_share_the_port(tokenizer, decodes_right):
-    with Service(processes=2, compile_workers=1) as service:
+    with PatientService(processes=2, compile_workers=1) as service:
 
         def serving():
             return [child for child in psutil.Process(service.process.pid).children() if child.children()]

@@ -5,7 +5,7 @@ import redis as redis_py
 
 from gen_client import Json, MaskClient, Regex, vocabulary_of
 from gen_client.vocabulary import byte_vocabulary
-from loadtests.fleet import Redis, Service, free_port, wait_until
+from loadtests.fleet import PatientService, Redis, free_port, wait_until
 from loadtests.protocol import Stub
 from maskwire_proto.v1 import mask_service_pb2 as pb
 
@@ -16,18 +16,13 @@ def redis():
         yield redis
 
 
-def patient_service(redis):
-    """A busy test machine must not make a hit count as a miss."""
-    return Service(redis=redis.url, redis_timeout_seconds=10)
-
-
 def compiles(service):
     return service.metric("maskwire_compile_seconds_count")
 
 
 def test_replicas_and_tokenizers_share_one_compile(redis, tokenizer, smol_tokenizer, cases):
     guide, other_guide = cases[0].guide, cases[1].guide
-    with patient_service(redis) as first, patient_service(redis) as second:
+    with PatientService(redis=redis.url) as first, PatientService(redis=redis.url) as second:
         for each in (tokenizer, smol_tokenizer):
             with MaskClient(each, target=first.target) as client:
                 client.compile(guide)
@@ -44,16 +39,16 @@ def test_replicas_and_tokenizers_share_one_compile(redis, tokenizer, smol_tokeni
             assert client.compile(guide).matcher().allowed_tokens()
         assert compiles(second) == 0
         assert second.metric("maskwire_request_seconds_count", method="PutVocabulary") == 0
-        assert all(redis.client.ttl(key) > 0 for key in redis.client.keys())
+        assert all(redis.client.ttl(key) > 0 for key in redis.client.scan_iter())
 
 
 def test_costly_indices_are_shared_and_damage_changes_no_mask(redis, tokenizer, decodes_right):
-    guide = Regex(r"[\w ]+@\w+")
+    guide = Regex("[^aeiou]*([aeiou][^aeiou]*){0,3}")  # No kind of character is safe, so its walk skips nothing.
     expected = MaskClient(tokenizer).compile(guide).matcher().allowed_tokens()
 
     def use_a_new_replica(wait_for):
         with (
-            patient_service(redis) as service,
+            PatientService(redis=redis.url) as service,
             MaskClient(tokenizer, target=service.target, prefetch_states=0) as client,
         ):
             matcher = client.compile(guide).matcher()
@@ -86,7 +81,8 @@ def test_redis_full_flushed_slow_or_down_changes_no_mask(redis, tokenizer, decod
         redis.client.config_set("maxmemory", 1)
 
     # Another vocabulary evicts the client's, so that the replica turns to Redis in the middle of the sequences.
-    with Service(redis=redis.url, max_vocabularies=1) as service, Stub(service.target) as stub:
+    service = PatientService(redis=redis.url, redis_timeout_seconds=0.05, max_vocabularies=1)
+    with service, Stub(service.target) as stub:
         for fault in (redis.client.flushall, fill, redis.freeze, redis.kill):
             faults = service.metric("maskwire_redis_faults_total")
 
@@ -122,8 +118,8 @@ def test_rediss_and_passwords_work_and_are_not_logged(certificates):
         url = f"rediss://:hunter2@localhost:{port}?ssl_ca_certs={certificates.ca}"
         with (
             redis_py.Redis.from_url(redis.url, password="hunter2") as stored,
-            Service(redis=url, log_level="debug") as right,
-            Service(redis=url.replace("hunter2", "hunter3"), log_level="debug") as wrong,
+            PatientService(redis=url, log_level="debug") as right,
+            PatientService(redis=url.replace("hunter2", "hunter3"), log_level="debug") as wrong,
         ):
             with MaskClient(byte_vocabulary(), target=wrong.target) as client:
                 compile_new(client)

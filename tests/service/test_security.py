@@ -5,7 +5,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from gen_client import Json, MaskClient, ServiceUnavailable
 from gen_client.vocabulary import byte_vocabulary
-from loadtests.fleet import Service, free_port
+from loadtests.fleet import PatientService, free_port
 from loadtests.protocol import Stub
 from mask_service import cli
 from mask_service.server.security import check_exposure
@@ -24,7 +24,10 @@ def assert_refused(target, reason, **options):
 
 
 def test_token():
-    with Service(env={"MASK_SERVICE_TOKEN": "hunter2\n"}, log_level="debug") as service, Stub(service.target) as stub:
+    with (
+        PatientService(env={"MASK_SERVICE_TOKEN": "hunter2\n"}, log_level="debug") as service,
+        Stub(service.target) as stub,
+    ):
         assert is_served(service.target, token="hunter2")
         assert_refused(service.target, "token is missing or wrong")
         assert_refused(service.target, "token is missing or wrong", token="hunter")
@@ -46,7 +49,7 @@ def test_token():
 
 def test_tls(certificates, other_certificates):
     health = f"127.0.0.1:{free_port()}"
-    with Service(tls_cert=certificates.cert, tls_key=certificates.key, health_listen=health) as service:
+    with PatientService(tls_cert=certificates.cert, tls_key=certificates.key, health_listen=health) as service:
         by_name = service.target.replace("127.0.0.1", "localhost")
         assert is_served(by_name, tls_ca=certificates.ca)
         assert is_served(service.target, tls_ca=certificates.ca, tls_server_name="localhost")
@@ -63,7 +66,7 @@ def test_tls(certificates, other_certificates):
 
 def test_mutual_tls(certificates, other_certificates):
     clients = other_certificates
-    with Service(tls_cert=certificates.cert, tls_key=certificates.key, tls_client_ca=clients.ca) as service:
+    with PatientService(tls_cert=certificates.cert, tls_key=certificates.key, tls_client_ca=clients.ca) as service:
         trusting = {"tls_ca": certificates.ca, "tls_server_name": "localhost"}
         assert is_served(service.target, **trusting, tls_cert=clients.cert, tls_key=clients.key)
         assert_refused(service.target, "no replica", **trusting)

@@ -143,7 +143,8 @@ class Row(google.protobuf.message.Message):
     @property
     def draft(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """At most 64 tokens that may come next, as in speculative decoding. The answer follows them up to the first that
-        is not allowed, which is no error, and does not look further ahead.
+        is not allowed, which is no error, and does not look further ahead. It stops sooner once its states add up to
+        256 KiB: then ask again from the last.
         """
 
     def __init__(
