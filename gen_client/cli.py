@@ -1,6 +1,7 @@
 """The `maskwire` command. It exits with 1 if an output or a text fails, and with 2 if it cannot run."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,9 @@ from maskwire_proto.errors import GuideError, MaskError, TokenRejected
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A model writes any character, and a pipe on Windows or in the C locale would refuse most.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         return _check(args) if args.command == "check" else _generate(args)
     except BrokenPipeError:

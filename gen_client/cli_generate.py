@@ -85,9 +85,12 @@ class _Command:
             torch.manual_seed(args.seed)
 
     def run_one(self, prompt: str) -> bool:
-        pieces = stream(self._model, self._client, prompt, guide=self._guide, **self._options)
-        for piece in pieces:
-            print(piece, end="", flush=True)
+        try:
+            pieces = stream(self._model, self._client, prompt, guide=self._guide, **self._options)
+            for piece in pieces:
+                print(piece, end="", flush=True)
+        except (TemplateError, IndexError) as error:
+            raise ValueError(_failure(error)) from error
         print(flush=True)
         result = pieces.generation
         assert result is not None
@@ -126,12 +129,13 @@ class _Command:
             # A chat that the template refuses, or a prompt past the model's last position. Find out which.
             if len(lines) > 1:
                 return sum(self._run_batch([line]) for line in lines)
-            return self._print(lines[0], lines[0].error or f"{type(error).__name__}: {error}")
+            return self._print(lines[0], lines[0].error or _failure(error))
         by_number = {line.number: result for line, result in zip(good, results, strict=True)}
         return sum(self._print(line, line.error or by_number[line.number]) for line in lines)
 
     def _print(self, line: PromptLine, result: Generation | str) -> bool:
         record: dict[str, Any] = {"line": line.number} | ({} if line.id is None else {"id": line.id})
+        value = ""
         if isinstance(result, str):
             record["error"] = result
         else:
@@ -139,12 +143,13 @@ class _Command:
             if not result.is_complete:
                 record["error"] = _CUT_SHORT
             elif self._guide is not None and isinstance(self._guide.guide, Json):
-                record["value"] = result.value
+                # As written, since a float would round a long number and turn 1e999 into Infinity, which is not JSON.
+                value = ', "value": ' + re.sub(r"[\r\n]\s*", "", result.text)
             if self._args.spans:
                 names = ("start", "end", "text", "logprob")
                 record["spans"] = [{name: getattr(span, name) for name in names} for span in self._spans(result)]
             self._show_tokens(result)
-        tqdm.write(json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace").decode())
+        tqdm.write(json.dumps(record, ensure_ascii=False).removesuffix("}") + value + "}")
         sys.stdout.flush()
         return "error" in record
 
@@ -168,6 +173,11 @@ class _Command:
         console.print(shown, soft_wrap=True)
         legend = [Text(f"p ≥ {least}" if least else "less", colour) for least, colour in _SHADES]
         console.print(Text("  ").join([Text("[chosen]  «forced»"), *(legend if has_colour else [])]))
+
+
+def _failure(error: Exception) -> str:
+    hint = ". Is the text longer than the model's context?" if isinstance(error, IndexError) else ""
+    return f"{type(error).__name__}: {error}{hint}"
 
 
 def _forced_flags(guide: CompiledGuide | None, vocabulary: Vocabulary, token_ids: Sequence[int]) -> list[bool]:

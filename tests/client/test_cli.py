@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import subprocess
@@ -113,3 +114,42 @@ def test_a_prompt_file_reads_the_same_however_it_was_saved(encoding, newline):
 def test_a_prompt_file_in_a_legacy_encoding_is_refused():
     with pytest.raises(ValueError, match=r"line 2 .* UTF-8"):
         read_prompt_lines('"a"\n"é"'.encode("cp1252"))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"messages": [{"role": "User", "content": "Hi"}]}', "lower case"),
+        ('{"text": "Hi"}', '"prompt" or "messages"'),
+        ('{"prompt": null}', "not None"),
+        ("[" * 10_000, "cannot be read"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_prompt_line_says_why(line, message):
+    bad, good = read_prompt_lines(f'{line}\n"Hi"'.encode())
+    assert message in bad.error
+    assert (bad.prompt, good.prompt) == (None, "Hi")
+
+
+def test_an_indented_array_is_not_taken_for_json_lines():
+    with pytest.raises(ValueError, match="one a line"):
+        read_prompt_lines(json.dumps(["One", "Two"], indent=2).encode())
+
+
+def test_output_is_utf8_and_numbers_keep_their_digits(tiny_folder, tmp_path, monkeypatch):
+    value = '["接受", 12345678901234567890123]'
+    (tmp_path / "schema.json").write_text(f'{{"const": {value}}}', encoding="utf-8")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b'"x"')))
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    arguments = ["--schema", str(tmp_path / "schema.json"), "--whitespace", r"\n", "--prompts", "-"]
+    assert main(["generate", "--model", tiny_folder, *arguments]) == 0
+    (line,) = sys.stdout.buffer.getvalue().decode().splitlines()
+    assert json.loads(line)["value"] == json.loads(value)
+
+
+def test_a_text_past_the_models_context_gets_one_line(make_tiny_model, smol_tokenizer, tmp_path, capsys):
+    make_tiny_model("gpt2", n_positions=4).save_pretrained(tmp_path)
+    smol_tokenizer.save_pretrained(tmp_path)
+    assert main(["generate", "--model", str(tmp_path), "x"]) == 2
+    assert "context" in capsys.readouterr().err
