@@ -24,7 +24,7 @@ waiting = deque(
         ("The first Moon landing was on ", Regex(r"\d{4}-\d\d-\d\d")),
         ("Is ice cold? Answer:", Choice([" yes", " no"])),
         ("Three primes in JSON: ", Json({"type": "array", "items": {"type": "integer"}, "minItems": 3, "maxItems": 3})),
-        ("The capital of Portugal is", Regex(r" [A-Z][a-z]{3,9}")),
+        ("The capital of Portugal is", Regex(r" [A-Z][a-z]{3,9}\.")),
     ]
 )
 

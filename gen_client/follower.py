@@ -1,28 +1,19 @@
 """Follows a row of a batch through its guide, including rows that go on after their sequence has ended."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Self
 
-from gen_client.client import CompiledGuide, MaskClient
 from gen_client.matcher import Matcher
 from gen_client.vocabulary import Vocabulary
 from maskwire_proto.errors import TokenRejected
 
 
-def compiled_guides(client: MaskClient, guides: Sequence[Any]) -> list[CompiledGuide | None]:
-    """Each row's guide, or None. One that many rows share is compiled once."""
-    compiled: dict[int, CompiledGuide | None] = {id(None): None}
-    for guide in guides:
-        if isinstance(guide, CompiledGuide) and guide.client is not client:
-            raise ValueError("the guide was compiled by another client: pass the guide itself, or that client")
-        if id(guide) not in compiled:
-            compiled[id(guide)] = guide if isinstance(guide, CompiledGuide) else client.compile(guide)
-    return [compiled[id(guide)] for guide in guides]
-
-
-def listed_ids(token_ids: int | Iterable[int] | None) -> list[int]:
-    return [] if token_ids is None else [token_ids] if isinstance(token_ids, int) else list(token_ids)
+def listed_ids(token_ids: Any) -> list[int]:
+    """From None, one id or several, each of which transformers also takes as a tensor."""
+    if hasattr(token_ids, "tolist"):
+        token_ids = token_ids.tolist()
+    return [] if token_ids is None else [token_ids] if isinstance(token_ids, int) else list(map(int, token_ids))
 
 
 def extra_eos_ids(vocabulary: Vocabulary, model_eos_ids: int | Iterable[int] | None) -> frozenset[int]:

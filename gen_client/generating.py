@@ -6,7 +6,6 @@ from typing import Any, Self
 from tqdm.auto import tqdm
 
 from gen_client.client import CompiledGuide, MaskClient
-from gen_client.follower import compiled_guides
 from gen_client.generation import Generation, GenerationInterrupted
 from gen_client.guides import Guide
 from gen_client.job import Job, Request
@@ -75,7 +74,7 @@ def generate(
     rows: list[Row] = []
     try:
         # A bad prompt or guide raises now, before there is any output to lose.
-        requests = list(map(job.request, listed, compiled_guides(client, guides), prefixes))
+        requests = list(map(job.request, listed, _compiled(client, guides), prefixes))
         with tqdm(total=len(requests), unit="prompt", disable=not progress) as bar:
             for start in range(0, len(requests), size):
                 rows, passes = job.start(requests[start : start + size])
@@ -89,6 +88,13 @@ def generate(
         missing = len(listed) * job.sequences_per_prompt - len(kept)
         raise GenerationInterrupted(str(error), kept + [None] * missing) from error
     return generations[0] if is_single and job.sequences_per_prompt == 1 else generations
+
+
+def _compiled(client: MaskClient, guides: Sequence[AnyGuide]) -> list[CompiledGuide | None]:
+    """A guide that many prompts share is compiled once."""
+    distinct = {id(guide): guide for guide in guides if guide is not None}
+    compiled = {key: client.compile(guide) for key, guide in distinct.items()}
+    return [compiled.get(id(guide)) for guide in guides]
 
 
 def _one_each(value: Any, count: int, what: str) -> list[Any]:
@@ -137,4 +143,4 @@ def stream(
     job = Job(model, client, **options)
     if len(listed) != 1 or job.sequences_per_prompt != 1:
         raise ValueError("stream() follows one sequence: use generate() for several")
-    return TextStream(job, job.request(listed[0], compiled_guides(client, [guide])[0], prefix))
+    return TextStream(job, job.request(listed[0], None if guide is None else client.compile(guide), prefix))

@@ -26,6 +26,9 @@ from gen_client.transcript import Transcript
 
 _REFUSED = {
     "streamer": "use stream()",
+    "input_ids": "give the prompts as text or messages",
+    "inputs_embeds": "use model.generate() with a guide's logits_processor()",
+    "attention_mask": "it pads the prompts itself",
     "custom_generate": "use model.generate() with a guide's logits_processor()",
     "cache": "use model.generate() with a guide's logits_processor()",
     "past_key_values": "use model.generate() with a guide's logits_processor()",
@@ -60,10 +63,10 @@ class Job:
         chat_template_kwargs: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        if max_new_tokens < 1:
+        if max_new_tokens is None or max_new_tokens < 1:
             raise ValueError(f"max_new_tokens must be at least 1, not {max_new_tokens}")
         for name, advice in _REFUSED.items():
-            if kwargs.get(name) not in (None, False):
+            if kwargs.get(name) is not None and kwargs[name] is not False:
                 raise ValueError(f"generate() does not take {name}: {advice}")
         if (given := kwargs.pop("generation_config", None)) is not None:
             kwargs = given.to_diff_dict() | {"max_length": None} | kwargs

@@ -52,9 +52,10 @@ class Masker:
                 self._masks = np.empty((len(rows), words), np.int32)
             for row, mask in zip(rows, self._masks, strict=True):
                 self.fill(row, mask, width)
-            out = scores.new_empty(scores.shape)
-            _kernels.apply_masks(scores.numpy(), self._masks, out.numpy())
-            return out
+            # NumPy asks for huge pages and torch does not. At 64 rows, page faults would be most of the call.
+            out = np.empty(tuple(scores.shape), np.float32)
+            _kernels.apply_masks(scores.numpy(), self._masks, out)
+            return torch.from_numpy(out)
         if self._table is None or not self._table.serves(len(rows), words, scores.device):
             self._table = MaskTable(len(rows), words, scores.device)
         slots = self._table.slots([_mask_name(row) for row in rows], lambda at, mask: self.fill(rows[at], mask, width))

@@ -7,9 +7,8 @@ import torch
 from transformers import LogitsProcessor, StoppingCriteria
 
 from gen_client.client import CompiledGuide, MaskClient
-from gen_client.follower import GuideFollower, compiled_guides, extra_eos_ids, listed_ids
+from gen_client.follower import GuideFollower, extra_eos_ids, listed_ids
 from gen_client.generate_call import GenerateCall, current_call
-from gen_client.guides import Guide
 from gen_client.masking import Masker
 from gen_client.row_tracker import RowTracker
 from maskwire_proto.errors import TokenRejected
@@ -24,23 +23,22 @@ class GuideLogitsProcessor(LogitsProcessor):
     def __init__(
         self,
         client: MaskClient,
-        guides: Guide | CompiledGuide | Sequence[Guide | CompiledGuide | None],
+        guides: Sequence[CompiledGuide | None],
         *,
         prefix: str | Sequence[str] = "",
         max_tokens: int | None = None,
     ) -> None:
-        compiled = compiled_guides(client, guides if isinstance(guides, list | tuple) else [guides])
-        if not compiled:
+        if not guides:
             raise ValueError("give one guide, or one for each prompt")
-        prefixes = [prefix] * len(compiled) if isinstance(prefix, str) else list(prefix)
-        if len(compiled) == 1:
-            compiled *= len(prefixes)
-        if len(prefixes) != len(compiled):
-            raise ValueError(f"there are {len(compiled)} guides but {len(prefixes)} prefixes")
+        prefixes = [prefix] * len(guides) if isinstance(prefix, str) else list(prefix)
+        if len(guides) == 1:
+            guides = list(guides) * len(prefixes)
+        if len(prefixes) != len(guides):
+            raise ValueError(f"there are {len(guides)} guides but {len(prefixes)} prefixes")
         self._client = client
         self._starts = [
             None if guide is None else guide.matcher(prefix=text, max_tokens=max_tokens)
-            for guide, text in zip(compiled, prefixes, strict=True)
+            for guide, text in zip(guides, prefixes, strict=True)
         ]
         self._masker = Masker(client)
         self._rows: RowTracker[GuideFollower] | None = None

@@ -13,9 +13,10 @@ def listed_prompts(prompts: Prompt | Iterable[Prompt]) -> tuple[list[Prompt], bo
     """The prompts, and whether just one was given, on its own."""
     if isinstance(prompts, str):
         return [prompts], True
-    listed: list[Any] = [] if isinstance(prompts, Mapping) else list(prompts)
+    is_list = isinstance(prompts, Iterable) and not isinstance(prompts, Mapping)
+    listed: list[Any] = list(prompts) if is_list else []
     is_chat = bool(listed) and all(isinstance(item, Mapping) for item in listed)
-    for prompt in [prompts] if isinstance(prompts, Mapping) else [listed] if is_chat else listed:
+    for prompt in [listed] if is_chat else listed if is_list else [prompts]:
         is_messages = isinstance(prompt, Sequence) and all(isinstance(m, Mapping) and "role" in m for m in prompt)
         if not isinstance(prompt, str) and not (is_messages and prompt):
             raise TypeError(f"a prompt is a string or a list of messages, each with a role, not {prompt!r:.80}")

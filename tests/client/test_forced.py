@@ -1,5 +1,6 @@
 import json
 
+import jsonschema
 import pytest
 
 from gen_client import Choice, Json, MaskClient, Regex, generate
@@ -59,3 +60,17 @@ def test_forced_tokens_share_a_forward_pass(tiny_model, client, passes):
     result = generate(tiny_model, client, "x", raw=True, guide=Regex(r"The answer is:[0-9], and that is all"))
     assert widths == [5, 6]
     assert len(result.token_ids) == 11
+
+
+def test_jumps_save_a_quarter_of_the_passes_of_a_real_extraction(smol_model, embedded, passes):
+    strings = ["first_name", "last_name", "home_city", "home_country", "job_title", "employer"]
+    numbers = ["age", "years_employed", "children"]
+    properties = {name: {"type": "string", "maxLength": 12} for name in strings}
+    properties |= {name: {"type": "integer", "minimum": 0, "maximum": 99} for name in numbers}
+    properties |= {"is_married": {"type": "boolean"}}
+    guide = Json({"type": "object", "properties": properties, "required": list(properties)}, whitespace="")
+    prompt = "Maria Lopez, 34, of Lisbon, Portugal, has been a nurse at Luz for 6 years. She has 2 children."
+    widths = passes(smol_model)
+    result = generate(smol_model, embedded, prompt, guide=guide)
+    jsonschema.validate(result.value, guide.schema)
+    assert len(widths) <= 0.75 * len(result.token_ids)

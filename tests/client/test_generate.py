@@ -19,6 +19,8 @@ from gen_client import (
     MaskClient,
     Regex,
     Repeat,
+    Tag,
+    Tagged,
     Text,
     generate,
     score,
@@ -93,6 +95,26 @@ def test_logprobs_are_the_models_own_in_every_mode(tiny_model, client, options):
         assert re.fullmatch(WORDS.pattern, result.text)
         expected = own_logprobs(tiny_model, client.tokenizer.encode(prompt), result.token_ids)
         assert result.logprobs == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    [{"kind": "gpt2"}, {"kind": "bloom"}, {"kind": "mistral", "sliding_window": 4}, {"kind": "mamba"}],
+    ids=["absolute positions", "ALiBi", "sliding window", "state space"],
+)
+def test_padding_and_jumps_change_no_logprob(make_tiny_model, embedded, architecture):
+    model = make_tiny_model(**architecture)
+    for prompt, result in zip(PROMPTS, generate(model, embedded, PROMPTS, guide=WORDS, raw=True), strict=True):
+        expected = own_logprobs(model, embedded.tokenizer.encode(prompt), result.token_ids)
+        assert result.logprobs == pytest.approx(expected, abs=2e-3)
+
+
+def test_an_assistant_changes_no_greedy_output(smol_model, tiny_model, client):
+    options = {"guide": Regex(r" [A-Z][a-z]{3,8}\."), "raw": True}
+    prompts = ["The capital of France is", "Italy's capital is"]
+    assisted = generate(smol_model, client, prompts, assistant_model=tiny_model, **options)
+    assert [result.text for result in assisted] == [r.text for r in generate(smol_model, client, prompts, **options)]
+    assert all(re.fullmatch(options["guide"].pattern, result.text) for result in assisted)
 
 
 def test_a_batch_gives_what_its_prompts_give_alone(tiny_model, client):
@@ -194,9 +216,17 @@ def test_a_budget_that_changes_nothing_is_not_reported(smol_model, embedded):
 @pytest.mark.parametrize("end", ["</think>", "<|im_start|>"], ids=["ordinary tokens", "a special token"])
 def test_reasoning_comes_first_and_the_value_is_the_answer(tiny_model, client, end):
     guide = Concat(Text(until=end, max_tokens=6), Json(Person, whitespace=""))
-    result = generate(tiny_model, client, "x", guide=guide, max_new_tokens=80)
+    eager_to_end = [[list(client.vocabulary.eos_ids), 100.0]]
+    result = generate(tiny_model, client, "x", guide=guide, max_new_tokens=80, sequence_bias=eager_to_end)
     assert result.value == Person.model_validate_json(result.text.partition(end)[2])
     assert json.loads(result.fields["/name"].text) == result.value.name
+
+
+def test_a_token_that_runs_on_from_a_trigger_is_judged_whole(tiny_model, client):
+    (runs_on,) = client.tokenizer.encode("><")
+    options = {"prefix": "<v", "raw": True, "sequence_bias": [[[runs_on], 100.0]], "max_new_tokens": 1}
+    assert generate(tiny_model, client, "<v", guide=Tagged(Tag("<v>", "<1>")), **options).text == "><"
+    assert generate(tiny_model, client, "<v", guide=Tagged(Tag("<v>", "1")), **options).text != "><"
 
 
 def test_a_stream_gives_the_generation_in_pieces(tiny_model, client):
@@ -230,6 +260,7 @@ def test_an_outage_keeps_the_finished_rows(tiny_model, smol_tokenizer):
         ({"cache_implementation": "paged"}, "ignores guides"),
         ({"streamer": object()}, "use stream"),
         ({"guide": [WORDS, WORDS]}, "1 prompts but 2 guides"),
+        ({"attention_mask": torch.ones(1, 2)}, "pads the prompts"),
         ({"max_new_tokens": 0}, "at least 1"),
         ({"temprature": 1}, "temprature"),
     ],
@@ -237,6 +268,16 @@ def test_an_outage_keeps_the_finished_rows(tiny_model, smol_tokenizer):
 def test_bad_options_are_named(tiny_model, embedded, options, message):
     with pytest.raises(ValueError, match=message):
         generate(tiny_model, embedded, "x", **options)
+
+
+@pytest.mark.parametrize("prompts", [None, [1, 2], {"role": "user", "content": "Hi"}, [{"content": "Hi"}]], ids=str)
+def test_what_is_not_a_prompt_is_refused(tiny_model, embedded, prompts):
+    with pytest.raises(TypeError, match="a prompt is"):
+        generate(tiny_model, embedded, prompts)
+
+
+def test_eos_may_be_given_as_a_tensor(tiny_model, embedded):
+    assert generate(tiny_model, embedded, "x", guide=WORDS, eos_token_id=torch.tensor([2])).finish_reason == "complete"
 
 
 def test_score_tokenises_prompt_and_option_together(smol_model, embedded):

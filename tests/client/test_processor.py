@@ -135,4 +135,6 @@ def test_what_cannot_work_is_refused(tiny_model, make_tiny_model, embedded, gpt2
     foreign = {"assistant_model": make_tiny_model(vocab_size=50257), "assistant_tokenizer": gpt2_tokenizer}
     inputs = tokenizer("Born", return_tensors="pt")
     with pytest.raises(ValueError, match="another tokenizer"):
-        tiny_model.generate(**inputs, logits_processor=[guide.logits_processor()], tokenizer=tokenizer, **foreign)
+        tiny_model.generate(
+            **inputs, logits_processor=[guide.logits_processor()], tokenizer=tokenizer, max_new_tokens=4, **foreign
+        )

@@ -47,6 +47,13 @@ def test_rows_of_a_batch_go_back_on_their_own(tiny_model, embedded, options):
         assert not re.search("e|on", result.text)
 
 
+def test_a_real_model_goes_on_from_the_replacement(smol_model, embedded):
+    prompt, encode = "The capital of France is", embedded.tokenizer.encode
+    rule = Replace("Paris", "a city called", max_replacements=1)
+    result = generate(smol_model, embedded, prompt, rewrite=rule, raw=True, max_new_tokens=8)
+    assert result.token_ids == encode(" a city called") + continued(smol_model, encode(prompt + " a city called"), 5)
+
+
 def test_a_ban_on_a_real_model(smol_model, embedded):
     prompt, options = "The capital of France is", {"raw": True, "max_new_tokens": 4}
     assert "Paris" in generate(smol_model, embedded, prompt, **options).text
