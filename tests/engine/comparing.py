@@ -2,10 +2,9 @@
 
 import pytest
 
+from engine.native import program_of
 from engine.oracle import Oracle
 from gen_client import GuideError, TokenRejected
-from mask_service.compiler import compile_guide
-from mask_service.limits import Limits
 
 
 def check_step(matcher, expected, vocabulary, random, where):
@@ -38,7 +37,7 @@ def pick(oracle, place, allowed, first, random):
 def satisfiable(guide):
     """Random guides include some that nothing satisfies, such as an endless repeat of the empty text."""
     try:
-        compile_guide(guide.message(), Limits())
+        program_of(guide)
     except GuideError:
         return False
     return True

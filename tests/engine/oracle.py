@@ -4,8 +4,7 @@ import functools
 
 from engine.characters import alphabet_of, spells, usable_tokens
 from engine.derivatives import InLexeme, Language
-from mask_service.compiler import compile_guide
-from mask_service.limits import Limits
+from engine.native import program_of
 
 
 @functools.lru_cache(maxsize=8)
@@ -22,7 +21,7 @@ class Oracle:
         self._tokens, alphabet = _spelling(vocabulary)
         self._specials = [t for t in vocabulary.special_ids if vocabulary.tokens[t] and t not in vocabulary.eos_ids]
         self.spells = functools.partial(spells, alphabet)
-        self._language = Language(compile_guide(guide.message(), Limits()), alphabet)
+        self._language = Language(program_of(guide), alphabet)
         self._moves = {}
         self._interned = {}
         for name in ("_ready", "_settled", "mask"):

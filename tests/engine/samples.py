@@ -60,6 +60,16 @@ def dense_vocabulary():
     return vocabulary([*JSON_LETTERS, "é", *inside, *closing, *opening])
 
 
+def vocabulary_of_kinds():
+    """Large enough for walks to skip subtrees. Tokens mostly keep to a few kinds of character, as real ones do."""
+    random, letters = Random(0), [*'abzAZ09 .-"\\\né\xa0\u2028\u3000中😀']
+    groups = ["abz", "abAZ", "09", "ab09 ", " .-", "aé中😀", "é\xa0\u2028\u3000", "".join(letters)]
+    words = [word for group in groups for word in fragments(random, group, 220, 5)]
+    leads = [bytes([byte]) for byte in b"\xc2\xc3\xe2\xe3\xe4\xed\xf0\xf4"]
+    never_characters = [b"a\xed\xa0", b"a\xf4\x90", b"a\xc0"]
+    return vocabulary([*letters, *leads, *never_characters, *CONTINUATIONS, *words])
+
+
 def random_guide(random, depth=2, letters=("a", "a", "b", "b", " ", "é", "<t>"), token_limits=(None, 0, 1, 2, 3)):
     def word(least=0):
         return "".join(random.choices(letters, k=random.randint(least, 3)))

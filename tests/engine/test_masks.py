@@ -56,6 +56,16 @@ def test_masks_that_share_a_bitset(dense_clients, name):
         assert compare_walks(dense_clients, Json(samples.SCHEMAS[name], whitespace=""), random, 2, 8)
 
 
+def test_patterns_that_take_whole_kinds_of_character():
+    clients = both_caches(samples.vocabulary_of_kinds())
+    atoms = [".", ".", r"\S", "[a-z]", "[A-Za-z0-9 ]", "[^a]", "[^é]", r"[^\u2028]", "[ -~]", r"[^\x00-\x7f]", "z"]
+    for random in cases(100):
+        pattern = "".join(random.choice(atoms) + random.choice(["*", "+", "", "{2}", "{0,3}"]) for _ in range(3))
+        as_json = Concat(Json({"type": "string", "pattern": f"^{pattern}$"}), Regex("a?"))
+        guide = random.choice([Regex(pattern), Concat(Regex(pattern), Regex("[ .]+a?")), as_json])
+        assert compare_walks(clients, guide, random, 1, 3)
+
+
 def test_json_among_other_parts(json_clients):
     number, strings = Json({"type": "integer"}), Json(samples.SCHEMAS["unique strings"])
     for guide in (
