@@ -126,4 +126,4 @@ class PatientService(Service):
     """For tests: on a busy machine it neither sheds work nor takes a slow answer from Redis for a miss."""
 
     def __init__(self, **flags):
-        super().__init__(**{"max_queue_seconds": 60, "redis_timeout_seconds": 10} | flags)
+        super().__init__(**{"compile_workers": 2, "max_queue_seconds": 60, "redis_timeout_seconds": 10} | flags)

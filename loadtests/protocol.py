@@ -4,6 +4,7 @@ import contextlib
 import queue
 
 import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from maskwire_proto import rpc
 from maskwire_proto.v1 import mask_service_pb2 as pb
@@ -26,6 +27,10 @@ class Stub:
             lambda request: request if isinstance(request, bytes) else request.SerializeToString(),
             response and response.FromString,
         )
+
+    def is_serving(self, service=""):
+        answer = health_pb2_grpc.HealthStub(self.channel).Check(health_pb2.HealthCheckRequest(service=service), 60)
+        return answer.status == health_pb2.HealthCheckResponse.SERVING
 
     def put_vocabulary(self, vocabulary):
         return self.method("unary_unary", "PutVocabulary", pb.PutVocabularyResponse)(vocabulary, 60).vocabulary_id

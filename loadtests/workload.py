@@ -86,7 +86,10 @@ def pathological(rng):
     salt = f"{rng.getrandbits(64):x}"
     if rng.random() < 0.5:
         return Regex(f"{salt}[ab]*a[ab]{{24}}")
-    keys = [f"{salt}{number}" for number in range(24)]
+    return multiplying_schema([f"{salt}{number}" for number in range(24)])
+
+
+def multiplying_schema(keys):
     either = [{"oneOf": [{"properties": {key: {"minimum": 3}}}, {"properties": {key: {"maximum": 7}}}]} for key in keys]
     return Json({"type": "object", "allOf": either})
 

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Sequence
 
 from cachetools import LRUCache
+from google.protobuf.message import DecodeError
 
 from gen_client.remote import _remote
 from gen_client.remote.connection import Connection, Deadline, ReplicaFailed
@@ -14,7 +15,7 @@ from gen_client.remote.options import ConnectionOptions
 from gen_client.remote.stream import Exchange
 from gen_client.transport import ForcedTokens
 from maskwire_proto import rpc
-from maskwire_proto.errors import GuideError, MaskError
+from maskwire_proto.errors import GuideError, GuideTooLarge, MaskError
 from maskwire_proto.v1 import guide_pb2
 from maskwire_proto.v1.mask_service_pb2 import CompileRequest, CompileResponse, Error, StreamMasksRequest
 
@@ -71,6 +72,10 @@ class RemoteTransport:
         with self._lock:
             if compiled := self._recent.get(request):
                 return compiled
+        try:
+            CompileRequest.FromString(request)
+        except DecodeError:
+            raise GuideTooLarge("the guide is nested too deeply: protobuf reads at most 100 levels") from None
         self._trim_cache()
 
         def attempt(deadline: Deadline) -> _remote.Graph:

@@ -9,6 +9,8 @@ import os
 import signal
 import sys
 
+import psutil
+
 from mask_service.limits import Limits
 from mask_service.server import compile_worker, metrics
 from mask_service.server.compile_worker import HEADER, Flags
@@ -16,10 +18,12 @@ from mask_service.server.logs import describe, log
 from maskwire_proto import rpc
 from maskwire_proto.v1.mask_service_pb2 import Error
 
-# Nearly all guides compile well within this. The others may hold all workers but one.
+# Nearly all guides compile well within this much processor time. The others may hold half of the workers.
 _QUICK_SECONDS = 0.5
+_WATCH_SECONDS = 0.1
 # A compile that gets less than this share of a core is given up, for another replica or a quieter time.
 _LEAST_CORE_SHARE = 1 / 3
+_LEAST_PATIENCE_SECONDS = 30.0
 
 Worker = asyncio.subprocess.Process
 
@@ -28,8 +32,9 @@ class CompilePool:
     def __init__(self, size: int, limits: Limits) -> None:
         self._size = size
         self._limits = limits
+        self._patience_seconds = max(_LEAST_PATIENCE_SECONDS, limits.max_compile_seconds / _LEAST_CORE_SHARE)
         self._idle: asyncio.Queue[Worker] = asyncio.Queue()
-        self._slow_lane = asyncio.Semaphore(max(1, size - 1))
+        self._slow_lane = asyncio.Semaphore(max(1, size // 2))
         self._workers: set[Worker] = set()
         self._replacements: set[asyncio.Task[None]] = set()
 
@@ -47,9 +52,8 @@ class CompilePool:
         worker = await self._take_worker()
         attempt = asyncio.create_task(self._run(worker, guide))
         try:
-            await asyncio.wait([attempt], timeout=_QUICK_SECONDS)
-            if attempt.done():
-                return attempt.result()
+            if await _is_quick(attempt, worker):
+                return await attempt
             if not self._slow_lane.locked():
                 async with self._slow_lane:
                     return await attempt
@@ -68,7 +72,7 @@ class CompilePool:
         flags = Flags.LAST
         try:
             with metrics.COMPILE_SECONDS.time():
-                async with asyncio.timeout(_QUICK_SECONDS + self._limits.max_compile_seconds / _LEAST_CORE_SHARE):
+                async with asyncio.timeout(self._patience_seconds):
                     worker.stdin.write(HEADER.pack(0, len(guide)) + guide)
                     flags, reply = await _read_reply(worker)
         except TimeoutError:
@@ -129,6 +133,17 @@ class CompilePool:
             worker.kill()
         await worker.communicate()
         self._workers.discard(worker)
+
+
+async def _is_quick(attempt: asyncio.Task[bytes], worker: Worker) -> bool:
+    """By the worker's own clock, or a busy machine would have ordinary compiles killed and started again."""
+    readings: list[float] = []
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while not (await asyncio.wait([attempt], timeout=_WATCH_SECONDS))[0]:
+            readings.append(sum(psutil.Process(worker.pid).cpu_times()[:2]))
+            if readings[-1] - readings[0] > _QUICK_SECONDS - _WATCH_SECONDS:
+                return False
+    return True
 
 
 async def _read_reply(worker: Worker) -> tuple[Flags, bytes]:

@@ -63,7 +63,7 @@ def parse_settings(arguments: Sequence[str] | None = None) -> Settings:
     add(parser, "health_listen", _endpoint, None, "also serve health checks here, without TLS", metavar="HOST:PORT")
     add(parser, "metrics_listen", _endpoint, None, "serve Prometheus metrics here", metavar="HOST:PORT")
     add(parser, "processes", _processes, 1, "how many serve the port, or 'auto' for one on each core")
-    add(parser, "compile_workers", _count, 2, "compiler processes for each serving process")
+    add(parser, "compile_workers", _count, 3, "compiler processes for each serving process")
     add(parser, "stream_seconds", _seconds, 20.0, "how long until a client is asked to choose a replica again")
     add(parser, "drain_seconds", _seconds, 10.0, "how long calls in progress may take after SIGTERM")
     add(parser, "log_level", _log_level, "info", "debug, info, warning or error")

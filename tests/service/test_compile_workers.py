@@ -1,5 +1,6 @@
 """Compiles run apart from the steps, once each, and within their limits."""
 
+import contextlib
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ import pytest
 from gen_client import GuideTooLarge, MaskClient, Regex
 from gen_client.vocabulary import byte_vocabulary
 from loadtests.fleet import PatientService, wait_until
-from loadtests.protocol import error_of
+from loadtests.protocol import Stub, error_of
 from maskwire_proto.v1 import guide_pb2
 from maskwire_proto.v1 import mask_service_pb2 as pb
 
@@ -29,55 +30,63 @@ def quick():
 
 @pytest.fixture(scope="module")
 def service():
-    with PatientService(max_compile_queue=3, max_compile_seconds=600, max_compile_bytes="2GiB", **UNLIMITED) as service:
+    with PatientService(max_compile_seconds=600, max_compile_bytes="2GiB", **UNLIMITED) as service:
         yield service
 
 
-@pytest.fixture
-def paused_workers(service):
-    """Compiles stay in progress until the function that this gives is called."""
+def ready_workers(service):
+    """A worker lowers its priority once it has started."""
     wait_until(lambda: len(service.children()) == 2 and all(worker.nice() > 0 for worker in service.children()))
-    workers = service.children()
+    return service.children()
 
-    def resume():
-        for worker in workers:
-            if worker.is_running():
-                worker.resume()
 
+@contextlib.contextmanager
+def paused_workers(service):
+    """Keeps compiles in progress."""
+    workers = ready_workers(service)
     for worker in workers:
         worker.suspend()
-    yield resume
-    resume()
+    try:
+        yield
+    finally:
+        for worker in workers:
+            worker.resume()
 
 
-def test_identical_compiles_run_once(service, stub, bytes_id, paused_workers):
+def test_identical_compiles_run_once(service, stub, bytes_id):
     def misses():
         return service.metric("maskwire_cache_lookups_total", item="source", result="miss")
 
     guide, misses_before = quick(), misses()
-    calls = [stub.compile_later(bytes_id, guide) for _ in range(10)]
-    wait_until(lambda: misses() == misses_before + 10)
-    assert service.metric("maskwire_compile_queue") == 1
-    calls.pop(0).cancel()  # The others still want it.
-    paused_workers()
+    with paused_workers(service):
+        calls = [stub.compile_later(bytes_id, guide) for _ in range(10)]
+        wait_until(lambda: misses() == misses_before + 10)
+        assert service.metric("maskwire_compile_queue") == 1
+        calls.pop(0).cancel()  # The others still want it.
     assert len({call.result().guide_id for call in calls}) == 1
 
 
-def test_a_full_queue_refuses_retryably(service, stub, bytes_id, paused_workers):
-    calls = [stub.compile_later(bytes_id, quick()) for _ in range(3)]
-    wait_until(lambda: service.metric("maskwire_compile_queue") == 3)
-    failure = stub.compile_later(bytes_id, quick()).exception()
-    assert (failure.code(), error_of(failure).kind) == (grpc.StatusCode.UNAVAILABLE, pb.Error.OVERLOADED)
-
-    with MaskClient(byte_vocabulary(), target=service.target) as client, ThreadPoolExecutor() as pool:
-        retrying = pool.submit(client.compile, Regex("patient"))
-        wait_until(lambda: service.metric("maskwire_refusals_total", kind="OVERLOADED") >= 3)
-        paused_workers()
+def test_a_full_queue_refuses_retryably():
+    with (
+        PatientService(max_compile_queue=1) as service,
+        Stub(service.target) as stub,
+        MaskClient(byte_vocabulary(), target=service.target, timeout_seconds=60) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        vocabulary_id = stub.put_vocabulary(byte_vocabulary().message())
+        with paused_workers(service):
+            call = stub.compile_later(vocabulary_id, quick())
+            wait_until(lambda: service.metric("maskwire_compile_queue") == 1)
+            failure = stub.compile_later(vocabulary_id, quick()).exception()
+            assert (failure.code(), error_of(failure).kind) == (grpc.StatusCode.UNAVAILABLE, pb.Error.OVERLOADED)
+            retrying = pool.submit(client.compile, Regex("patient"))
+            wait_until(lambda: service.metric("maskwire_refusals_total", kind="OVERLOADED") >= 3)
         assert retrying.result().matcher().forced_text() == b"patient"
-    assert all(call.result().guide_id for call in calls)
+        assert call.result().guide_id
 
 
 def test_slow_compiles_leave_a_worker_free_and_die_with_their_callers(service, stub, bytes_id):
+    ready_workers(service)
     before = service.metric("maskwire_compile_worker_restarts_total")
     slow = [stub.compile_later(bytes_id, explosive()) for _ in range(2)]
     wait_until(lambda: service.metric("maskwire_compile_worker_restarts_total") == before + 1)
@@ -92,8 +101,7 @@ def test_slow_compiles_leave_a_worker_free_and_die_with_their_callers(service, s
 
 
 def test_a_worker_that_dies_is_replaced(service):
-    wait_until(lambda: len(service.children()) == 2 and all(worker.nice() > 0 for worker in service.children()))
-    for worker in service.children():
+    for worker in ready_workers(service):
         worker.kill()
     with MaskClient(byte_vocabulary(), target=service.target) as client:
         assert client.compile(Regex("again")).matcher().forced_text() == b"again"

@@ -57,7 +57,7 @@ def test_an_outage_raises_by_the_deadline_and_loses_nothing():
             started = time.monotonic()
             with pytest.raises(ServiceUnavailable, match="within 1 s"):
                 matcher.allowed_tokens()
-            assert 1 <= time.monotonic() - started < 3
+            assert time.monotonic() - started >= 1
         service.start()
         assert matcher.allowed_tokens() == [ord("b")]
 

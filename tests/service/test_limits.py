@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import re
 import resource
 import sys
@@ -12,7 +13,7 @@ import grpc
 import psutil
 import pytest
 
-from gen_client import GuideTooLarge, Json, MaskClient, Regex, VocabularyError, vocabulary_of
+from gen_client import GuideTooLarge, Json, MaskClient, Regex, Repeat, VocabularyError, vocabulary_of
 from gen_client.vocabulary import Vocabulary, byte_vocabulary
 from loadtests import failover, workload
 from loadtests.fleet import PatientService, wait_until
@@ -76,6 +77,27 @@ def test_guide_sizes(stub, bytes_id, limit, guide_of_size):
     status, error = refusal(lambda: stub.compile(bytes_id, guide_of_size(getattr(LIMITS, limit) + 1)))
     assert (status, error.kind) == ("RESOURCE_EXHAUSTED", pb.Error.GUIDE_TOO_LARGE)
     assert str(getattr(LIMITS, limit)) in error.reason.replace(",", "")
+
+
+def test_guides_inside_guides(client):
+    guide = Regex("a")
+    for _ in range(49):
+        guide = Repeat(guide, min=1, max=1)
+    assert client.compile(guide).matcher().allowed_tokens() == [ord("a")]
+    with pytest.raises(GuideTooLarge, match="nested"):
+        client.compile(Repeat(guide, min=1, max=1))
+
+
+def test_schema_steps():
+    """Each key doubles the work. The default limit takes seconds to reach, so this one is lower."""
+    with (
+        PatientService(max_schema_steps=5000) as service,
+        MaskClient(byte_vocabulary(), target=service.target) as client,
+        pytest.raises(GuideTooLarge, match="max_schema_steps"),
+    ):
+        for keys in itertools.count(1):
+            client.compile(workload.multiplying_schema([f"k{key}" for key in range(keys)]))
+    assert keys > 2
 
 
 def test_automaton_states(client):

@@ -10,7 +10,6 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from gen_client import MaskClient, vocabulary_of
 from gen_client.vocabulary import byte_vocabulary
@@ -174,9 +173,8 @@ def test_failed_calls_have_a_status_and_an_error(stub, bytes_id):
 
 
 def test_health(stub):
-    for name in ("", rpc.SERVICE):
-        answer = health_pb2_grpc.HealthStub(stub.channel).Check(health_pb2.HealthCheckRequest(service=name), timeout=10)
-        assert answer.status == health_pb2.HealthCheckResponse.SERVING
+    assert stub.is_serving()
+    assert stub.is_serving(rpc.SERVICE)
 
 
 def test_the_grpcurl_calls_of_the_protocol_page(service):

@@ -94,6 +94,7 @@ def test_redis_full_flushed_slow_or_down_changes_no_mask(redis, tokenizer, decod
                 assert decodes_right(client, evict_after)
                 if fault != redis.client.flushall:
                     wait_until(lambda faults=faults: fails_again(client, service, faults))
+            assert stub.is_serving()
 
         redis.start()
         with MaskClient(tokenizer, target=service.target) as client:

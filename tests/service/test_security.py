@@ -1,6 +1,5 @@
 import grpc
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from gen_client import Json, MaskClient, ServiceUnavailable
@@ -18,8 +17,8 @@ def is_served(target, **options):
         return client.compile(Json({"type": "null"})).matcher().forced_text() == b"null"
 
 
-def assert_refused(target, reason, **options):
-    with pytest.raises(ServiceUnavailable, match=reason):
+def assert_no_handshake(target, **options):
+    with pytest.raises(ServiceUnavailable, match="no replica"):
         is_served(target, timeout_seconds=0.3, **options)
 
 
@@ -29,8 +28,9 @@ def test_token():
         Stub(service.target) as stub,
     ):
         assert is_served(service.target, token="hunter2")
-        assert_refused(service.target, "token is missing or wrong")
-        assert_refused(service.target, "token is missing or wrong", token="hunter")
+        for token in (None, "hunter"):
+            with pytest.raises(ServiceUnavailable, match="token is missing or wrong"):
+                is_served(service.target, token=token)
 
         reflect = reflection_pb2_grpc.ServerReflectionStub(stub.channel).ServerReflectionInfo
         for call in (
@@ -43,7 +43,7 @@ def test_token():
             with pytest.raises(grpc.RpcError) as raised:
                 call()
             assert raised.value.code() == grpc.StatusCode.UNAUTHENTICATED
-        assert health_pb2_grpc.HealthStub(stub.channel).Check(health_pb2.HealthCheckRequest(), timeout=10).status == 1
+        assert stub.is_serving()
         assert "hunter" not in service.output()
 
 
@@ -53,12 +53,12 @@ def test_tls(certificates, other_certificates):
         by_name = service.target.replace("127.0.0.1", "localhost")
         assert is_served(by_name, tls_ca=certificates.ca)
         assert is_served(service.target, tls_ca=certificates.ca, tls_server_name="localhost")
-        assert_refused(service.target, "no replica", tls_ca=certificates.ca)
-        assert_refused(by_name, "no replica", tls_ca=other_certificates.ca)
-        assert_refused(by_name, "no replica")
+        assert_no_handshake(service.target, tls_ca=certificates.ca)
+        assert_no_handshake(by_name, tls_ca=other_certificates.ca)
+        assert_no_handshake(by_name)
 
         with Stub(health) as stub:
-            assert health_pb2_grpc.HealthStub(stub.channel).Check(health_pb2.HealthCheckRequest(), 10).status == 1
+            assert stub.is_serving()
             with pytest.raises(grpc.RpcError) as raised:
                 stub.put_vocabulary(b"")
             assert raised.value.code() == grpc.StatusCode.UNIMPLEMENTED
@@ -69,8 +69,8 @@ def test_mutual_tls(certificates, other_certificates):
     with PatientService(tls_cert=certificates.cert, tls_key=certificates.key, tls_client_ca=clients.ca) as service:
         trusting = {"tls_ca": certificates.ca, "tls_server_name": "localhost"}
         assert is_served(service.target, **trusting, tls_cert=clients.cert, tls_key=clients.key)
-        assert_refused(service.target, "no replica", **trusting)
-        assert_refused(service.target, "no replica", **trusting, tls_cert=certificates.cert, tls_key=certificates.key)
+        assert_no_handshake(service.target, **trusting)
+        assert_no_handshake(service.target, **trusting, tls_cert=certificates.cert, tls_key=certificates.key)
 
 
 @pytest.mark.parametrize("address", ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"])
