@@ -91,6 +91,15 @@ def test_unique_items_never_run_out_of_values():
     assert all(len(set(array)) == len(array) for array in arrays)
 
 
+def test_keys_do_not_run_out_before_one_has_the_value_that_is_needed():
+    not_all_null = {"not": {"additionalProperties": {"type": "null"}}}
+    schema = {"propertyNames": {"enum": ["a", "b"]}, "additionalProperties": {"enum": [None, 1]}, **not_all_null}
+    compiled, rng = CLIENT.compile(Json(schema)), random.Random(0)
+    objects = [json.loads(text) for _ in range(100) if (text := walk(compiled, rng))]
+    assert {"a": None, "b": 1} in objects
+    assert all(1 in value.values() for value in objects)
+
+
 def test_large_counts_and_lists_are_not_unrolled():
     assert accepted({"type": "string", "minLength": 3, "maxLength": 10**30}, ["ab", "abc"]) == ["abc"]
     assert accepted({"enum": [f"v{n}" for n in range(50_000)]}, ["v49999", "v50000"]) == ["v49999"]

@@ -43,10 +43,7 @@ class DistinctItems:
                 raise self._form.document.error(reason, self._source, "uniqueItems")
 
     def _count(self, language: Counted, cap: int) -> int:
-        automaton, least, most = language
-        if automaton.length_range()[1] is None and (most is None or most - least > cap * automaton.state_count):
-            return cap
-        words = scalars.unrolled(language, self._limits).words(cap)
+        words = scalars.few_words(language, cap, self._limits)
         return cap if words is None else len(words)
 
     def _of(self, term: Term) -> tuple[Counted, Counted]:

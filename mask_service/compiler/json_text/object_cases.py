@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from mask_service.compiler.json_text import scalars
+from mask_service.compiler.json_text.key_classes import key_classes
 from mask_service.compiler.schema.normal_form import NormalForm
-from mask_service.compiler.schema.shapes import Keys, ObjectShape, Rule, Witness
+from mask_service.compiler.schema.shapes import Keys, ObjectShape, Rule, Witness, tighter
 from mask_service.compiler.schema.terms import FALSE, TRUE
 from mask_service.limits import Limits
 
 _MANY_CASES = 128
+_FEW_KEYS = 256
 
 
 class ObjectCases:
@@ -20,9 +22,13 @@ class ObjectCases:
     def of(self, shapes: Sequence[ObjectShape], extra_keys: bool) -> list[ObjectShape]:
         if not extra_keys:
             closed = (self._without_invented_keys(shape) for shape in shapes)
-            if cases := [case for shape in closed if shape is not None for case in self._split(shape)]:
+            if cases := self._of_all([shape for shape in closed if shape is not None]):
                 return cases
-        return [case for shape in shapes for case in self._split(shape)]
+        return self._of_all(shapes)
+
+    def _of_all(self, shapes: Sequence[ObjectShape]) -> list[ObjectShape]:
+        cases = [case for shape in shapes for case in self._split(shape)]
+        return self._algebra.widest(cases) if len(cases) > len(shapes) else cases
 
     def _without_invented_keys(self, shape: ObjectShape) -> ObjectShape | None:
         if shape.declared is None or any(keys.pattern is None for keys, _ in shape.rules):
@@ -39,7 +45,9 @@ class ObjectCases:
     def _split(self, shape: ObjectShape) -> list[ObjectShape]:
         if not (shape.clauses or shape.witnesses or shape.names):
             return [shape]
-        cases = [case for plain in self._multiplied_out(shape) for case in self._by_witness(plain)]
+        cases = [
+            case for plain in self._multiplied_out(shape) for case in self._by_witness(self._with_scarce_keys(plain))
+        ]
         return [named for case in cases if (named := self._with_names_checked(case)) is not None]
 
     def _multiplied_out(self, shape: ObjectShape) -> Sequence[ObjectShape]:
@@ -47,7 +55,7 @@ class ObjectCases:
         for by_keys in (False, True):
             cases: Sequence[ObjectShape] = [shape._replace(clauses=())]
             for clause in shape.clauses:
-                cases = self._algebra.join(met for case in cases for met in self._meeting(case, clause, by_keys))
+                cases = self._algebra.widest(met for case in cases for met in self._meeting(case, clause, by_keys))
                 if len(cases) > _MANY_CASES and not by_keys:
                     break
             else:
@@ -61,6 +69,16 @@ class ObjectCases:
             return [case]
         return [plain for met in (same_values or ways if by_keys else ways) for plain in self._multiplied_out(met)]
 
+    def _with_scarce_keys(self, shape: ObjectShape) -> ObjectShape:
+        """Keys that could be a witness must not run out. If few they become members, or else the count is capped."""
+        members, most = dict(shape.members), shape.most
+        for keys, value, witnesses in key_classes(shape, self._form, self._limits) if shape.witnesses else ():
+            if witnesses and (keys.max_length is not None or keys.automaton.length_range()[1] is not None):
+                names = scalars.few_words(keys, _FEW_KEYS + len(shape.members), self._limits)
+                members = {**dict.fromkeys(names or (), value), **members}
+                most = tighter(most, _FEW_KEYS if names is None else None)
+        return shape._replace(members=members, most=most)
+
     def _by_witness(self, shape: ObjectShape) -> Sequence[ObjectShape]:
         """A witness is either one of the members, or stays to be met by an unnamed key."""
         cases: Sequence[ObjectShape] = [shape._replace(witnesses=())]
@@ -73,7 +91,7 @@ class ObjectCases:
             met = [self._algebra.meet(case, way) for case in cases for way in ways]
             if self._algebra.may_be_unnamed(shape, witness):
                 met += [case._replace(witnesses=(*case.witnesses, witness)) for case in cases]
-            cases = self._algebra.join(case for case in met if case is not None)
+            cases = self._algebra.widest(case for case in met if case is not None)
         return cases
 
     def _may_testify(self, name: str, witness: Witness) -> bool:

@@ -3,22 +3,22 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from mask_service.automata import ANYTHING, Automaton, Counted
+from mask_service.automata import ANYTHING, Counted
 from mask_service.compiler import program
 from mask_service.compiler.json_text import scalars
 from mask_service.compiler.json_text.glue import Glue
+from mask_service.compiler.json_text.key_classes import key_classes
 from mask_service.compiler.json_text.object_cases import ObjectCases
 from mask_service.compiler.program import IN_FORMULA, MAX_MARKS, OPTIONAL, REQUIRED, Node, ObjectLayout, Unnamed
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.compiler.schema.presence import ALWAYS
-from mask_service.compiler.schema.shapes import Keys, ObjectShape
+from mask_service.compiler.schema.shapes import ObjectShape
 from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideTooLarge
 
 _ANY_KEY = program.lexeme(Counted(ANYTHING), quotes=1)
 _MOST_COUNTED_KEYS = 63
-_CLASS_STEPS = 20
 
 
 class ObjectWriter:
@@ -89,43 +89,11 @@ class ObjectWriter:
             for _, value in shape.rules:
                 term = both(term, value)
             return [] if term == FALSE else [Unnamed(_ANY_KEY, self._node_of(term), 0)]
-        base = self._strings(shape.names)
         unnamed = []
-        for (term, provable), language in self._classes(shape, base.automaton).items():
-            key = program.lexeme(base._replace(automaton=language), quotes=1)
-            if key is not program.DEAD:
-                unnamed += [Unnamed(key, self._node_of(v), marks) for v, marks in self._marked(shape, term, provable)]
+        for keys, term, witnesses in key_classes(shape, self._form, self._limits):
+            if (key := program.lexeme(keys, quotes=1)) is not program.DEAD:
+                unnamed += [Unnamed(key, self._node_of(v), marks) for v, marks in self._marked(shape, term, witnesses)]
         return unnamed
-
-    def _strings(self, term: Term) -> Counted:
-        languages = (scalars.string_language(shape, self._limits) for shape in self._form.shapes(term).strings)
-        return scalars.united(languages, self._limits)
-
-    def _classes(self, shape: ObjectShape, base: Automaton) -> dict[tuple[Term, tuple[int, ...]], Automaton]:
-        """Disjoint sets of keys, by what their values must satisfy and by which witnesses they could be."""
-        classes = {(TRUE, tuple[int, ...]()): base}
-        tests = [(self._language(keys), value, tuple[int, ...]()) for keys, value in shape.rules]
-        max_states = self._limits.max_automaton_states
-        for index, (keys, _, name) in enumerate(shape.witnesses):
-            named = scalars.unrolled(self._strings(name), self._limits)
-            tests.append((self._language(keys).intersect(named, max_states), TRUE, (index,)))
-        for tested, value, witness in tests:
-            before, classes = classes, {}
-            for (term, provable), language in before.items():
-                self._form.budget.spend(_CLASS_STEPS + language.state_count // 4)
-                inside = (both(term, value), provable + witness), language.intersect(tested, max_states)
-                outside = (term, provable), language.subtract(tested, max_states)
-                for label, part in (inside, outside):
-                    if not part.is_empty and label[0] != FALSE:
-                        classes[label] = classes[label].union(part, max_states) if label in classes else part
-        return classes
-
-    def _language(self, keys: Keys) -> Automaton:
-        """The engine itself keeps the members' names out."""
-        language = ANYTHING if keys.pattern is None else scalars.unrolled(keys.pattern, self._limits)
-        for pattern in keys.not_patterns:
-            language = language.subtract(scalars.unrolled(pattern, self._limits), self._limits.max_automaton_states)
-        return language
 
     def _marked(self, shape: ObjectShape, term: Term, provable: tuple[int, ...]) -> Iterator[tuple[Term, int]]:
         """A key earns the marks of the witnesses whose condition its value meets."""

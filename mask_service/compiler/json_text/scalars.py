@@ -156,6 +156,14 @@ def unrolled(counted: Counted, limits: Limits) -> Automaton:
     return automaton if (least, most) == (0, None) else automaton.with_lengths(least, most, limits.max_automaton_states)
 
 
+def few_words(language: Counted, cap: int, limits: Limits) -> list[str] | None:
+    """Every word, or None if there are more than `cap`."""
+    automaton, least, most = language
+    if automaton.length_range()[1] is None and (most is None or most - least > (cap + 1) * automaton.state_count):
+        return None
+    return unrolled(language, limits).words(cap)
+
+
 def united(languages: Iterable[Counted], limits: Limits) -> Counted:
     """Counts are unrolled only if the languages differ in them."""
     languages = list(languages)

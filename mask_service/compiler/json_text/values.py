@@ -18,6 +18,7 @@ class ValueWriter:
         self._form = form
         self._limits = limits
         self._nodes: dict[Term, Node] = {TRUE: glue.any_value, FALSE: DEAD}
+        self._scalars: dict[Shapes, list[Node]] = {}
         self._pending: list[tuple[Term, Shapes, Node]] = []
         self._arrays = ArrayWriter(form, glue, self._node, limits)
         self._objects = ObjectWriter(form, glue, self._node, any_order, extra_keys, limits)
@@ -27,7 +28,7 @@ class ValueWriter:
         while self._pending:
             term, shapes, node = self._pending.pop()
             try:
-                options = scalars.scalar_nodes(shapes, self._limits) if any(shapes[:3]) else []
+                options = [*self._scalar_nodes(Shapes(*shapes[:3]))] if any(shapes[:3]) else []
                 for array in shapes.arrays:
                     options += self._arrays.nodes(array)
                 if shapes.objects:
@@ -46,12 +47,20 @@ class ValueWriter:
                 if shapes.arrays or shapes.objects:
                     self._pending.append((term, shapes, node := Node()))
                 else:
-                    options = scalars.scalar_nodes(shapes, self._limits)
+                    options = self._scalar_nodes(shapes)
                     node = options[0] if len(options) == 1 else program.choice(options)
             except GuideError as error:
                 raise self._placed(error, term) from None
             self._nodes[term] = node
         return node
+
+    def _scalar_nodes(self, shapes: Shapes) -> list[Node]:
+        nodes = self._scalars.get(shapes)
+        if nodes is None:
+            nodes = self._scalars[shapes] = scalars.scalar_nodes(shapes, self._limits)
+            # Per byte, the automata of numbers take longer to build.
+            self._form.budget.spend(sum(map(program.own_bytes, nodes)) // (48 if shapes.numbers else 128))
+        return nodes
 
     def _placed(self, error: GuideError, term: Term) -> GuideError:
         if error.pointer is not None:

@@ -3,6 +3,8 @@
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideTooLarge
 
+STATES_PER_STEP = 4
+
 
 class Budget:
     def __init__(self, limits: Limits) -> None:
@@ -13,6 +15,6 @@ class Budget:
         self._left -= steps
         if self._left < 0:
             raise GuideTooLarge(
-                f"the schema's conditions multiply out to more than {self._steps} steps; "
-                "a required property with a `const` in each branch would tell the branches apart"
+                f"the schema's conditions and patterns multiply out to more than {self._steps} steps; tell branches "
+                "apart by a required property with a `const`, simplify patterns, or raise max_schema_steps"
             )

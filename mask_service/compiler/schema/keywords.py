@@ -7,6 +7,7 @@ from typing import Any
 
 from mask_service.automata import ANYTHING, Counted, NumberSpec, ecma_pattern, string_format
 from mask_service.compiler.schema import dialects, shapes
+from mask_service.compiler.schema.budget import STATES_PER_STEP, Budget
 from mask_service.compiler.schema.document import Document, Step, shown
 from mask_service.compiler.schema.presence import ALWAYS, Presence
 from mask_service.compiler.schema.shapes import (
@@ -39,7 +40,9 @@ _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "true or f
 
 
 class KeywordReader:
-    def __init__(self, document: Document, presence: Presence, limits: Limits) -> None:
+    def __init__(self, document: Document, presence: Presence, budget: Budget, limits: Limits) -> None:
+        self._budget = budget
+        self._patterns: dict[str, Counted] = {}
         self._document = document
         self._presence = presence
         self._limits = limits
@@ -168,9 +171,12 @@ class KeywordReader:
 
     def _pattern(self, pattern: str, atom: Atom, *steps: Step) -> Counted:
         try:
-            return ecma_pattern(pattern, self._limits)
+            if pattern not in self._patterns:
+                self._patterns[pattern] = ecma_pattern(pattern, self._limits)
+                self._budget.spend(self._patterns[pattern].automaton.state_count // STATES_PER_STEP)
         except GuideError as error:
             raise self._document.error(error.reason, atom, *steps, kind=type(error)) from None
+        return self._patterns[pattern]
 
     def _strings(self, atom: Atom) -> tuple[StringShape, ...]:
         least, most = self._counts(atom, "minLength", "maxLength")
@@ -221,13 +227,16 @@ class KeywordReader:
         listed = self.get(atom, "properties", dict)
         members = {name: term(schema, atom, "properties", name) for name, schema in listed.items()}
         required = self._names(keywords["required"], atom, "required") if "required" in keywords else ()
-        mentioned, formula = list(required), ALWAYS
+        mentioned, conditions, formula = list(required), [], ALWAYS
         for keyword in ("dependencies", "dependentRequired"):
             for name, others in self.get(atom, keyword, dict).items() if keyword in keywords else ():
                 if keyword == "dependentRequired" or type(others) is list:
                     mentioned += (name, *self._names(others, atom, keyword, name))
                     has_it, has_others = self._presence.all_of([name]), self._presence.all_of(others)
-                    formula = self._presence.both(formula, self._presence.choose(has_it, has_others, ALWAYS))
+                    conditions.append(self._presence.choose(has_it, has_others, ALWAYS))
+        # A diagram grows cheaply only at its top.
+        for condition in reversed(conditions):
+            formula = self._presence.both(condition, formula)
         shape = ObjectShape(
             members,
             tuple(members) if "properties" in keywords else None,

@@ -29,7 +29,7 @@ class NormalForm:
         self.document = document
         self.budget = Budget(limits)
         self.presence = Presence(self.budget)
-        self.reader = KeywordReader(document, self.presence, limits)
+        self.reader = KeywordReader(document, self.presence, self.budget, limits)
         self.algebra = UnionAlgebra(self.presence, self.budget, self.peek, limits)
         self._by_term: dict[Term, Shapes] = {TRUE: EVERY_VALUE, FALSE: NO_VALUE}
         self._in_progress: set[Atom] = set()

@@ -100,7 +100,7 @@ class ObjectAlgebra:
         return shape._replace(formula=formula, witnesses=tuple(witnesses))
 
     def _is_present(self, shape: ObjectShape, name: str) -> bool | None:
-        return True if name in shape.required else False if shape.members[name] == FALSE else None
+        return True if name in shape.required else False if shape.value(name) == FALSE else None
 
     def may_be_unnamed(self, shape: ObjectShape, witness: Witness) -> bool:
         return not any(
@@ -119,7 +119,13 @@ class ObjectAlgebra:
 
     def outside(self, shape: ObjectShape, declared_values: dict[str, Term]) -> Iterator[ObjectShape]:
         """Of a shape that one subschema's keywords give. `declared_values` is what its `properties` says."""
-        keys_fit = self._presence.both(self._presence.all_of(sorted(shape.required)), shape.formula)
+        required = shape.required
+        if len(required) == 1 and declared_values.get(only := min(required), TRUE) not in (TRUE, FALSE):
+            # The usual `if`. One shape covers both a missing key and a wrong value.
+            yield ObjectShape({only: negated(declared_values[only])}, incidental=required)
+            declared_values = {name: term for name, term in declared_values.items() if name != only}
+            required = frozenset()
+        keys_fit = self._presence.both(self._presence.all_of(sorted(required)), shape.formula)
         forbidden = self._presence.any_of(name for name, term in declared_values.items() if term == FALSE)
         if (formula := self._presence.either(self._presence.negated(keys_fit), forbidden)) != NEVER:
             yield _mentioning(self._presence.names(formula))._replace(formula=formula)
@@ -154,6 +160,32 @@ class ObjectAlgebra:
             key = (values, shape.declared, *shape[4:9], tuple(map(id, shape.clauses)))
             merged[key] = self._merged(merged[key], shape) if key in merged else shape
         return tuple(merged.values())
+
+    def widest(self, shapes: Iterable[ObjectShape]) -> list[ObjectShape]:
+        """Their union, without the shapes that plainly lie inside another."""
+        kept: list[ObjectShape] = []
+        for shape in self.join(shapes):
+            self._budget.spend(len(kept) // 8)
+            if not any(self._lies_inside(shape, other) for other in kept):
+                kept = [*(other for other in kept if not self._lies_inside(other, shape)), shape]
+        return kept
+
+    def _lies_inside(self, inner: ObjectShape, outer: ObjectShape) -> bool:
+        if not (outer.required <= inner.required and outer.least <= inner.least and outer.declared == inner.declared):
+            return False
+        if outer.clauses or tighter(outer.most, inner.most) != inner.most:
+            return False
+        lists = (outer.witnesses, inner.witnesses), (outer.rules, inner.rules), (outer.names, inner.names)
+        if not all(item in held for needed, held in lists for item in needed):
+            return False
+        self._budget.spend(len(outer.members) // 8)
+        for name, term in outer.members.items():
+            if term and both(value := inner.value(name), term) != value:
+                return False
+        if outer.formula in (ALWAYS, inner.formula):
+            return True
+        escapes = self._presence.both(inner.formula, self._presence.negated(outer.formula))
+        return self._presence.given(escapes, lambda name: self._is_present(inner, name)) == NEVER
 
     def _merged(self, first: ObjectShape, second: ObjectShape) -> ObjectShape:
         required = first.required & second.required

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from mask_service.compiler.schema import arrays, scalars
-from mask_service.compiler.schema.budget import Budget
+from mask_service.compiler.schema.budget import STATES_PER_STEP, Budget
 from mask_service.compiler.schema.objects import ObjectAlgebra
 from mask_service.compiler.schema.presence import Presence
 from mask_service.compiler.schema.shapes import (
@@ -14,8 +14,10 @@ from mask_service.compiler.schema.shapes import (
     ANY_OBJECT,
     ANY_STRING,
     EVERY_VALUE,
+    NumberShape,
     ObjectShape,
     Shapes,
+    StringShape,
 )
 from mask_service.compiler.schema.terms import Term
 from mask_service.limits import Limits
@@ -27,8 +29,19 @@ class UnionAlgebra:
     def __init__(self, presence: Presence, budget: Budget, peek: Callable[[Term], Shapes], limits: Limits) -> None:
         self._budget = budget
         self.objects = ObjectAlgebra(presence, budget, peek)
-        self._meet_strings = partial(scalars.meet_strings, max_states=limits.max_automaton_states)
+        self._max_states = limits.max_automaton_states
         self._meet_arrays = partial(arrays.meet_arrays, is_empty=lambda term: not any(peek(term)))
+
+    def _meet_numbers(self, first: NumberShape, second: NumberShape) -> NumberShape | None:
+        self._budget.spend(1 + sum(len(shape.values or shape.spec.excluded) for shape in (first, second)) // 8)
+        return scalars.meet_numbers(first, second)
+
+    def _meet_strings(self, first: StringShape, second: StringShape) -> StringShape | None:
+        met = scalars.meet_strings(first, second, self._max_states)
+        listed = sum(len(shape.values or shape.excluded) for shape in (first, second))
+        states = sum(shape.language.state_count for shape in (first, second, met or first))
+        self._budget.spend(listed // 256 + states // (2 * STATES_PER_STEP))
+        return met
 
     def _products(
         self,
@@ -52,7 +65,7 @@ class UnionAlgebra:
             return second if first is EVERY_VALUE else first
         return Shapes(
             first.constants & second.constants,
-            self._products(first.numbers, second.numbers, ANY_NUMBER, scalars.meet_numbers, scalars.join_numbers),
+            self._products(first.numbers, second.numbers, ANY_NUMBER, self._meet_numbers, scalars.join_numbers),
             self._products(first.strings, second.strings, ANY_STRING, self._meet_strings, scalars.join_strings),
             self._products(first.arrays, second.arrays, ANY_ARRAY, self._meet_arrays, _distinct),
             self._products(first.objects, second.objects, ANY_OBJECT, self.objects.meet, self.objects.join),
@@ -74,7 +87,7 @@ class UnionAlgebra:
 
     def without(self, shapes: Shapes, inside: Shapes, outside: Callable[[], Shapes], may_defer: bool) -> Shapes:
         """`shapes` less `inside`, whose complement is `outside()`. That is costly, so only what overlaps meets it."""
-        numbers, other_numbers = self._split(shapes.numbers, inside.numbers, _disjoint_by(scalars.meet_numbers))
+        numbers, other_numbers = self._split(shapes.numbers, inside.numbers, _disjoint_by(self._meet_numbers))
         strings, other_strings = self._split(shapes.strings, inside.strings, _disjoint_by(self._meet_strings))
         lists, other_lists = self._split(shapes.arrays, inside.arrays, _disjoint_by(self._meet_arrays))
         objects, other_objects = self._split(shapes.objects, inside.objects, self.objects.are_disjoint)
