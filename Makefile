@@ -84,3 +84,25 @@ sanitize: sanitized-build ## Run the native modules' tests under AddressSanitize
 
 fuzz: sanitized-build ## Fuzz each reader in turn for FUZZ_SECONDS, under the sanitizers
 	MASKWIRE_FUZZ_SECONDS=$(FUZZ_SECONDS) MASKWIRE_FUZZ_SEED=$(FUZZ_SEED) $(sanitized_pytest) -s $(FUZZ_TESTS)
+
+PEERS := build/peers
+
+$(PEERS)/installed: requirements-bench.txt $(VENV)/installed
+	$(BIN)/python -m venv $(PEERS)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> $$($(PEERS)/bin/python -c 'import site; print(site.getsitepackages()[0])')/development.pth
+	$(PEERS)/bin/python -m pip install --quiet -r requirements-bench.txt
+	touch $@
+
+EVERY ?= 5
+.PHONY: bench
+bench: build $(PEERS)/installed ## Run the benchmarks on CORPUS=path, and write their tables and the plot to build/bench
+	@test -e "$(CORPUS)" || { echo "Name MaskBench's data folder or a corpus file: make bench CORPUS=path"; exit 2; }
+	$(PEERS)/bin/python -m benchmarks.compare "$(CORPUS)" --every $(EVERY)
+	$(call bench,wire,"$(CORPUS)")
+	$(call bench,budget,"$(CORPUS)" --every $(EVERY))
+	$(call bench,large_guides)
+	$(call bench,processor)
+	$(call bench,generation)
+
+bench = $(PEERS)/bin/python -m benchmarks.$(1) $(2) > build/bench/$(1).md && cat build/bench/$(1).md
