@@ -44,6 +44,14 @@ void connect(Node& from, uint32_t token, const NodePtr& to) {
   if (from.epoch == to->epoch && from.by_token.insert_or_assign(token, to).second) from.charge.add(kEntryBytes);
 }
 
+void read_flips(const Reader& in, uint32_t token_count, std::vector<uint32_t>& flips) {
+  in.each_uint32([&](uint32_t token) {
+    if (token >= token_count) throw Malformed("a flipped token is outside the vocabulary");
+    if (!flips.empty() && token <= flips.back()) throw Malformed("the flipped tokens do not ascend");
+    flips.push_back(token);
+  });
+}
+
 }  // namespace
 
 Question ask(std::span<const PositionPtr> positions, std::span<const uint32_t> draft, size_t max_rows,
@@ -221,15 +229,21 @@ void Session::read_masks(std::string_view response) {
 void Session::read_bitset(std::string_view message) {
   uint64_t id = 0;
   std::string_view bits;
+  std::vector<uint32_t> flips;
   for (Reader in(message); in.next();) {
     if (in.field() == fields::bitset::kId) id = in.fixed64();
     if (in.field() == fields::bitset::kBits) bits = in.bytes();
+    if (in.field() == fields::bitset::kLikeId) {
+      bits = {reinterpret_cast<const char*>(bitset(in.fixed64())->words.data()), 4 * cache_->word_count()};
+    }
+    if (in.field() == fields::bitset::kFlips) read_flips(in, cache_->token_count, flips);
   }
   if (bits.size() != 4 * cache_->word_count()) throw Malformed("a bitset does not fit the vocabulary");
   if (bitsets_.contains(id)) return;
-  auto bitset = std::make_shared<Bitset>(cache_);
-  std::memcpy(bitset->words.data(), bits.data(), bits.size());
-  bitsets_.emplace(id, std::move(bitset));
+  auto made = std::make_shared<Bitset>(cache_);
+  std::memcpy(made->words.data(), bits.data(), bits.size());
+  for (uint32_t token : flips) made->words[token / 32] ^= 1u << (token % 32);
+  bitsets_.emplace(id, std::move(made));
   bytes_ += bits.size();
 }
 
@@ -239,23 +253,19 @@ void Session::read_mask(std::string_view message) {
   std::vector<uint32_t> flips;
   for (Reader in(message); in.next();) {
     if (in.field() == fields::mask::kId) id = in.fixed64();
-    if (in.field() == fields::mask::kBitsetId) {
-      auto found = bitsets_.find(in.fixed64());
-      if (found == bitsets_.end()) throw Malformed("a mask names a bitset that was not sent");
-      base = found->second;
-    }
-    if (in.field() == fields::mask::kFlips) {
-      in.each_uint32([&](uint32_t token) {
-        if (token >= cache_->token_count) throw Malformed("a mask flips a token outside the vocabulary");
-        if (!flips.empty() && token <= flips.back()) throw Malformed("a mask's flips do not ascend");
-        flips.push_back(token);
-      });
-    }
+    if (in.field() == fields::mask::kBitsetId) base = bitset(in.fixed64());
+    if (in.field() == fields::mask::kFlips) read_flips(in, cache_->token_count, flips);
   }
   if (masks_.contains(id)) return;
   flips.shrink_to_fit();
   bytes_ += sizeof(Mask) + kEntryBytes + 4 * flips.size();
   masks_.emplace(id, std::make_shared<Mask>(cache_, id, std::move(base), std::move(flips)));
+}
+
+const std::shared_ptr<const Bitset>& Session::bitset(uint64_t id) const {
+  auto found = bitsets_.find(id);
+  if (found == bitsets_.end()) throw Malformed("the response names a bitset that was not sent");
+  return found->second;
 }
 
 const MaskPtr& Session::mask(uint64_t id) const {

@@ -55,6 +55,7 @@ class Session {
   void read_mask(std::string_view message);
   void read_row(const Question::Row& row, std::string_view result, Failures& failures);
   Reached read_state(Graph& graph, std::string_view message, std::optional<uint32_t> tokens_left);
+  const std::shared_ptr<const Bitset>& bitset(uint64_t id) const;
   const MaskPtr& mask(uint64_t id) const;
 
   std::shared_ptr<Cache> cache_;

@@ -1,6 +1,7 @@
 #include "state_writer.h"
 
 #include <algorithm>
+#include <bit>
 #include <iterator>
 
 #include "../../proto/native/fields.h"
@@ -10,9 +11,19 @@ namespace {
 
 // Bounds a stream's memory. Forgetting what was sent only means sending it again.
 constexpr size_t kMaxRemembered = 16384;
+constexpr size_t kMaxRecentBitsets = 64;
 
 std::string_view as_bytes(std::span<const u32> words) {
   return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
+}
+
+// The number of tokens that are in just one of them, or any number from `enough` up.
+size_t distance(std::span<const u32> first, std::span<const u32> second, size_t enough) {
+  size_t count = 0;
+  for (size_t i = 0; i < first.size() && count < enough; i++) {
+    if (first[i] != second[i]) count += std::popcount(first[i] ^ second[i]);
+  }
+  return count;
 }
 
 }  // namespace
@@ -50,15 +61,36 @@ bool StateWriter::is_new(std::unordered_set<u64>& sent, u64 id) {
   return sent.insert(id).second;
 }
 
+// Over MaskBench's schemas, half of a stream's bitsets are within 100 tokens of an earlier one.
+void StateWriter::define(const std::shared_ptr<const Bitset>& bitset) {
+  std::span<const u32> words = bitset->words();
+  std::shared_ptr<const Bitset> nearest;
+  size_t least = words.size();  // A flip takes up to three bytes, and a word four.
+  for (const auto& recent : recent_bitsets_) {
+    std::shared_ptr<const Bitset> earlier = recent.lock();
+    if (!earlier) continue;
+    if (size_t flips = distance(words, earlier->words(), least); flips < least) least = flips, nearest = earlier;
+  }
+  definitions_.message(fields::response::kBitsets, [&] {
+    definitions_.fixed64(fields::bitset::kId, bitset->id());
+    if (!nearest) return definitions_.bytes(fields::bitset::kBits, as_bytes(words));
+    words_.clear();
+    for (u32 i = 0; i < words.size(); i++) {
+      for (u32 bits = words[i] ^ nearest->words()[i]; bits; bits &= bits - 1) {
+        words_.push_back(32 * i + u32(std::countr_zero(bits)));
+      }
+    }
+    definitions_.fixed64(fields::bitset::kLikeId, nearest->id());
+    definitions_.packed(fields::bitset::kFlips, words_);
+  });
+  recent_bitsets_.push_front(bitset);
+  if (recent_bitsets_.size() > kMaxRecentBitsets) recent_bitsets_.pop_back();
+}
+
 u64 StateWriter::name(Mask& mask) {
   u64 id = mask.seal();
   if (!is_new(sent_masks_, id)) return id;
-  if (mask.base && is_new(sent_bitsets_, mask.base->id())) {
-    definitions_.message(fields::response::kBitsets, [&] {
-      definitions_.fixed64(fields::bitset::kId, mask.base->id());
-      definitions_.bytes(fields::bitset::kBits, as_bytes(mask.base->words()));
-    });
-  }
+  if (mask.base && is_new(sent_bitsets_, mask.base->id())) define(mask.base);
   words_.clear();
   std::ranges::merge(mask.removed, mask.added, std::back_inserter(words_));
   definitions_.message(fields::response::kMasks, [&] {

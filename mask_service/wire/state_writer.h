@@ -1,6 +1,8 @@
 // Describes states to one stream, sending each mask and bitset only once.
 #pragma once
 
+#include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 #include <unordered_set>
@@ -47,9 +49,11 @@ class StateWriter {
 
  private:
   static bool is_new(std::unordered_set<u64>& sent, u64 id);
+  void define(const std::shared_ptr<const Bitset>& bitset);
 
   std::unordered_set<u64> sent_masks_;
   std::unordered_set<u64> sent_bitsets_;
+  std::deque<std::weak_ptr<const Bitset>> recent_bitsets_;  // The last one sent is first.
   protobuf::Writer definitions_;
   std::string state_bytes_;
   std::vector<u32> words_;

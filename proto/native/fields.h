@@ -45,7 +45,7 @@ enum : uint32_t {
 };
 }
 namespace bitset {
-enum : uint32_t { kId = 1, kBits };
+enum : uint32_t { kId = 1, kBits, kLikeId, kFlips };
 }
 namespace mask {
 enum : uint32_t { kId = 1, kBitsetId, kFlips };

@@ -19,7 +19,7 @@ from maskwire_proto.v1 import mask_service_pb2 as pb
 
 SECONDS = float(os.environ.get("MASKWIRE_FUZZ_SECONDS", "1"))
 EXAMPLES = [
-    (Regex("(yes|no)[!?]{0,3}"), b"yes!?"),
+    (Regex("(yes|no)[!?]{0,3}[@-m]*![@-mz]*"), b"yes!?a!b"),
     (Json({"type": "array", "uniqueItems": True, "items": {"type": "string", "maxLength": 9}}), b'["ab", "cd"]'),
     (Json({"properties": {"name": {}, "age": {"type": "integer"}}}, order="any"), b'{"age": 3, "name": [{"a": 1}]}'),
 ]

@@ -33,7 +33,9 @@ class Masks(dict):
         self.bitsets = {}
 
     def read(self, response):
-        self.bitsets |= {bitset.id: tokens_of(bitset.bits) for bitset in response.bitsets}
+        for bitset in response.bitsets:
+            start = self.bitsets[bitset.like_id] if bitset.HasField("like_id") else tokens_of(bitset.bits)
+            self.bitsets[bitset.id] = start ^ set(bitset.flips)
         for mask in response.masks:
             self[mask.id] = (self.bitsets[mask.bitset_id] if mask.HasField("bitset_id") else set()) ^ set(mask.flips)
         return response
@@ -73,6 +75,16 @@ def test_known_bitsets_are_not_sent_again(stub, tokenizer):
     assert known
     assert again.masks
     assert not again.bitsets
+
+
+def test_a_bitset_goes_as_its_difference_from_a_like_one(stub, tokenizer):
+    vocabulary_id, masks = stub.put_vocabulary(vocabulary_of(tokenizer).message()), Masks()
+    patterns = ["[a-z ]+", "[a-z ]+!?", "[a-y ]+"]
+    rows = [pb.Row(guide_id=stub.compile(vocabulary_id, regex(pattern))) for pattern in patterns]
+    response = masks.read(stub.step(vocabulary_id, *rows))
+    assert sum(bool(bitset.bits) for bitset in response.bitsets) == 1 < len(response.bitsets)
+    for result, full in zip(response.rows, stub.step(vocabulary_id, *rows, full_bitsets=True).rows, strict=True):
+        assert masks[result.states[0].mask_id] == tokens_of(full.states[0].bitset)
 
 
 def test_a_bad_row_fails_alone(stub, bytes_id):

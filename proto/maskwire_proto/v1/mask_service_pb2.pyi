@@ -288,19 +288,31 @@ class Bitset(google.protobuf.message.Message):
 
     ID_FIELD_NUMBER: builtins.int
     BITS_FIELD_NUMBER: builtins.int
+    LIKE_ID_FIELD_NUMBER: builtins.int
+    FLIPS_FIELD_NUMBER: builtins.int
     id: builtins.int
     """A hash of the content."""
     bits: builtins.bytes
     """Bit t % 8 of byte t / 8 stands for token t. The length is the least multiple of four bytes that holds the
     vocabulary, so this is also an array of little-endian int32 words in which bit t % 32 of word t / 32 is token t.
     """
+    like_id: builtins.int
+    """In place of `bits`: those of this earlier Bitset of the stream, with the tokens in `flips` flipped."""
+    @property
+    def flips(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Token ids, ascending."""
+
     def __init__(
         self,
         *,
         id: builtins.int = ...,
         bits: builtins.bytes = ...,
+        like_id: builtins.int | None = ...,
+        flips: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["bits", b"bits", "id", b"id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_like_id", b"_like_id", "like_id", b"like_id"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_like_id", b"_like_id", "bits", b"bits", "flips", b"flips", "id", b"id", "like_id", b"like_id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_like_id", b"_like_id"]) -> typing.Literal["like_id"] | None: ...
 
 Global___Bitset: typing_extensions.TypeAlias = Bitset
 
