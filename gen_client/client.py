@@ -4,6 +4,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from google.protobuf.message import DecodeError
+
 from gen_client.forced import forced_tokens
 from gen_client.guides import Guide
 from gen_client.matcher import Batch, Matcher
@@ -69,8 +71,8 @@ class MaskClient:
             raise GuideError(f"a {type(guide).__name__} is not a guide: wrap it in Json(...), Regex(...) or the like")
         try:
             message = guide.message()
-        except RecursionError:
-            raise GuideTooLarge("the guide is nested too deeply") from None
+        except (RecursionError, DecodeError):
+            raise GuideTooLarge("guides are nested deeper than a message allows, about 50 levels") from None
         return CompiledGuide(self, guide, self._transport.compile(message))
 
     def logits_processor(

@@ -32,7 +32,7 @@ class _Compiler:
 
     def piece(self, guide: guide_pb2.Guide, depth: int, one_line: bool) -> Piece:
         if depth > self._limits.max_nesting:
-            raise GuideTooLarge(f"guides are nested more than {self._limits.max_nesting} deep")
+            raise GuideTooLarge(f"guides are nested deeper than max_nesting, {self._limits.max_nesting}")
         match guide.WhichOneof("kind"):
             case "literal":
                 return pieces.literal(guide.literal)

@@ -7,11 +7,27 @@ namespace {
 
 // Each pass settles one more level of mutual recursion.
 constexpr int kMaxPasses = 256;
+// Each value of a completion is sought among all those before it.
+constexpr u32 kMaxDistinctValues = 200;
+
+bool needs_many_distinct_values(const Grammar& grammar, u32 node) {
+  if (grammar.kind(node) == NodeKind::kRepeat) {
+    return grammar.repeat(node).distinct && grammar.repeat(node).count.min > kMaxDistinctValues;
+  }
+  if (grammar.kind(node) != NodeKind::kObject) return false;
+  const ObjectKeys& keys = grammar.object(node).keys;
+  return !keys.others.empty() && keys.count.min > kMaxDistinctValues;
+}
 
 }  // namespace
 
 Completer::Completer(Pushdown& pushdown, const Alphabet& alphabet)
     : pushdown_(pushdown), grammar_(pushdown.grammar()), alphabet_(alphabet), costs_(grammar_.size(), kUnbounded) {
+  for (u32 node = 0; node < grammar_.size(); node++) {
+    if (!needs_many_distinct_values(grammar_, node)) continue;
+    throw Error(Error::Kind::kTooLarge, "max_tokens takes no guide that needs over " +
+                                            std::to_string(kMaxDistinctValues) + " unique items or unnamed keys");
+  }
   bool changed = true;
   for (int pass = 0; changed; pass++, changed &= grammar_.is_recursive()) {
     if (pass == kMaxPasses)

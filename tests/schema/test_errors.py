@@ -64,6 +64,20 @@ def test_deep_nesting_is_refused(depth):
         CLIENT.compile(Json('{"items":' * depth + "true" + "}" * depth))
 
 
+def test_deeply_nested_guides_are_refused():
+    guide = Json({})
+    for _ in range(60):
+        guide = AnyOf(guide)
+    with pytest.raises(GuideTooLarge, match="nested"):
+        CLIENT.compile(guide)
+
+
+@pytest.mark.parametrize("schema", [{"minItems": 201, "uniqueItems": True}, {"minProperties": 201}])
+def test_a_budget_is_refused_where_too_many_distinct_values_are_needed(schema):
+    with pytest.raises(GuideTooLarge, match="over 200"):
+        CLIENT.compile(Json(schema)).matcher(max_tokens=5000)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_a_file_reads_the_same_however_it_was_saved(encoding):
     assert accepts(Json('{\r\n  "const": "é"\r\n}\r\n'.encode(encoding)), '"é"')

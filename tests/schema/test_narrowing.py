@@ -76,6 +76,7 @@ def test_json_lines_keep_to_one_line():
         ({"type": "string", "not": {"format": "date"}}, ['"x"'], ['"2028-02-29"']),
         ({"uniqueItems": True}, ['[1, "1", true, null, "true"]'], ["[1, 1.0]", '["a", "\\u0061"]', "[0, -0]", "[[]]"]),
         ({"uniqueItems": True, "items": {"enum": [[1], {"k": 2}]}}, ['[[1], {"k":2}]'], ["[[1], [1]]"]),
+        ({"uniqueItems": True, "items": {"enum": ["a", "1", 1]}}, ['["a", "1", 1]'], ['["\\u0061"]', '["a", "a"]']),
         ({"uniqueItems": True, "items": {"type": "object"}, "maxItems": 1}, ['[{"k": 1}]'], ["[{}, {}]"]),
     ],
 )

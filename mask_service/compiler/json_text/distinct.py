@@ -32,6 +32,17 @@ class DistinctItems:
         strings, others = self._of(term)
         return program.choice([program.lexeme(strings, quotes=2), program.lexeme(others)])
 
+    def only_node(self, term: Term) -> Node:
+        """Where all items share a term, listed strings need no decoding to be compared, and so take no odd escapes."""
+        shapes = self._form.shapes(term).strings
+        if not shapes or any(shape.values is None for shape in shapes):
+            return self.node(term)
+        spellings = [scalars.string_spellings(value) for shape in shapes for value in scalars.listed_strings(shape)]
+        if any(len(ways) > 1 for ways in spellings):
+            return self.node(term)
+        quoted = Counted(Automaton.from_words(ways[0].decode() for ways in spellings))
+        return program.lexeme(scalars.united([quoted, self._of(term)[1]], self._limits))
+
     def require_enough(self, terms: Iterable[Term], needed: int) -> None:
         """Where places differ in what they allow, an early item could take the only value that a later one has."""
         for term in terms if needed > 1 else ():

@@ -28,7 +28,7 @@ _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse_constant
 
 def _parse(text: str, limits: Limits) -> Any:
     if len(text) > limits.max_schema_bytes or len(text.encode()) > limits.max_schema_bytes:
-        raise GuideTooLarge(f"the schema is larger than {limits.max_schema_bytes} bytes")
+        raise GuideTooLarge(f"the schema is larger than max_schema_bytes, {limits.max_schema_bytes}")
     try:
         root = _DECODER.decode(text.removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
@@ -44,7 +44,7 @@ def _parse(text: str, limits: Limits) -> Any:
             if not (level := [item for item in inner if type(item) is dict or type(item) is list]):
                 break
         if level:
-            raise GuideTooLarge(f"the schema is nested more than {limits.max_nesting} levels deep")
+            raise GuideTooLarge(f"the schema is nested deeper than max_nesting, {limits.max_nesting}")
     return root
 
 
