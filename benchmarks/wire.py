@@ -87,26 +87,37 @@ def remote_step_times(service, tokenizer, cases, rows, steps):
     return times, (wire_bytes() - before) / decoder.row_steps
 
 
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*names):
+    print_row(*names)
+    print_row(*["---"] * len(names))
+
+
 def compare_steps(tokenizer, peer, supply, batch_sizes, steps):
-    print(f"Microseconds that a step adds for the worker, over {steps} steps")
-    print(f"{'rows':>5}{'engine':>22}{'mean':>10}{'p99':>10}{'mean ratio':>12}{'p99 ratio':>11}{'bytes a row':>13}")
+    print(f"Microseconds that a step adds for the worker, over {steps} steps\n")
+    print_header("Rows", "Engine", "Mean", "p99", "Mean ratio", "p99 ratio", "Bytes a row")
     for rows in batch_sizes:
         cases = enough_for(supply, rows, steps)
         theirs, _ = peer.step_times(cases, rows, steps, FORWARD_SECONDS)
         their_mean, their_p99 = np.mean(theirs), np.percentile(theirs, 99)
-        print(f"{rows:5}{'llguidance':>22}{their_mean * 1e6:10,.0f}{their_p99 * 1e6:10,.0f}")
+        print_row(rows, "llguidance", f"{their_mean * 1e6:,.0f}", f"{their_p99 * 1e6:,.0f}", "", "", "")
         with Service() as service:
             for name in ("gRPC, service cold", "gRPC, service warm"):
                 ours, row_bytes = remote_step_times(service, tokenizer, cases, rows, steps)
                 mean, p99 = np.mean(ours), np.percentile(ours, 99)
-                ratios = f"{mean / their_mean:12.2f}{p99 / their_p99:11.2f}"
-                print(f"{rows:5}{name:>22}{mean * 1e6:10,.0f}{p99 * 1e6:10,.0f}{ratios}{row_bytes:13.0f}", flush=True)
+                ratios = f"{mean / their_mean:.2f}", f"{p99 / their_p99:.2f}"
+                print_row(rows, name, f"{mean * 1e6:,.0f}", f"{p99 * 1e6:,.0f}", *ratios, f"{row_bytes:.0f}")
 
 
 def compare_throughput(peer, cases, seconds):
     times, row_steps = peer.step_times(cases, 64, 10**9, 0)
     theirs = row_steps / sum(times)
-    print(f"\nRow steps for each second of processor time, on {len(cases)} schemas\n{'llguidance':>27}{theirs:12,.0f}")
+    print(f"\nRow steps for each second of processor time, on {len(cases)} schemas\n")
+    print_header("Engine", "Row steps", "Ratio")
+    print_row("llguidance", f"{theirs:,.0f}", "")
     with Service(stream_seconds=3600) as service:
         process = psutil.Process(service.process.pid)
         for rows in (8, 64, 256):
@@ -115,7 +126,7 @@ def compare_throughput(peer, cases, seconds):
             replay(service.target, requests, seconds)
             used = sum(process.cpu_times()[:2]) - before
             ours = (service.metric("maskwire_rows_total") - rows_before) / used
-            print(f"{f'warm service, {rows} rows':>27}{ours:12,.0f}{ours / theirs:8.1f} times", flush=True)
+            print_row(f"warm service, {rows} rows a message", f"{ours:,.0f}", f"{ours / theirs:.1f}")
 
 
 def main():

@@ -3,7 +3,6 @@
 import importlib.resources
 import itertools
 import json
-import lzma
 import random
 import time
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.corpus import read as read_corpus
 from gen_client import GuideError, Json, Regex
 
 WORDS = [
@@ -46,7 +46,7 @@ def add_arguments(parser):
         "corpus",
         nargs="?",
         type=Path,
-        help='JSON Lines, maybe .xz, of {"guide": {"json_schema": ...}, "accept": [text]}. Default: made-up schemas.',
+        help="MaskBench's data folder, or JSON Lines as for benchmarks.compare. Default: made-up schemas.",
     )
     parser.add_argument("--tokenizer", default="tekken")
 
@@ -57,15 +57,11 @@ def cases(tokenizer, corpus=None, seed=0):
     if corpus is None:
         pairs = (_made_up(rng) for _ in itertools.count())
     else:
-        with (lzma.open if corpus.suffix == ".xz" else open)(corpus, "rt", encoding="utf-8") as file:
-            lines = [line for line in file if line.strip()]
-        rng.shuffle(lines)
-        entries = map(json.loads, itertools.cycle(lines))
-        pairs = (
-            (entry["guide"]["json_schema"], entry["accept"][0])
-            for entry in entries
-            if entry["accept"] and set(entry["guide"]) == {"json_schema"}
-        )
+        found = [(case.schema, case.accept[0]) for case in read_corpus(corpus) if case.accept]
+        if not found:
+            raise ValueError(f"{corpus} holds no schema with a valid text")
+        rng.shuffle(found)
+        pairs = itertools.cycle(found)
     return (Case(schema, tokenizer.encode(text, add_special_tokens=False)) for schema, text in pairs)
 
 

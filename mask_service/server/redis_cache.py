@@ -41,7 +41,7 @@ class RedisCache:
             self._redis = redis.asyncio.Redis.from_url(
                 settings.redis, password=settings.redis_password, retry=Retry(NoBackoff(), 1), max_connections=64
             )
-            self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]  # Checks the options.
+            self._redis.connection_pool.make_connection()  # Checks the options.
         except (ValueError, TypeError, redis.RedisError):
             # The library's message may quote the password.
             raise ValueError("--redis is not a valid redis://, rediss:// or unix:// URL") from None

@@ -18,6 +18,7 @@ from mask_service.limits import Limits
 from maskwire_proto.v1 import mask_service_pb2 as pb
 
 SECONDS = float(os.environ.get("MASKWIRE_FUZZ_SECONDS", "1"))
+SEED = int(os.environ.get("MASKWIRE_FUZZ_SEED", "0"))
 EXAMPLES = [
     (Regex("(yes|no)[!?]{0,3}[@-m]*![@-mz]*"), b"yes!?a!b"),
     (Json({"type": "array", "uniqueItems": True, "items": {"type": "string", "maxLength": 9}}), b'["ab", "cd"]'),
@@ -51,7 +52,7 @@ def answer(session, table, request):
 
 def mutations(seeds):
     """Each seed's index with a damaged copy of it, until time is up."""
-    rng, end = random.Random(0), time.monotonic() + SECONDS
+    rng, end = random.Random(SEED), time.monotonic() + SECONDS
     for count in itertools.count():
         if count > 1000 and time.monotonic() > end:
             return
