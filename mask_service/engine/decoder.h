@@ -50,7 +50,9 @@ class Decoder {
   bool is_valid() const {
     switch (kind()) {
       case kUtf8:
-        return left() >= 1 && left() <= value() >> 16 && value() >> 16 <= 3;
+        // The lead byte gives 6 bits less the length, and each continuation byte 6.
+        return left() >= 1 && left() <= value() >> 16 && value() >> 16 <= 3 &&
+               (value() & 0xFFFF) >> (6 - (value() >> 16) + 6 * ((value() >> 16) - left())) == 0;
       case kHex:
         return left() >= 1 && left() <= 4 && value() >> 4 * (4 - left()) == 0;
       case kLowHalf:

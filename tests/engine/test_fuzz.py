@@ -11,7 +11,6 @@ import pytest
 from engine import samples
 from engine.comparing import satisfiable
 from engine.native import engine_of, program_of
-from engine.programs import read_program
 from fuzzing import cases, damage_bytes, damage_words
 from gen_client import Concat, Json, MaskError, Regex
 from mask_service import _engine
@@ -36,15 +35,10 @@ def programs():
     return [program_of(guide) for guide in guides]
 
 
-def has_small_counts(program):
-    """A budget's search takes minutes where thousands of distinct values are due, and that would be the whole run."""
-    return all(getattr(node, "least", 0) <= 200 for node in read_program(program))
-
-
-def run(guide, random, with_budget=True):
+def run(guide, random):
     """Uses a guide in each way that a client or the service would."""
     with contextlib.suppress(MaskError):
-        matcher = _engine.Matcher(guide, b"", random.choice([None, None, None, 12, 40]) if with_budget else None)
+        matcher = _engine.Matcher(guide, b"", random.choice([None, None, None, 12, 40]))
         for _ in range(16):
             if not (allowed := matcher.allowed_tokens()) or matcher.is_finished:
                 break
@@ -70,7 +64,7 @@ def test_the_program_reader(programs):
         except MaskError as error:
             outcomes[type(error)] += 1
             continue
-        run(guide, random, has_small_counts(program))
+        run(guide, random)
         outcomes["ran"] += 1
         # Damage that passes is damaged further.
         mutants[random.randrange(len(mutants))] = program
@@ -151,3 +145,12 @@ def test_the_state_reader(programs):
             states.append(random.choice(reached))
             del states[31:-30]
     assert outcomes[0] > 300 and outcomes[pb.Error.BAD_REQUEST] > 300
+
+
+def test_a_state_inside_a_character_holds_no_more_bits_than_were_read():
+    table = table_of(engine_of(VOCABULARIES[0]).bind(program_of(Regex("😀"))))
+    state = step(table, guide_id=GUIDE_ID, prefix=b"\xf0").states[0].state
+    # The varint of the decoder's phase, whose second byte holds bits 7 to 13.
+    phase, forged = b"\xb1\x80\x80\x0c", b"\xb1\xff\x80\x0c"
+    assert phase in state
+    assert step(table, state=state.replace(phase, forged)).error.kind == pb.Error.BAD_REQUEST
