@@ -52,12 +52,15 @@ def json_vocabularies():
     }
 
 
-def dense_vocabulary():
-    """Enough tokens stay inside a string that its masks are a shared bitset with corrections."""
+def dense_vocabulary(lead=""):
+    """Enough tokens stay inside a string that its masks are a shared bitset with corrections.
+
+    With the `lead` `","` they stay inside the next string.
+    """
     inside = ["".join(letters) for size in (2, 3, 4) for letters in itertools.product("ab1 ,:", repeat=size)]
     closing = [f'{word}"{rest}' for word in ("", "a", "ab", "b1") for rest in ("", ":", ",", "]", "}", ',"a', ',"a"')]
     opening = [f'{lead}"{word}' for lead in ("", ",", "[", "{", ":") for word in ("a", "ab", 'a"', 'ab":', 'b","b"')]
-    return vocabulary([*JSON_LETTERS, "é", *inside, *closing, *opening])
+    return vocabulary([*JSON_LETTERS, "é", *(lead + word for word in inside), *closing, *opening])
 
 
 def vocabulary_of_kinds():
@@ -122,6 +125,7 @@ SCHEMAS = {
     "long string": _string(minLength=9, maxLength=14),
     "counted pattern": _array(_string(pattern="^(ab)+$", minLength=3, maxLength=7)),
     "wide pattern": _array(_string(pattern='^[é😀"\n]a?[^a]$')),
+    "escapes only": _string(pattern="^[\x01🦜]{2}$"),
     "tuple": {"type": "array", "prefixItems": [_string(), _SMALL], "items": {"const": True}, "maxItems": 4},
     "contains": _array(_SMALL, contains={"const": 1}, minContains=2, maxContains=3, maxItems=4),
     "unique strings": _array(_string(), uniqueItems=True),
@@ -144,6 +148,9 @@ SCHEMAS = {
     "ambiguous recursion": {"anyOf": [_object({"a": _SELF}), _object({"a": _SELF, "b": _SMALL}, required=["b"])]},
     "nested arrays": {"anyOf": [_array(_SELF, maxItems=2), _array(_SELF, minItems=3), _SMALL]},
 }
+
+
+STRING_SCHEMAS = ["counted string", "long string", "unique strings", "open object", "distinct keys", "rival arrays"]
 
 
 def json_guides(name):

@@ -56,6 +56,15 @@ def test_json_always_finishes(client, name):
                 json.loads(walk(compiled, least + spare, random)[0])
 
 
+@pytest.mark.parametrize("lead", ["", '","'])
+def test_strings_finish_where_tokens_are_judged_in_groups(connect, lead):
+    client = connect(samples.dense_vocabulary(lead))
+    for random in cases(1):
+        for name in [*samples.STRING_SCHEMAS, "unique short strings"]:
+            compiled = client.compile(Json(samples.SCHEMAS[name], whitespace=""))
+            json.loads(walk(compiled, least_budget(compiled) + random.randrange(5), random)[0])
+
+
 @pytest.mark.parametrize("name", ["dropped space", "whole characters"])
 def test_other_guides_always_finish(connect, name):
     client, walked = connect(samples.text_vocabularies()[name]), 0

@@ -4,10 +4,11 @@ from random import Random
 
 import pytest
 
+from automata.sampling import texts
 from engine import samples
 from engine.comparing import compare_walks, satisfiable
 from fuzzing import cases
-from gen_client import AnyOf, Concat, Json, MaskClient, Regex, Repeat, Text
+from gen_client import AnyOf, Choice, Concat, Json, MaskClient, Regex, Repeat, Text
 
 TEXT_VOCABULARIES, JSON_VOCABULARIES = samples.text_vocabularies(), samples.json_vocabularies()
 
@@ -21,9 +22,9 @@ def json_clients(request):
     return both_caches(JSON_VOCABULARIES[request.param])
 
 
-@pytest.fixture(scope="module")
-def dense_clients():
-    return both_caches(samples.dense_vocabulary())
+@pytest.fixture(scope="module", params=["", '","'])
+def dense_clients(request):
+    return both_caches(samples.dense_vocabulary(request.param))
 
 
 @pytest.mark.parametrize("name", TEXT_VOCABULARIES)
@@ -50,10 +51,16 @@ def test_nested_schemas(json_clients):
     assert compared > 50
 
 
-@pytest.mark.parametrize("name", ["counted string", "long string", "unique strings", "open object", "rival arrays"])
+@pytest.mark.parametrize("name", samples.STRING_SCHEMAS)
 def test_masks_that_share_a_bitset(dense_clients, name):
     for random in cases(1):
-        assert compare_walks(dense_clients, Json(samples.SCHEMAS[name], whitespace=""), random, 2, 8)
+        assert compare_walks(dense_clients, Json(samples.SCHEMAS[name], whitespace=""), random, 2, 6)
+
+
+def test_a_mask_of_thousands_of_words():
+    words = texts("abcd", 6)[1:]
+    matcher = MaskClient(samples.vocabulary([*words, "e"])).compile(Choice(words)).matcher()
+    assert matcher.allowed_tokens() == list(range(1, len(words) + 1))
 
 
 def test_patterns_that_take_whole_kinds_of_character():

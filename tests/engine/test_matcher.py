@@ -55,6 +55,9 @@ def test_masks_are_the_oracles(client, connect):
     random = Random(1)
     for name in samples.SCHEMAS:
         assert compare_walks([client], samples.json_guides(name)[random.randrange(2)], random, 1, 10)
+    dense = connect(samples.dense_vocabulary())
+    for name in ("counted string", "open object"):
+        assert compare_walks([dense], Json(samples.SCHEMAS[name], whitespace=""), random, 2, 6)
     spaced = connect(samples.text_vocabularies()["dropped space"])
     guides = filter(satisfiable, (samples.random_guide(random) for _ in range(30)))
     assert sum(compare_walks([spaced], guide, random, 1, 8) for guide in guides) > 50
