@@ -78,9 +78,10 @@ sanitized-build: $(VENV)/installed
 	$(BIN)/cmake --build $(SANITIZED) --parallel $(JOBS)
 	$(BIN)/cmake --install $(SANITIZED) --prefix $(SANITIZED)/modules
 
+# It leaves out tests that spend their time in Python or in another process, on paths that the rest also take.
 sanitize: sanitized-build ## Run the native modules' tests under AddressSanitizer and UBSan (Linux, GCC)
 	$(sanitized_pytest) --capture=sys tests/engine tests/automata/test_automaton.py $(FUZZ_TESTS) \
-		-k "not grpc and not real_tokenizer"
+		-k "not (grpc or real_tokenizer or test_schemas or test_guides or (test_budget and smallest))"
 
 fuzz: sanitized-build ## Fuzz each reader in turn for FUZZ_SECONDS, under the sanitizers
 	MASKWIRE_FUZZ_SECONDS=$(FUZZ_SECONDS) MASKWIRE_FUZZ_SEED=$(FUZZ_SEED) $(sanitized_pytest) -s $(FUZZ_TESTS)
