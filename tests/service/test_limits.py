@@ -76,7 +76,7 @@ def test_guide_sizes(stub, bytes_id, limit, guide_of_size):
     assert stub.compile(bytes_id, guide_of_size(getattr(LIMITS, limit)))
     status, error = refusal(lambda: stub.compile(bytes_id, guide_of_size(getattr(LIMITS, limit) + 1)))
     assert (status, error.kind) == ("RESOURCE_EXHAUSTED", pb.Error.GUIDE_TOO_LARGE)
-    assert str(getattr(LIMITS, limit)) in error.reason.replace(",", "")
+    assert limit in error.reason
 
 
 def test_guides_inside_guides(client):
