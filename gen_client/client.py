@@ -1,6 +1,7 @@
 """The client that compiles guides for one tokenizer, with the engine in this process or behind gRPC."""
 
 import functools
+import operator
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -30,7 +31,9 @@ class CompiledGuide:
         self._bound = bound
 
     def matcher(self, prefix: str = "", max_tokens: int | None = None) -> Matcher:
-        if max_tokens is not None and max_tokens < 1:
+        if not isinstance(prefix, str):
+            raise TypeError(f"prefix must be a str, not {type(prefix).__name__}")
+        if max_tokens is not None and operator.index(max_tokens) < 1:
             raise GuideError(f"max_tokens is {max_tokens}, and EOS alone takes 1")
         return self._bound.matcher(prefix.encode(), max_tokens)
 
@@ -53,6 +56,8 @@ class MaskClient:
         eos_token_ids: int | Iterable[int] | None = None,
         **options: Any,
     ) -> None:
+        if not isinstance(target, str | None):
+            raise TypeError(f'target must be a str such as "masks:50051", not {target!r}')
         self.tokenizer: Tokenizer = None if isinstance(tokenizer, Vocabulary) else tokenizer
         if not isinstance(tokenizer, Vocabulary):
             tokenizer = vocabulary_of(tokenizer, eos_token_ids)

@@ -113,7 +113,7 @@ class Json(Guide):
 
     def with_fields(self, names: Sequence[str], at: str = "") -> "Json":
         """Rename, in order, the properties of the object at the schema pointer `at`, and drop the rest."""
-        schema = renamed_fields(self.schema, _texts(names, "names"), at)
+        schema = renamed_fields(self.text, _texts(names, "names"), _text(at, "at"))
         return Json(schema, whitespace=self.whitespace, order=self.order, extra_keys=self.extra_keys)
 
     def parse(self, text: str) -> Any:
@@ -124,7 +124,7 @@ class Json(Guide):
     def _adapter(self) -> Any:
         from pydantic import TypeAdapter
 
-        return TypeAdapter(self.python_type)
+        return self.python_type if isinstance(self.python_type, TypeAdapter) else TypeAdapter(self.python_type)
 
     def message(self) -> guide_pb2.Guide:
         message = guide_pb2.Json(

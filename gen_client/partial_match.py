@@ -27,7 +27,10 @@ _END = (_parser.AT, _parser.AT_END_STRING)
 
 class PartialPattern:
     def __init__(self, pattern: str | re.Pattern[str]) -> None:
-        self.exact = re.compile(pattern)
+        try:
+            self.exact = re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"the stop {pattern!r} is not a regex ({error}); re.escape() makes one of text") from error
         tree = _parser.parse(self.exact.pattern, self.exact.flags)
         self._state = tree.state
         self._partial: re.Pattern[str] = _compiler.compile(self._rewrite(tree))

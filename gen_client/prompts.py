@@ -9,6 +9,10 @@ Messages = Sequence[Mapping[str, Any]]
 Prompt = str | Messages
 
 
+def _is_message(item: object) -> bool:
+    return isinstance(item, Mapping) and "role" in item and ("content" in item or "tool_calls" in item)
+
+
 def listed_prompts(prompts: Prompt | Iterable[Prompt]) -> tuple[list[Prompt], bool]:
     """The prompts, and whether just one was given, on its own."""
     if isinstance(prompts, str):
@@ -17,9 +21,11 @@ def listed_prompts(prompts: Prompt | Iterable[Prompt]) -> tuple[list[Prompt], bo
     listed: list[Any] = list(prompts) if is_list else []
     is_chat = bool(listed) and all(isinstance(item, Mapping) for item in listed)
     for prompt in [listed] if is_chat else listed if is_list else [prompts]:
-        is_messages = isinstance(prompt, Sequence) and all(isinstance(m, Mapping) and "role" in m for m in prompt)
+        is_messages = isinstance(prompt, Sequence) and all(map(_is_message, prompt))
         if not isinstance(prompt, str) and not (is_messages and prompt):
-            raise TypeError(f"a prompt is a string or a list of messages, each with a role, not {prompt!r:.80}")
+            raise TypeError(
+                f"a prompt is a string or a list of messages, each with a role and content, not {prompt!r:.80}"
+            )
     return ([listed], True) if is_chat else (listed, False)
 
 

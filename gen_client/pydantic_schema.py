@@ -5,7 +5,7 @@ a `dict[int, str]` anything, and an `HttpUrl` any URI. This one says the rest, s
 """
 
 import contextlib
-import functools
+import json
 import math
 import re
 import zoneinfo
@@ -17,15 +17,13 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import SchemaValidator, ValidationError
 
 from gen_client import pydantic_patterns as patterns
+from gen_client.pydantic_constraints import Core, is_built_in, with_constraints_restored
 from maskwire_proto.errors import GuideError
 
-Core = Mapping[str, Any]
-"""A pydantic-core schema."""
-
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
-_LATE_CONSTRAINTS = {*_BOUNDS, "multiple_of", "max_digits", "decimal_places"}
 _SCALARS = ("string", "number", "boolean", "null")
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 _FORMAT_PATTERNS = {"email": patterns.EMAIL, "name-email": patterns.NAME_EMAIL, "fraction": patterns.FRACTION}
@@ -130,6 +128,7 @@ def _nest(result: JsonSchemaValue, path: list[str | int], value: JsonSchemaValue
 class _Generator(GenerateJsonSchema):
     ignored_warning_kinds = GenerateJsonSchema.ignored_warning_kinds | {"non-serializable-default"}
     _one_spelling = False
+    _int_enums: frozenset[str] = frozenset()
 
     @contextlib.contextmanager
     def _counting(self, schema: Core) -> Iterator[None]:
@@ -159,16 +158,39 @@ class _Generator(GenerateJsonSchema):
         return result if name is None else self.definitions.get(name, result)
 
     def function_after_schema(self, schema: Any) -> JsonSchemaValue:
-        # A constraint that follows a validator becomes a validator itself. It is put back on the type.
-        constraints, inner = {}, schema
-        while inner["type"] in ("function-after", "function-before", "function-wrap") and "schema" in inner:
-            function = inner["function"]["function"]
-            if isinstance(function, functools.partial) and function.func.__module__.startswith("pydantic."):
-                constraints.update({key: value for key, value in function.keywords.items() if key in _LATE_CONSTRAINTS})
-            inner = inner["schema"]
-        if constraints and "ref" not in inner:
-            return self.generate_inner(inner | constraints)
-        return super().function_after_schema(schema)
+        restored = with_constraints_restored(schema)
+        return super().function_after_schema(schema) if restored is None else self.generate_inner(restored)
+
+    def chain_schema(self, schema: Any) -> JsonSchemaValue:
+        # A `pattern` that follows a validator or a union becomes a later step.
+        result = super().chain_schema(schema)
+        later = [step["schema"] for step in schema["steps"][1:] if is_built_in(step)]
+        checks = [self.generate_inner(step) for step in later if step["type"] == "str"]
+        return {"allOf": [result, *checks]} if checks and "string" in self._kinds(result) else result
+
+    def literal_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._readable(super().literal_schema(schema), schema, schema["expected"])
+
+    def enum_schema(self, schema: Any) -> JsonSchemaValue:
+        if schema.get("sub_type") == "int":
+            self._int_enums |= {schema.get("ref")}
+        return self._readable(super().enum_schema(schema), schema, [member.value for member in schema["members"]])
+
+    def _readable(self, result: JsonSchemaValue, schema: Any, values: list[Any]) -> JsonSchemaValue:
+        """Leaves out the values, such as tuples and bytes, that Pydantic does not read back from JSON."""
+        if all(type(value) in (str, int, float, bool, type(None)) for value in values):
+            return result
+        validator, readable = SchemaValidator(schema), []
+        for value in result["enum"] if "enum" in result else [result["const"]]:
+            with contextlib.suppress(ValidationError):
+                validator.validate_json(json.dumps(value))
+                readable.append(value)
+        if not readable:
+            raise GuideError(f"Pydantic reads no JSON value as one of {values!r}; use strings or integers")
+        return {**result, "enum": readable}
+
+    def is_subclass_schema(self, schema: Any) -> JsonSchemaValue:
+        raise GuideError("a class, as in `type[int]`, cannot be written in JSON")
 
     def str_schema(self, schema: Any) -> JsonSchemaValue:
         result = super().str_schema(schema)
@@ -302,6 +324,9 @@ class _Generator(GenerateJsonSchema):
         return result
 
     def set_schema(self, schema: Any) -> JsonSchemaValue:
+        item = schema.get("items_schema", {})
+        if item.get("type") in ("list", "set", "dict") or item.get("cls", object).__hash__ is None:
+            raise GuideError("the items of a set must be hashable: use tuples or frozen models, or a list")
         with self._counting(schema):
             result = super().set_schema(schema)
         items = result["items"] = result["items"] or {"type": list(_SCALARS)}
@@ -326,6 +351,8 @@ class _Generator(GenerateJsonSchema):
         result = {"type": "object", "additionalProperties": values or True}
         with self._counting(schema):
             keys = self._as_keys(self.generate_inner(schema["keys_schema"])) if "keys_schema" in schema else {}
+        if keys == {"enum": []}:
+            raise GuideError("Pydantic reads no JSON key as this dict's key type; use strings or an IntEnum")
         if keys not in ({}, {"type": "string"}):
             result["propertyNames"] = keys
         self.update_with_validations(result, schema, self.ValidationsMapping.object)
@@ -343,7 +370,8 @@ class _Generator(GenerateJsonSchema):
         if "enum" in target or "const" in target:
             # Pydantic reads the key "1" as a member of an IntEnum, but not as Literal[1].
             values = target["enum"] if "enum" in target else [target["const"]]
-            is_enum = "$ref" in result
+            name = self.json_to_defs_refs.get(result.get("$ref"))  # type: ignore[arg-type]
+            is_enum = name is not None and self.defs_to_core_refs[name][0] in self._int_enums
             return {"enum": [str(value) for value in values if type(value) is str or (is_enum and type(value) is int)]}
         if kind == "boolean":
             return {"enum": ["true", "false"]}

@@ -151,8 +151,10 @@ class _Reader:
         def nexts(_count: int, at: int) -> Iterator[Reading]:
             end = self._first(opens, at)
             for tag in tagged.tags:
-                if end <= len(self._text) and self._text.endswith(tag.open, at, end):
-                    yield from self.readings(tag, end - len(tag.open))
+                # It begins before any `open` is complete, and may be longer than the first that is.
+                begin = self._text.find(tag.open, at, end - 1 + len(tag.open))
+                if begin >= 0:
+                    yield from self.readings(tag, begin)
 
         return self._chain(tagged, start, nexts, lambda _count, at: range(at, self._first(opens, at)), counts_matter=0)
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
@@ -57,9 +58,14 @@ def _dumped(schema: object) -> str:
         raise GuideError(f"the schema is not JSON: {error}") from None
 
 
-def renamed_fields(schema: Any, names: Sequence[str], at: str) -> Any:
-    """Changes `schema` in place, and returns it."""
-    at = at.removeprefix("#")
+def _exact_float(text: str) -> float:
+    if Decimal(repr(value := float(text))) != Decimal(text):
+        raise GuideError(f"with_fields would round the schema's number {text:.40}; give one that a float holds")
+    return value
+
+
+def renamed_fields(text: str, names: Sequence[str], at: str) -> Any:
+    schema, at = json.loads(text, parse_float=_exact_float), at.removeprefix("#")
     target = _at(schema, at)
     if not isinstance(target, dict) or not isinstance(target.get("properties"), dict):
         hint = f"; pass at={target['$ref']!r}" if isinstance(target, dict) and "$ref" in target else ""
@@ -78,7 +84,7 @@ def renamed_fields(schema: Any, names: Sequence[str], at: str) -> Any:
     target["properties"] = {new: properties[old] for old, new in new_name.items()}
     if isinstance(target.get("required"), list):
         kept = [name for name in target["required"] if name in new_name or name not in properties]
-        target["required"] = [new_name.get(name, name) for name in kept]
+        target["required"] = list(dict.fromkeys(new_name.get(name, name) for name in kept))
     return schema
 
 

@@ -108,6 +108,8 @@ def _functions(tools: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
             raise GuideError(f"two tools are named {name!r}")
         if "input_schema" in function or not isinstance(function.get("parameters") or {}, Mapping):
             raise GuideError(f'the tool {name!r} must give its JSON Schema as a dict, under "parameters"')
+        if "object" not in (function.get("parameters") or {}).get("type", "object"):
+            raise GuideError(f'the parameters of the tool {name!r} must be of type "object"')
         functions[name] = {key: value for key, value in function.items() if key != "type"}
     if not functions:
         raise GuideError("Tools needs at least one tool")

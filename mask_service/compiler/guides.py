@@ -45,7 +45,7 @@ class _Compiler:
             case "fsm":
                 return self._fsm(guide.fsm)
             case "concat":
-                return pieces.concat([self.piece(part, depth + 1, one_line) for part in guide.concat.parts])
+                return self._concat(guide.concat, depth, one_line)
             case "any_of":
                 return pieces.any_of([self.piece(part, depth + 1, one_line) for part in guide.any_of.parts])
             case "repeat":
@@ -55,6 +55,18 @@ class _Compiler:
             case "tagged":
                 return self._tagged(guide.tagged, depth, one_line)
         raise GuideError("the guide is of no kind that this version knows")
+
+    def _concat(self, concat: guide_pb2.Guides, depth: int, one_line: bool) -> Piece:
+        parts: list[Piece] = []
+        for part in concat.parts:
+            try:
+                parts.append(self.piece(part, depth + 1, one_line))
+            except GuideError as error:
+                # The text before a schema says which one it is: for a tool, it holds the name.
+                if parts and part.HasField("json") and (lead := concat.parts[len(parts) - 1].literal):
+                    raise type(error)(f"{error.reason} (in the schema after {lead[-80:]!r})", error.pointer) from None
+                raise
+        return pieces.concat(parts)
 
     def _fsm(self, fsm: guide_pb2.Fsm) -> Piece:
         states = [(state.accepting, [(e.first, e.last, e.target) for e in state.edges]) for state in fsm.states]

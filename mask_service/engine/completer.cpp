@@ -73,8 +73,7 @@ std::vector<u32> Completer::member_costs(u32 object) const {
 
 // What a key leaves to be done: missing marks weigh more than any number of bytes.
 u64 Completer::score_keys(const ObjectKeys& keys, const KeyProgress& after, std::span<const u32> member_costs) const {
-  return 1 + keys.formula_cost(after, member_costs) +
-         u64(kMaxCompletionBytes) * std::popcount(keys.all_marks & ~after.marks);
+  return 1 + keys.formula_cost(after, member_costs) + (u64{1} << 40) * std::popcount(keys.all_marks & ~after.marks);
 }
 
 std::optional<Completer::Ending> Completer::ending_of_key(const Thread& thread, const Frame& frame) {

@@ -37,6 +37,7 @@ def value(guide, text, is_cut=False):
         (Concat(NUMBER, "0", Regex("x*")), "100", 10),
         (Concat(NUMBER, ",", CAT), '1,{"lives":2}', [1, Cat(lives=2)]),
         (Concat("a", "b"), "ab", "ab"),
+        (Tagged(Tag("<tool", NUMBER, ">"), Tag("<tools", Json(bool), ">")), "<toolstrue> <tool1>", [True, 1]),
         (AnyOf(CAT, ANY), '{"lives": "7"}', {"lives": "7"}),
         (AnyOf(Json({"type": "array"}), CAT), '{"lives": 7}', Cat(lives=7)),
         (Tag("<a>", Text(), "</a>"), "<a>x</a>y</a>", "x</a>y"),

@@ -118,7 +118,19 @@ def bytes_model(encoding):
 
 
 # Each type has an ordinary input, which the guide must take as Pydantic writes it.
+class Mixed(enum.Enum):
+    ONE = 1
+    TWO = 2
+    PAIR = (1, 2)
+
+
 TYPES = {
+    "bounded union": (field(int | float, gt=3), 3.5),
+    "bounded optional union": (field(int | float | None, ge=0, le=1), 0.5),
+    "union with a length": (field(int | str, max_length=2), "ab"),
+    "pattern after a validator": (Annotated[str, AfterValidator(str.strip), Field(pattern="^[A-Z]{3}$")], "EUR"),
+    "looser bound after a validator": (Annotated[int, Field(gt=5), AfterValidator(abs), Field(gt=3)], 6),
+    "enum with a tuple": (Mixed, 1),
     "decimal": (Decimal, "1234.50"),
     "money": (field(Decimal, max_digits=5, decimal_places=2), "-123.45"),
     "decimal digits": (field(Decimal, max_digits=3), "0.125"),
@@ -262,6 +274,11 @@ def test_the_guide_accepts_what_pydantic_writes(name):
     [
         (pydantic.Json[int], "JSON inside a string"),
         (collections.abc.Callable, "no JSON Schema"),
+        (type[int], "cannot be written"),
+        (Literal[b"a"], "reads no JSON value"),
+        (dict[Mixed, int], "reads no JSON key"),
+        (set[list[int]], "hashable"),
+        (frozenset[Cat], "hashable"),
         (field(str, pattern="[a-z&&[^b]]"), "list the characters"),
         (pydantic.create_model("Last", item=(int, Field(validation_alias=AliasPath("a", -1)))), "from its start"),
     ],

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from gen_client import AnyOf, GuideError, GuideTooLarge, Json
+from gen_client import AnyOf, GuideError, GuideTooLarge, Json, Tools
 from schema.random_schemas import random_schema
 from schema.texts import CLIENT, accepts
 
@@ -76,6 +76,16 @@ def test_deeply_nested_guides_are_refused():
 def test_a_budget_is_refused_where_too_many_distinct_values_are_needed(schema):
     with pytest.raises(GuideTooLarge, match="over 200"):
         CLIENT.compile(Json(schema)).matcher(max_tokens=5000)
+
+
+def test_a_budget_takes_a_recursion_through_a_negation():
+    schema = {"type": "object", "oneOf": [{"maxProperties": 1}, {"additionalProperties": {"$ref": "#"}}]}
+    assert CLIENT.compile(Json(schema)).matcher(max_tokens=40).allowed_tokens() == [ord("{")]
+
+
+def test_a_refusal_names_the_tool():
+    with pytest.raises(GuideError, match=r"is not a type.*get_time"):
+        CLIENT.compile(Tools([{"name": "get_time", "parameters": {"properties": {"zone": {"type": "text"}}}}]))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
