@@ -1,11 +1,11 @@
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
 #include <stdexcept>
 
 #include "gen_client/remote/session.h"
+#include "mask_service/engine/mask_rows.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -29,9 +29,6 @@ struct PositionHandle {
   }
 };
 
-using Row = nb::ndarray<int32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using Rows = nb::ndarray<int32_t, nb::ndim<2>, nb::device::cpu>;
-
 std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 nb::bytes to_bytes(std::string_view bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
@@ -42,28 +39,22 @@ std::vector<PositionPtr> unwrap(const nb::list& handles) {
   return positions;
 }
 
+uint32_t word_count(const Position& position) { return uint32_t(position.origin->graph->cache()->word_count()); }
+
 // Returns false, and writes nothing, if the position is not known.
-bool fill(Position& position, int32_t* words, size_t word_count) {
-  size_t needed = position.origin->graph->cache()->word_count();
-  if (word_count < needed) {
-    throw std::invalid_argument("a mask takes " + std::to_string(needed) + " int32 words, and the array has " +
-                                std::to_string(word_count));
-  }
+bool fill(Position& position, std::span<uint32_t> words) {
   if (!position.known()) return false;
-  position.mask->fill({reinterpret_cast<uint32_t*>(words), word_count});
+  position.mask->fill(words);
   return true;
 }
 
-bool fill_rows(const nb::list& handles, Rows out) {
-  if (out.shape(0) < handles.size()) {
-    throw std::invalid_argument("there are " + std::to_string(handles.size()) + " masks, and the array has " +
-                                std::to_string(out.shape(0)) + " rows");
-  }
-  if (out.shape(1) > 1 && out.stride(1) != 1) throw std::invalid_argument("each row of the array must be contiguous");
-  int64_t row = 0;
+bool fill_rows(const nb::list& handles, nb::handle out) {
+  if (handles.size() == 0) return true;
+  MaskRows rows(out, 2, word_count(*nb::cast<const PositionHandle&>(handles[0]).position));
+  rows.expect_rows(handles.size());
+  size_t row = 0;
   for (nb::handle handle : handles) {
-    Position& position = *nb::cast<const PositionHandle&>(handle).position;
-    if (!fill(position, out.data() + row++ * out.stride(0), out.shape(1))) return false;
+    if (!fill(*nb::cast<const PositionHandle&>(handle).position, rows.row(row++))) return false;
   }
   return true;
 }
@@ -111,8 +102,11 @@ void bind_position(nb::module_& module) {
              return PositionHandle{*position};
            })
       .def(
-          "fill", [](Self self, Row out) { return fill(*self.position, out.data(), out.shape(0)); },
-          "out"_a.noconvert())
+          "fill",
+          [](Self self, nb::handle out) {
+            return fill(*self.position, MaskRows(out, 1, word_count(*self.position)).row(0));
+          },
+          "out"_a)
       .def("last_tokens", [](Self self, size_t count) { return self.position->last_tokens(count); })
       .def_prop_ro("token_count", [](Self self) { return self.position->count; })
       .def_prop_ro("finished", [](Self self) { return self.position->finished; })
@@ -120,7 +114,7 @@ void bind_position(nb::module_& module) {
       .def_prop_ro("complete", [](Self self) { return self.known().node->complete; })
       .def_prop_ro("forced_text", [](Self self) { return to_bytes(self.known().node->forced_text); })
       .def_prop_ro("budget_binds", [](Self self) { return self.known().mask->id != self.known().node->mask->id; });
-  module.def("fill_rows", fill_rows, "positions"_a, "out"_a.noconvert());
+  module.def("fill_rows", fill_rows, "positions"_a, "out"_a);
 }
 
 void bind_session(nb::module_& module) {

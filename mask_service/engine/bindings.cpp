@@ -4,6 +4,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include "mask_rows.h"
 #include "matcher.h"
 
 namespace nb = nanobind;
@@ -26,39 +27,6 @@ class Locked {
     if (!released_) released_.emplace();
   };
   Engine::Lock lock_;
-};
-
-// A writable int32 array whose rows are masks. The buffer protocol is several times quicker than nb::ndarray.
-class MaskRows {
- public:
-  MaskRows(nb::handle array, int dimensions, u32 words) {
-    if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_STRIDES) != 0)
-      throw nb::python_error();
-    std::string_view format = view_.format;
-    if (view_.ndim == dimensions && view_.itemsize == 4 && format.find_first_of("iIlL") != format.npos &&
-        format[0] != '>' && view_.shape[dimensions - 1] >= words &&
-        (view_.strides[dimensions - 1] == 4 || view_.shape[dimensions - 1] == 1)) {
-      return;
-    }
-    PyBuffer_Release(&view_);
-    throw nb::value_error(("out must be a " + std::to_string(dimensions) +
-                           "-D int32 array whose rows are contiguous and have at least " + std::to_string(words) +
-                           " words")
-                              .c_str());
-  }
-  MaskRows(const MaskRows&) = delete;
-  ~MaskRows() { PyBuffer_Release(&view_); }
-
-  void expect_rows(size_t count) const {
-    if (size_t(view_.shape[0]) < count) throw nb::value_error(("out needs " + std::to_string(count) + " rows").c_str());
-  }
-  std::span<u32> row(size_t index) const {
-    return {reinterpret_cast<u32*>(static_cast<char*>(view_.buf) + index * view_.strides[0]),
-            size_t(view_.shape[view_.ndim - 1])};
-  }
-
- private:
-  Py_buffer view_;
 };
 
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

@@ -73,7 +73,7 @@ def test_fill_mask_clears_the_words_past_the_vocabulary(client):
     "out", [dirty(WORDS - 1), dirty(2, WORDS), dirty(2 * WORDS)[::2], np.zeros(WORDS), np.zeros(WORDS, np.float32)]
 )
 def test_fill_mask_refuses_an_array_that_does_not_fit(client, out):
-    with pytest.raises((ValueError, TypeError)):
+    with pytest.raises(ValueError, match="int32 array"):
         client.compile(UNIQUE).matcher().fill_mask(out)
 
 

@@ -1,0 +1,45 @@
+// A writable int32 array whose rows are masks. The buffer protocol is several times quicker than nb::ndarray.
+// The remote client uses it too, so that both take the same arrays.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <span>
+#include <string>
+
+namespace maskwire {
+
+class MaskRows {
+ public:
+  MaskRows(nanobind::handle array, int dimensions, uint32_t words) {
+    if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_STRIDES) != 0)
+      throw nanobind::python_error();
+    std::string_view format = view_.format;
+    if (view_.ndim == dimensions && view_.itemsize == 4 && format.find_first_of("iIlL") != format.npos &&
+        format[0] != '>' && view_.shape[dimensions - 1] >= words &&
+        (view_.strides[dimensions - 1] == 4 || view_.shape[dimensions - 1] == 1)) {
+      return;
+    }
+    PyBuffer_Release(&view_);
+    throw nanobind::value_error(("out must be a " + std::to_string(dimensions) +
+                                 "-D int32 array whose rows are contiguous and have at least " + std::to_string(words) +
+                                 " words")
+                                    .c_str());
+  }
+  MaskRows(const MaskRows&) = delete;
+  ~MaskRows() { PyBuffer_Release(&view_); }
+
+  void expect_rows(size_t count) const {
+    if (size_t(view_.shape[0]) < count)
+      throw nanobind::value_error(("out needs " + std::to_string(count) + " rows").c_str());
+  }
+  std::span<uint32_t> row(size_t index) const {
+    return {reinterpret_cast<uint32_t*>(static_cast<char*>(view_.buf) + index * view_.strides[0]),
+            size_t(view_.shape[view_.ndim - 1])};
+  }
+
+ private:
+  Py_buffer view_;
+};
+
+}  // namespace maskwire
