@@ -238,7 +238,9 @@ void Grammar::check_children(u32 node) const {
     for (u32 child : children(node)) check(kind(child) != NodeKind::kChoice, "program");
   } else if (kind(node) == NodeKind::kObject) {
     for (u32 other = 0; other < object(node).keys.others.size(); other++) {
-      check(kind(children(node)[object(node).other_key(other)]) == NodeKind::kLexeme, "program");
+      u32 key = children(node)[object(node).other_key(other)];
+      // Keys are counted as if no token limit could cut one short.
+      check(kind(key) == NodeKind::kLexeme && lexeme(key).token_limit == kUnbounded, "program");
     }
   } else if (kind(node) == NodeKind::kRepeat && repeat(node).distinct) {
     for (const auto& edges : repeat(node).edges) {
