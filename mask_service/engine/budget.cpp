@@ -108,6 +108,7 @@ u32 Budget::tokens_needed(u32 state, u32 cap) {
     if (path.size() >= cap) return cap + 1;
     path.push_back(state);
     std::optional<std::string> text = completion(state, vocabulary_.longest_token_bytes());
+    if (text && text->size() > u64(cap) * vocabulary_.longest_token_bytes()) return cap + 1;
     state = text ? states_.step(state, states_.longest_token(state, *text)) : kNone;
   }
   needed_.resize(states_.info_.size());

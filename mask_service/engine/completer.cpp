@@ -177,12 +177,16 @@ u64 Completer::skip_equal_items(Frame& frame) const {
 
 u32 Completer::finish_length(Frame frame, u32 result) {
   u64 total = 0;
+  u32 fresh_values = 0;
   for (u32 steps = 0; total <= kMaxCompletionBytes && steps <= kMaxCompletionBytes; steps++) {
     Step step = prefer(frame, result);
     total += step.cost;
     if (!step.move || step.move->is_last) return total <= kMaxCompletionBytes ? u32(total) : kUnbounded;
     frame = step.move->next;
     result = step.ending.result;
+    bool is_member = grammar_.kind(frame.node) == NodeKind::kObject && phase_of(frame) == kMemberKey;
+    fresh_values += step.move->guard && !is_member;
+    if (fresh_values > kMaxDistinctValues + ObjectKeys::kMaxMarks) break;
     total += skip_equal_items(frame);
   }
   return kUnbounded;
