@@ -12,6 +12,9 @@ from maskwire_proto import rpc
 from maskwire_proto.v1.mask_service_pb2 import Error
 
 _SAMPLE_SECONDS = 0.05
+_RECENT_SAMPLES, _STANDING_SAMPLES = 3, 8
+# Long enough to refuse the calls that have piled up.
+_DRAIN_SECONDS = 0.15
 
 
 class Admission:
@@ -19,8 +22,9 @@ class Admission:
         self._limits = limits
         self._streams = 0
         self._pending_bytes = 0
+        self._refusing_until = 0.0
         # As in CoDel, the least of the recent delays tells a standing queue from a burst.
-        self._delays = deque([0.0], maxlen=3)
+        self._delays = deque([0.0], maxlen=_STANDING_SAMPLES)
 
     async def watch_forever(self) -> None:
         """Measure how long a ready task waits for the event loop, as a step does."""
@@ -28,7 +32,12 @@ class Admission:
             due = time.monotonic() + _SAMPLE_SECONDS
             await asyncio.sleep(_SAMPLE_SECONDS)
             self._delays.append(time.monotonic() - due)
-            metrics.QUEUE_SECONDS.set(min(self._delays))
+            recent, limit = min(list(self._delays)[-_RECENT_SAMPLES:]), self._limits.max_queue_seconds
+            metrics.QUEUE_SECONDS.set(recent)
+            # gRPC hands over one new call for each turn of the loop. So a loop that is never idle keeps its own delay
+            # moderate while calls pile up unseen, and a shorter delay counts too if it lasts.
+            if recent > limit or min(self._delays) > limit / 10:
+                self._refusing_until = time.monotonic() + _DRAIN_SECONDS
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[None]:
@@ -54,5 +63,5 @@ class Admission:
             self._pending_bytes -= size
 
     def _check_queue(self) -> None:
-        if min(self._delays) > self._limits.max_queue_seconds:
+        if time.monotonic() < self._refusing_until:
             raise rpc.refusal(Error.OVERLOADED, "steps wait longer than max_queue_seconds")
