@@ -121,6 +121,7 @@ class CompilePool:
             process_group=0,  # Ctrl-C drains the service, and must not reach its workers.
         )
         self._workers.add(worker)
+        _put_behind_steps(worker)
         try:
             await _read_reply(worker)
         except asyncio.IncompleteReadError:
@@ -133,6 +134,15 @@ class CompilePool:
             worker.kill()
         await worker.communicate()
         self._workers.discard(worker)
+
+
+def _put_behind_steps(worker: Worker) -> None:
+    """From its start, since its imports take as long as a slow compile."""
+    with contextlib.suppress(ProcessLookupError):
+        os.setpriority(os.PRIO_PROCESS, worker.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
+        if sys.platform == "linux" and len(cores := sorted(os.sched_getaffinity(0))) > 1:
+            # A step that wakes may wait out the time slice of even a nice process, so one core is kept free.
+            os.sched_setaffinity(worker.pid, cores[1:])
 
 
 async def _is_quick(attempt: asyncio.Task[bytes], worker: Worker) -> bool:

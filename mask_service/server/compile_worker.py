@@ -50,8 +50,6 @@ def main() -> None:
     compile_guide(guide_pb2.Guide(json=guide_pb2.Json(schema="{}")), Limits())  # Builds what all schemas share.
     process = psutil.Process()
     at_start = process.memory_info()
-    # Steps come first when cores are short.
-    os.nice(10)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError):  # The system's own limit is lower, or it has none of this kind.
         resource.setrlimit(resource.RLIMIT_AS, (at_start.vms + limits.max_compile_bytes,) * 2)
