@@ -95,13 +95,14 @@ $(PEERS)/installed: requirements-bench.txt $(VENV)/installed
 	$(PEERS)/bin/python -m pip install --quiet -r requirements-bench.txt
 	touch $@
 
-EVERY ?= 5
+# XGrammar takes most of a second to compile the average schema.
+EVERY ?= 40
 .PHONY: bench
 bench: build $(PEERS)/installed ## Run the benchmarks on CORPUS=path, and write their tables and the plot to build/bench
 	@test -e "$(CORPUS)" || { echo "Name MaskBench's data folder or a corpus file: make bench CORPUS=path"; exit 2; }
 	$(PEERS)/bin/python -m benchmarks.compare "$(CORPUS)" --every $(EVERY)
 	$(call bench,wire,"$(CORPUS)")
-	$(call bench,budget,"$(CORPUS)" --every $(EVERY))
+	$(call bench,budget,"$(CORPUS)")
 	$(call bench,large_guides)
 	$(call bench,processor)
 	$(call bench,generation)

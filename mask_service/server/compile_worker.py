@@ -6,7 +6,6 @@ reply once it is ready, and exits when its input ends.
 
 import contextlib
 import json
-import os
 import resource
 import signal
 import struct
