@@ -16,6 +16,7 @@ import torch
 from pydantic import BaseModel, Field
 from transformers import AutoModelForCausalLM
 
+from benchmarks.tables import table
 from gen_client import InvalidOutput, Json, MaskClient, RegexStoppingCriteria, find_spans, generate
 from loadtests import workload
 
@@ -33,12 +34,6 @@ def client_for(name):
 @functools.cache
 def small_model():
     return AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
-
-
-def table(header, rows):
-    for cells in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, cells)), "|")
-    print(flush=True)
 
 
 def seconds(work, *arguments):

@@ -14,7 +14,8 @@ import xgrammar
 from transformers import AutoModelForCausalLM, StoppingCriteria
 from xgrammar.contrib.hf import LogitsProcessor as XGrammarProcessor
 
-from benchmarks.generation import MODEL, table
+from benchmarks.generation import MODEL
+from benchmarks.tables import table
 from gen_client import Json, MaskClient
 from loadtests import workload
 from loadtests.fleet import Service

@@ -14,6 +14,7 @@ import llguidance.hf
 import numpy as np
 import psutil
 
+from benchmarks.tables import print_header, print_row
 from gen_client import MaskClient
 from loadtests import workload
 from loadtests.fleet import Service
@@ -85,15 +86,6 @@ def remote_step_times(service, tokenizer, cases, rows, steps):
         decoder = workload.Decoder(client, cases, rows)
         times = [decoder.step(FORWARD_SECONDS) for _ in range(steps) if decoder.refill()]
     return times, (wire_bytes() - before) / decoder.row_steps
-
-
-def print_row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_header(*names):
-    print_row(*names)
-    print_row(*["---"] * len(names))
 
 
 def compare_steps(tokenizer, peer, supply, batch_sizes, steps):

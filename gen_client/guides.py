@@ -122,9 +122,9 @@ class Json(Guide):
 
     @cached_property
     def _adapter(self) -> Any:
-        from pydantic import TypeAdapter
+        from gen_client.pydantic_schema import adapter_of
 
-        return self.python_type if isinstance(self.python_type, TypeAdapter) else TypeAdapter(self.python_type)
+        return adapter_of(self.python_type)
 
     def message(self) -> guide_pb2.Guide:
         message = guide_pb2.Json(

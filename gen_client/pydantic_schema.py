@@ -32,11 +32,14 @@ _LARGEST_KEY = 10**18 - 1
 _SECOND = timedelta(seconds=1)
 
 
+def adapter_of(type_: Any) -> TypeAdapter[Any]:
+    return type_ if isinstance(type_, TypeAdapter) else TypeAdapter(type_)
+
+
 def schema_of(type_: Any) -> dict[str, Any]:
     """A schema whose every instance `TypeAdapter(type_).validate_json` accepts. Raises GuideError."""
     try:
-        adapter = type_ if isinstance(type_, TypeAdapter) else TypeAdapter(type_)
-        return adapter.json_schema(schema_generator=_Generator)
+        return adapter_of(type_).json_schema(schema_generator=_Generator)
     except PydanticUserError as error:
         raise GuideError(f"Pydantic has no JSON Schema for {type_!r}: {error.message}") from error
 

@@ -77,7 +77,7 @@ def main():
     arguments = parser.parse_args()
     tokenizer = workload.load_tokenizer(arguments.tokenizer)
     embedded = MaskClient(tokenizer)
-    cases = list(itertools.islice(workload.accepted(embedded, workload.cases(tokenizer, arguments.corpus)), 2 * ROWS))
+    cases = workload.first_accepted(embedded, arguments.corpus, 2 * ROWS)
     expected, _ = decode(embedded, cases)
 
     all_same = True

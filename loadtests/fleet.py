@@ -84,9 +84,6 @@ class Process:
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)
 
-    def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
-
 
 class Redis(Process):
     def __init__(self, *arguments):

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import itertools
 import multiprocessing
 import random
 import threading
@@ -39,7 +38,7 @@ def main():
     arguments = parser.parse_args()
     tokenizer = workload.load_tokenizer(arguments.tokenizer)
     embedded = MaskClient(tokenizer)
-    cases = list(itertools.islice(workload.accepted(embedded, workload.cases(tokenizer, arguments.corpus)), ROWS))
+    cases = workload.first_accepted(embedded, arguments.corpus, ROWS)
 
     with Service(stream_seconds=3600) as service:
         requests = record(service.target, embedded.vocabulary, cases, ROWS)

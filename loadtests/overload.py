@@ -75,7 +75,7 @@ def main():
     arguments = parser.parse_args()
     tokenizer = workload.load_tokenizer(arguments.tokenizer)
     embedded = MaskClient(tokenizer)
-    cases = list(itertools.islice(workload.accepted(embedded, workload.cases(tokenizer, arguments.corpus)), 64))
+    cases = workload.first_accepted(embedded, arguments.corpus, 64)
 
     with Service(stream_seconds=3600) as service:
         requests = record(service.target, embedded.vocabulary, cases, ROWS)

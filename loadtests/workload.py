@@ -77,6 +77,10 @@ def accepted(client, candidates):
             yield case
 
 
+def first_accepted(client, corpus, count):
+    return list(itertools.islice(accepted(client, cases(client.tokenizer, corpus)), count))
+
+
 def pathological(rng):
     """A guide, never the same twice, that runs the compiler up to one of its limits."""
     salt = f"{rng.getrandbits(64):x}"

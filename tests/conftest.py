@@ -5,13 +5,9 @@ import shutil
 
 import pytest
 
+from loadtests.workload import load_tokenizer
+
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def load_tokenizer(name):
-    from transformers import AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(name)
 
 
 @pytest.fixture(scope="session")
@@ -36,12 +32,8 @@ def t5_tokenizer():
 
 
 @pytest.fixture(scope="session")
-def tekken_tokenizer(mistral_data):
-    from transformers.integrations.mistral import convert_tekken_tokenizer
-
-    tokenizer = convert_tekken_tokenizer(str(mistral_data / "tekken_240911.json"))
-    tokenizer.eos_token = "</s>"
-    return tokenizer
+def tekken_tokenizer():
+    return load_tokenizer("tekken")
 
 
 @pytest.fixture(scope="session")

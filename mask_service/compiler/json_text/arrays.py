@@ -8,7 +8,7 @@ from mask_service.compiler.json_text.glue import Glue
 from mask_service.compiler.program import Node, RepeatState
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.compiler.schema.shapes import ArrayShape, Contains, tighter
-from mask_service.compiler.schema.terms import FALSE, Term, both, negated
+from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both, negated
 from mask_service.limits import Limits
 
 _State = tuple[int, tuple[int, ...]]
@@ -40,7 +40,7 @@ class ArrayWriter:
         return [*nodes, self._glue.array(states, least, most, is_distinct)]
 
     def _graph(self, shape: ArrayShape) -> list[tuple[bool, _Edges]]:
-        last_index = max([len(shape.prefix), *(rule.start for rule in shape.contains)])
+        last_index = _leading_items(shape)
         states: list[_State] = [(0, (0,) * len(shape.contains))]
         numbers = {states[0]: 0}
         graph = []
@@ -62,12 +62,17 @@ class ArrayWriter:
         return graph
 
 
+def _leading_items(shape: ArrayShape) -> int:
+    """From this index on, every item is under the same rules."""
+    return max([len(shape.prefix), *(rule.start for rule in shape.contains)])
+
+
 def _ways(rule: Contains, count: int, index: int, must_decide: bool) -> Iterator[tuple[Term, int]]:
     """What the next item may be, and the count after it. With no maximum, an item may go uncounted."""
     if index < rule.start or (rule.most is None and count >= rule.least):
-        yield (), count
+        yield TRUE, count
         return
-    yield negated(rule.term) if must_decide or rule.most is not None else (), count
+    yield negated(rule.term) if must_decide or rule.most is not None else TRUE, count
     if rule.most is None or count < rule.most:
         yield rule.term, count + 1
 
@@ -75,5 +80,4 @@ def _ways(rule: Contains, count: int, index: int, must_decide: bool) -> Iterator
 def _items_needed(shape: ArrayShape) -> int:
     """No array that has begun well needs more than this many further items that could clash."""
     wanted = sum(rule.least for rule in shape.contains)
-    leading = max([len(shape.prefix), *(rule.start for rule in shape.contains)])
-    return max(shape.least, leading + wanted if wanted else 0)
+    return max(shape.least, _leading_items(shape) + wanted if wanted else 0)

@@ -1,7 +1,7 @@
 """JSON's punctuation, each piece fused with the whitespace around it."""
 
 from mask_service import _automata as expressions
-from mask_service.automata import ANYTHING, Automaton, Counted, python_regex
+from mask_service.automata import Automaton, Counted, python_regex
 from mask_service.automata.memo import memoised
 from mask_service.compiler import program
 from mask_service.compiler.json_text import scalars
@@ -21,7 +21,7 @@ class Glue:
         self.of_objects = [self._spaced(text) for text in ("{_}", '{_"', "_:_", '_,_"', "_}")]
         self.empty_array, self._open, self._comma, self._close = map(self._spaced, ("[_]", "[_", "_,_", "_]"))
         self.any_value = Node()
-        unnamed = [Unnamed(program.lexeme(Counted(ANYTHING), quotes=1), self.any_value, 0)]
+        unnamed = [Unnamed(scalars.ANY_KEY, self.any_value, 0)]
         any_object = program.json_object(self.of_objects, ObjectLayout(0, None, 0, 0, (), (), unnamed, (), (), ()))
         any_array = self.array([RepeatState(True, [(self.any_value, 0)])], 1, None)
         self.any_value.become(

@@ -65,7 +65,8 @@ class ObjectCases:
     def _meeting(self, case: ObjectShape, clause: Sequence[ObjectShape], by_keys: bool) -> list[ObjectShape]:
         ways = [met for way in clause if (met := self._algebra.meet(case, way)) is not None]
         same_values = [met for met in ways if all(term == case.value(name) for name, term in met.members.items())]
-        if any(met[2:9] == case[2:9] and not met.clauses for met in same_values):
+        known = (case.required, case.formula, case.of_all_keys)
+        if any((met.required, met.formula, met.of_all_keys) == known and not met.clauses for met in same_values):
             return [case]
         return [plain for met in (same_values or ways if by_keys else ways) for plain in self._multiplied_out(met)]
 

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from mask_service.automata import ANYTHING, Counted
 from mask_service.compiler import program
 from mask_service.compiler.json_text import scalars
 from mask_service.compiler.json_text.glue import Glue
@@ -17,7 +16,6 @@ from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideTooLarge
 
-_ANY_KEY = program.lexeme(Counted(ANYTHING), quotes=1)
 _MOST_COUNTED_KEYS = 63
 
 
@@ -88,7 +86,7 @@ class ObjectWriter:
             term = TRUE
             for _, value in shape.rules:
                 term = both(term, value)
-            return [] if term == FALSE else [Unnamed(_ANY_KEY, self._node_of(term), 0)]
+            return [] if term == FALSE else [Unnamed(scalars.ANY_KEY, self._node_of(term), 0)]
         unnamed = []
         for keys, term, witnesses in key_classes(shape, self._form, self._limits):
             if (key := program.lexeme(keys, quotes=1)) is not program.DEAD:

@@ -25,6 +25,7 @@ from mask_service.limits import Limits
 
 _CONSTANTS = {shapes.NULL: "null", shapes.TRUE_VALUE: "true", shapes.FALSE_VALUE: "false"}
 _ANY_STRING = program.lexeme(Counted(ANYTHING), quotes=2)
+ANY_KEY = program.lexeme(Counted(ANYTHING), quotes=1)
 
 
 def scalar_nodes(union: Shapes, limits: Limits) -> list[Node]:

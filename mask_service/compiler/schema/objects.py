@@ -157,7 +157,7 @@ class ObjectAlgebra:
                 for name, term in shape.members.items()
                 if name in declared or term != (shape.ruled_value(name) if shape.rules else TRUE)
             )
-            key = (values, shape.declared, *shape[4:9], tuple(map(id, shape.clauses)))
+            key = (values, shape.declared, shape.of_all_keys, tuple(map(id, shape.clauses)))
             merged[key] = self._merged(merged[key], shape) if key in merged else shape
         return tuple(merged.values())
 

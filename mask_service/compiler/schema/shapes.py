@@ -1,5 +1,6 @@
 """The normal form. Every shape is exact: nothing is narrowed until it is written as JSON text."""
 
+from collections.abc import Hashable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -98,6 +99,11 @@ class ObjectShape(NamedTuple):
     """The members that only a negation mentions."""
     clauses: tuple[tuple["ObjectShape", ...], ...] = ()
     """The object also has one shape of each clause. Multiplying them out is put off until the keys are settled."""
+
+    @property
+    def of_all_keys(self) -> Hashable:
+        """What it says of the keys as a whole, and of no one member."""
+        return self.rules, self.names, self.least, self.most, self.witnesses
 
     def value(self, name: str) -> Term:
         term = self.members.get(name)
