@@ -67,10 +67,10 @@ loadtest: build redis-server ## Run the locust scenarios against a local service
 SANITIZED := build/sanitize
 sanitized_pytest = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:abort_on_error=1 UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1 \
-	MASKWIRE_NATIVE_DIR=$(SANITIZED)/modules $(BIN)/pytest -p sanitized -q
+	MASKWIRE_NATIVE_DIR=$(SANITIZED)/modules $(BIN)/pytest -p support.sanitized -q
 FUZZ_SECONDS ?= 600
 FUZZ_SEED ?= $(shell date +%s)
-FUZZ_TESTS ?= tests/engine/test_fuzz.py tests/automata/test_fuzz.py tests/service/test_fuzz.py
+FUZZ_TESTS ?= tests/engine/test_fuzz.py tests/automata/test_fuzz.py tests/server/test_fuzz.py
 
 sanitized-build: $(VENV)/installed
 	$(BIN)/cmake -S . -B $(SANITIZED) -G Ninja -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING \

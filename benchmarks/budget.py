@@ -9,9 +9,9 @@ import numpy as np
 from jsonschema import Draft202012Validator, validators
 from referencing import Registry
 
-from benchmarks import corpus
 from gen_client import GuideError, Json, MaskClient
-from loadtests.workload import Case, accepted, load_tokenizer, mask_rows
+from harness import corpus
+from harness.workload import Case, accepted, load_tokenizer, mask_rows
 
 IDLE_BUDGET = 4096
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import corpus
 from benchmarks.engines import ENGINES
-from loadtests.workload import load_tokenizer
+from harness import corpus
+from harness.workload import load_tokenizer
 
 OUTCOMES = ("pass", "refused", "false reject", "false accept", "crash or time-out")
 PHASES = ("first mask", "cold step", "warm step")

@@ -16,9 +16,9 @@ import torch
 from pydantic import BaseModel, Field
 from transformers import AutoModelForCausalLM
 
-from benchmarks.tables import table
 from gen_client import InvalidOutput, Json, MaskClient, RegexStoppingCriteria, find_spans, generate
-from loadtests import workload
+from harness import workload
+from harness.tables import table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHORT, LONG = 800, 8000

@@ -13,8 +13,8 @@ HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 
-from gen_client.device_masks import MaskTable, apply_with_torch  # noqa: E402
-from gen_client.triton_kernel import apply_with_triton  # noqa: E402
+from gen_client.masking.device import MaskTable, apply_with_torch  # noqa: E402
+from gen_client.masking.triton_kernel import apply_with_triton  # noqa: E402
 
 DEVICE = torch.device("cuda", 0) if HAS_GPU else torch.device("cpu")
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)

@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 from gen_client import Json, MaskClient, Tools
-from loadtests.workload import WORDS, load_tokenizer, mask_rows
+from harness.workload import WORDS, load_tokenizer, mask_rows
 
 RUNS = 7
 

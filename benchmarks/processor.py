@@ -15,10 +15,10 @@ from transformers import AutoModelForCausalLM, StoppingCriteria
 from xgrammar.contrib.hf import LogitsProcessor as XGrammarProcessor
 
 from benchmarks.generation import MODEL
-from benchmarks.tables import table
 from gen_client import Json, MaskClient
-from loadtests import workload
-from loadtests.fleet import Service
+from harness import workload
+from harness.fleet import Service
+from harness.tables import table
 
 STEPS = 40
 """Every row replays this many tokens, so that none of a batch is finished."""

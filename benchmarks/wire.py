@@ -14,11 +14,11 @@ import llguidance.hf
 import numpy as np
 import psutil
 
-from benchmarks.tables import print_header, print_row
 from gen_client import MaskClient
-from loadtests import workload
-from loadtests.fleet import Service
-from loadtests.recording import record, replay
+from harness import workload
+from harness.fleet import Service
+from harness.recording import record, replay
+from harness.tables import print_header, print_row
 
 FORWARD_SECONDS = 0.01
 # gRPC's and HTTP/2's headers, on a request and on its response.

@@ -4,6 +4,7 @@ FROM python:3.11-bookworm AS build
 WORKDIR /src
 COPY pyproject.toml CMakeLists.txt README.md LICENSE ./
 COPY proto proto
+COPY native native
 COPY gen_client gen_client
 COPY mask_service mask_service
 RUN python -m venv /opt/maskwire

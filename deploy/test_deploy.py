@@ -17,7 +17,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from loadtests.fleet import Process, Redis, Service, free_port
+from harness.fleet import Process, Redis, Service, free_port
 
 DEPLOY = Path(__file__).parent
 INSTALL_FOLDER = "/opt/maskwire"

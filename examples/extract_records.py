@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, field_validator
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from gen_client import InvalidOutput, Json, MaskClient, generate
-from gen_client.prompt_file import read_prompt_lines
+from gen_client.cli.prompt_file import read_prompt_lines
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 model = AutoModelForCausalLM.from_pretrained(NAME, dtype="float32")

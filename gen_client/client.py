@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from google.protobuf.message import DecodeError
 
-from gen_client.forced import forced_tokens
-from gen_client.guides import Guide
+from gen_client.guides.kinds import Guide
 from gen_client.matcher import Batch, Matcher
+from gen_client.tokens.forced import forced_tokens
+from gen_client.tokens.vocabulary import Tokenizer, Vocabulary, vocabulary_of
 from gen_client.transport import BoundGuide, ForcedTokens, Transport
-from gen_client.vocabulary import Tokenizer, Vocabulary, vocabulary_of
 from maskwire_proto.errors import GuideError, GuideTooLarge
 
 if TYPE_CHECKING:
-    from gen_client.processor import GuideLogitsProcessor
+    from gen_client.integrations.transformers.processor import GuideLogitsProcessor
 
 
 class CompiledGuide:
@@ -88,7 +88,7 @@ class MaskClient:
         max_tokens: int | None = None,
     ) -> "GuideLogitsProcessor":
         """One guide for all prompts, or one guide or None for each."""
-        from gen_client.processor import GuideLogitsProcessor
+        from gen_client.integrations.transformers.processor import GuideLogitsProcessor
 
         listed = guides if isinstance(guides, Sequence) and not isinstance(guides, str) else [guides]
         compiled = [None if guide is None else self.compile(guide) for guide in listed]

@@ -7,8 +7,8 @@ from typing import Self
 from cachetools import LRUCache
 
 from gen_client.matcher import Bitmask, Matcher
+from gen_client.tokens.vocabulary import Vocabulary
 from gen_client.transport import ForcedTokens
-from gen_client.vocabulary import Vocabulary
 from mask_service import _engine
 from mask_service.compiler import compile_guide
 from mask_service.limits import Limits

@@ -7,8 +7,8 @@ import signal
 import sys
 
 from gen_client import MaskClient
-from loadtests import workload
-from loadtests.fleet import Redis, Service
+from harness import workload
+from harness.fleet import Redis, Service
 
 ROWS = 32
 STEPS_BEFORE = 10

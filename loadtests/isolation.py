@@ -10,9 +10,9 @@ import time
 import numpy as np
 
 from gen_client import MaskClient, MaskError
-from loadtests import workload
-from loadtests.fleet import Service, wait_until
-from loadtests.recording import record, replay
+from harness import workload
+from harness.fleet import Service, wait_until
+from harness.recording import record, replay
 
 ROWS = 32
 

@@ -6,8 +6,8 @@ import itertools
 import psutil
 
 from gen_client import MaskClient
-from loadtests import workload
-from loadtests.fleet import Service
+from harness import workload
+from harness.fleet import Service
 
 MIB = 1 << 20
 

@@ -14,9 +14,9 @@ import numpy as np
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from gen_client import MaskClient
-from loadtests import workload
-from loadtests.fleet import Service
-from loadtests.recording import record, replay
+from harness import workload
+from harness.fleet import Service
+from harness.recording import record, replay
 from maskwire_proto import rpc
 
 # Steps this large make the service, and not this script, the busy one.

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from loadtests import workload
-from loadtests.fleet import Redis, Service
+from harness import workload
+from harness.fleet import Redis, Service
 
 SCENARIOS = {
     "warm": ["WarmDecoding"],

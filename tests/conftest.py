@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from loadtests.workload import load_tokenizer
+from harness.workload import load_tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -58,7 +58,7 @@ def smol_model():
 
 @pytest.fixture(scope="session")
 def redis_url():
-    from loadtests.fleet import Redis
+    from harness.fleet import Redis
 
     with Redis() as redis:
         yield redis.url
@@ -67,7 +67,7 @@ def redis_url():
 @pytest.fixture(scope="session")
 def service_target(redis_url):
     """The address of a real mask-service process."""
-    from loadtests.fleet import PatientService
+    from harness.fleet import PatientService
 
     with PatientService(redis=redis_url) as service:
         yield service.target

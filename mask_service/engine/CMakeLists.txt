@@ -1,7 +1,6 @@
-file(GLOB engine_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER engine_sources EXCLUDE REGEX "bindings.cpp$")
 add_library(maskwire_engine STATIC ${engine_sources})
-target_include_directories(maskwire_engine PUBLIC .)
 
 file(GLOB wire_sources CONFIGURE_DEPENDS ../wire/*.cpp)
 maskwire_module(mask_service _engine bindings.cpp ${wire_sources})

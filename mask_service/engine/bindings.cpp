@@ -4,8 +4,8 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include "mask_rows.h"
-#include "matcher.h"
+#include "mask_service/engine/matcher.h"
+#include "native/mask_rows.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;

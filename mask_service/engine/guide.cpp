@@ -1,4 +1,4 @@
-#include "guide.h"
+#include "mask_service/engine/guide.h"
 
 namespace maskwire {
 

@@ -9,7 +9,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "states.h"
+#include "mask_service/engine/states.h"
 
 namespace maskwire {
 

@@ -1,4 +1,4 @@
-#include "matcher.h"
+#include "mask_service/engine/matcher.h"
 
 namespace maskwire {
 

@@ -1,7 +1,7 @@
 // One sequence on its way through a guide. Copying it is the fork.
 #pragma once
 
-#include "guide.h"
+#include "mask_service/engine/guide.h"
 
 namespace maskwire {
 

@@ -1,10 +1,10 @@
-#include "states.h"
+#include "mask_service/engine/states.h"
 
 #include <utility>
 
-#include "budget.h"
-#include "guide.h"
-#include "state_codec.h"
+#include "mask_service/engine/budget/budget.h"
+#include "mask_service/engine/guide.h"
+#include "mask_service/engine/parser/state_codec.h"
 
 namespace maskwire {
 namespace {

@@ -7,7 +7,7 @@
 #include <deque>
 #include <optional>
 
-#include "mask_builder.h"
+#include "mask_service/engine/masks/mask_builder.h"
 
 namespace maskwire {
 

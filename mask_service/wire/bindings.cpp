@@ -3,8 +3,8 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include "state_walk.h"
-#include "step_session.h"
+#include "mask_service/wire/state_walk.h"
+#include "mask_service/wire/step_session.h"
 
 namespace nb = nanobind;
 using namespace maskwire::wire;

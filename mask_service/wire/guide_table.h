@@ -6,7 +6,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "guide.h"
+#include "mask_service/engine/guide.h"
 
 namespace maskwire::wire {
 

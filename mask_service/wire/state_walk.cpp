@@ -1,6 +1,6 @@
-#include "state_walk.h"
+#include "mask_service/wire/state_walk.h"
 
-#include "../../proto/native/fields.h"
+#include "native/fields.h"
 
 namespace maskwire::wire {
 namespace {

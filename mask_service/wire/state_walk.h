@@ -6,7 +6,7 @@
 #include <string>
 #include <unordered_set>
 
-#include "state_writer.h"
+#include "mask_service/wire/state_writer.h"
 
 namespace maskwire::wire {
 

@@ -1,10 +1,10 @@
-#include "state_writer.h"
+#include "mask_service/wire/state_writer.h"
 
 #include <algorithm>
 #include <bit>
 #include <iterator>
 
-#include "../../proto/native/fields.h"
+#include "native/fields.h"
 
 namespace maskwire::wire {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <unordered_set>
 
-#include "../../proto/native/protobuf.h"
-#include "guide.h"
+#include "mask_service/engine/guide.h"
+#include "native/protobuf.h"
 
 namespace maskwire::wire {
 

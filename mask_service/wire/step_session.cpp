@@ -1,4 +1,4 @@
-#include "step_session.h"
+#include "mask_service/wire/step_session.h"
 
 #include <algorithm>
 #include <utility>

@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "../../proto/native/fields.h"
-#include "guide_table.h"
-#include "state_writer.h"
+#include "mask_service/wire/guide_table.h"
+#include "mask_service/wire/state_writer.h"
+#include "native/fields.h"
 
 namespace maskwire::wire {
 

@@ -5,10 +5,10 @@ import re
 import warnings
 
 from automata.sampling import sample_words
-from fuzzing import cases
 from mask_service.automata import ecma_pattern, python_regex, python_regex_tree
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError
+from support.fuzzing import cases
 
 SCRAPS = [
     *"aabbkZ019 \n\0é😀\ud800()()[][]{}\\\\\\|||*+?.^$-,:#<>=!&",

@@ -7,7 +7,7 @@ import pytest
 import regex
 
 from automata.sampling import random_regex, sample_words, states_of, texts
-from gen_client.fsm import fsm_message
+from gen_client.guides.fsm import fsm_message
 from mask_service.automata import Alternatives, Automaton, Counted, Repetition, python_regex, python_regex_tree
 from mask_service.automata.tree import leaves
 from mask_service.limits import Limits

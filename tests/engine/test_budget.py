@@ -8,8 +8,8 @@ import pytest
 
 from engine import samples
 from engine.comparing import satisfiable
-from fuzzing import cases
 from gen_client import Choice, GuideError, Json, Regex, Repeat, TokenRejected
+from support.fuzzing import cases
 
 
 @pytest.fixture(scope="module")

@@ -11,11 +11,11 @@ import pytest
 from engine import samples
 from engine.comparing import satisfiable
 from engine.native import engine_of, program_of
-from fuzzing import cases, damage_bytes, damage_words
 from gen_client import Concat, Json, MaskError, Regex
 from mask_service import _engine
 from maskwire_proto.errors import MalformedData
 from maskwire_proto.v1 import mask_service_pb2 as pb
+from support.fuzzing import cases, damage_bytes, damage_words
 
 VOCABULARIES = [*samples.json_vocabularies().values(), samples.text_vocabularies()["dropped space"]]
 GUIDE_ID = bytes(16)

@@ -9,7 +9,6 @@ from automata.sampling import random_regex, texts
 from engine import samples
 from engine.comparing import satisfiable
 from engine.definitions import matches
-from fuzzing import cases
 from gen_client import (
     AnyOf,
     Choice,
@@ -25,6 +24,7 @@ from gen_client import (
     Text,
     TokenRejected,
 )
+from support.fuzzing import cases
 
 LETTERS = "abé"
 TEXTS = texts(LETTERS, 5)

@@ -7,8 +7,8 @@ import pytest
 from automata.sampling import texts
 from engine import samples
 from engine.comparing import compare_walks, satisfiable
-from fuzzing import cases
 from gen_client import AnyOf, Choice, Concat, Json, MaskClient, Regex, Repeat, Text
+from support.fuzzing import cases
 
 TEXT_VOCABULARIES, JSON_VOCABULARIES = samples.text_vocabularies(), samples.json_vocabularies()
 

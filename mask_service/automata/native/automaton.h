@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "rows.h"
+#include "mask_service/automata/native/rows.h"
 
 namespace maskwire::automata {
 

@@ -1,7 +1,7 @@
 // The subset construction. A state is the watchers' states and a set of threads, each a node and its debts (nfa.h).
 #include <unordered_set>
 
-#include "nfa.h"
+#include "mask_service/automata/native/nfa.h"
 
 namespace maskwire::automata {
 namespace {

@@ -1,4 +1,4 @@
-#include "expression.h"
+#include "mask_service/automata/native/expression.h"
 
 namespace maskwire::automata {
 namespace {

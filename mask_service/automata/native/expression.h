@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "automaton.h"
+#include "mask_service/automata/native/automaton.h"
 
 namespace maskwire::automata {
 

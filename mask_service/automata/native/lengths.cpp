@@ -1,7 +1,7 @@
 // The lengths of an automaton's words.
 #include <array>
 
-#include "automaton.h"
+#include "mask_service/automata/native/automaton.h"
 
 namespace maskwire::automata {
 

@@ -6,7 +6,7 @@
 // another seed if it is wrong.
 #include <numeric>
 
-#include "automaton.h"
+#include "mask_service/automata/native/automaton.h"
 
 namespace maskwire::automata {
 namespace {

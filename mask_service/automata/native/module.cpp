@@ -7,7 +7,7 @@
 
 #include <bit>
 
-#include "expression.h"
+#include "mask_service/automata/native/expression.h"
 
 namespace nb = nanobind;
 using namespace maskwire::automata;

@@ -1,4 +1,4 @@
-#include "nfa.h"
+#include "mask_service/automata/native/nfa.h"
 
 #include <array>
 

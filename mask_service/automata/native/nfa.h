@@ -8,7 +8,7 @@
 
 #include <unordered_map>
 
-#include "expression.h"
+#include "mask_service/automata/native/expression.h"
 
 namespace maskwire::automata {
 

@@ -1,7 +1,7 @@
 // Boolean operations, and automata to and from plain data.
 #include <array>
 
-#include "automaton.h"
+#include "mask_service/automata/native/automaton.h"
 
 namespace maskwire::automata {
 

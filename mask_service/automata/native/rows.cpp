@@ -1,4 +1,4 @@
-#include "rows.h"
+#include "mask_service/automata/native/rows.h"
 
 namespace maskwire::automata {
 

@@ -3,8 +3,8 @@
 // slots, and reads ranges only once for each distinct combination of rows.
 #pragma once
 
-#include "budget.h"
-#include "lists.h"
+#include "mask_service/automata/native/budget.h"
+#include "mask_service/automata/native/lists.h"
 
 namespace maskwire::automata {
 

@@ -1,5 +1,5 @@
 // Automata to and from lists of words.
-#include "automaton.h"
+#include "mask_service/automata/native/automaton.h"
 
 namespace maskwire::automata {
 

@@ -1,0 +1,197 @@
+"""`maskwire generate`. Results go to standard output, and everything else to standard error."""
+
+import argparse
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from jinja2 import TemplateError
+from rich.console import Console
+from rich.text import Text
+from tqdm import tqdm
+
+from gen_client.cli.prompt_file import PromptLine, read_prompt_lines
+from gen_client.client import CompiledGuide, MaskClient
+from gen_client.decoding.api import generate, stream
+from gen_client.decoding.model_runner import Model
+from gen_client.guides.kinds import Guide, Json
+from gen_client.results.generation import Generation, GenerationInterrupted
+from gen_client.tokens.spans import Span
+from gen_client.tokens.vocabulary import Vocabulary
+
+_CUT_SHORT = "the output was cut short; raise --max-new-tokens, or pass --fit"
+_SHADES = [(0.9, "green"), (0.5, "cyan"), (0.1, "yellow"), (0.0, "red")]
+"""The colour of a token with at least this probability."""
+
+
+def run(args: argparse.Namespace, guide: Guide | None) -> int:
+    # Whatever can be refused is refused before the model is loaded.
+    for pattern in [*args.stop, *args.spans]:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"{pattern!r} is not a regex: {error}") from error
+    lines = None
+    if args.prompts is not None:
+        lines = read_prompt_lines(sys.stdin.buffer.read() if args.prompts == "-" else Path(args.prompts).read_bytes())
+        if not any(line.prompt is not None for line in lines):
+            cause = f": in line {lines[0].number}, {lines[0].error}" if lines else ""
+            raise ValueError(f"{args.prompts} holds no prompts, one JSON value a line{cause}")
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    with MaskClient(transformers.AutoTokenizer.from_pretrained(args.model), **_connection(args)) as client:
+        compiled = None if guide is None else client.compile(guide)
+        command = _Command(args, _load_model(args.model, args.device), client, compiled)
+        succeeded = command.run_one(args.prompt) if lines is None else command.run_lines(lines)
+    return 0 if succeeded else 1
+
+
+def _connection(args: argparse.Namespace) -> dict[str, Any]:
+    tls = {name: getattr(args, name) for name in ("tls", "tls_ca", "tls_cert", "tls_key")}
+    if args.target is not None:
+        return {"target": args.target, "token": os.environ.get("MASK_SERVICE_TOKEN") or None, **tls}
+    if any(tls.values()):
+        raise ValueError("the TLS options go with --target")
+    return {}
+
+
+def _load_model(name: str, device: str | None) -> Model:
+    try:
+        place = torch.device(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        torch.empty(0, device=place)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"cannot use the device {device!r}: {error}") from error
+    is_encoder_decoder = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
+    kind: Any = transformers.AutoModelForSeq2SeqLM if is_encoder_decoder else transformers.AutoModelForCausalLM
+    # Half precision is several times slower on most CPUs.
+    return kind.from_pretrained(name, dtype=torch.float32 if place.type == "cpu" else "auto").to(place)
+
+
+class _Command:
+    def __init__(self, args: argparse.Namespace, model: Model, client: MaskClient, guide: CompiledGuide | None) -> None:
+        self._args, self._model, self._client, self._guide = args, model, client, guide
+        self._options = {name: getattr(args, name) for name in ("stop", "fit", "raw", "max_new_tokens")}
+        if args.temperature is not None:
+            self._options |= (
+                {"do_sample": True, "temperature": args.temperature} if args.temperature else {"do_sample": False}
+            )
+        if args.seed is not None:
+            torch.manual_seed(args.seed)
+
+    def run_one(self, prompt: str) -> bool:
+        try:
+            pieces = stream(self._model, self._client, prompt, guide=self._guide, **self._options)
+            for piece in pieces:
+                print(piece, end="", flush=True)
+        except (TemplateError, IndexError) as error:
+            raise ValueError(_failure(error)) from error
+        print(flush=True)
+        result = pieces.generation
+        assert result is not None
+        for span in self._spans(result):
+            probability = math.exp(span.logprob or 0)
+            print(f"tokens {span.start}:{span.end}  p={probability:.3g}  {span.text!r}", file=sys.stderr)
+        self._show_tokens(result)
+        if not result.is_complete:
+            print(f"maskwire: {_CUT_SHORT}", file=sys.stderr)
+        return result.is_complete
+
+    def run_lines(self, lines: Sequence[PromptLine]) -> bool:
+        failures, size = 0, self._args.batch_size
+        with tqdm(total=len(lines), unit="prompt", disable=None) as bar:
+            for start in range(0, len(lines), size):
+                failures += self._run_batch(lines[start : start + size])
+                bar.update(len(lines[start : start + size]))
+        if failures:
+            print(f'maskwire: {failures} of {len(lines)} lines failed; see their "error"', file=sys.stderr)
+        return not failures
+
+    def _run_batch(self, lines: Sequence[PromptLine]) -> int:
+        """Print a record for each line, and return how many are errors."""
+        good = [line for line in lines if line.prompt is not None]
+        prompts = [line.prompt for line in good if line.prompt is not None]
+        try:
+            results = generate(
+                self._model, self._client, prompts, guide=self._guide, batch_size=len(lines), **self._options
+            )
+        except GenerationInterrupted as error:
+            for line, result in zip(good, error.generations, strict=True):
+                if result is not None:
+                    self._print(line, result)
+            raise
+        except (TemplateError, TypeError, ValueError, IndexError) as error:
+            # A chat that the template refuses, or a prompt past the model's last position. Find out which.
+            if len(lines) > 1:
+                return sum(self._run_batch([line]) for line in lines)
+            return self._print(lines[0], lines[0].error or _failure(error))
+        by_number = {line.number: result for line, result in zip(good, results, strict=True)}
+        return sum(self._print(line, line.error or by_number[line.number]) for line in lines)
+
+    def _print(self, line: PromptLine, result: Generation | str) -> bool:
+        record: dict[str, Any] = {"line": line.number} | ({} if line.id is None else {"id": line.id})
+        value = ""
+        if isinstance(result, str):
+            record["error"] = result
+        else:
+            record |= {"text": result.text, "finish_reason": result.finish_reason}
+            if not result.is_complete:
+                record["error"] = _CUT_SHORT
+            elif self._guide is not None and isinstance(self._guide.guide, Json):
+                # As written, since a float would round a long number and turn 1e999 into Infinity, which is not JSON.
+                value = ', "value": ' + re.sub(r"[\r\n]\s*", "", result.text)
+            if self._args.spans:
+                names = ("start", "end", "text", "logprob")
+                record["spans"] = [{name: getattr(span, name) for name in names} for span in self._spans(result)]
+            self._show_tokens(result)
+        tqdm.write(json.dumps(record, ensure_ascii=False).removesuffix("}") + value + "}")
+        sys.stdout.flush()
+        return "error" in record
+
+    def _spans(self, result: Generation) -> list[Span]:
+        return [span for pattern in self._args.spans for span in result.spans(pattern)]
+
+    def _show_tokens(self, result: Generation) -> None:
+        if not self._args.show_tokens:
+            return
+        console, vocabulary, shown = Console(stderr=True), self._client.vocabulary, Text()
+        has_colour = not console.no_color and console.color_system is not None
+        forced = _forced_flags(self._guide, vocabulary, result.token_ids)
+        for token_id, logprob, is_forced in zip(result.token_ids, result.logprobs, forced, strict=True):
+            data = vocabulary.tokens[token_id] if token_id < len(vocabulary.tokens) else b""
+            # repr keeps a model's control characters away from the terminal.
+            label = repr(data.decode(errors="backslashreplace"))[1:-1]
+            colour = next(colour for least, colour in _SHADES if not math.exp(logprob) < least)
+            shown.append(f"«{label}»" if is_forced else f"[{label}]", colour)
+            if not has_colour:
+                shown.append(f"{math.exp(logprob):.2f} ")
+        console.print(shown, soft_wrap=True)
+        legend = [Text(f"p ≥ {least}" if least else "less", colour) for least, colour in _SHADES]
+        console.print(Text("  ").join([Text("[chosen]  «forced»"), *(legend if has_colour else [])]))
+
+
+def _failure(error: Exception) -> str:
+    hint = ". Is the text longer than the model's context?" if isinstance(error, IndexError) else ""
+    return f"{type(error).__name__}: {error}{hint}"
+
+
+def _forced_flags(guide: CompiledGuide | None, vocabulary: Vocabulary, token_ids: Sequence[int]) -> list[bool]:
+    """For each token, whether the guide allowed no other text."""
+    if guide is None:
+        return [False] * len(token_ids)
+    matcher = guide.matcher()
+    flags: list[bool] = []
+    for index, token_id in enumerate(token_ids):
+        if matcher.is_complete and token_id in vocabulary.special_ids and index == len(token_ids) - 1:
+            return [*flags, set(matcher.allowed_tokens()) <= set(vocabulary.eos_ids)]
+        data = vocabulary.tokens[token_id]
+        if index == 0 and vocabulary.drops_first_space:
+            data = data.removeprefix(b" ")
+        flags.append(matcher.forced_text().startswith(data))
+        matcher.advance(token_id)
+    return flags

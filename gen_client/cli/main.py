@@ -1,0 +1,149 @@
+"""The `maskwire` command. It exits with 1 if an output or a text fails, and with 2 if it cannot run."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gen_client.client import CompiledGuide, MaskClient
+from gen_client.guides.kinds import Guide, Json, Regex
+from gen_client.matcher import Matcher
+from gen_client.tokens.vocabulary import byte_vocabulary
+from maskwire_proto.errors import GuideError, MaskError, TokenRejected
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A model writes any character, and a pipe on Windows or in the C locale would refuse most.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        return _check(args) if args.command == "check" else _generate(args)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would fail again when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except (MaskError, OSError, ValueError) as error:
+        print(f"maskwire: {error}", file=sys.stderr)
+        return 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="maskwire", description="Make a model follow a regex or a JSON Schema.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    generate = commands.add_parser("generate", help="run a model under a guide")
+    generate.add_argument("--model", required=True, metavar="NAME", help="a Hugging Face model's name or folder")
+    _add_guide_options(generate, required=False)
+    prompts = generate.add_mutually_exclusive_group(required=True)
+    prompts.add_argument("prompt", nargs="?", metavar="PROMPT", help="its output is printed as it is generated")
+    prompts.add_argument("--prompts", metavar="FILE", help="JSON Lines in (- for standard input) and JSON Lines out")
+    generate.add_argument("--stop", action="append", default=[], metavar="REGEX", help="end at a match; repeatable")
+    generate.add_argument("--spans", action="append", default=[], metavar="REGEX", help="report matches; repeatable")
+    generate.add_argument("--show-tokens", action="store_true", help="show each token, coloured by its probability")
+    generate.add_argument("--max-new-tokens", type=_positive, default=512, metavar="N", help="default: 512")
+    generate.add_argument("--fit", action="store_true", help="close the output in time to be valid")
+    generate.add_argument("--raw", action="store_true", help="do not use the chat template")
+    generate.add_argument(
+        "--temperature", type=float, metavar="T", help="0 is greedy; default: the model's own setting"
+    )
+    generate.add_argument("--seed", type=int, metavar="N", help="make sampling repeatable")
+    generate.add_argument("--batch-size", type=_positive, default=8, metavar="N", help="default: 8")
+    generate.add_argument("--device", help="a torch device; default: the accelerator, if there is one")
+    service = generate.add_argument_group("mask service", "A bearer token is read from $MASK_SERVICE_TOKEN.")
+    service.add_argument("--target", metavar="ADDRESS", help="HOST:PORT; default: the engine in this process")
+    service.add_argument("--tls", action="store_true", help="use TLS with the usual root certificates")
+    service.add_argument("--tls-ca", metavar="FILE", help="use TLS with these authorities")
+    service.add_argument("--tls-cert", metavar="FILE", help="this client's certificate, for mutual TLS")
+    service.add_argument("--tls-key", metavar="FILE", help="its key")
+
+    check = commands.add_parser("check", help="say whether a guide compiles, and where a text leaves it")
+    _add_guide_options(check, required=True)
+    check.add_argument("text", nargs="?", metavar="TEXT")
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> None:
+    kind = parser.add_mutually_exclusive_group(required=required)
+    kind.add_argument("--schema", type=Path, metavar="FILE", help="a JSON Schema")
+    kind.add_argument("--regex", metavar="PATTERN", help="a Python regex for the whole text")
+    parser.add_argument("--whitespace", metavar="REGEX", help="what may stand between JSON tokens")
+    parser.add_argument("--order", choices=["schema", "any"], default="schema", help="of an object's keys")
+    parser.add_argument("--extra-keys", action="store_true", help="allow keys that the schema does not name")
+
+
+def _guide(args: argparse.Namespace) -> Guide | None:
+    if args.schema is not None:
+        whitespace = {} if args.whitespace is None else {"whitespace": args.whitespace}
+        return Json(args.schema.read_bytes(), order=args.order, extra_keys=args.extra_keys, **whitespace)
+    if args.whitespace is not None or args.order != "schema" or args.extra_keys:
+        raise ValueError("--whitespace, --order and --extra-keys go with --schema")
+    return None if args.regex is None else Regex(args.regex)
+
+
+def _generate(args: argparse.Namespace) -> int:
+    guide = _guide(args)
+    try:
+        from gen_client.cli.generate import run
+    except ModuleNotFoundError as error:
+        raise ValueError(f"generating needs {error.name}: install maskwire with its `client` extra") from error
+    return run(args, guide)
+
+
+def _check(args: argparse.Namespace) -> int:
+    try:
+        guide = _guide(args)
+        assert guide is not None
+        compiled = MaskClient(byte_vocabulary()).compile(guide)
+    except GuideError as error:
+        print(f"The guide does not compile: {error}")
+        return 1
+    print("The guide compiles.")
+    return 0 if args.text is None else _check_text(compiled, args.text)
+
+
+def _check_text(guide: CompiledGuide, text: str) -> int:
+    matcher = guide.matcher()
+    for offset, character in enumerate(text):
+        before = matcher.fork()
+        try:
+            for byte in character.encode(errors="surrogateescape"):
+                matcher.advance(byte)
+        except TokenRejected:
+            line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+            print(f"The text leaves the guide at line {line}, column {column}: {character!r} is not allowed", end="")
+            print(f" after {text[max(offset - 40, 0) : offset]!r}." if offset else " at the start.")
+            print(f"Expected {_expected(before)}.")
+            return 1
+    if not matcher.is_complete:
+        print(f"The text ends too early.\nExpected {_expected(matcher)}.")
+        return 1
+    print("The text satisfies the guide.")
+    return 0
+
+
+def _expected(matcher: Matcher) -> str:
+    if forced := matcher.forced_text().decode(errors="ignore"):
+        return repr(forced[:60])
+    allowed = matcher.allowed_tokens()
+    characters = "".join(chr(byte) for byte in allowed if byte < 128)
+    choices = [f"one of {characters!r}"] if characters else []
+    if any(128 <= byte < 256 for byte in allowed):
+        choices.append("certain characters beyond ASCII")
+    if matcher.is_complete:
+        choices.append("the end of the text")
+    return " or ".join(choices)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

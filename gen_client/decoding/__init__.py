@@ -1,0 +1,1 @@
+"""`generate`, `stream` and `score`: the loops that run a model."""

@@ -1,0 +1,146 @@
+"""`generate` and `stream`."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from tqdm.auto import tqdm
+
+from gen_client.client import CompiledGuide, MaskClient
+from gen_client.decoding.job import Job, Request
+from gen_client.decoding.model_runner import Model
+from gen_client.decoding.rewriting import Ban, Replace
+from gen_client.decoding.row import Row
+from gen_client.guides.kinds import Guide
+from gen_client.prompts.encoding import Prompt, listed_prompts
+from gen_client.results.generation import Generation, GenerationInterrupted
+from gen_client.tokens.spans import Pattern
+from maskwire_proto.errors import ServiceUnavailable
+
+AnyGuide = Guide | CompiledGuide | None
+
+
+def generate(
+    model: Model,
+    client: MaskClient,
+    prompts: Prompt | Iterable[Prompt],
+    *,
+    guide: AnyGuide | Sequence[AnyGuide] = None,
+    stop: Pattern | Iterable[Pattern] | None = None,
+    rewrite: Replace | Ban | Iterable[Replace | Ban] = (),
+    fit: bool = False,
+    raw: bool = False,
+    batch_size: int = 8,
+    max_new_tokens: int = 512,
+    prefix: str | Sequence[str] = "",
+    jump_forward: bool = True,
+    progress: bool = False,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
+    **generate_kwargs: Any,
+) -> Any:
+    """A Generation for a string or a chat, or a list of them for a list of either, in the same order.
+
+    With `num_return_sequences` above 1 the result is always a list, in which one prompt's sequences are adjacent.
+
+    Args:
+        guide: One for all prompts, or one (or None) for each.
+        stop: Regexes. The text ends with the earliest match, once further text cannot change it.
+        rewrite: Phrases to ban or replace.
+        fit: Close the output in time to satisfy the guide within `max_new_tokens`.
+        raw: Keep strings out of the chat template.
+        prefix: Text at the prompt's end that counts as already generated. It is added if the prompt lacks it.
+        jump_forward: Feed the tokens that the guide forces in one forward pass.
+        progress: Show a progress bar on standard error.
+        generate_kwargs: As for `model.generate()`.
+    """
+    if batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+    listed, is_single = listed_prompts(prompts)
+    guides = _one_each(guide, len(listed), "guides")
+    prefixes = _one_each(prefix, len(listed), "prefixes")
+    job = Job(
+        model,
+        client,
+        stop=stop,
+        rewrite=rewrite,
+        fit=fit,
+        raw=raw,
+        max_new_tokens=max_new_tokens,
+        jump_forward=jump_forward,
+        chat_template_kwargs=chat_template_kwargs,
+        **generate_kwargs,
+    )
+    size = batch_size if job.takes_batches else 1
+    generations: list[Generation] = []
+    rows: list[Row] = []
+    try:
+        # A bad prompt or guide raises now, before there is any output to lose.
+        requests = list(map(job.request, listed, _compiled(client, guides), prefixes))
+        with tqdm(total=len(requests), unit="prompt", disable=not progress) as bar:
+            for start in range(0, len(requests), size):
+                rows, passes = job.start(requests[start : start + size])
+                for _ in passes:
+                    pass
+                generations += [row.generation() for row in rows]
+                bar.update(len(rows) // job.sequences_per_prompt)
+                rows = []
+    except ServiceUnavailable as error:
+        kept = [*generations, *(row.generation() if row.transcript.is_over else None for row in rows)]
+        missing = len(listed) * job.sequences_per_prompt - len(kept)
+        raise GenerationInterrupted(str(error), kept + [None] * missing) from error
+    return generations[0] if is_single and job.sequences_per_prompt == 1 else generations
+
+
+def _compiled(client: MaskClient, guides: Sequence[AnyGuide]) -> list[CompiledGuide | None]:
+    """A guide that many prompts share is compiled once."""
+    distinct = {id(guide): guide for guide in guides if guide is not None}
+    compiled = {key: client.compile(guide) for key, guide in distinct.items()}
+    return [compiled.get(id(guide)) for guide in guides]
+
+
+def _one_each(value: Any, count: int, what: str) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        return [value] * count
+    if len(value) != count:
+        raise ValueError(f"there are {count} prompts but {len(value)} {what}")
+    return list(value)
+
+
+class TextStream(Iterator[str]):
+    """Pieces of text that are final. Nothing is generated except while it is being read."""
+
+    def __init__(self, job: Job, request: Request) -> None:
+        self.generation: Generation | None = None
+        """The whole result, once the last piece has been read."""
+        self._pieces = self._generate(job, request)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        return next(self._pieces)
+
+    def close(self) -> None:
+        """End the generation, and free its cache."""
+        self._pieces = iter(())
+
+    def _generate(self, job: Job, request: Request) -> Iterator[str]:
+        (row,), passes = job.start([request])
+        sent = 0
+        for _ in passes:
+            if not row.is_over and (final := row.transcript.kept_chars(row.safe_count)) > sent:
+                yield row.transcript.tokens.text[sent:final]
+                sent = final
+        self.generation = row.generation()
+        if rest := self.generation.text[sent:]:
+            yield rest
+
+
+def stream(
+    model: Model, client: MaskClient, prompt: Prompt, *, guide: AnyGuide = None, prefix: str = "", **options: Any
+) -> TextStream:
+    """One prompt's text as it becomes final: no stop or rewrite takes a piece back. The options are `generate`'s."""
+    listed, _ = listed_prompts(prompt)
+    job = Job(model, client, **options)
+    if len(listed) != 1 or job.sequences_per_prompt != 1:
+        raise ValueError("stream() follows one sequence: use generate() for several")
+    return TextStream(job, job.request(listed[0], None if guide is None else client.compile(guide), prefix))

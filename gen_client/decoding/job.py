@@ -1,0 +1,193 @@
+"""The settings of one `generate` or `stream` call, and the choice of a decoding loop for them."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from transformers import StoppingCriteriaList
+from transformers.generation.configuration_utils import GenerationMode
+
+from gen_client.client import CompiledGuide, MaskClient
+from gen_client.decoding.loop import Decoder, RowMasks
+from gen_client.decoding.model_runner import (
+    Model,
+    ModelRunner,
+    PreparedCall,
+    padded_inputs,
+    prepare,
+    prepare_for_scoring,
+)
+from gen_client.decoding.rewriting import Ban, Replace, Rewriter, Rules
+from gen_client.decoding.row import Row
+from gen_client.integrations.transformers.criteria import TranscriptCriteria
+from gen_client.integrations.transformers.processor import GuideLogitsProcessor
+from gen_client.masking.follower import GuideFollower, extra_eos_ids, listed_ids
+from gen_client.matcher import Matcher
+from gen_client.prompts.encoding import Prompt, PromptEncoder
+from gen_client.stops.search import Stops
+from gen_client.stops.transcript import Transcript
+from gen_client.tokens.spans import Pattern
+from gen_client.tokens.text import TokenText
+from gen_client.tools.guide import tool_definitions
+
+_REFUSED = {
+    "streamer": "use stream()",
+    "input_ids": "give the prompts as text or messages",
+    "inputs_embeds": "use model.generate() with a guide's logits_processor()",
+    "attention_mask": "it pads the prompts itself",
+    "custom_generate": "use model.generate() with a guide's logits_processor()",
+    "cache": "use model.generate() with a guide's logits_processor()",
+    "past_key_values": "use model.generate() with a guide's logits_processor()",
+    "max_length": "use max_new_tokens",
+    "assistant_tokenizer": "the assistant must have the model's tokenizer",
+    "synced_gpus": "use model.generate() with a guide's logits_processor()",
+    "token_healing": "end the prompt at a token boundary",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    token_ids: list[int]
+    guide: CompiledGuide | None
+    prefix: str
+    start: Matcher | None
+    """Never advanced: rows fork it."""
+
+
+class Job:
+    def __init__(
+        self,
+        model: Model,
+        client: MaskClient,
+        *,
+        stop: Pattern | Iterable[Pattern] | None = None,
+        rewrite: Replace | Ban | Iterable[Replace | Ban] = (),
+        fit: bool = False,
+        raw: bool = False,
+        max_new_tokens: int = 512,
+        jump_forward: bool = True,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if max_new_tokens is None or max_new_tokens < 1:
+            raise ValueError(f"max_new_tokens must be at least 1, not {max_new_tokens}")
+        for name, advice in _REFUSED.items():
+            if kwargs.get(name) is not None and kwargs[name] is not False:
+                raise ValueError(f"generate() does not take {name}: {advice}")
+        if (given := kwargs.pop("generation_config", None)) is not None:
+            kwargs = given.to_diff_dict() | {"max_length": None} | kwargs
+        config, _ = model._prepare_generation_config(None, **kwargs)
+        if config.cache_implementation == "paged":
+            raise ValueError('transformers ignores guides and stops with cache_implementation="paged"')
+
+        self._model, self._client = model, client
+        self._encoder = PromptEncoder(client.tokenizer, raw, chat_template_kwargs)
+        self._limit, self._fit = max_new_tokens, fit
+        self._rules = Rules(rewrite)
+        stop_strings = [config.stop_strings] if isinstance(config.stop_strings, str) else config.stop_strings or []
+        patterns = [stop] if isinstance(stop, str | re.Pattern) else list(stop or ())
+        self._stops = Stops([*patterns, *map(re.escape, stop_strings)])
+        self._eos_ids = list(dict.fromkeys([*listed_ids(config.eos_token_id), *client.vocabulary.eos_ids]))
+        self._extra_eos: frozenset[int] = frozenset()
+        self._pad_id = next(
+            token_id
+            for token_id in (config.pad_token_id, client.tokenizer.pad_token_id, self._eos_ids[0])
+            if token_id is not None and token_id >= 0
+        )
+        self._processors = list(kwargs.pop("logits_processor", None) or ())
+        self._criteria = list(kwargs.pop("stopping_criteria", None) or ())
+        self._kwargs = kwargs | {
+            "max_new_tokens": max_new_tokens,
+            "eos_token_id": self._eos_ids,
+            "pad_token_id": self._pad_id,
+            "stop_strings": None,
+        }
+
+        mode = config.get_generation_mode(kwargs.get("assistant_model"))
+        self._has_own_loop = mode in (GenerationMode.GREEDY_SEARCH, GenerationMode.SAMPLE)
+        self.takes_batches = mode != GenerationMode.ASSISTED_GENERATION
+        self.sequences_per_prompt: int = config.num_return_sequences
+        has_guidance = config.guidance_scale not in (None, 1)
+        if self._rules.rules and (has_guidance or not self._has_own_loop):
+            raise ValueError("rewrite works with greedy search and sampling, without an assistant or guidance_scale")
+        # A processor or criterion that is not ours may count on seeing every step.
+        self._jump_forward = jump_forward and not (self._processors or self._criteria or has_guidance)
+
+    def request(self, prompt: Prompt, guide: CompiledGuide | None, prefix: str) -> Request:
+        if prefix and self._model.config.is_encoder_decoder:
+            raise ValueError("an encoder-decoder model does not continue its prompt, so it takes no prefix")
+        if guide is None:
+            return Request(self._encoder.encode(prompt, ending=prefix), None, prefix, None)
+        self._extra_eos = extra_eos_ids(self._client.vocabulary, self._eos_ids)
+        start = guide.matcher(prefix=prefix, max_tokens=self._limit if self._fit else None)
+        token_ids = self._encoder.encode(prompt, ending=prefix, tools=tool_definitions(guide.guide))
+        return Request(token_ids, guide, prefix, start)
+
+    def start(self, requests: Sequence[Request]) -> tuple[list[Row], Iterator[None]]:
+        """A batch's rows, those of one prompt adjacent, and the passes that generate them."""
+        inputs = padded_inputs(self._model, [request.token_ids for request in requests], self._pad_id)
+        masks = RowMasks(self._client, self._extra_eos)
+        expanded = [request for request in requests for _ in range(self.sequences_per_prompt)]
+        if self._has_own_loop:
+            processors, criteria = [*self._processors, masks], StoppingCriteriaList(self._criteria)
+            call = prepare(
+                self._model, **inputs, logits_processor=processors, stopping_criteria=criteria, **self._kwargs
+            )
+            rows = [self._row(request, self._limit) for request in expanded]
+            return rows, self._passes(call, masks, rows, self._jump_forward)
+
+        # The other modes keep no log-probabilities, or whole rows of them, so their output is scored afterwards.
+        rows = []
+        for request, token_ids in zip(expanded, self._run_transformers(requests, inputs), strict=True):
+            rows.append(self._row(request, len(token_ids)))
+            rows[-1].queue.extend(token_ids)
+        call = prepare_for_scoring(self._model, [request.token_ids for request in expanded], self._pad_id, self._limit)
+        return rows, self._passes(call, masks, rows, jump_forward=False)
+
+    def _passes(self, call: PreparedCall, masks: RowMasks, rows: list[Row], jump_forward: bool) -> Iterator[None]:
+        runner = ModelRunner(self._model, call, rewinds=bool(self._rules.rules))
+        is_remote = self._client.target is not None
+        return Decoder(runner, call, masks, rows, jump_forward=jump_forward, is_remote=is_remote).run()
+
+    def _transcript(self, request: Request) -> Transcript:
+        vocabulary = self._client.vocabulary
+        follower = GuideFollower(None if request.start is None else request.start.fork(), vocabulary, self._extra_eos)
+        tokens = TokenText(vocabulary, continues=bool(request.prefix))
+        return Transcript(tokens, self._eos_ids, self._stops, follower, request.guide, request.prefix)
+
+    def _row(self, request: Request, limit: int) -> Row:
+        transcript, client = self._transcript(request), self._client
+        rewriter = Rewriter(self._rules, transcript, client.tokenizer, client.vocabulary) if self._rules.rules else None
+        return Row(transcript, limit, fit=self._fit, rewriter=rewriter)
+
+    def _run_transformers(self, requests: Sequence[Request], inputs: Mapping[str, Any]) -> list[list[int]]:
+        """The new tokens of each sequence, from transformers' own loop."""
+        processors, criteria = list(self._processors), StoppingCriteriaList(self._criteria)
+        if any(request.guide is not None for request in requests):
+            guides, prefixes = [request.guide for request in requests], [request.prefix for request in requests]
+            max_tokens = self._limit if self._fit else None
+            processors.append(GuideLogitsProcessor(self._client, guides, prefix=prefixes, max_tokens=max_tokens))
+        if self._stops.initial:
+            criteria.append(TranscriptCriteria(lambda index: self._transcript(requests[index]), len(requests)))
+        kwargs = self._kwargs | {"return_dict_in_generate": True}
+        output = self._model.generate(**inputs, logits_processor=processors, stopping_criteria=criteria, **kwargs)
+        prompt_length = 1 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+        sequences: list[list[int]] = output.sequences[:, prompt_length:].tolist()
+        if "beam_indices" not in output.keys():  # noqa: SIM118
+            return sequences
+        lengths = (output.beam_indices >= 0).sum(dim=1).tolist()
+        sequences = [token_ids[:length] for token_ids, length in zip(sequences, lengths, strict=True)]
+        # Where a guide has fewer outputs than were asked for, beam search fills up with unfinished or forbidden ones.
+        for index, token_ids in enumerate(sequences):
+            prompt, rank = divmod(index, self.sequences_per_prompt)
+            if rank and self._is_filler(requests[prompt], token_ids):
+                sequences[index] = sequences[index - rank]
+        return sequences
+
+    def _is_filler(self, request: Request, token_ids: list[int]) -> bool:
+        transcript = self._transcript(request)
+        for token_id in token_ids:
+            transcript.take(token_id)
+        is_unfinished = not transcript.is_over and len(token_ids) < self._limit and not self._criteria
+        return is_unfinished or transcript.follower.rejected is not None

@@ -1,0 +1,121 @@
+"""The decoding loop for greedy search and sampling.
+
+transformers' own loop adds exactly one token to every row at every step. This one also feeds forced tokens in one pass,
+and goes back for a rewrite. The rows stay aligned throughout, so any model's cache and positions stay right: a pass
+covers as many tokens as every row knows, and when one row goes back the others are fed their tokens again.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from transformers import EosTokenCriteria, LogitsProcessor, MaxLengthCriteria, MaxTimeCriteria
+
+from gen_client.client import MaskClient
+from gen_client.decoding.model_runner import ModelRunner, PreparedCall
+from gen_client.decoding.row import Row
+from gen_client.masking.follower import GuideFollower
+from gen_client.masking.masker import Masker
+
+
+class RowMasks(LogitsProcessor):
+    """Stands where a caller's processor would: after the penalties, and before temperature and top-p."""
+
+    def __init__(self, client: MaskClient, extra_eos: frozenset[int]) -> None:
+        self.masker = Masker(client, extra_eos)
+        self.rows: Sequence[Row | None] = ()
+        """The rows that sample at this step, and None for the others."""
+        self._idle = GuideFollower(None, client.vocabulary, extra_eos)
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        for row, row_scores in zip(self.rows, scores, strict=True):
+            if row is not None and (banned := row.banned_at(len(row))):
+                row_scores[list(banned)] = -torch.inf
+        followers = [self._idle if row is None else row.transcript.follower for row in self.rows]
+        if all(follower.matcher is None for follower in followers):
+            return scores
+        return self.masker.apply(followers, scores)
+
+
+class Decoder:
+    def __init__(
+        self,
+        runner: ModelRunner,
+        call: PreparedCall,
+        masks: RowMasks,
+        rows: Sequence[Row],
+        *,
+        jump_forward: bool,
+        is_remote: bool,
+    ) -> None:
+        self._runner = runner
+        self._call = call
+        self._masks = masks
+        self._rows = rows
+        self._jump_forward = jump_forward
+        self._is_remote = is_remote
+        self._criteria = [item for item in call.criteria if type(item) not in (MaxLengthCriteria, EosTokenCriteria)]
+
+    def run(self) -> Iterator[None]:
+        """Generate every row, pausing after each forward pass."""
+        while live := [row for row in self._rows if not row.is_over]:
+            self._request_masks(live)
+            # Looking for forced tokens now means waiting for the service in front of the pass, and not during it.
+            # That pays for a single row. A batch saves a pass only if all its rows have some.
+            if self._jump_forward and (len(live) == 1 or not self._is_remote):
+                self._queue_forced_tokens(live)
+            self._runner.release(min(row.safe_count for row in live))
+            first = self._runner.position
+            logits = self._runner.run(min(min(len(row) + len(row.queue), row.limit - 1) for row in live), self._tokens)
+            for position in range(first, first + logits.shape[1]):
+                self._step(position, logits[:, position - first], has_requested=position == first)
+                shortest = min((len(row) for row in live if not row.is_over), default=position + 1)
+                if shortest <= position:
+                    self._runner.rewind(shortest)
+                    break
+            yield
+
+    def _tokens(self, start: int, end: int) -> list[list[int]]:
+        padding = [self._call.config.pad_token_id] * (end - start)
+        return [(row.known_tokens(start, end) + padding)[: end - start] for row in self._rows]
+
+    def _request_masks(self, rows: Sequence[Row]) -> None:
+        self._masks.masker.request([row.transcript.follower for row in rows])
+
+    def _queue_forced_tokens(self, rows: Sequence[Row]) -> None:
+        self._masks.masker.wait()
+        for row in rows:
+            row.queue_forced_tokens()
+
+    @torch.no_grad()
+    def _step(self, position: int, logits: torch.Tensor, has_requested: bool) -> None:
+        """Give the next token to each row that stands at this position."""
+        due = {index: row for index, row in enumerate(self._rows) if len(row) == position and not row.is_over}
+        if not due:
+            return
+        if not has_requested:
+            self._request_masks(list(due.values()))
+        self._masks.masker.wait()
+        if self._jump_forward:
+            self._queue_forced_tokens(list(due.values()))
+        logprobs = logits.log_softmax(dim=-1, dtype=torch.float32)
+        self._masks.rows = [row if index in due and not row.queue else None for index, row in enumerate(self._rows)]
+        samples = any(row is not None for row in self._masks.rows)
+        token_ids = self._sample(position, logits) if samples else [self._call.config.pad_token_id] * len(self._rows)
+        for index, row in due.items():
+            if row.queue:
+                token_ids[index] = row.queue[0]
+        chosen = torch.tensor(token_ids, device=logits.device)[:, None]
+        chosen_logprobs = logprobs.gather(1, chosen.clamp(max=logits.shape[1] - 1))[:, 0].tolist()
+        for index, row in due.items():
+            row.take(token_ids[index], chosen_logprobs[index], logprobs[index])
+        for criterion in self._criteria:
+            halts = criterion(torch.cat([self._runner.input_ids(position), chosen], dim=1), None)
+            for index, halt in enumerate(torch.as_tensor(halts).expand(len(self._rows)).tolist()):
+                if halt and index in due and len(due[index]) > position:
+                    due[index].halted = "length" if isinstance(criterion, MaxTimeCriteria) else "stop"
+
+    def _sample(self, position: int, logits: torch.Tensor) -> list[int]:
+        scores = self._call.processors(self._runner.input_ids(position), logits.to(torch.float32, copy=True))  # type: ignore[arg-type]
+        if self._call.config.do_sample:
+            return torch.multinomial(scores.softmax(dim=-1), 1)[:, 0].tolist()
+        return scores.argmax(dim=-1).tolist()

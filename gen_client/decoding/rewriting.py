@@ -1,0 +1,177 @@
+"""Takes phrases back as they are generated. Matching is on bytes, so no tokenisation of a phrase gets by."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from math import exp
+
+from gen_client.stops.transcript import Transcript
+from gen_client.tokens.spelling import spell
+from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
+
+
+@dataclass(frozen=True)
+class Replace:
+    """Continue from `replace` wherever the model writes `find`, which is literal text or a list of it.
+
+    A match counts if its first token is among the new tokens `skip_tokens` to `max_new_tokens_for_replace`
+    (exclusive), and the model gave that token a probability of at most `max_prob`.
+    """
+
+    find: str | Sequence[str]
+    replace: str
+    _: KW_ONLY
+    max_replacements: int | None = None
+    skip_tokens: int = 0
+    max_new_tokens_for_replace: int | None = None
+    max_prob: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "find", _phrases(self.find))
+        if not isinstance(self.replace, str):
+            raise TypeError(f"the replacement must be a str, not {type(self.replace).__name__}")
+        for name in ("max_replacements", "skip_tokens", "max_new_tokens_for_replace"):
+            if (getattr(self, name) or 0) < 0:
+                raise ValueError(f"{name} must not be negative")
+        if not 0 <= self.max_prob <= 1:
+            raise ValueError(f"max_prob is a probability, from 0 to 1, not {self.max_prob}")
+
+
+@dataclass(frozen=True)
+class Ban:
+    """Go back to the start of any of these literal phrases, and choose another token there."""
+
+    phrases: str | Sequence[str]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "phrases", _phrases(self.phrases))
+
+
+def _phrases(phrases: str | Iterable[str]) -> tuple[str, ...]:
+    listed = (phrases,) if isinstance(phrases, str) else tuple(phrases)
+    for phrase in listed:
+        if not isinstance(phrase, str) or not phrase:
+            raise ValueError(f"a phrase must be a string that is not empty, not {phrase!r}")
+    return listed
+
+
+class Rules:
+    """The rules of one call, indexed by their phrases."""
+
+    def __init__(self, rules: Replace | Ban | Iterable[Replace | Ban]) -> None:
+        self.rules: list[Replace] = []
+        self.by_phrase: dict[bytes, list[int]] = {}
+        for rule in [rules] if isinstance(rules, Replace | Ban) else rules:
+            if not isinstance(rule, Replace | Ban):
+                raise TypeError(f"rewrite takes Replace and Ban, not {type(rule).__name__}")
+            # Putting nothing in a phrase's place is a ban: the model would only write it again.
+            self.rules.append(Replace(rule.phrases, "") if isinstance(rule, Ban) else rule)
+            for phrase in self.rules[-1].find:
+                self.by_phrase.setdefault(phrase.encode(), []).append(len(self.rules) - 1)
+        self.beginnings = {phrase[:size] for phrase in self.by_phrase for size in range(1, len(phrase))}
+
+
+class Rewriter:
+    """Watches one row. It never goes back into a replacement, so it never has to undo one."""
+
+    def __init__(self, rules: Rules, transcript: Transcript, tokenizer: Tokenizer, vocabulary: Vocabulary) -> None:
+        self._rules = rules
+        self._transcript = transcript
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._uses: Counter[int] = Counter()
+        self._bans: dict[int, set[int]] = {}
+        self._search_from = 0
+        # Before the first token and after each: the byte offsets of the phrases that have begun, in order ...
+        self._open: list[list[int]] = [[]]
+        # ... and how many tokens no rewrite can take back. Going back to one phrase can resume an earlier one.
+        self._safe = [0]
+
+    @property
+    def safe_count(self) -> int:
+        return self._safe[-1]
+
+    def banned_at(self, index: int) -> set[int]:
+        return self._bans.get(index, set())
+
+    def review(self, logprobs: Sequence[float]) -> tuple[int, list[int]] | None:
+        """Look at the token just taken. To rewrite, return how many tokens to keep and which to put after them."""
+        tokens = self._transcript.tokens
+        begun, matches = self._search(tokens.bytes_before(len(tokens) - 1))
+        for start, number, end in sorted(matches):
+            rule, first = self._rules.rules[number], tokens.token_at_byte(start)
+            if not self._applies(number, first, logprobs[first]):
+                continue
+            rewrite = self._replace(start, rule.replace) if rule.replace else self._ban(start, end)
+            if rewrite is not None:
+                self._uses[number] += 1
+                count = rewrite[0]
+                del self._open[count + 1 :], self._safe[count + 1 :]
+                self._bans = {at: banned for at, banned in self._bans.items() if self.safe_count <= at <= count}
+                return rewrite
+        self._open.append(begun)
+        self._safe.append(self._safe[tokens.token_at_byte(begun[0])] if begun else len(tokens))
+        return None
+
+    def _search(self, offset: int) -> tuple[list[int], list[tuple[int, int, int]]]:
+        """The phrases still open at the end of the text, and (start, rule, end) for those that ended past `offset`."""
+        data = self._transcript.tokens.data
+        begun = [start for start in self._open[-1] if start >= self._search_from]
+        matches: list[tuple[int, int, int]] = []
+        for end in range(max(offset, self._search_from) + 1, len(data) + 1):
+            texts = [(start, bytes(data[start:end])) for start in [*begun, end - 1]]
+            matches += [(start, number, end) for start, text in texts for number in self._rules.by_phrase.get(text, ())]
+            begun = [start for start, text in texts if text in self._rules.beginnings]
+        return begun, matches
+
+    def _applies(self, number: int, first: int, logprob: float) -> bool:
+        rule = self._rules.rules[number]
+        return (
+            (rule.max_replacements is None or self._uses[number] < rule.max_replacements)
+            and first >= rule.skip_tokens
+            and (rule.max_new_tokens_for_replace is None or first < rule.max_new_tokens_for_replace)
+            and not exp(logprob) > rule.max_prob
+        )
+
+    def _replace(self, start: int, replacement: str) -> tuple[int, list[int]] | None:
+        tokens = self._transcript.tokens
+        count = tokens.token_at_byte(start)
+        while tokens.splits_character(count) and tokens.bytes_before(count) > self._search_from:
+            count -= 1
+        kept = tokens.bytes_before(count)
+        data = bytes(tokens.data[kept:start]) + replacement.encode()
+        space = b" " if tokens.drops_space_at(count) else b""
+        token_ids = spell(self._tokenizer, self._vocabulary, space + data, bytes(tokens.data[max(kept - 32, 0) : kept]))
+        if token_ids is None:
+            raise ValueError(f"the tokenizer cannot spell the replacement {replacement!r}")
+        trial = self._transcript.follower.fork()
+        trial.rewind(count)
+        for token_id in token_ids:
+            trial.take(token_id)
+        if trial.rejected is not None:
+            return None
+        self._search_from = kept + len(data)
+        return count, token_ids
+
+    def _ban(self, start: int, end: int) -> tuple[int, list[int]] | None:
+        """Ban the match's first token at which the guide leaves the model another choice."""
+        tokens = self._transcript.tokens
+        for index in range(tokens.token_at_byte(start), tokens.token_at_byte(end - 1) + 1):
+            token_id, banned = tokens.token_ids[index], self.banned_at(index)
+            if token_id not in banned and any(other not in banned for other in self._other_choices(index)):
+                self._bans[index] = banned | {token_id}
+                return index, []
+        return None
+
+    def _other_choices(self, index: int) -> Iterator[int]:
+        tokens, trial = self._transcript.tokens, self._transcript.follower.fork()
+        trial.rewind(index)
+        if trial.matcher is None:
+            allowed: Iterable[int] = range(len(self._vocabulary.tokens))
+        elif trial.matcher.forced_text().startswith(
+            tokens.data[tokens.bytes_before(index) : tokens.bytes_before(index + 1)]
+        ):
+            allowed = ()  # Other tokens would only spell the same text.
+        else:
+            allowed = trial.matcher.allowed_tokens()
+        return (token_id for token_id in allowed if token_id != tokens.token_ids[index])

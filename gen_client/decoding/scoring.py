@@ -1,0 +1,110 @@
+"""The probabilities of given answers."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+import torch
+
+from gen_client.client import MaskClient
+from gen_client.decoding.model_runner import Model, ModelRunner, prepare_for_scoring
+from gen_client.prompts.encoding import Prompt, PromptEncoder, listed_prompts
+
+_Tokens = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Score:
+    option: str
+    logprob: float
+    """That the model's text begins with the option."""
+    probability: float
+    """Among the options, which sum to 1."""
+
+
+class Scores(list[Score]):
+    """In the order of the options. An option's text is an index too."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return {item.option: item for item in self}[index]
+        return super().__getitem__(index)
+
+    @property
+    def best(self) -> Score:
+        return max(self, key=lambda item: item.logprob)
+
+
+def score(
+    model: Model,
+    client: MaskClient,
+    prompts: Prompt | Iterable[Prompt],
+    options: Iterable[str],
+    *,
+    raw: bool = False,
+    batch_size: int = 8,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
+) -> Any:
+    """The Scores of the options after a prompt, or a list of them for a list of prompts.
+
+    "Answer: " and "Yes" are tokenised together, into "Answer", ":" and " Yes", and the tokens are scored from the
+    first at which the prompt and any option's text differ. A chat that ends with an assistant's message continues it.
+    """
+    choices = [] if isinstance(options, str) else list(options)
+    if not choices or not all(choices) or len(set(choices)) < len(choices):
+        raise ValueError("options must be a list of distinct strings, none of them empty")
+    if batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+    listed, is_single = listed_prompts(prompts)
+    encoder = PromptEncoder(client.tokenizer, raw, chat_template_kwargs)
+    pairs = [pair for prompt in listed for pair in _split(model, client, encoder, prompt, choices)]
+    logprobs = _logprobs(model, pairs, client.vocabulary.eos_ids[0], batch_size)
+    results = []
+    for sums in torch.tensor([logprobs[pair] for pair in pairs], dtype=torch.float64).view(len(listed), len(choices)):
+        results.append(Scores(map(Score, choices, sums.tolist(), sums.softmax(dim=0).tolist())))
+    return results[0] if is_single else results
+
+
+def _split(
+    model: Model, client: MaskClient, encoder: PromptEncoder, prompt: Prompt, options: Sequence[str]
+) -> list[tuple[_Tokens, _Tokens]]:
+    """For each option, the tokens that are given and those that are scored."""
+    tokenizer, given = client.tokenizer, tuple(encoder.encode(prompt))
+    if model.config.is_encoder_decoder:
+        return [(given, tuple(tokenizer.encode(option, add_special_tokens=False))) for option in options]
+    texts = [tuple(encoder.encode(prompt, continuation=option)) for option in options]
+    shared = len(list(takewhile(lambda column: len(set(column)) == 1, zip(given, *texts, strict=False))))
+    if not shared and tokenizer.bos_token_id is None:
+        raise ValueError("the prompt merges with an option, and the tokenizer has no BOS token to start from")
+    return [(given[:shared] or (tokenizer.bos_token_id,), text[shared:]) for text in texts]
+
+
+def _logprobs(
+    model: Model, pairs: Iterable[tuple[_Tokens, _Tokens]], pad_id: int, batch_size: int
+) -> dict[tuple[_Tokens, _Tokens], float]:
+    # Options that differ only in their last token, as single tokens do, share a row.
+    endings: dict[tuple[_Tokens, _Tokens], list[int]] = defaultdict(list)
+    for given, scored in pairs:
+        if not scored:
+            raise ValueError("the tokenizer makes no tokens of one of the options")
+        endings[given, scored[:-1]].append(scored[-1])
+    rows, sums = list(endings), {}
+    for start in range(0, len(rows), batch_size):
+        batch = rows[start : start + batch_size]
+        last = max(len(stem) for _, stem in batch)
+        runner = ModelRunner(model, prepare_for_scoring(model, [given for given, _ in batch], pad_id, last + 1))
+        stems = [[*stem, *[pad_id] * (last - len(stem))] for _, stem in batch]
+        totals = [0.0] * len(batch)
+        while (first := runner.position) <= last:
+            logits = runner.run(last, lambda begin, end, stems=stems: [stem[begin:end] for stem in stems])  # type: ignore[misc]
+            for index, (given, stem) in enumerate(batch):
+                for position in range(first, min(first + logits.shape[1], len(stem) + 1)):
+                    logprobs = logits[index, position - first].log_softmax(dim=-1, dtype=torch.float32)
+                    if position < len(stem):
+                        totals[index] += float(logprobs[stem[position]])
+                    else:
+                        for token_id in endings[given, stem]:
+                            sums[given, (*stem, token_id)] = totals[index] + float(logprobs[token_id])
+    return sums

@@ -1,0 +1,1 @@
+"""What users describe an output with, and how each kind becomes a message."""

@@ -1,0 +1,1 @@
+"""Python types as JSON Schemas that admit only what Pydantic validates."""

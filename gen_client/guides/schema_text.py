@@ -1,0 +1,109 @@
+"""The forms in which users give a schema, and the renaming of its fields."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote
+
+from maskwire_proto.errors import GuideError, GuideTooLarge
+
+_NAME_THE_FIELDS = ("$ref", "allOf", "anyOf", "oneOf", "not", "if", "dependencies", "dependentRequired")
+_BEFORE_RENAMING = "propertiesBeforeRenaming"
+
+
+def schema_text(schema: Any) -> tuple[str, Any]:
+    """The schema as JSON text, and the Python type that it describes, if it was given as one."""
+    try:
+        if isinstance(schema, str | bytes):
+            return _checked(schema), None
+        if isinstance(schema, Mapping | bool):
+            return _dumped(schema), None
+        if isinstance(schema, os.PathLike):
+            raise GuideError("give the schema's content, and not its path: Json(path.read_bytes())")
+        from gen_client.guides.pydantic.schema import schema_of
+
+        return _dumped(schema_of(schema)), schema
+    except RecursionError:
+        raise GuideTooLarge("the schema is nested too deeply") from None
+
+
+def _checked(source: str | bytes) -> str:
+    try:
+        text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
+        text = text.removeprefix("\ufeff")
+        text.encode()
+        json.loads(text, parse_int=str)
+    except json.JSONDecodeError as error:
+        raise GuideError(f"the schema is not JSON: {error.msg} at line {error.lineno}, column {error.colno}") from None
+    except UnicodeError as error:
+        raise GuideError(f"the schema is not UTF-8, UTF-16 or UTF-32 text: {error}") from None
+    return text
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"it holds {value!r}, a {type(value).__name__}")
+    return dict(value)
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_as_dict)
+
+
+def _dumped(schema: object) -> str:
+    try:
+        return _ENCODER.encode(schema)
+    except (TypeError, ValueError) as error:
+        raise GuideError(f"the schema is not JSON: {error}") from None
+
+
+def _exact_float(text: str) -> float:
+    if Decimal(repr(value := float(text))) != Decimal(text):
+        raise GuideError(f"with_fields would round the schema's number {text:.40}; give one that a float holds")
+    return value
+
+
+def renamed_fields(text: str, names: Sequence[str], at: str) -> Any:
+    schema, at = json.loads(text, parse_float=_exact_float), at.removeprefix("#")
+    target = _at(schema, at)
+    if not isinstance(target, dict) or not isinstance(target.get("properties"), dict):
+        hint = f"; pass at={target['$ref']!r}" if isinstance(target, dict) and "$ref" in target else ""
+        raise GuideError(f"there are no `properties` to rename here{hint}", at)
+    properties = target["properties"]
+    if len(names) > len(properties):
+        raise GuideError(f"there are {len(names)} names for {len(properties)} properties", at)
+    if len(set(names)) < len(names):
+        raise GuideError(f"the name {max(names, key=names.count)!r} is given twice", at)
+    for keyword in (*_NAME_THE_FIELDS, "dependentSchemas"):
+        if keyword in target:
+            raise GuideError(f"with_fields cannot rename the properties that `{keyword}` may name", at)
+    new_name = dict(zip(properties, names, strict=False))
+    if _repoint(schema, f"#{at}/properties/", f"#{at}/{_BEFORE_RENAMING}/"):
+        target[_BEFORE_RENAMING] = properties
+    target["properties"] = {new: properties[old] for old, new in new_name.items()}
+    if isinstance(target.get("required"), list):
+        kept = [name for name in target["required"] if name in new_name or name not in properties]
+        target["required"] = list(dict.fromkeys(new_name.get(name, name) for name in kept))
+    return schema
+
+
+def _at(schema: Any, pointer: str) -> Any:
+    if pointer and not pointer.startswith("/"):
+        raise GuideError(f'at must be a JSON Pointer, such as "/items", not {pointer!r}')
+    try:
+        for step in pointer.split("/")[1:]:
+            schema = schema[int(step) if isinstance(schema, list) else step.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, TypeError, ValueError):
+        raise GuideError("the schema has nothing here", pointer) from None
+    return schema
+
+
+def _repoint(value: Any, old: str, new: str) -> bool:
+    """Moves the references that start with `old`, and says whether there were any."""
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    moved = [_repoint(child, old, new) for child in children if isinstance(child, dict | list)]
+    if isinstance(value, dict) and isinstance(value.get("$ref"), str) and unquote(value["$ref"]).startswith(old):
+        value["$ref"] = new + unquote(value["$ref"]).removeprefix(old).replace("%", "%25")
+        return True
+    return any(moved)

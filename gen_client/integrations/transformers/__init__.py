@@ -1,0 +1,1 @@
+"""Processors and criteria for transformers' own `model.generate()`."""

@@ -1,0 +1,1 @@
+"""Applies masks to logits, on any device."""

@@ -1,0 +1,90 @@
+"""Applies the masks of a batch to its logits.
+
+Other processors may already have banned every token that a guide allows, as `min_new_tokens` does to the EOS after a
+finished object. Greedy search would then emit token 0. So on every device the guide wins: in such a row the allowed
+tokens all score 0.
+"""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import torch
+
+from gen_client import _kernels
+from gen_client.client import MaskClient
+from gen_client.masking.device import MaskTable, apply_on_device
+from gen_client.masking.follower import GuideFollower
+from gen_client.matcher import Bitmask
+from maskwire_proto.errors import VocabularyError
+
+
+class Masker:
+    """Serves one batch at a time. It never changes the scores that it is given, since transformers keeps them."""
+
+    def __init__(self, client: MaskClient, extra_eos: frozenset[int] = frozenset()) -> None:
+        self._batch = client.batch()
+        self._token_count = len(client.vocabulary.tokens)
+        self._eos_ids = client.vocabulary.eos_ids
+        self._extra_eos = extra_eos
+        self._is_waiting = False
+        self._masks: Bitmask = np.empty((0, 0), np.int32)
+        self._table: MaskTable | None = None
+
+    def request(self, rows: Sequence[GuideFollower]) -> None:
+        """Ask for the masks without waiting, so that the answer travels during the forward pass."""
+        self.wait()
+        matchers = [row.matcher for row in rows if row.matcher is not None and row.is_live]
+        if matchers:
+            self._batch.submit(matchers)
+            self._is_waiting = True
+
+    def wait(self) -> None:
+        if self._is_waiting:
+            self._is_waiting = False
+            self._batch.wait()
+
+    def apply(self, rows: Sequence[GuideFollower], scores: torch.Tensor) -> torch.Tensor:
+        self.wait()
+        width = scores.shape[1]
+        words = (max(width, self._token_count) + 31) // 32
+        if scores.is_cpu and scores.dtype == torch.float32 and not scores.requires_grad:
+            if self._masks.shape != (len(rows), words):
+                self._masks = np.empty((len(rows), words), np.int32)
+            for row, mask in zip(rows, self._masks, strict=True):
+                self.fill(row, mask, width)
+            # NumPy asks for huge pages and torch does not. At 64 rows, page faults would be most of the call.
+            out = np.empty(tuple(scores.shape), np.float32)
+            _kernels.apply_masks(scores.numpy(), self._masks, out)
+            return torch.from_numpy(out)
+        if self._table is None or not self._table.serves(len(rows), words, scores.device):
+            self._table = MaskTable(len(rows), words, scores.device)
+        slots = self._table.slots([_mask_name(row) for row in rows], lambda at, mask: self.fill(rows[at], mask, width))
+        return apply_on_device(scores, self._table.masks, slots)
+
+    def fill(self, row: GuideFollower, mask: Bitmask, width: int) -> None:
+        if row.matcher is None:
+            mask.fill(-1)
+        elif not row.is_live:
+            mask.fill(0)
+            _allow(mask, self._eos_ids[0])
+        else:
+            row.matcher.fill_mask(mask)
+            if self._extra_eos and row.matcher.is_complete:
+                for token_id in self._extra_eos:
+                    if token_id < width:
+                        _allow(mask, token_id)
+            if width < self._token_count and not np.unpackbits(mask.view(np.uint8), bitorder="little")[:width].any():
+                raise VocabularyError(
+                    f"the guide allows only tokens that the model has no logits for: the tokenizer has "
+                    f"{self._token_count} tokens and the model {width}"
+                )
+
+
+def _allow(mask: Bitmask, token_id: int) -> None:
+    mask.view(np.uint32)[token_id // 32] |= np.uint32(1 << token_id % 32)
+
+
+def _mask_name(row: GuideFollower) -> Hashable:
+    if row.matcher is None:
+        return "any token"
+    return row.matcher.mask_id if row.is_live else "only EOS"

@@ -1,0 +1,277 @@
+#include "gen_client/remote/native/session.h"
+
+#include <cstring>
+#include <tuple>
+
+#include "native/fields.h"
+#include "native/protobuf.h"
+
+namespace maskwire::remote {
+namespace {
+
+using protobuf::Malformed;
+using protobuf::Reader;
+using protobuf::Writer;
+
+// States may be a megabyte each, and a request must stay well inside the service's limit on messages.
+constexpr size_t kRequestBytes = 1 << 20;
+
+// Returns the position that the row asks about. That is an earlier one when, after a change of version, there are
+// more tokens to replay than a row holds.
+PositionPtr write_row(Writer& out, PositionPtr position, std::span<const uint32_t> draft) {
+  const Origin& origin = *position->origin;
+  auto has_state = [&](const Position* at) { return at->node && at->node->epoch == origin.graph->epoch(); };
+  const Position* from = position.get();
+  while (!has_state(from) && from->parent) from = from->parent.get();
+  while (position->count - from->count > fields::kMaxRowTokens) {
+    position = position->parent;
+    draft = {};
+  }
+
+  if (has_state(from)) {
+    out.bytes(fields::row::kState, from->node->state);
+  } else {
+    out.bytes(fields::row::kGuideId, origin.graph->guide_id());
+    if (!origin.prefix.empty()) out.bytes(fields::row::kPrefix, origin.prefix);
+  }
+  out.packed(fields::row::kTokens, position->last_tokens(position->count - from->count));
+  if (auto left = position->tokens_left()) out.varint(fields::row::kTokensLeft, *left);
+  out.packed(fields::row::kDraft, draft.first(std::min(draft.size(), fields::kMaxDraftTokens)));
+  return position;
+}
+
+void connect(Node& from, uint32_t token, const NodePtr& to) {
+  if (from.epoch == to->epoch && from.by_token.insert_or_assign(token, to).second) from.charge.add(kEntryBytes);
+}
+
+void read_flips(const Reader& in, uint32_t token_count, std::vector<uint32_t>& flips) {
+  in.each_uint32([&](uint32_t token) {
+    if (token >= token_count) throw Malformed("a flipped token is outside the vocabulary");
+    if (!flips.empty() && token <= flips.back()) throw Malformed("the flipped tokens do not ascend");
+    flips.push_back(token);
+  });
+}
+
+}  // namespace
+
+Question ask(std::span<const PositionPtr> positions, std::span<const uint32_t> draft, size_t max_rows,
+             uint32_t look_ahead) {
+  Question question;
+  Writer out;
+  for (size_t index = 0; index < positions.size(); ++index) {
+    if (positions[index]->known() && draft.empty()) continue;
+    if (question.rows.size() == max_rows || out.size() > kRequestBytes) break;
+    out.message(fields::step_request::kRows, [&] {
+      uint32_t epoch = positions[index]->origin->graph->epoch();
+      question.rows.push_back({index, write_row(out, positions[index], draft), epoch});
+    });
+  }
+  if (look_ahead) out.varint(fields::step_request::kLookAhead, look_ahead);
+  question.message = out.data();
+  return question;
+}
+
+struct Session::Reached {
+  NodePtr node;
+  MaskPtr mask;
+  std::optional<uint32_t> token;
+};
+
+std::vector<uint64_t> Session::inherit(const Session& earlier) {
+  std::vector<uint64_t> ids;
+  for (const auto& entry : earlier.bitsets_) {
+    bitsets_.insert(entry);
+    bytes_ += 4 * cache_->word_count();
+    ids.push_back(entry.first);
+  }
+  return ids;
+}
+
+Session::Failures Session::read_step(const Question& question, std::string_view response) {
+  read_masks(response);
+  Failures failures;
+  size_t answered = 0;
+  for (Reader in(response); in.next();) {
+    if (in.field() != fields::step_response::kRows) continue;
+    if (answered == question.rows.size()) throw Malformed("the response has too many rows");
+    read_row(question.rows[answered++], in.bytes(), failures);
+  }
+  if (answered != question.rows.size()) throw Malformed("the response has too few rows");
+  return failures;
+}
+
+void Session::read_row(const Question::Row& row, std::string_view result, Failures& failures) {
+  Position& position = *row.position;
+  Graph& graph = *position.origin->graph;
+  // The guide got another id while this was on its way. The position stays as it was, and is asked about again.
+  if (row.epoch != graph.epoch()) return;
+
+  NodePtr last;
+  std::optional<uint32_t> left = position.tokens_left();
+  for (Reader in(result); in.next();) {
+    if (in.field() == fields::row_result::kError) {
+      failures.emplace_back(row.index, in.bytes());
+      return;
+    }
+    if (in.field() != fields::row_result::kStates) continue;
+    Reached reached = read_state(graph, in.bytes(), left);
+    if (last) {
+      if (!reached.token) throw Malformed("a later state has no token");
+      connect(*last, *reached.token, reached.node);
+    } else {
+      position.node = reached.node;
+      position.mask = reached.mask;
+      if (position.parent) {
+        connect(*position.parent->node, position.token, reached.node);
+      } else {
+        graph.set_start(position.origin->prefix, reached.node);
+      }
+    }
+    last = reached.node;
+    if (left && *left > 0) --*left;
+  }
+  if (!last) throw Malformed("a row has neither a state nor an error");
+}
+
+Session::Reached Session::read_state(Graph& graph, std::string_view message, std::optional<uint32_t> tokens_left) {
+  Reached reached;
+  std::string_view state, forced_text;
+  MaskPtr loop, unbudgeted;
+  std::optional<uint32_t> headroom;
+  bool complete = false;
+  for (Reader in(message); in.next();) {
+    switch (in.field()) {
+      case fields::state::kState:
+        state = in.bytes();
+        break;
+      case fields::state::kMaskId:
+        reached.mask = mask(in.fixed64());
+        break;
+      case fields::state::kComplete:
+        complete = in.boolean();
+        break;
+      case fields::state::kForcedText:
+        forced_text = in.bytes();
+        break;
+      case fields::state::kLoopMaskId:
+        loop = mask(in.fixed64());
+        break;
+      case fields::state::kToken:
+        reached.token = in.uint32();
+        break;
+      case fields::state::kHeadroom:
+        headroom = in.uint32();
+        break;
+      case fields::state::kUnbudgetedMaskId:
+        unbudgeted = mask(in.fixed64());
+        break;
+    }
+  }
+  if (!reached.mask) reached.mask = mask(0);  // Protobuf leaves out a field that is zero.
+
+  reached.node = graph.find(state);
+  if (!reached.node) {
+    reached.node = std::make_shared<Node>(cache_, state, graph.epoch());
+    reached.node->mask = unbudgeted ? unbudgeted : reached.mask;
+    reached.node->complete = complete;
+    reached.node->forced_text = forced_text;
+    reached.node->charge.add(forced_text.size());
+    graph.add(reached.node);
+  }
+  Node& node = *reached.node;
+  if (loop) node.loop = loop;
+  if (headroom) node.headroom = headroom;
+  if (tokens_left && unbudgeted && node.budgeted_masks.emplace(*tokens_left, reached.mask).second) {
+    node.charge.add(kEntryBytes);
+  }
+  return reached;
+}
+
+void Session::read_states(Graph& graph, std::span<const std::string_view> responses) {
+  std::vector<std::tuple<NodePtr, MaskPtr, std::string_view>> transitions;
+  for (size_t index = 0; index < responses.size(); ++index) {
+    read_masks(responses[index]);
+    NodePtr node;
+    for (Reader in(responses[index]); in.next();) {
+      if (in.field() == fields::stream_masks_response::kState) node = read_state(graph, in.bytes(), {}).node;
+    }
+    if (!node) throw Malformed("a response has no state");
+    if (index == 0) graph.set_start("", node);
+    for (Reader in(responses[index]); in.next();) {
+      if (in.field() != fields::stream_masks_response::kTransitions) continue;
+      uint64_t mask_id = 0;
+      std::string_view target;
+      for (Reader transition(in.bytes()); transition.next();) {
+        if (transition.field() == fields::transition::kMaskId) mask_id = transition.fixed64();
+        if (transition.field() == fields::transition::kTarget) target = transition.bytes();
+      }
+      transitions.emplace_back(node, mask(mask_id), target);
+    }
+  }
+  for (const auto& [node, tokens, state] : transitions) {
+    if (NodePtr target = graph.find(state)) {
+      node->by_group.emplace_back(tokens, target);
+      node->charge.add(kEntryBytes);
+    }
+  }
+}
+
+void Session::read_masks(std::string_view response) {
+  // Fields may come in any order, and masks name bitsets.
+  for (Reader in(response); in.next();) {
+    if (in.field() == fields::response::kBitsets) read_bitset(in.bytes());
+  }
+  for (Reader in(response); in.next();) {
+    if (in.field() == fields::response::kMasks) read_mask(in.bytes());
+  }
+}
+
+void Session::read_bitset(std::string_view message) {
+  uint64_t id = 0;
+  std::string_view bits;
+  std::vector<uint32_t> flips;
+  for (Reader in(message); in.next();) {
+    if (in.field() == fields::bitset::kId) id = in.fixed64();
+    if (in.field() == fields::bitset::kBits) bits = in.bytes();
+    if (in.field() == fields::bitset::kLikeId) {
+      bits = {reinterpret_cast<const char*>(bitset(in.fixed64())->words.data()), 4 * cache_->word_count()};
+    }
+    if (in.field() == fields::bitset::kFlips) read_flips(in, cache_->token_count, flips);
+  }
+  if (bits.size() != 4 * cache_->word_count()) throw Malformed("a bitset does not fit the vocabulary");
+  if (bitsets_.contains(id)) return;
+  auto made = std::make_shared<Bitset>(cache_);
+  std::memcpy(made->words.data(), bits.data(), bits.size());
+  for (uint32_t token : flips) made->words[token / 32] ^= 1u << (token % 32);
+  bitsets_.emplace(id, std::move(made));
+  bytes_ += bits.size();
+}
+
+void Session::read_mask(std::string_view message) {
+  uint64_t id = 0;
+  std::shared_ptr<const Bitset> base;
+  std::vector<uint32_t> flips;
+  for (Reader in(message); in.next();) {
+    if (in.field() == fields::mask::kId) id = in.fixed64();
+    if (in.field() == fields::mask::kBitsetId) base = bitset(in.fixed64());
+    if (in.field() == fields::mask::kFlips) read_flips(in, cache_->token_count, flips);
+  }
+  if (masks_.contains(id)) return;
+  flips.shrink_to_fit();
+  bytes_ += sizeof(Mask) + kEntryBytes + 4 * flips.size();
+  masks_.emplace(id, std::make_shared<Mask>(cache_, id, std::move(base), std::move(flips)));
+}
+
+const std::shared_ptr<const Bitset>& Session::bitset(uint64_t id) const {
+  auto found = bitsets_.find(id);
+  if (found == bitsets_.end()) throw Malformed("the response names a bitset that was not sent");
+  return found->second;
+}
+
+const MaskPtr& Session::mask(uint64_t id) const {
+  auto found = masks_.find(id);
+  if (found == masks_.end()) throw Malformed("the response names a mask that was not sent");
+  return found->second;
+}
+
+}  // namespace maskwire::remote

@@ -1,0 +1,67 @@
+// Writes Step requests for what the graphs lack, and reads the service's responses into them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "gen_client/remote/native/position.h"
+
+namespace maskwire::remote {
+
+// A StepRequest, and what is needed to read its response.
+struct Question {
+  struct Row {
+    size_t index;  // Among the positions asked about.
+    PositionPtr position;
+    uint32_t epoch;
+  };
+
+  std::vector<Row> rows;
+  std::string message;
+};
+
+// Asks about the positions that are not known, or about all if there is a draft. What does not fit one request is
+// left for the next, so callers ask until no row is left.
+Question ask(std::span<const PositionPtr> positions, std::span<const uint32_t> draft, size_t max_rows,
+             uint32_t look_ahead);
+
+// The bitsets and masks that one stream has carried. Reading throws protobuf::Malformed for a response that breaks
+// the protocol.
+class Session {
+ public:
+  // Each is a row's index and its serialized Error.
+  using Failures = std::vector<std::pair<size_t, std::string>>;
+
+  explicit Session(std::shared_ptr<Cache> cache) : cache_(std::move(cache)) {}
+
+  // Takes over another stream's bitsets, and returns their ids.
+  std::vector<uint64_t> inherit(const Session& earlier);
+  Failures read_step(const Question& question, std::string_view response);
+  // Reads the responses of one StreamMasks call, which may have been cut short.
+  void read_states(Graph& graph, std::span<const std::string_view> responses);
+  size_t bytes() const { return bytes_; }
+
+ private:
+  struct Reached;
+
+  void read_masks(std::string_view response);
+  void read_bitset(std::string_view message);
+  void read_mask(std::string_view message);
+  void read_row(const Question::Row& row, std::string_view result, Failures& failures);
+  Reached read_state(Graph& graph, std::string_view message, std::optional<uint32_t> tokens_left);
+  const std::shared_ptr<const Bitset>& bitset(uint64_t id) const;
+  const MaskPtr& mask(uint64_t id) const;
+
+  std::shared_ptr<Cache> cache_;
+  std::unordered_map<uint64_t, std::shared_ptr<const Bitset>> bitsets_;
+  std::unordered_map<uint64_t, MaskPtr> masks_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace maskwire::remote

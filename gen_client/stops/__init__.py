@@ -1,0 +1,1 @@
+"""When a growing text is over."""

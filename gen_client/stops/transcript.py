@@ -1,0 +1,117 @@
+"""One row's new tokens: their text, their place in the guide, and whether the row is over."""
+
+import copy
+from collections.abc import Container
+from typing import NamedTuple, Self
+
+from gen_client.client import CompiledGuide
+from gen_client.masking.follower import GuideFollower
+from gen_client.stops.search import Stops, StopState, kept_chars
+from gen_client.tokens.text import TokenText
+
+
+class _Progress(NamedTuple):
+    scans: StopState
+    stop_waits: bool = False
+    """A stop has matched where the guide was not satisfied. It fires as soon as it is."""
+    stop_end: int | None = None
+    """Where a stop ends the text."""
+    eos_start: int | None = None
+    """Where the text ends and that of EOS begins."""
+
+
+class Transcript:
+    """Takes no tokens once it is over, until it is rewound."""
+
+    def __init__(
+        self,
+        tokens: TokenText,
+        eos_ids: Container[int],
+        stops: Stops,
+        follower: GuideFollower,
+        guide: CompiledGuide | None = None,
+        prefix: str = "",
+    ) -> None:
+        self.tokens = tokens
+        self.follower = follower
+        self.guide = guide
+        self.prefix = prefix
+        self._eos_ids = eos_ids
+        self._stops = stops
+        self._history = [_Progress(stops.initial)]
+        """Before the first token, and after each."""
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._history[-1].stop_end is not None
+
+    @property
+    def has_eos(self) -> bool:
+        return self._history[-1].eos_start is not None
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_stopped or self.has_eos or self.follower.rejected is not None
+
+    @property
+    def is_complete(self) -> bool:
+        """`text` satisfies the guide."""
+        matcher = self.follower.matcher
+        if matcher is None or self.is_stopped or self.follower.finished:
+            return True
+        return self.follower.is_live and matcher.is_complete
+
+    @property
+    def text(self) -> str:
+        last = self._history[-1]
+        return self.tokens.final_text[: last.eos_start if last.stop_end is None else last.stop_end]
+
+    @property
+    def kept_count(self) -> int:
+        """The number of tokens, without those past a stop."""
+        end = self._history[-1].stop_end
+        return len(self.tokens) if end is None else end and self.tokens.covering(0, end)[1]
+
+    def kept_chars(self, count: int) -> int:
+        """The length of the text that is certain to stay if the first `count` tokens do."""
+        progress, length = self._history[count], self.tokens.chars_before(count)
+        return length if progress.stop_waits else kept_chars(progress.scans, length)
+
+    def take(self, token_id: int) -> None:
+        if self.is_over:
+            return
+        self.follower.take(token_id)
+        is_eos = token_id in self._eos_ids if self.follower.matcher is None else self.follower.finished
+        progress = self._history[-1]
+        if is_eos:
+            progress = self._at_eos(progress, self.tokens.final_text)
+        self.tokens.append(token_id)
+        if progress.scans and not is_eos and self.follower.rejected is None:
+            progress = self._look_for_stop(progress, self.tokens.text)
+        self._history.append(progress)
+
+    def _at_eos(self, progress: _Progress, text: str) -> _Progress:
+        end = None if progress.stop_waits else self._stops.final_end(progress.scans, text)
+        stop_end = end if end is not None and self._satisfies_guide(text[:end]) else None
+        return progress._replace(stop_end=stop_end, eos_start=len(text))
+
+    def _look_for_stop(self, progress: _Progress, text: str) -> _Progress:
+        if not progress.stop_waits:
+            scans, end = self._stops.scan(progress.scans, text)
+            if end is None or self._satisfies_guide(text[:end]):
+                return _Progress(scans, stop_end=end)
+        return _Progress(progress.scans, stop_waits=True, stop_end=len(text) if self.is_complete else None)
+
+    def _satisfies_guide(self, text: str) -> bool:
+        # A match can end inside a token, where the row's own matcher never stands.
+        return self.guide is None or self.guide.matcher(prefix=self.prefix + text).is_complete
+
+    def rewind(self, count: int) -> None:
+        self.follower.rewind(count)
+        self.tokens.rewind(count)
+        del self._history[count + 1 :]
+
+    def fork(self) -> Self:
+        other = copy.copy(self)
+        other.tokens, other.follower, other._history = self.tokens.fork(), self.follower.fork(), self._history.copy()
+        return other

@@ -1,0 +1,1 @@
+"""From a tokenizer's tokens to bytes and text, and back."""

@@ -1,0 +1,1 @@
+"""What tests, benchmarks and load tests share: real servers on loopback, workloads and tables."""

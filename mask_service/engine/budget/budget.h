@@ -1,0 +1,57 @@
+// The token budget: masks that leave room to finish.
+//
+// A state needs as many tokens as it takes to spell its completion greedily, one token at a time, asking each state on
+// the way for its own completion. So a state that needs n tokens always has a token that leads to one that needs n - 1,
+// and the answer depends on nothing but the state.
+//
+// Finding that for every allowed token takes about a millisecond, so most steps stop at a ceiling instead: a bound in
+// bytes, from figures that are fixed for each node.
+#pragma once
+
+#include "mask_service/engine/budget/completer.h"
+#include "mask_service/engine/states.h"
+
+namespace maskwire {
+
+class Budget {
+ public:
+  // How far past a budget the exact need is worked out. It is remembered, and tells users what would fit.
+  static constexpr u32 kSpareTokens = 256;
+
+  Budget(States& states, const Vocabulary& vocabulary);
+
+  // With this many tokens left, every token of the mask with these parts leaves room.
+  u32 ceiling(const std::vector<MaskBuilder::Part>& parts);
+  // Past `cap` it may give up and answer `cap + 1`, since each token of a long completion costs as much as all of it.
+  u32 tokens_needed(u32 state, u32 cap);
+  Mask& mask(u32 state, u32 tokens_left);
+
+  size_t bytes() const;
+
+ private:
+  u32 leaf_ceiling(const Thread& thread);
+  u32 node_ceiling(u32 node);
+  u32 object_ceiling(u32 node);
+  u32 context_ceiling(u32 context);
+  std::optional<std::string> completion(u32 state, size_t max_bytes);
+  std::vector<u32> tokens_that_may_collide(u32 state);
+
+  States& states_;
+  const Vocabulary& vocabulary_;
+  Pushdown& pushdown_;
+  const Grammar& grammar_;
+  Completer completer_;
+
+  std::vector<u32> node_ceilings_;  // 0 until known, as are the entries of `needed_`.
+  std::vector<u32> context_ceilings_;
+  std::vector<u32> needed_;
+  FlatMap mask_numbers_;  // By state and tokens left.
+  std::vector<Mask*> masks_;
+
+  // A string stays in one state while the budget runs down.
+  u32 grouped_state_ = kNone;
+  std::vector<Transition> grouped_;
+  size_t grouped_bytes_ = 0;
+};
+
+}  // namespace maskwire

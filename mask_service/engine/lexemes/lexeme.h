@@ -1,0 +1,101 @@
+// A lexeme reads bytes: an automaton over characters, behind the decoder for plain UTF-8 or for a JSON string.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "mask_service/engine/lexemes/automaton.h"
+
+namespace maskwire {
+
+// A place in a lexeme. It means the same in every process.
+struct Position {
+  // Phases beside the decoder's own.
+  enum Kind : u32 {
+    kUtf8Tail = Decoder::kKinds,  // Any `left` continuation bytes lead to `state`.
+    kHexTail,                     // Any `left` hex digits lead to `state`.
+    kBeforeQuote,
+    kAfterQuote,
+  };
+
+  u32 state = kNone;
+  u32 phase = 0;  // The bits of a Decoder.
+
+  bool is_dead() const { return state == kNone; }
+  bool is_between() const { return phase == 0; }
+  bool is_tail() const { return (phase & 15) == kUtf8Tail || (phase & 15) == kHexTail; }
+  u64 key() const { return pair_key(state, phase); }
+  bool operator==(const Position&) const = default;
+};
+
+class Lexeme {
+ public:
+  // `key` is a word that is 1 for a JSON string, and then the automaton.
+  Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial);
+
+  const std::string& key() const { return key_; }
+  // Never used twice by one engine.
+  u64 serial() const { return serial_; }
+  bool is_json() const { return json_; }
+  // Every step of the automaton can be spelled with one byte.
+  bool is_plain() const { return plain_; }
+  const Automaton& automaton() const { return automaton_; }
+
+  bool is_valid(Position position) const;
+  bool accepts(Position at) const {
+    return json_ ? at.phase == Position::kAfterQuote : at.is_between() && automaton_.accepts(at.state);
+  }
+  bool can_continue(Position at) const {
+    if (json_) return at.phase != Position::kAfterQuote;
+    return !at.is_between() || automaton_.has_edges(at.state);
+  }
+  // A character counts from its first byte.
+  bool starts_character(Position at, u8 byte) const { return at.is_between() && !(json_ && byte == '"'); }
+
+  Position step(Position at, u8 byte) const {
+    if (at.is_between() && byte < 0x80 && (!json_ || (byte >= 0x20 && byte != '"' && byte != '\\'))) {
+      return {automaton_.next(at.state, byte)};
+    }
+    return step_decoding(at, byte);
+  }
+
+  // Holds every byte for which `step` is not dead, and maybe others.
+  ByteSet next_bytes(Position at) const;
+
+  // True if `visit(state, count)` is true of some state that `count` endings of the pending character lead to.
+  template <class Visit>
+  bool any_landing(Position at, Visit visit) const {
+    Decoder decoder(at.phase);
+    if (decoder.kind() == Position::kUtf8Tail) return visit(at.state, 1u << 6 * decoder.left());
+    if (decoder.kind() == Position::kHexTail) return visit(at.state, 1u << 4 * decoder.left());
+    if (decoder.is_between() || decoder.kind() >= Decoder::kKinds) return visit(at.state, 1u);
+    auto visit_edge = [&](u32 state, CharRange characters) { return visit(state, characters.size()); };
+    return decoder.any_pending([&](CharRange range) { return automaton_.any_edge(at.state, range, visit_edge); });
+  }
+
+  // Whether the lexeme can end from here after a number of further characters that lies in the window.
+  bool fits(Position at, Window window) const {
+    if (at.phase == Position::kAfterQuote) return window.min == 0;
+    return any_landing(at, [&](u32 state, u32) { return automaton_.lengths().fits(state, window); });
+  }
+
+  // Drops an upper bound that cannot matter within the next `characters`.
+  Window relax(Window window, u32 characters) const {
+    u64 ending = window.min ? u64(window.min) + automaton_.size() : automaton_.lengths().farthest();
+    return window.max >= characters + ending ? Window{window.min, kUnbounded} : window;
+  }
+
+  size_t bytes() const { return sizeof(Lexeme) + key_.size() + automaton_.bytes(); }
+
+ private:
+  Position step_decoding(Position at, u8 byte) const;
+
+  std::string key_;
+  u64 serial_;
+  bool json_;
+  bool escapes_;  // A vocabulary that cannot spell every escape gets none.
+  Automaton automaton_;
+  bool plain_;
+};
+
+}  // namespace maskwire

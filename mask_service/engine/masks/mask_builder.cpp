@@ -1,0 +1,189 @@
+#include "mask_service/engine/masks/mask_builder.h"
+
+namespace maskwire {
+namespace {
+
+// An ambiguous guide reaches one forest by exponentially many ways. Few masks take this many, so the rest never pay
+// for remembering them.
+constexpr size_t kContinuationsBeforeMemo = 64;
+
+}  // namespace
+
+Mask MaskBuilder::build(Pushdown& pushdown, std::span<const Thread> threads, bool first, bool thorough) {
+  pushdown_ = &pushdown;
+  thorough_ = thorough;
+  parts_.clear(), bases_.clear(), listed_.clear(), doubtful_.clear(), touched_.clear(), visited_.clear();
+  continuations_ = 0;
+
+  if (pushdown.expand(threads, ready_)) add(vocabulary_.eos_ids(), Trust::kExact);
+  if (first) add(vocabulary_.trie(true).tokens_at(Trie::kRoot), Trust::kExact);
+  for (const Thread& thread : ready_) {
+    collect(indices_.root(first), thread, Trust::kExact);
+    if (!pushdown.is_lexeme(thread) || !pushdown.grammar().lexeme(thread.node).is_literal) continue;
+    const Lexeme& literal = *pushdown.grammar().lexeme(thread.node).lexeme;
+    if (!indices_.special_root().next_bytes.intersects(literal.next_bytes(thread.position))) continue;
+    const Mask& specials = indices_.index(indices_.special_root(), literal, thread.position, {}, false).inside;
+    add(specials.base ? specials.tokens(vocabulary_.mask_words()) : specials.added, Trust::kExact);
+    parts_.push_back({thread, &indices_.special_root(), nullptr});
+  }
+  Mask mask = finish(threads, first);
+  listed_.insert(listed_.end(), touched_.begin(), touched_.end());
+  bases_.clear();
+  return mask;
+}
+
+void MaskBuilder::add(std::span<const u32> tokens, Trust trust) {
+  std::vector<u32>& into = trust == Trust::kNone ? doubtful_ : listed_;
+  into.insert(into.end(), tokens.begin(), tokens.end());
+}
+
+void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trust) {
+  if (pushdown_->is_lexeme(thread)) return collect_lexeme(forest, thread, trust);
+  parts_.push_back({thread, &forest, nullptr});
+  pushdown_->grammar().words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange branch) {
+    if (!forest.next_bytes.has(byte) || !pushdown_->allows(thread, branch.begin, branch.end)) return;
+    if (forest.nodes.size() == 1) {
+      return collect_words(*forest.trie, forest.trie->child(forest.nodes[0], byte), thread, branch, trust);
+    }
+    for (u32 node : forest.children(byte)) collect_words(*forest.trie, node, thread, branch, trust);
+  });
+}
+
+void MaskBuilder::collect_after(const Forest& forest, u32 context, u32 result, Trust trust) {
+  u32 number = pushdown_->follow_number(context, result);
+  if (++continuations_ > kContinuationsBeforeMemo && !visited_.emplace(forest.serial, number, trust).second) return;
+  Follow follow = pushdown_->follow_at(number);
+  for (u32 i = follow.begin; i < follow.end; i++) collect(forest, pushdown_->follower(i), trust);
+}
+
+// Words differ from guide to guide, and walking them is as quick as looking an index up.
+void MaskBuilder::collect_words(const Trie& trie, u32 node, const Thread& thread, WordRange range, Trust trust) {
+  add(trie.tokens_at(node), trust);
+  if (!trie.has_children(node)) return;
+  const Words& words = pushdown_->grammar().words(thread.node);
+  if (words.ends_at(range) && pushdown_->allows(thread, range.begin, range.begin + 1)) {
+    u32 result = pushdown_->result_of_word(thread, range.begin);
+    collect_after(*indices_.forest(trie, std::array{node}), thread.context, result, trust);
+  }
+  words.for_each_branch(range, [&](u8 byte, WordRange branch) {
+    if (!pushdown_->allows(thread, branch.begin, branch.end)) return;
+    if (u32 child = trie.child(node, byte); child != kNone) collect_words(trie, child, thread, branch, trust);
+  });
+}
+
+void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Trust trust) {
+  const Lexeme& lexeme = *pushdown_->grammar().lexeme(thread.node).lexeme;
+  if (!forest.next_bytes.intersects(lexeme.next_bytes(thread.position))) return;
+  Window window = pushdown_->window(thread);
+
+  Corrections corrections;
+  Trust trust_after = trust;
+  if (thread.guard) {
+    const Exclusion& exclusion = pushdown_->frames().exclusion(thread.guard);
+    if (trust != Trust::kExact) trust_after = trust = Trust::kNone;
+    if (exclusion.captures) trust_after = std::max(trust, exclusion.scarce ? Trust::kNone : Trust::kUnlessGuarded);
+    if (Cursor cursor = pushdown_->cursor(thread); !cursor.has_diverged()) {
+      for (u32 node : forest.nodes) correct(*forest.trie, node, thread, thread.position, window, cursor, corrections);
+    }
+    // One token may lie below two nodes, and be excluded from only one of them.
+    if (forest.nodes.size() > 1 && !(corrections.removed.empty() && corrections.blocked_exits.empty())) {
+      for (u32 node : forest.nodes) collect_lexeme(*indices_.forest(*forest.trie, std::array{node}), thread, trust);
+      return;
+    }
+  }
+
+  const Index& index =
+      indices_.index(forest, lexeme, thread.position, window, thread.context != Pushdown::kRootContext);
+  bool has_base = index.inside.base && trust != Trust::kNone;
+  parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr});
+  if (has_base) {
+    bases_.push_back({index.inside.base, std::move(corrections.removed)});
+  } else if (index.inside.base) {
+    add(index.inside.tokens(vocabulary_.mask_words()), trust);
+  } else if (corrections.removed.empty()) {
+    add(index.inside.added, trust);
+  } else {
+    std::ranges::sort(corrections.removed);
+    for (const u32& token : index.inside.added) {
+      if (!std::ranges::binary_search(corrections.removed, token)) add({&token, 1}, trust);
+    }
+  }
+
+  const Forest* exits = index.exits.get();
+  if (exits && !corrections.blocked_exits.empty()) {
+    std::vector<u32> open = exits->nodes;
+    std::erase_if(open, [&](u32 node) { return std::ranges::count(corrections.blocked_exits, node); });
+    exits = indices_.forest(*forest.trie, open);
+  }
+  if (exits) collect_after(*exits, thread.context, kNone, trust_after);
+}
+
+// Walks the tokens that run along excluded values. `window` is what is left at `node`.
+void MaskBuilder::correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, Cursor cursor,
+                          Corrections& corrections) {
+  const Lexeme& lexeme = *pushdown_->grammar().lexeme(thread.node).lexeme;
+  const Exclusion& exclusion = pushdown_->frames().exclusion(thread.guard);
+  // In a string that can always go on, only the closing quote can be wrong.
+  bool only_quotes = !thorough_ && lexeme.is_json() && window.max == kUnbounded && lexeme.automaton().size() == 1 &&
+                     lexeme.automaton().has_edges(0);
+  if (only_quotes && !trie.below(node).has('"')) return;
+  bool opening = at.phase == Position::kBeforeQuote;
+  ByteSet along = opening ? lexeme.next_bytes(at) : exclusion.next_bytes(cursor);
+  for (u32 child = trie.first_child(node); child < trie.children_end(node); child++) {
+    u8 byte = trie.byte(child);
+    if (!along.has(byte) || (only_quotes && byte != '"' && !trie.below(child).has('"'))) continue;
+    Position next = lexeme.step(at, byte);
+    bool starts = lexeme.starts_character(at, byte);
+    if (next.is_dead() || (starts && window.max == 0)) continue;
+    Cursor moved = opening ? cursor : exclusion.step(lexeme, cursor, byte);
+    if (moved.has_diverged()) continue;
+    Window rest = window.after(starts);
+    std::span<const u32> tokens = trie.tokens_at(child);
+    if (thorough_) touched_.insert(touched_.end(), tokens.begin(), tokens.end());
+    if (!tokens.empty() && !exclusion.leaves_room(lexeme, next, rest, moved)) {
+      corrections.removed.insert(corrections.removed.end(), tokens.begin(), tokens.end());
+    }
+    if (lexeme.accepts(next) && exclusion.is_excluded(moved)) corrections.blocked_exits.push_back(child);
+    if (lexeme.can_continue(next)) correct(trie, child, thread, next, rest, moved, corrections);
+  }
+}
+
+Mask MaskBuilder::finish(std::span<const Thread> threads, bool first) {
+  sort_unique(doubtful_);
+  std::vector<Thread> moved;
+  for (u32 token : doubtful_) {
+    moved.assign(threads.begin(), threads.end());
+    pushdown_->read(moved, vocabulary_.text(token, first), true);
+    if (!moved.empty()) listed_.push_back(token);
+  }
+
+  Mask mask;
+  std::vector<const Bitset*> distinct;
+  for (const Base& base : bases_) {
+    if (!mask.base) {
+      mask.base = base.bits;
+    } else if (base.bits != mask.base) {
+      distinct.push_back(base.bits.get());
+    }
+    for (u32 token : base.removed) {
+      auto keeps = [&](const Base& other) {
+        return other.bits->has(token) && !std::ranges::count(other.removed, token);
+      };
+      if (std::ranges::none_of(bases_, keeps)) mask.removed.push_back(token);
+    }
+  }
+  if (!distinct.empty()) {
+    distinct.push_back(mask.base.get());
+    mask.base = indices_.union_of(std::move(distinct));
+  }
+  mask.added = listed_;
+  if (listed_.size() > 4 * Mask::kMaxListed) {
+    auto all = std::make_shared<Bitset>(vocabulary_.mask_words());
+    mask.fill(all->words());
+    mask = {};
+    mask.base = std::move(all);
+  }
+  return mask;
+}
+
+}  // namespace maskwire

@@ -1,0 +1,67 @@
+// Puts a state's mask together from the shared indices.
+#pragma once
+
+#include <set>
+
+#include "mask_service/engine/masks/index_cache.h"
+#include "mask_service/engine/parser/pushdown.h"
+
+namespace maskwire {
+
+class MaskBuilder {
+ public:
+  // A leaf in which some allowed tokens end.
+  struct Part {
+    Thread thread;
+    const Forest* forest;
+    const Bitset* base;  // Null if the tokens are in `listed`.
+  };
+
+  MaskBuilder(const Vocabulary& vocabulary, IndexCache& indices) : vocabulary_(vocabulary), indices_(indices) {}
+
+  // `first` is for the first token of a vocabulary that drops its space. With `thorough`, `listed` also holds every
+  // token that runs along an excluded value.
+  Mask build(Pushdown& pushdown, std::span<const Thread> threads, bool first, bool thorough = false);
+
+  // Of the last mask. Any other allowed token is in the base of a part. `listed` may hold tokens that are not allowed.
+  const std::vector<Part>& parts() const { return parts_; }
+  const std::vector<u32>& listed() const { return listed_; }
+
+ private:
+  // How far the mask can trust what follows a captured value, which differs from token to token and is left out.
+  enum class Trust { kExact, kUnlessGuarded, kNone };
+
+  struct Base {
+    std::shared_ptr<const Bitset> bits;
+    std::vector<u32> removed;
+  };
+  struct Corrections {
+    std::vector<u32> removed;
+    std::vector<u32> blocked_exits;
+  };
+
+  void collect(const Forest& forest, const Thread& thread, Trust trust);
+  void collect_after(const Forest& forest, u32 context, u32 result, Trust trust);
+  void collect_lexeme(const Forest& forest, const Thread& thread, Trust trust);
+  void collect_words(const Trie& trie, u32 node, const Thread& thread, WordRange range, Trust trust);
+  void correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, Cursor cursor,
+               Corrections& corrections);
+  void add(std::span<const u32> tokens, Trust trust);
+  Mask finish(std::span<const Thread> threads, bool first);
+
+  const Vocabulary& vocabulary_;
+  IndexCache& indices_;
+  Pushdown* pushdown_ = nullptr;
+  bool thorough_ = false;
+
+  std::vector<Thread> ready_;
+  std::vector<Part> parts_;
+  std::vector<Base> bases_;
+  std::vector<u32> listed_;
+  std::vector<u32> doubtful_;  // To be read one by one.
+  std::vector<u32> touched_;
+  std::set<std::tuple<u64, u32, Trust>> visited_;
+  size_t continuations_ = 0;
+};
+
+}  // namespace maskwire

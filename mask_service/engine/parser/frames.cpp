@@ -1,0 +1,235 @@
+#include "mask_service/engine/parser/frames.h"
+
+namespace maskwire {
+namespace {
+
+constexpr u32 kOptionsHeader = 2;
+constexpr u32 make_step(u32 phase, u32 operand = 0) { return phase | operand << kPhaseBits; }
+
+}  // namespace
+
+Frames::Frames(const Grammar& grammar) : grammar_(grammar) {
+  texts_.intern({});
+  values_.intern({});
+  last_values_.emplace_back();
+  options_.intern({});  // So that no guard is 0.
+}
+
+Frame Frames::start(u32 node, u32 parent) {
+  Frame frame{.node = node, .parent = parent};
+  if (grammar_.kind(node) == NodeKind::kObject) frame.progress = intern_progress(grammar_.object(node).keys.start());
+  return frame;
+}
+
+bool Frames::resume(Frame frame, u32 result, std::vector<Move>& moves) {
+  switch (grammar_.kind(frame.node)) {
+    case NodeKind::kSequence: {
+      std::span<const u32> children = grammar_.children(frame.node);
+      u32 child = children[frame.step++];
+      moves.push_back({child, frame, 0, frame.step == children.size()});
+      return false;
+    }
+    case NodeKind::kRepeat:
+      return resume_repeat(frame, result, moves);
+    case NodeKind::kObject:
+      resume_object(frame, result, moves);
+      return false;
+    default:
+      return false;
+  }
+}
+
+// A captured text is already the value, as `value_of` gives it.
+u32 Frames::capture(u32 values, u32 result) {
+  return result < texts_.size() ? append_value(values, text(result)) : values;
+}
+
+bool Frames::resume_repeat(Frame frame, u32 result, std::vector<Move>& moves) {
+  const RepeatNode& repeat = grammar_.repeat(frame.node);
+  u32 state = operand_of(frame), count = frame.progress;
+  bool after_item = phase_of(frame) == kAfterItem;
+  if (repeat.distinct && after_item) frame.values = capture(frame.values, result);
+  bool needs_separator = after_item && count > 0 && repeat.separator != kNone;
+  u32 guard = repeat.distinct ? exclusion_for(frame.node, frame.values, true) : 0;
+  for (RepeatNode::Edge edge : repeat.edges[state]) {
+    if (count >= repeat.count.max || !repeat.lengths.fits(edge.target, repeat.count.after(count + 1))) continue;
+    if (repeat.scarce && !has_fresh_value(edge.child, guard)) continue;
+    Frame next = frame;
+    if (needs_separator) {
+      next.step = make_step(kAfterSeparator, state);
+      moves.push_back({repeat.separator, next});
+      break;
+    }
+    next.step = make_step(kAfterItem, edge.target);
+    next.progress = std::max(1u, repeat.count.clamp(count + 1));
+    moves.push_back({edge.child, next, guard});
+  }
+  return after_item && repeat.accepting[state] && count >= repeat.count.min;
+}
+
+void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
+  const ObjectNode& object = grammar_.object(frame.node);
+  const ObjectKeys& keys = object.keys;
+  std::span<const u32> children = grammar_.children(frame.node);
+  u32 phase = phase_of(frame), operand = operand_of(frame);
+  auto move = [&](u32 child, u32 step, u32 guard = 0) {
+    frame.step = step;
+    moves.push_back({child, frame, guard});
+  };
+  if (phase == kColon) return move(children[operand], make_step(kValue));
+
+  if (phase == kMemberKey || phase == kOtherKey) {
+    if (phase == kMemberKey && result >= keys.members.size()) return;
+    KeyProgress& progress = scratch_progress_;
+    load_progress(frame.progress, progress);
+    phase == kMemberKey ? keys.add_member(progress, result) : keys.add_other(progress, operand);
+    frame.progress = intern_progress(progress);
+    if (!keys.needs_distinct(progress.count)) {
+      frame.values = 0;
+    } else if (phase == kOtherKey) {
+      frame.values = capture(frame.values, result);
+    }
+    u32 value = phase == kMemberKey ? ObjectNode::member_value(result) : object.other_value(operand);
+    return move(children[ObjectNode::kColon], make_step(kColon, value));
+  }
+
+  u32 guard = key_options(frame);
+  std::span<const u32> options = options_[guard];
+  std::span<const u32> others = options.subspan(kOptionsHeader + words_for(u32(keys.spellings.items.size())));
+  if (phase == kLead) {
+    if (options[1]) move(frame.node, make_step(kMemberKey), guard);
+    for (u32 other : others)
+      move(children[object.other_key(other)], make_step(kOtherKey, other), unnamed_key_guard(frame));
+    return;
+  }
+  if (options[0])
+    moves.push_back({children[phase == kNothing ? ObjectNode::kEmpty : ObjectNode::kClose], frame, 0, true});
+  if (options[1] || !others.empty())
+    move(children[phase == kNothing ? ObjectNode::kOpen : ObjectNode::kComma], make_step(kLead));
+}
+
+u32 Frames::key_options(const Frame& frame) {
+  u32 key = option_keys_.intern(std::array{frame.node, frame.progress, frame.values});
+  if (key < options_by_key_.size() && options_by_key_[key]) return options_by_key_[key];
+
+  const ObjectNode& object = grammar_.object(frame.node);
+  const ObjectKeys& keys = object.keys;
+  KeyChoices& choices = scratch_choices_;
+  load_progress(frame.progress, scratch_progress_);
+  keys.choose(scratch_progress_, choices);
+  if (frame.values && object.scarce) {
+    u32 guard = unnamed_key_guard(frame);
+    std::erase_if(choices.others, [&](u32 other) {
+      return !has_fresh_value(grammar_.children(frame.node)[object.other_key(other)], guard);
+    });
+  }
+  scratch_flags_.assign(keys.members.size(), false);
+  for (u32 member : choices.members) scratch_flags_[member] = true;
+  std::vector<u32>& words = scratch_words_;
+  words.assign(kOptionsHeader + words_for(u32(keys.spellings.items.size())), 0);
+  words[0] = choices.can_close;
+  words[1] = !choices.members.empty();
+  for (u32 i = 0; i < keys.member_of_spelling.size(); i++) {
+    words[kOptionsHeader + i / 32] |= u32(scratch_flags_[keys.member_of_spelling[i]]) << i % 32;
+  }
+  words.insert(words.end(), choices.others.begin(), choices.others.end());
+  options_by_key_.resize(option_keys_.size());
+  return options_by_key_[key] = options_.intern(words);
+}
+
+bool Frames::allows(u32 guard, u32 begin, u32 end) const {
+  const u32* bits = options_[guard].data() + kOptionsHeader;
+  for (u32 at = begin; at < end; at = (at | 31) + 1) {
+    if (u32 rest = bits[at / 32] >> at % 32) return at + std::countr_zero(rest) < end;
+  }
+  return false;
+}
+
+u32 Frames::unnamed_key_guard(const Frame& frame) {
+  const ObjectKeys& keys = grammar_.object(frame.node).keys;
+  // The count is the third word of a KeyProgress.
+  bool captures = keys.needs_distinct(saturating_add(progress_[frame.progress][2], 1));
+  return captures || frame.values || !keys.names.items.empty() ? exclusion_for(frame.node, frame.values, captures) : 0;
+}
+
+u32 Frames::guard_of(const Frame& frame) {
+  if (grammar_.kind(frame.node) == NodeKind::kRepeat) {
+    bool is_guarded = grammar_.repeat(frame.node).distinct && phase_of(frame) == kAfterItem;
+    return is_guarded ? exclusion_for(frame.node, frame.values, true) : 0;
+  }
+  if (grammar_.kind(frame.node) != NodeKind::kObject) return 0;
+  return phase_of(frame) == kMemberKey  ? key_options(frame)
+         : phase_of(frame) == kOtherKey ? unnamed_key_guard(frame)
+                                        : 0;
+}
+
+u32 Frames::exclusion_for(u32 node, u32 list, bool captures) {
+  u64 key = pair_key(node << 1 | captures, list);
+  if (const u32* known = exclusion_numbers_.find(key)) return *known;
+  Exclusion exclusion{{values(list)}, captures};
+  std::vector<std::string_view>& items = exclusion.values.items;
+  if (grammar_.kind(node) == NodeKind::kObject) {
+    const ObjectNode& object = grammar_.object(node);
+    items.insert(items.end(), object.keys.names.items.begin(), object.keys.names.items.end());
+    exclusion.scarce = object.scarce;
+  } else {
+    exclusion.scarce = grammar_.repeat(node).scarce;
+  }
+  if (list) sort_unique(items);
+  heap_bytes_ += sizeof(Exclusion) + bytes_of(items);
+  exclusions_.push_back(std::move(exclusion));
+  return exclusion_numbers_.set(key, u32(exclusions_.size()));
+}
+
+bool Frames::has_fresh_value(u32 child, u32 guard) {
+  return std::ranges::any_of(grammar_.alternatives(child), [&](u32 node) {
+    const LexemeNode& entry = grammar_.lexeme(node);
+    const Exclusion& excluded = exclusion(guard);
+    return grammar_.is_live(node) &&
+           excluded.leaves_room(*entry.lexeme, entry.start, entry.length, excluded.cursor(*entry.lexeme, ""));
+  });
+}
+
+u32 Frames::intern_text(std::string_view bytes, u32 text) {
+  for (u8 byte : bytes) text = append_text(text, byte);
+  return text;
+}
+
+std::string Frames::text(u32 text) const {
+  std::string bytes;
+  for (; text; text = texts_[text][0]) bytes.push_back(char(texts_[text][1]));
+  std::ranges::reverse(bytes);
+  return bytes;
+}
+
+u32 Frames::append_value(u32 values, std::string_view value) {
+  u32 list = values_.intern(std::array{values, intern_text(value)});
+  if (list == last_values_.size()) heap_bytes_ += sizeof(std::string) + last_values_.emplace_back(value).size();
+  return list;
+}
+
+std::vector<std::string_view> Frames::values(u32 list) const {
+  std::vector<std::string_view> items;
+  for (; list; list = values_[list][0]) items.push_back(last_values_[list]);
+  std::ranges::reverse(items);
+  return items;
+}
+
+u32 Frames::intern_progress(const KeyProgress& progress) {
+  scratch_words_.assign({progress.cursor, progress.marks, progress.count, progress.unnamed});
+  scratch_words_.insert(scratch_words_.end(), progress.seen.begin(), progress.seen.end());
+  return progress_.intern(scratch_words_);
+}
+
+void Frames::load_progress(u32 id, KeyProgress& progress) const {
+  std::span<const u32> words = progress_[id];
+  progress.cursor = words[0], progress.marks = words[1], progress.count = words[2], progress.unnamed = words[3];
+  progress.seen.assign(words.begin() + 4, words.end());
+}
+
+size_t Frames::bytes() const {
+  return texts_.bytes() + values_.bytes() + progress_.bytes() + options_.bytes() + option_keys_.bytes() +
+         bytes_of(options_by_key_) + exclusion_numbers_.bytes() + heap_bytes_;
+}
+
+}  // namespace maskwire

@@ -1,0 +1,127 @@
+// A program, checked and cut down to what one alphabet can spell. mask_service/compiler/program.py gives the format.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "mask_service/engine/lexemes/lexeme.h"
+#include "mask_service/engine/lexemes/words.h"
+#include "mask_service/engine/parser/object_keys.h"
+
+namespace maskwire {
+
+enum class NodeKind : u8 {
+  kLexeme,
+  kWords,     // One of some fixed strings.
+  kSequence,  // Each child in turn.
+  kChoice,    // Any one child, which is not itself a choice.
+  kRepeat,    // A counted automaton whose edges are children.
+  kObject,
+  kForever,  // Reads nothing and never ends, so that what comes before it repeats without end.
+};
+
+struct LexemeNode {
+  std::string_view key;
+  std::shared_ptr<const Lexeme> lexeme;
+  Position start;
+  Window length;
+  u32 token_limit;  // It starts no character after this many tokens.
+  bool is_literal;  // Special tokens may spell it.
+};
+
+struct RepeatNode {
+  struct Edge {
+    u32 child;
+    u32 target;
+  };
+
+  Window count;
+  u32 separator;  // A node, or kNone.
+  bool distinct;  // No value comes twice. The edges' children are lexemes, or choices of disjoint lexemes.
+  bool scarce = false;
+  std::vector<u8> accepting;
+  std::vector<std::vector<Edge>> edges;  // By state. Once the grammar is built, only the usable ones.
+  Lengths lengths;
+};
+
+struct ObjectNode {
+  // The first children. The members' values follow, and then a key and a value for each class of unnamed keys.
+  enum Glue : u32 { kEmpty, kOpen, kColon, kComma, kClose, kGlueCount };
+
+  ObjectKeys keys;
+  bool scarce = false;
+
+  static u32 member_value(u32 member) { return kGlueCount + member; }
+  u32 other_key(u32 other) const { return kGlueCount + u32(keys.members.size()) + 2 * other; }
+  u32 other_value(u32 other) const { return other_key(other) + 1; }
+};
+
+class Grammar {
+ public:
+  using LexemeSource = std::function<std::shared_ptr<const Lexeme>(std::string_view key)>;
+
+  // With `for_matching` false it only finds the live nodes, and loads no more lexemes than that takes.
+  Grammar(std::string program, const Alphabet& alphabet, const LexemeSource& source, bool for_matching);
+  Grammar(const Grammar&) = delete;
+
+  u32 size() const { return u32(nodes_.size()); }
+  u32 root() const { return root_; }
+  // Two nodes past the program's own: an empty word, and the sequence of that and the root.
+  u32 start_word() const { return size() - 2; }
+  u32 start_sequence() const { return size() - 1; }
+  bool is_recursive() const { return recursive_; }
+
+  NodeKind kind(u32 node) const { return nodes_[node].kind; }
+  // Some text matches the node. Matching never enters one that is not live.
+  bool is_live(u32 node) const { return nodes_[node].live; }
+  std::span<const u32> children(u32 node) const {
+    return {children_.data() + nodes_[node].first_child, nodes_[node].child_count};
+  }
+  // The children of a choice, or the node itself. `node` must outlive the span.
+  std::span<const u32> alternatives(const u32& node) const {
+    return kind(node) == NodeKind::kChoice ? children(node) : std::span(&node, 1);
+  }
+
+  const LexemeNode& lexeme(u32 node) const { return lexemes_[nodes_[node].detail]; }
+  const RepeatNode& repeat(u32 node) const { return repeats_[nodes_[node].detail]; }
+  const ObjectNode& object(u32 node) const { return objects_[nodes_[node].detail]; }
+  // For a words node, or an object's spellings.
+  const Words& words(u32 node) const {
+    return kind(node) == NodeKind::kObject ? object(node).keys.spellings : words_[nodes_[node].detail];
+  }
+
+  std::vector<std::string_view> lexeme_keys() const;
+  size_t bytes() const { return bytes_; }
+
+ private:
+  struct Node {
+    NodeKind kind;
+    bool live = false;
+    u32 detail = 0;  // Into the vector for its kind.
+    u32 first_child = 0;
+    u32 child_count = 0;
+  };
+  class Trimmer;
+
+  void read_node(Reader& reader, u32 node_count, const Alphabet& alphabet);
+  void read_payload(Node& node, Reader& reader, const Alphabet& alphabet);
+  RepeatNode read_repeat(Reader& reader, std::span<const u32> children) const;
+  void check_children(u32 node) const;
+  size_t measure() const;
+
+  std::string program_;  // The string views below point into it.
+  u32 root_;
+  bool recursive_ = false;
+  std::vector<Node> nodes_;
+  std::vector<u32> children_;
+  std::vector<LexemeNode> lexemes_;
+  std::vector<Words> words_;
+  std::vector<RepeatNode> repeats_;
+  std::vector<ObjectNode> objects_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace maskwire

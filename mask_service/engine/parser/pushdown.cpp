@@ -1,0 +1,278 @@
+#include "mask_service/engine/parser/pushdown.h"
+
+#include <utility>
+
+namespace maskwire {
+namespace {
+
+// Frames resumed between two bytes, and threads alive at once. Only a wildly ambiguous guide comes near.
+constexpr size_t kMaxAlternatives = 1 << 18;
+
+void limit_alternatives(size_t count) {
+  if (count > kMaxAlternatives) throw Error(Error::Kind::kTooLarge, "the guide matches this text in too many ways");
+}
+
+}  // namespace
+
+Pushdown::Pushdown(const Grammar& grammar) : grammar_(grammar), frames_(grammar) {
+  contexts_.intern(std::array{intern_frame({.node = kNone})});
+  followers_.reserve(64);
+}
+
+Thread Pushdown::start() {
+  u32 waiting = intern_frame({.node = grammar_.start_sequence(), .step = 1, .parent = kRootContext});
+  return enter(grammar_.start_word(), 0, contexts_.intern(std::array{waiting}));
+}
+
+Thread Pushdown::enter(u32 leaf, u32 guard, u32 context) const {
+  Thread thread{.node = leaf, .guard = guard, .context = context};
+  if (is_lexeme(thread)) {
+    thread.position = grammar_.lexeme(leaf).start;
+  } else {
+    thread.set_range(grammar_.words(leaf).all());
+  }
+  return thread;
+}
+
+Window Pushdown::window(const Thread& thread) const {
+  const LexemeNode& node = grammar_.lexeme(thread.node);
+  if (node.token_limit == kUnbounded) return node.length.after(thread.count);
+  return thread.count < node.token_limit ? Window{} : Window{0, 0};
+}
+
+Cursor Pushdown::cursor(const Thread& thread) {
+  return frames_.exclusion(thread.guard).cursor(*grammar_.lexeme(thread.node).lexeme, frames_.text(thread.text));
+}
+
+bool Pushdown::can_continue(const Thread& thread) const {
+  if (is_lexeme(thread)) return grammar_.lexeme(thread.node).lexeme->can_continue(thread.position);
+  return !grammar_.words(thread.node).longer(thread.range()).empty();
+}
+
+ByteSet Pushdown::next_bytes(const Thread& thread) const {
+  if (is_lexeme(thread)) return grammar_.lexeme(thread.node).lexeme->next_bytes(thread.position);
+  ByteSet bytes;
+  grammar_.words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange) { bytes.add(byte); });
+  return bytes;
+}
+
+bool Pushdown::ends(const Thread& thread, u32& result) {
+  if (!is_lexeme(thread)) {
+    WordRange range = thread.range();
+    if (!grammar_.words(thread.node).ends_at(range) || !allows(thread, range.begin, range.begin + 1)) return false;
+    result = result_of_word(thread, range.begin);
+    return true;
+  }
+  const Lexeme& lexeme = *grammar_.lexeme(thread.node).lexeme;
+  if (!lexeme.accepts(thread.position) || window(thread).min > 0) return false;
+  result = kNone;
+  if (!thread.guard) return true;
+  const Exclusion& exclusion = frames_.exclusion(thread.guard);
+  if (exclusion.is_excluded(cursor(thread))) return false;
+  if (exclusion.captures) result = frames_.intern_text(value_of(frames_.text(thread.text), lexeme.is_json()));
+  return true;
+}
+
+bool Pushdown::step(Thread& thread, u8 byte) {
+  if (!is_lexeme(thread)) {
+    WordRange range = grammar_.words(thread.node).step(thread.range(), byte);
+    thread.set_range(range);
+    return !range.empty() && allows(thread, range.begin, range.end);
+  }
+  const LexemeNode& node = grammar_.lexeme(thread.node);
+  Position from = thread.position;
+  thread.position = node.lexeme->step(from, byte);
+  if (thread.position.is_dead()) return false;
+  if (node.lexeme->starts_character(from, byte)) {
+    if (window(thread).max == 0) return false;
+    if (node.token_limit == kUnbounded) thread.count = node.length.clamp(thread.count + 1);
+  }
+  if (thread.guard && from.phase != Position::kBeforeQuote && thread.position.phase != Position::kAfterQuote) {
+    thread.text = frames_.append_text(thread.text, byte);
+  }
+  return true;
+}
+
+// A thread that cannot end never gets as far as ending, so it is enough to look between tokens.
+bool Pushdown::settle(Thread& thread, bool is_token) {
+  if (!is_lexeme(thread)) return true;
+  const LexemeNode& node = grammar_.lexeme(thread.node);
+  if (is_token && node.token_limit != kUnbounded && thread.count < node.token_limit) thread.count++;
+  Window rest = window(thread);
+  if (!rest.is_free() && !node.lexeme->fits(thread.position, rest)) return false;
+  bool has_ended = !node.lexeme->can_continue(thread.position);
+  if (thread.guard) {
+    const Exclusion& exclusion = frames_.exclusion(thread.guard);
+    Cursor at = cursor(thread);
+    if (!exclusion.leaves_room(*node.lexeme, thread.position, rest, at)) return false;
+    if (!exclusion.captures && (at.has_diverged() || has_ended)) thread.guard = thread.text = 0;
+  }
+  if (has_ended) thread.count = node.length.min;
+  return true;
+}
+
+bool Pushdown::expand(std::span<const Thread> threads, std::vector<Thread>& ready) {
+  ready.clear();
+  expanded_.clear();
+  for (const Thread& thread : threads) {
+    if (can_continue(thread)) ready.push_back(thread);
+    if (u32 result; ends(thread, result)) expanded_.push_back(follow_number(thread.context, result));
+  }
+  if (expanded_.size() > 1) sort_unique(expanded_);
+  bool can_end = false;
+  for (u32 number : expanded_) {
+    Follow next = follows_[number];
+    ready.insert(ready.end(), followers_.begin() + next.begin, followers_.begin() + next.end);
+    can_end |= next.can_end;
+  }
+  limit_alternatives(ready.size());
+  return can_end;
+}
+
+void Pushdown::read(std::vector<Thread>& threads, std::string_view bytes, bool is_token) {
+  for (u8 byte : bytes) {
+    expand(threads, ready_);
+    threads.clear();
+    for (Thread thread : ready_) {
+      if (step(thread, byte)) threads.push_back(thread);
+    }
+    if (threads.empty()) return;
+    merge(threads);
+  }
+  size_t kept = 0;
+  for (Thread thread : threads) {
+    if (settle(thread, is_token)) threads[kept++] = thread;
+  }
+  threads.resize(kept);
+  merge(threads);
+}
+
+void Pushdown::read_special(std::vector<Thread>& threads, std::string_view bytes) {
+  expand(threads, ready_);
+  threads.clear();
+  for (Thread thread : ready_) {
+    if (!is_lexeme(thread) || !grammar_.lexeme(thread.node).is_literal) continue;
+    if (std::ranges::all_of(bytes, [&](u8 byte) { return step(thread, byte); }) && settle(thread, true)) {
+      threads.push_back(thread);
+    }
+  }
+  merge(threads);
+}
+
+// Sorts the threads, and makes one of those that differ only in their context.
+void Pushdown::merge(std::vector<Thread>& threads) {
+  if (threads.size() < 2) return;
+  std::ranges::sort(threads, {}, &Thread::place);
+  size_t kept = 0;
+  for (size_t begin = 0, end; begin < threads.size(); begin = end) {
+    for (end = begin + 1; end < threads.size() && threads[end].place() == threads[begin].place();) end++;
+    Thread merged = threads[begin];
+    if (end - begin > 1) {
+      frame_set_.clear();
+      for (size_t i = begin; i < end; i++)
+        std::ranges::copy(context(threads[i].context), std::back_inserter(frame_set_));
+      merged.context = intern_context(frame_set_);
+    }
+    threads[kept++] = merged;
+  }
+  threads.resize(kept);
+}
+
+u32 Pushdown::intern_context(std::vector<u32>& frames) {
+  if (frames.size() > 1) {
+    // By place in the program first, so that replicas mostly write a state as the same bytes.
+    std::ranges::sort(frames, {}, [&](u32 id) { return std::tuple(frame(id).node, frame(id).step, id); });
+    frames.erase(std::unique(frames.begin(), frames.end()), frames.end());
+  }
+  return contexts_.intern(frames);
+}
+
+u32 Pushdown::follow_number(u32 context, u32 result) {
+  if (result == kNone) {
+    if (context < follow_by_context_.size() && follow_by_context_[context] != kNone) return follow_by_context_[context];
+  } else if (const u32* known = follow_by_result_.find(pair_key(context, result))) {
+    return *known;
+  }
+  follows_.push_back(close(context, result));
+  u32 number = u32(follows_.size() - 1);
+  if (result != kNone) return follow_by_result_.set(pair_key(context, result), number);
+  if (context >= follow_by_context_.size()) follow_by_context_.resize(2 * contexts_.size() + 32, kNone);
+  return follow_by_context_[context] = number;
+}
+
+void Pushdown::wake(u32 frame) {
+  if (frame >= woken_in_.size()) woken_in_.resize(2 * frame_table_.size() + 32);
+  if (std::exchange(woken_in_[frame], closure_number_) != closure_number_) woken_.push_back(frame);
+}
+
+void Pushdown::run(const Frame& frame, u32 result) {
+  if (frame.node == kNone) {
+    reached_root_ = true;
+    return;
+  }
+  moves_.clear();
+  if (frames_.resume(frame, result, moves_)) {
+    for (u32 waiting : context(frame.parent)) wake(waiting);
+  }
+  for (const Move& move : moves_) {
+    u32 next = move.is_last ? kNone : intern_frame(move.next);
+    for (u32 child : grammar_.alternatives(move.child)) {
+      if (!grammar_.is_live(child)) continue;
+      if (!move.is_last) {
+        calls_.push_back({child, move.guard, next});
+        continue;
+      }
+      for (u32 waiting : context(frame.parent)) calls_.push_back({child, 0, waiting});
+    }
+  }
+}
+
+void Pushdown::call(u32 node, u32 guard, u32 waiting) {
+  NodeKind kind = grammar_.kind(node);
+  if (kind != NodeKind::kLexeme && kind != NodeKind::kWords && !guard) return run(frames_.start(node, waiting), kNone);
+  Thread thread = enter(node, guard, waiting);
+  if (can_continue(thread)) entered_.push_back(thread);
+  if (u32 result; !guard && ends(thread, result)) {
+    for (u32 frame : context(waiting)) wake(frame);
+  }
+}
+
+// Resumes the frames of a context, and starts children in rounds. All who call one node in a round share its frames.
+Follow Pushdown::close(u32 first_context, u32 result) {
+  closure_number_++;
+  reached_root_ = false;
+  woken_.clear(), calls_.clear(), entered_.clear();
+  // `run` interns no context, so the span stays good.
+  for (u32 id : context(first_context)) run(frame(id), result);
+  size_t work = 0;
+  while (!woken_.empty() || !calls_.empty()) {
+    while (!woken_.empty()) {
+      u32 id = woken_.back();
+      woken_.pop_back();
+      run(frame(id), kNone);
+    }
+    round_.swap(calls_);
+    calls_.clear();
+    limit_alternatives(work += round_.size());
+    if (round_.size() > 1) std::ranges::sort(round_);
+    for (size_t i = 0; i < round_.size();) {
+      Call first = round_[i];
+      frame_set_.clear();
+      for (; i < round_.size() && round_[i].node == first.node && round_[i].guard == first.guard; i++) {
+        frame_set_.push_back(round_[i].frame);
+      }
+      call(first.node, first.guard, intern_context(frame_set_));
+    }
+  }
+  merge(entered_);
+  Follow next{u32(followers_.size()), u32(followers_.size() + entered_.size()), reached_root_};
+  followers_.insert(followers_.end(), entered_.begin(), entered_.end());
+  return next;
+}
+
+size_t Pushdown::bytes() const {
+  return frames_.bytes() + frame_table_.bytes() + contexts_.bytes() + bytes_of(follows_) + bytes_of(followers_) +
+         bytes_of(follow_by_context_) + follow_by_result_.bytes() + bytes_of(woken_in_);
+}
+
+}  // namespace maskwire

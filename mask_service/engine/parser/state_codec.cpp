@@ -1,0 +1,164 @@
+// The format is varints: the contexts, each after those that its frames wait in, and then the threads. Contexts are
+// numbered from 1, with 0 for the root's.
+#include "mask_service/engine/parser/state_codec.h"
+
+#include <queue>
+
+namespace maskwire {
+namespace {
+
+void write_text(std::string& out, std::string_view text) {
+  write_varint(out, u32(text.size()));
+  out += text;
+}
+
+bool keeps_values(const Grammar& grammar, u32 node) {
+  if (grammar.kind(node) == NodeKind::kObject) return grammar.object(node).keys.needs_distinct(1);
+  return grammar.kind(node) == NodeKind::kRepeat && grammar.repeat(node).distinct;
+}
+
+// In ascending order, without the root's.
+std::vector<u32> reachable_contexts(const Pushdown& pushdown, std::span<const Thread> threads) {
+  std::priority_queue<u32> pending;
+  for (const Thread& thread : threads) pending.push(thread.context);
+  std::vector<u32> found;
+  while (!pending.empty() && pending.top() != Pushdown::kRootContext) {
+    u32 context = pending.top();
+    pending.pop();
+    if (!found.empty() && found.back() == context) continue;
+    found.push_back(context);
+    for (u32 frame : pushdown.context(context)) pending.push(pushdown.frame(frame).parent);
+  }
+  std::ranges::reverse(found);
+  return found;
+}
+
+void write_frame(Pushdown& pushdown, const Frame& frame, u32 parent_number, std::string& out) {
+  const Grammar& grammar = pushdown.grammar();
+  write_varint(out, frame.node + 1);
+  if (frame.node == kNone) return;
+  write_varint(out, frame.step);
+  write_varint(out, parent_number);
+  if (grammar.kind(frame.node) == NodeKind::kRepeat) write_varint(out, frame.progress);
+  if (grammar.kind(frame.node) == NodeKind::kObject) {
+    const ObjectKeys& keys = grammar.object(frame.node).keys;
+    KeyProgress progress;
+    pushdown.frames().load_progress(frame.progress, progress);
+    write_varint(out, progress.cursor);
+    if (keys.all_marks) write_varint(out, progress.marks);
+    if (!keys.count.is_free()) write_varint(out, progress.count), write_varint(out, progress.unnamed);
+    for (u32 word : progress.seen) write_varint(out, word);
+  }
+  if (!keeps_values(grammar, frame.node)) return;
+  std::vector<std::string_view> values = pushdown.frames().values(frame.values);
+  write_varint(out, u32(values.size()));
+  for (std::string_view value : values) write_text(out, value);
+}
+
+bool is_valid_step(const Grammar& grammar, const Frame& frame) {
+  u32 phase = phase_of(frame), operand = operand_of(frame);
+  switch (grammar.kind(frame.node)) {
+    case NodeKind::kSequence:
+      return frame.step < grammar.children(frame.node).size();
+    case NodeKind::kRepeat:
+      return phase <= kAfterSeparator && operand < grammar.repeat(frame.node).edges.size();
+    case NodeKind::kObject:
+      if (phase == kOtherKey) return operand < grammar.object(frame.node).keys.others.size();
+      return phase < kObjectPhases && operand < grammar.children(frame.node).size();
+    default:
+      return false;
+  }
+}
+
+u32 read_frame(Pushdown& pushdown, Reader& reader, const std::vector<u32>& contexts) {
+  const Grammar& grammar = pushdown.grammar();
+  Frame frame{reader.varint_below(grammar.size() + 1) - 1};
+  if (frame.node == kNone) return Pushdown::kRootFrame;
+  frame.step = reader.varint();
+  frame.parent = contexts[reader.varint_below(contexts.size())];
+  reader.expect(grammar.is_live(frame.node) && is_valid_step(grammar, frame));
+  if (grammar.kind(frame.node) == NodeKind::kRepeat) frame.progress = reader.varint_below(kUnbounded);
+  if (grammar.kind(frame.node) == NodeKind::kObject) {
+    const ObjectKeys& keys = grammar.object(frame.node).keys;
+    KeyProgress progress = keys.start();
+    progress.cursor = reader.varint_below(keys.ordered + 1);
+    if (keys.all_marks) progress.marks = reader.varint_below(keys.all_marks + 1);
+    if (!keys.count.is_free()) progress.count = reader.varint(), progress.unnamed = reader.varint();
+    for (u32& word : progress.seen) word = reader.varint();
+    frame.progress = pushdown.frames().intern_progress(progress);
+  }
+  for (u32 left = keeps_values(grammar, frame.node) ? reader.varint_count() : 0; left; left--) {
+    frame.values = pushdown.frames().append_value(frame.values, reader.take(reader.varint()));
+  }
+  return pushdown.intern_frame(frame);
+}
+
+bool is_valid_range(const Words& words, WordRange range) {
+  if (range.begin >= range.end || range.end > words.items.size()) return false;
+  std::string_view first = words.items[range.begin], last = words.items[range.end - 1];
+  return first.size() >= range.depth && last.starts_with(first.substr(0, range.depth));
+}
+
+Thread read_thread(Pushdown& pushdown, Reader& reader, const std::vector<u32>& contexts) {
+  const Grammar& grammar = pushdown.grammar();
+  u32 head = reader.varint_below(2 * u64(grammar.size()));
+  Thread thread{head >> 1, {reader.varint(), reader.varint()}, reader.varint()};
+  thread.context = contexts[reader.varint_below(contexts.size())];
+  reader.expect(grammar.is_live(thread.node));
+  NodeKind kind = grammar.kind(thread.node);
+  if (head & 1) {
+    // All the frames of a guarded thread agree on its guard.
+    Frame frame = pushdown.frame(pushdown.context(thread.context)[0]);
+    reader.expect(frame.node != kNone);
+    bool for_members = grammar.kind(frame.node) == NodeKind::kObject && phase_of(frame) == kMemberKey;
+    reader.expect(for_members ? frame.node == thread.node : kind == NodeKind::kLexeme);
+    thread.guard = pushdown.frames().guard_of(frame);
+    reader.expect(thread.guard);
+    if (!for_members) thread.text = pushdown.frames().intern_text(reader.take(reader.varint()));
+  }
+  if (kind == NodeKind::kLexeme) {
+    const LexemeNode& node = grammar.lexeme(thread.node);
+    reader.expect(node.lexeme->is_valid(thread.position) && thread.count <= std::min(node.length.max, kUnbounded - 1));
+  } else {
+    reader.expect(kind == NodeKind::kWords || (kind == NodeKind::kObject && thread.guard));
+    reader.expect(is_valid_range(grammar.words(thread.node), thread.range()));
+  }
+  return thread;
+}
+
+}  // namespace
+
+void write_threads(Pushdown& pushdown, std::span<const Thread> threads, std::string& out) {
+  std::vector<u32> contexts = reachable_contexts(pushdown, threads);
+  auto number = [&](u32 context) { return u32(std::ranges::upper_bound(contexts, context) - contexts.begin()); };
+  write_varint(out, u32(contexts.size()));
+  for (u32 context : contexts) {
+    write_varint(out, u32(pushdown.context(context).size()));
+    for (u32 id : pushdown.context(context))
+      write_frame(pushdown, pushdown.frame(id), number(pushdown.frame(id).parent), out);
+  }
+  write_varint(out, u32(threads.size()));
+  for (const Thread& thread : threads) {
+    u32 head = thread.node << 1 | (thread.guard != 0);
+    for (u32 value : {head, thread.position.state, thread.position.phase, thread.count, number(thread.context)}) {
+      write_varint(out, value);
+    }
+    if (thread.guard && pushdown.is_lexeme(thread)) write_text(out, pushdown.frames().text(thread.text));
+  }
+}
+
+std::vector<Thread> read_threads(Pushdown& pushdown, Reader& reader) {
+  std::vector<u32> contexts{Pushdown::kRootContext}, frames;
+  for (u32 left = reader.varint_count(); left; left--) {
+    frames.resize(reader.varint_count());
+    reader.expect(!frames.empty());
+    for (u32& frame : frames) frame = read_frame(pushdown, reader, contexts);
+    contexts.push_back(pushdown.intern_context(frames));
+  }
+  std::vector<Thread> threads;
+  for (u32 left = reader.varint_count(); left; left--) threads.push_back(read_thread(pushdown, reader, contexts));
+  reader.expect(!threads.empty() && reader.at_end());
+  return threads;
+}
+
+}  // namespace maskwire

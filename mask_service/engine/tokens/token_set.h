@@ -1,0 +1,71 @@
+// Sets of tokens. Bit `t % 32` of word `t / 32` stands for token `t`, and bits past the vocabulary are zero.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "native/tables.h"
+
+namespace maskwire {
+
+// A set's id is the sum of this over its tokens, so it does not depend on how the set is stored.
+constexpr u64 token_hash(u32 token) { return mix(token + 0x9E3779B97F4A7C15); }
+
+class Bitset {
+ public:
+  explicit Bitset(u32 word_count);
+
+  std::span<u32> words() { return {words_.get(), word_count_}; }
+  std::span<const u32> words() const { return {words_.get(), word_count_}; }
+  bool has(u32 token) const { return has_bit(words_.get(), token); }
+  size_t bytes() const { return 4 * size_t(word_count_); }
+  // Never used twice in a process.
+  u64 serial() const { return serial_; }
+  // Names the content. Call it only once the bits are final.
+  u64 id() const;
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (u32 i = 0; i < word_count_; i++) {
+      for (u32 word = words_[i]; word; word &= word - 1) visit(32 * i + u32(std::countr_zero(word)));
+    }
+  }
+
+ private:
+  std::unique_ptr<u32[]> words_;
+  u32 word_count_;
+  u64 serial_;
+  mutable u64 id_ = 0;
+};
+
+// A bitset that many masks share, or none, with a few tokens taken out and a few put in.
+struct Mask {
+  // Up to here a list is quicker to apply, and far smaller on the wire, than a base of its own.
+  static constexpr size_t kMaxListed = 1024;
+
+  std::shared_ptr<const Bitset> base;
+  std::vector<u32> removed;
+  std::vector<u32> added;  // These win over `removed`.
+
+  // The tokens may repeat.
+  static Mask of(std::vector<u32> tokens, u32 word_count);
+
+  // `out` is at least as long as the vocabulary needs.
+  void fill(std::span<u32> out) const;
+  std::vector<u32> tokens(u32 word_count) const;
+
+  // Sorts both lists and leaves in them just the bits that differ from the base, so that together they are its
+  // flips. Returns the id of the content.
+  u64 seal();
+  // After `seal`.
+  bool has(u32 token) const;
+
+  size_t bytes() const { return sizeof(Mask) + bytes_of(removed) + bytes_of(added); }
+
+ private:
+  bool sealed_ = false;
+  u64 id_ = 0;
+};
+
+}  // namespace maskwire
