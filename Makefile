@@ -67,16 +67,13 @@ loadtest: build redis-server ## Run the locust scenarios against a local service
 SANITIZED := build/sanitize
 sanitized_pytest = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:abort_on_error=1 UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1 \
-	MASKWIRE_NATIVE_DIR=$(SANITIZED)/modules $(BIN)/pytest -p support.sanitized -q
+	MASKWIRE_NATIVE_DIR=$(SANITIZED)/modules $(BIN)/pytest -p support.other_build -q
 FUZZ_SECONDS ?= 600
 FUZZ_SEED ?= $(shell date +%s)
 FUZZ_TESTS ?= tests/engine/test_fuzz.py tests/automata/test_fuzz.py tests/server/test_fuzz.py
 
 sanitized-build: $(VENV)/installed
-	$(BIN)/cmake -S . -B $(SANITIZED) -G Ninja -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING \
-		-DCMAKE_BUILD_TYPE=None -DMASKWIRE_SANITIZE=ON
-	$(BIN)/cmake --build $(SANITIZED) --parallel $(JOBS)
-	$(BIN)/cmake --install $(SANITIZED) --prefix $(SANITIZED)/modules
+	$(call build_apart,$(SANITIZED),$(BIN)/python,-DCMAKE_BUILD_TYPE=None -DMASKWIRE_SANITIZE=ON)
 
 # It leaves out tests that spend their time in Python or in another process, on paths that the rest also take.
 sanitize: sanitized-build ## Run the native modules' tests under AddressSanitizer and UBSan (Linux, GCC)
@@ -85,6 +82,41 @@ sanitize: sanitized-build ## Run the native modules' tests under AddressSanitize
 
 fuzz: sanitized-build ## Fuzz each reader in turn for FUZZ_SECONDS, under the sanitizers
 	MASKWIRE_FUZZ_SECONDS=$(FUZZ_SECONDS) MASKWIRE_FUZZ_SEED=$(FUZZ_SEED) $(sanitized_pytest) -s $(FUZZ_TESTS)
+
+.PHONY: wheel check-install check-clang check-arm
+# The modules link only to libraries that manylinux provides. With no patcher, the repair fails if that changes.
+wheel: $(VENV)/installed ## Build a manylinux wheel for this Python and processor, in dist/
+	rm -f build/wheel/*.whl dist/maskwire-*.whl
+	$(BIN)/python -m pip wheel --quiet --no-deps --no-build-isolation -Cbuild-dir=build/wheel/cmake --wheel-dir build/wheel .
+	$(BIN)/python -m auditwheel repair --patcher none --wheel-dir dist build/wheel/*.whl
+
+check-install: wheel ## Run the wheel with no compiler on the PATH, then install from a git URL
+	$(BIN)/python -m cibuildwheel --print-build-identifiers --platform linux --archs x86_64,aarch64
+	$(BIN)/python -m cibuildwheel --print-build-identifiers --platform macos
+	PYTHON=$(BIN)/python scripts/check-install dist/maskwire-*.whl
+
+# Builds the native modules into $(1)/modules, for the Python $(2), with the CMake options $(3).
+define build_apart
+	$(BIN)/cmake -S . -B $(1) -G Ninja -DPython_EXECUTABLE=$(2) --log-level=WARNING $(3)
+	$(BIN)/cmake --build $(1) --parallel $(JOBS)
+	$(BIN)/cmake --install $(1) --prefix $(1)/modules
+endef
+
+# The oldest that we support. Older releases of libc++ lack the ranges algorithms.
+CLANG_VERSION ?= 16
+CLANG_TESTS ?= tests/engine tests/automata/test_automaton.py
+check-clang: $(VENV)/installed ## Build with clang and libc++, as macOS does, and run the engine's tests
+	scripts/install-debian clang-$(CLANG_VERSION) libc++-$(CLANG_VERSION)-dev libc++abi-$(CLANG_VERSION)-dev
+	$(call build_apart,build/clang,$(BIN)/python,-DCMAKE_CXX_COMPILER=clang++-$(CLANG_VERSION) -DCMAKE_CXX_FLAGS=-stdlib=libc++)
+	MASKWIRE_NATIVE_DIR=build/clang/modules $(BIN)/pytest -p support.other_build -q -k "not grpc" $(CLANG_TESTS)
+
+ARM_TESTS ?= tests/engine/test_masks.py tests/engine/test_matcher.py tests/engine/test_budget.py \
+	-k "not (grpc or smallest or test_schemas or test_json_always)"
+check-arm: $(VENV)/installed ## Cross-build for Arm, and run some of the engine's tests under qemu
+	scripts/install-debian g++-aarch64-linux-gnu qemu-user
+	scripts/install-arm-python build/arm-python
+	$(call build_apart,build/arm,$(abspath build/arm-python/python),-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++)
+	MASKWIRE_NATIVE_DIR=build/arm/modules build/arm-python/python -m pytest -p support.other_build -q $(ARM_TESTS)
 
 PEERS := build/peers
 

@@ -11,22 +11,11 @@ from referencing import Registry
 
 from gen_client import GuideError, Json, MaskClient
 from harness import corpus
+from harness.tables import table
+from harness.walks import walk
 from harness.workload import Case, accepted, load_tokenizer, mask_rows
 
 IDLE_BUDGET = 4096
-
-
-def walk(client, matcher, max_tokens, rng):
-    """The text, or None if it has not ended in time."""
-    (mask,), tokens = mask_rows(client, 1), []
-    while len(tokens) < max_tokens and not matcher.is_finished:
-        matcher.fill_mask(mask)
-        allowed = np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool))
-        if not allowed.size:
-            return None
-        tokens.append(int(rng.choice(allowed)))
-        matcher.advance(tokens[-1])
-    return client.tokenizer.decode(tokens[:-1], clean_up_tokenization_spaces=False) if matcher.is_finished else None
 
 
 def outcome(client, case, max_tokens, rng):
@@ -38,9 +27,10 @@ def outcome(client, case, max_tokens, rng):
         matcher = compiled.matcher(max_tokens=max_tokens)
     except GuideError:
         return "does not fit"
-    text = walk(client, matcher, max_tokens, rng)
-    if text is None:
+    tokens = walk(matcher, lambda allowed: allowed[rng.integers(len(allowed))], max_tokens)
+    if not matcher.is_finished:
         return "FAULT: unfinished"
+    text = client.tokenizer.decode(tokens[:-1], clean_up_tokenization_spaces=False)
     judge = validators.validator_for(case.schema, default=Draft202012Validator)(case.schema, registry=Registry())
     value = json.loads(text)
     try:
@@ -75,15 +65,17 @@ def main():
     cases, tokenizer = corpus.read(arguments.corpus, arguments.every), load_tokenizer(arguments.tokenizer)
     client, rng = MaskClient(tokenizer), np.random.default_rng(0)
     counts = Counter(outcome(client, case, arguments.max_tokens, rng) for case in cases)
-    print(f"| {len(cases):,} schemas, max_tokens={arguments.max_tokens} | |\n| --- | ---: |")
-    print(*(f"| {name} | {count:,} |" for name, count in counts.most_common()), sep="\n")
+    title = f"{len(cases):,} schemas, max_tokens={arguments.max_tokens}"
+    table([title, ""], ((name, f"{count:,}") for name, count in counts.most_common()))
 
     replays = (Case(c.schema, tokenizer.encode(c.accept[0], add_special_tokens=False)) for c in cases if c.accept)
     short = [case for case in accepted(client, replays) if len(case.tokens) < IDLE_BUDGET // 2]
     plain, idle = (np.min([step_micros(tokenizer, short, n) for _ in range(3)], axis=0) for n in (None, IDLE_BUDGET))
-    print(f"\n| Mean step, µs | No budget | max_tokens={IDLE_BUDGET} | Ratio |\n| --- | ---: | ---: | ---: |")
-    for name, without, within in zip(("cold", "warm"), plain, idle, strict=True):
-        print(f"| {name} | {without:.2f} | {within:.2f} | {within / without:.2f} |")
+    rows = [
+        (name, f"{without:.2f}", f"{within:.2f}", f"{within / without:.2f}")
+        for name, without, within in zip(("cold", "warm"), plain, idle, strict=True)
+    ]
+    table(["Mean step, µs", "No budget", f"max_tokens={IDLE_BUDGET}", "Ratio"], rows)
 
 
 if __name__ == "__main__":

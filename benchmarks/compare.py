@@ -16,6 +16,7 @@ import numpy as np
 
 from benchmarks.engines import ENGINES
 from harness import corpus
+from harness.tables import markdown
 from harness.workload import load_tokenizer
 
 OUTCOMES = ("pass", "refused", "false reject", "false accept", "crash or time-out")
@@ -82,15 +83,14 @@ def run(name, tokenizer, cases):
 
 def table(runs, micros):
     counts = [Counter(outcome for outcome, _, _ in results) for results in runs.values()]
-    rows = [["", *runs], ["---", *["---:"] * len(runs)]]
-    rows += [[outcome, *(f"{count[outcome]:,}" for count in counts)] for outcome in OUTCOMES]
+    rows = [[outcome, *(f"{count[outcome]:,}" for count in counts)] for outcome in OUTCOMES]
     for phase in PHASES:
         for label, rank in (("mean", None), ("p50", 50), ("p99", 99)):
             samples = [micros[name][phase] for name in runs]
             values = [np.mean(times) if rank is None else np.percentile(times, rank) for times in samples]
             rows.append([f"{phase} {label}, µs", *(f"{value:,.{int(value < 100)}f}" for value in values)])
     rows.append(["peak memory, MiB", *(f"{max(peak for *_, peak in results) >> 10:,}" for results in runs.values())])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return markdown(["", *runs], rows)
 
 
 def plot(micros, path):

@@ -8,6 +8,7 @@ import time
 import numpy as np
 
 from gen_client import Json, MaskClient, Tools
+from harness.tables import print_header, print_row
 from harness.workload import WORDS, load_tokenizer, mask_rows
 
 RUNS = 7
@@ -73,10 +74,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokenizer", default="tekken")
     tokenizer, rng = load_tokenizer(parser.parse_args().tokenizer), random.Random(0)
-    print("| Small and large | First mask, ms | Cold step, µs | Warm step, µs |\n| --- | ---: | ---: | ---: |")
+    print_header("Small and large", "First mask, ms", "Cold step, µs", "Warm step, µs")
     for name, *guides, values in pairs(rng):
         small, large = (np.median([timings(tokenizer, g, values) for _ in range(RUNS)], axis=0) for g in guides)
-        print(f"| {name} | {' | '.join(f'{a:.1f}, {b:.1f}' for a, b in zip(small, large, strict=True))} |", flush=True)
+        print_row(name, *(f"{a:.1f}, {b:.1f}" for a, b in zip(small, large, strict=True)))
     new, changed = np.median([tool_timings(tokenizer, rng) for _ in range(RUNS)], axis=0)
     print(
         f"\n100 tools of five parameters reach the first mask in {new:.1f} ms, and {changed:.1f} ms when one changes."

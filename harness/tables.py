@@ -1,16 +1,24 @@
 """Markdown tables, as the manual holds them."""
 
 
-def print_row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def _row(cells):
+    return f"| {' | '.join(map(str, cells))} |\n"
+
+
+def markdown(header, rows=()):
+    return "".join(map(_row, [header, ["---"] * len(header), *rows]))
 
 
 def print_header(*names):
-    print_row(*names)
-    print_row(*["---"] * len(names))
+    print(markdown(names), end="", flush=True)
+
+
+def print_row(*cells):
+    print(_row(cells), end="", flush=True)
 
 
 def table(header, rows):
+    """Prints each row as soon as it is measured."""
     print_header(*header)
     for cells in rows:
         print_row(*cells)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness import workload
 from harness.fleet import Redis, Service
+from harness.tables import markdown
 
 SCENARIOS = {
     "warm": ["WarmDecoding"],
@@ -26,7 +27,7 @@ def main():
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
 
-    table = ["| Scenario | User | Request | p50 | p99 | p99.9 | Each second | Failures |", "|---" * 8 + "|"]
+    header, rows = ["Scenario", "User", "Request", "p50", "p99", "p99.9", "Each second", "Failures"], []
     failed = False
     for scenario, users in SCENARIOS.items():
         stem = arguments.output / scenario
@@ -55,9 +56,9 @@ def main():
                 if line["Name"] != "Aggregated":
                     cells = [scenario, *(line[column] for column in ("Type", "Name", "50%", "99%", "99.9%"))]
                     cells += [f"{float(line['Requests/s']):.1f}", line["Failure Count"]]
-                    table.append(f"| {' | '.join(cells)} |")
+                    rows.append(cells)
 
-    summary = "\n".join(table) + f"\n\nA step is {arguments.rows} rows.\n"
+    summary = markdown(header, rows) + f"\nA step is {arguments.rows} rows.\n"
     (arguments.output / "summary.md").write_text(summary, encoding="utf-8")
     print(f"{summary}This table and locust's reports are in {arguments.output}.")
     sys.exit(int(failed))

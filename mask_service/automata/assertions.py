@@ -1,4 +1,8 @@
-"""Anchors, word boundaries and look-arounds, each as the texts around a place at which it holds."""
+"""Anchors, word boundaries and look-arounds, each as the texts around a place at which it holds.
+
+With # for the place, `(?<=a)` is the texts `.*a#.*`, and `$` is `.*#`. So `[ab](?<=a)c` matches "ac", since "a#c" is
+among those texts, and does not match "bc".
+"""
 
 import functools
 

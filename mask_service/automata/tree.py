@@ -1,4 +1,8 @@
-"""Splitting a regex around its large counts, so that the engine counts them and none is unrolled."""
+"""Splitting a regex around its large counts, so that the engine counts them and none is unrolled.
+
+`[a-z]{1,5000}@[0-9]{1,5000}` has two counts, and a `Counted` holds one. So it becomes a `Sequence` whose leaves have a
+count each, and the engine's parser joins them.
+"""
 
 from __future__ import annotations
 

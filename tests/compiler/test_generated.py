@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from compiler.random_schemas import random_schema, random_value
-from compiler.texts import CLIENT, accepts, walk
+from compiler.texts import CLIENT, accepts, random_text
 from gen_client import GuideError, Json
 
 SCHEMAS_PER_SEED = 60
@@ -42,7 +42,7 @@ def check_walks(seed):
         compiled = CLIENT.compile(Json(schema, order=rng.choice(["schema", "any"]), extra_keys=rng.random() < 0.5))
     except GuideError:
         return 0
-    texts = [text for _ in range(6) if (text := walk(compiled, rng)) is not None]
+    texts = [text for _ in range(6) if (text := random_text(compiled, rng)) is not None]
     for text in texts:
         assert judge.is_valid(json.loads(text)), (seed, schema, text)
     return len(texts)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from compiler.texts import CLIENT, accepted, accepts, walk
+from compiler.texts import CLIENT, accepted, accepts, random_text
 from gen_client import Json, Repeat
 
 A_AND_B = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}}
@@ -87,7 +87,7 @@ def test_spellings(schema, good, bad):
 def test_unique_items_never_run_out_of_values():
     compiled = CLIENT.compile(Json({"type": "array", "items": {"enum": ["a", "ab", 1, 12]}, "uniqueItems": True}))
     rng = random.Random(0)
-    arrays = [json.loads(text) for _ in range(200) if (text := walk(compiled, rng))]
+    arrays = [json.loads(text) for _ in range(200) if (text := random_text(compiled, rng))]
     assert max(map(len, arrays)) == 4
     assert all(len(set(array)) == len(array) for array in arrays)
 
@@ -96,7 +96,7 @@ def test_keys_do_not_run_out_before_one_has_the_value_that_is_needed():
     not_all_null = {"not": {"additionalProperties": {"type": "null"}}}
     schema = {"propertyNames": {"enum": ["a", "b"]}, "additionalProperties": {"enum": [None, 1]}, **not_all_null}
     compiled, rng = CLIENT.compile(Json(schema)), random.Random(0)
-    objects = [json.loads(text) for _ in range(100) if (text := walk(compiled, rng))]
+    objects = [json.loads(text) for _ in range(100) if (text := random_text(compiled, rng))]
     assert {"a": None, "b": 1} in objects
     assert all(1 in value.values() for value in objects)
 

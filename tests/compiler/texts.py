@@ -4,6 +4,7 @@ import json
 
 from gen_client import Json, MaskClient, TokenRejected
 from gen_client.tokens.vocabulary import byte_vocabulary
+from harness.walks import walk
 
 CLIENT = MaskClient(byte_vocabulary())
 (EOS,) = CLIENT.vocabulary.eos_ids
@@ -26,15 +27,15 @@ def accepted(schema, values, **options):
     return [value for value in values if accepts(compiled, json.dumps(value))]
 
 
-def walk(compiled, rng, steps=200):
-    """A random complete text, or None if there is none after that many steps. Fails on a dead end."""
-    matcher, data = compiled.matcher(), bytearray()
-    for _ in range(steps):
-        allowed = [token for token in matcher.allowed_tokens() if token != EOS]
-        if matcher.is_complete and (not allowed or rng.random() < 0.5):
-            return data.decode()
-        assert allowed, f"a dead end after {bytes(data)}"
-        likely = [token for token in allowed if token in _LIKELY]
-        data.append(rng.choice(likely if likely and rng.random() < 0.7 else allowed))
-        matcher.advance(data[-1])
-    return None
+def random_text(compiled, rng, steps=200):
+    """A complete text, or None if there is none after that many steps."""
+
+    def choose(allowed):
+        onward = [token for token in allowed if token != EOS]
+        if EOS in allowed and (not onward or rng.random() < 0.5):
+            return EOS
+        likely = [token for token in onward if token in _LIKELY]
+        return rng.choice(likely if likely and rng.random() < 0.7 else onward)
+
+    tokens = walk(matcher := compiled.matcher(), choose, steps)
+    return bytes(tokens[:-1]).decode() if matcher.is_finished else None

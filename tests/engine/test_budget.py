@@ -9,6 +9,7 @@ import pytest
 from engine import samples
 from engine.comparing import satisfiable
 from gen_client import Choice, GuideError, Json, Regex, Repeat, TokenRejected
+from harness.walks import walk
 from support.fuzzing import cases
 
 
@@ -25,14 +26,16 @@ def least_budget(compiled, most=80):
     return None
 
 
-def walk(compiled, budget, random):
+def longest_walk(compiled, budget, random):
     """Puts off EOS as long as the masks allow. Returns the text, and at how many steps the budget bound."""
     vocabulary, text, bound = compiled.client.vocabulary, b"", 0
     matcher, ordinary = compiled.matcher(max_tokens=budget), compiled.matcher()
-    while not matcher.is_finished:
+
+    def choose(tokens):
+        nonlocal text, bound
         where = f"{compiled.guide} within {budget}, after {text}"
-        allowed, free = set(matcher.allowed_tokens()), set(ordinary.allowed_tokens())
-        assert allowed and allowed <= free and matcher.token_count < budget, where
+        allowed, free = set(tokens), set(ordinary.allowed_tokens())
+        assert allowed <= free and matcher.token_count < budget, where
         assert matcher.budget_binds == (allowed != free), where
         assert (vocabulary.eos_ids[0] in allowed) == ordinary.is_complete, where
         if allowed != free:
@@ -40,9 +43,11 @@ def walk(compiled, budget, random):
             with pytest.raises(TokenRejected):
                 matcher.advance(random.choice(sorted(free - allowed)))
         token = random.choice(sorted(allowed - set(vocabulary.eos_ids) or allowed))
-        matcher.advance(token)
         ordinary.advance(token)
-        text += b"" if matcher.is_finished else vocabulary.tokens[token]
+        text += b"" if ordinary.is_finished else vocabulary.tokens[token]
+        return token
+
+    walk(matcher, choose)
     return text, bound
 
 
@@ -53,7 +58,7 @@ def test_json_always_finishes(client, name):
             compiled = client.compile(guide)
             least = least_budget(compiled)
             for spare in (0, random.randint(1, 12)):
-                json.loads(walk(compiled, least + spare, random)[0])
+                json.loads(longest_walk(compiled, least + spare, random)[0])
 
 
 @pytest.mark.parametrize("lead", ["", '","'])
@@ -62,7 +67,7 @@ def test_strings_finish_where_tokens_are_judged_in_groups(connect, lead):
     for random in cases(1):
         for name in [*samples.STRING_SCHEMAS, "unique short strings"]:
             compiled = client.compile(Json(samples.SCHEMAS[name], whitespace=""))
-            json.loads(walk(compiled, least_budget(compiled) + random.randrange(5), random)[0])
+            json.loads(longest_walk(compiled, least_budget(compiled) + random.randrange(5), random)[0])
 
 
 @pytest.mark.parametrize("name", ["dropped space", "whole characters"])
@@ -79,7 +84,7 @@ def test_other_guides_always_finish(connect, name):
             continue
         least = least_budget(compiled, 400)
         assert least, guide
-        walked += walk(compiled, least + random.choice([0, 1, 3, 6]), random)[1] > 0
+        walked += longest_walk(compiled, least + random.choice([0, 1, 3, 6]), random)[1] > 0
     assert walked > 5
 
 
@@ -120,5 +125,5 @@ def test_a_budget_that_cannot_be_met_is_refused_at_the_start(client, guide, budg
 def test_json_finishes_with_a_real_tokenizer(connect, gpt2_tokenizer):
     fields = {"name": {"type": "string"}, "tags": {"type": "array", "items": {"type": "string"}, "minItems": 2}}
     compiled = connect(gpt2_tokenizer).compile(Json({"type": "object", "properties": fields, "required": list(fields)}))
-    text, bound = walk(compiled, 16, Random(0))
+    text, bound = longest_walk(compiled, 16, Random(0))
     assert bound and len(json.loads(text)["tags"]) >= 2

@@ -129,6 +129,7 @@ def test_the_state_reader(programs):
             table = table_of(engine.bind(program))
             start = step(table, guide_id=GUIDE_ID).states[0]
             seeds.append((table, [start.state, *dict.fromkeys(states_along_a_walk(table, start, random, 30))]))
+    assert len(seeds) >= len(programs)
     header = b"v1" + GUIDE_ID
     for random in cases(20_000):
         table, states = random.choice(seeds)

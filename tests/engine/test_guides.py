@@ -87,10 +87,13 @@ def test_fsms_match_what_interegular_matches(client):
 
 
 def test_random_guides_match_their_definitions(client):
+    compared = 0
     for random in cases(150):
         guide = samples.random_guide(random, letters=(*LETTERS, "a", "b"))
         if satisfiable(guide):
             assert generated(client, guide, 4) == {t for t in TEXTS if len(t) < 5 and matches(guide, t)}, guide
+            compared += 1
+    assert compared > 100
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,11 @@ def test_random_guides(name):
 
 @pytest.mark.parametrize("name", samples.SCHEMAS)
 def test_schemas(json_clients, name):
+    # Only this pair has no mask to compare, as the vocabulary cannot spell the schema.
+    is_refused = name == "escapes only" and json_clients[0].vocabulary is JSON_VOCABULARIES["no escapes"]
     for random in cases(1):
         for guide in samples.json_guides(name):
-            compare_walks(json_clients, guide, random, 2, 20)
+            assert (compare_walks(json_clients, guide, random, 2, 20) == 0) == is_refused, guide
 
 
 def test_nested_schemas(json_clients):

@@ -19,6 +19,7 @@ from gen_client import (
     Vocabulary,
     VocabularyError,
 )
+from harness.walks import walk
 
 VOCABULARY = samples.json_vocabularies()["split characters"]
 EOS, OTHER_EOS = VOCABULARY.eos_ids
@@ -214,18 +215,21 @@ def test_a_batch_checks_its_rows_and_its_array(client, connect):
 
 
 def test_threads_share_a_client(connect):
-    def walk(client, seed):
+    def masks_of(client, seed):
         random, masks = Random(seed), []
-        matcher = client.compile(Json(random.choice(list(samples.SCHEMAS.values())))).matcher()
-        for _ in range(20):
-            masks.append(matcher.allowed_tokens())
-            matcher.advance(random.choice(masks[-1]))
+
+        def choose(allowed):
+            masks.append(allowed)
+            return random.choice(allowed)
+
+        walk(client.compile(Json(random.choice(list(samples.SCHEMAS.values())))).matcher(), choose, 20)
         return masks
 
     vocabulary = samples.dense_vocabulary()
     shared, alone = connect(vocabulary), MaskClient(vocabulary)
     with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(lambda seed: walk(shared, seed), range(36))) == [walk(alone, seed) for seed in range(36)]
+        together = list(pool.map(lambda seed: masks_of(shared, seed), range(36)))
+    assert together == [masks_of(alone, seed) for seed in range(36)]
 
 
 @pytest.mark.parametrize(

@@ -1,43 +1,15 @@
-import itertools
 import subprocess
 from types import SimpleNamespace
 
 import pytest
 
-from gen_client import MaskClient
 from gen_client.tokens.vocabulary import byte_vocabulary
-from harness import workload
-from harness.fleet import PatientService
 from harness.protocol import Stub
-from loadtests import failover
-
-
-@pytest.fixture(scope="session")
-def tokenizer(gpt2_tokenizer):
-    return gpt2_tokenizer
-
-
-@pytest.fixture(scope="session")
-def cases(tokenizer):
-    return list(itertools.islice(workload.cases(tokenizer), failover.ROWS))
-
-
-@pytest.fixture(scope="session")
-def decodes_right(tokenizer, cases):
-    """Whether a client gives all the cases the masks that the embedded engine does."""
-    expected, _ = failover.decode(MaskClient(tokenizer), cases)
-    return lambda client, fault=lambda: None: failover.decode(client, cases, fault)[0] == expected
-
-
-@pytest.fixture(scope="session")
-def service():
-    """Shared and without Redis. Its streams last, so that tests can count messages."""
-    with PatientService(stream_seconds=3600) as service:
-        yield service
+from support.serving import cases, decodes_right, service, tokenizer  # noqa: F401
 
 
 @pytest.fixture
-def stub(service):
+def stub(service):  # noqa: F811
     with Stub(service.target) as stub:
         yield stub
 

@@ -121,6 +121,7 @@ def test_a_compile_past_its_limit_is_refused(limit, value):
 def test_workers_end_with_a_service_that_is_killed():
     with PatientService() as service:
         workers = service.children()
+        assert workers
         service.process.kill()
         wait_until(
             lambda: not any(worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE for worker in workers)

@@ -82,4 +82,4 @@ def test_several_processes_share_the_port(tokenizer, decodes_right):
         processes = serving()
         service.process.send_signal(signal.SIGTERM)
         assert service.process.wait(20) == 0
-        assert not any(process.is_running() for process in processes)
+        assert processes and not any(process.is_running() for process in processes)

@@ -39,7 +39,7 @@ def test_replicas_and_tokenizers_share_one_compile(redis, tokenizer, smol_tokeni
             assert client.compile(guide).matcher().allowed_tokens()
         assert compiles(second) == 0
         assert second.metric("maskwire_request_seconds_count", method="PutVocabulary") == 0
-        assert all(redis.client.ttl(key) > 0 for key in redis.client.scan_iter())
+        assert min(map(redis.client.ttl, redis.client.scan_iter())) > 0
 
 
 def test_costly_indices_are_shared_and_damage_changes_no_mask(redis, tokenizer, decodes_right):

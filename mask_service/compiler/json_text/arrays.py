@@ -1,4 +1,8 @@
-"""Arrays, as an automaton over items whose state is the index and the counts of `contains`."""
+"""Arrays, as an automaton over items whose state is the index and the counts of `contains`.
+
+{"contains": C, "maxContains": 2} has a state for each of 0, 1 and 2 matches. An item that meets C moves to the next,
+and one that does not stays. The last state has no edge for C, and the array may close in all but the first.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator

@@ -1,4 +1,8 @@
-"""Splits an object's unnamed keys into disjoint classes, by what its rules and witnesses say of them."""
+"""Splits an object's unnamed keys into disjoint classes, by what its rules and witnesses say of them.
+
+With the patterns `^a` for integers and `z$` for values of at least 5, there are four: "az" is under both rules, "ab"
+and "bz" are each under one, and "b" is under none. A class whose term is plainly false is dropped.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,9 @@
-"""Splits object shapes into cases that the engine can follow: no clauses, and witnesses only for unnamed keys."""
+"""Splits object shapes into cases that the engine can follow: no clauses, and witnesses only for unnamed keys.
+
+{"properties": {"a": true}, "not": {"additionalProperties": {"type": "string"}}} has a witness: some key's value is no
+string. In one case that key is `a`, which becomes required and no string. In the other the witness stays, and the
+engine keeps the object open until an unnamed key meets it.
+"""
 
 from collections.abc import Sequence
 

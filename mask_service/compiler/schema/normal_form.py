@@ -1,4 +1,9 @@
-"""The shapes of a term. Negation is pushed down to single keywords, so no union is ever complemented."""
+"""The shapes of a term. Negation is pushed down to single keywords, so no union is ever complemented.
+
+Take {"not": {"anyOf": [{"type": "string"}, {"minimum": 5}]}}. A value fails the `anyOf` by failing both branches, and
+fails a branch by failing one of its keywords. The first leaves all but strings. Only a number can fail `minimum`, so
+the second leaves the numbers below 5, and these are the one shape of the whole.
+"""
 
 from collections.abc import Iterator
 from typing import Any

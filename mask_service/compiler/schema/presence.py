@@ -1,4 +1,8 @@
-"""Conditions on which keys are present, as reduced ordered decision diagrams."""
+"""Conditions on which keys are present, as reduced ordered decision diagrams.
+
+{"dependentRequired": {"card": ["address"]}} is two branches: if `card` is absent it holds, and if not, it holds when
+`address` is present. Ten such pairs take 20 branches, where a union of shapes would take 1,024 members.
+"""
 
 from collections.abc import Callable, Iterable
 

@@ -1,4 +1,9 @@
-"""Which branches of a `oneOf` may overlap. Constants are compared by hashing, so n branches cost n steps."""
+"""Which branches of a `oneOf` may overlap. Constants are compared by hashing, so n branches cost n steps.
+
+Say that 100 branches are objects whose required key `kind` is "cat", "dog" and so on. Each gets the mark ("object",
+"cat") or the like. No two share a mark, so none has a rival, and none of the 9,900 differences is taken. An object
+branch that leaves `kind` free is a rival of them all.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence

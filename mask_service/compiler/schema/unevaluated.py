@@ -2,6 +2,16 @@
 
 What a subschema evaluates depends on which of its branches hold. So the keyword becomes one case for each way in which
 they can, and in each case it is a plain `additionalProperties` or `items`.
+
+{"properties": {"a": true}, "if": C, "then": {"properties": {"b": true}}, "unevaluatedProperties": false}
+
+Let C be {"required": ["a"]}. The key `b` is evaluated only where C holds, so no one list of names will do: {"a": 1,
+"b": 2} is valid and {"b": 2} is not. The keyword becomes an `anyOf` of two cases:
+
+    C      and {"properties": {"a": true, "b": true}, "additionalProperties": false}
+    not C  and {"properties": {"a": true}, "additionalProperties": false}
+
+Independent conditions multiply the cases. A branch that evaluates nothing adds none.
 """
 
 from typing import Any, NamedTuple

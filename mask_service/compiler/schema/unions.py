@@ -1,4 +1,14 @@
-"""Intersection, union and difference of unions of shapes."""
+"""Intersection, union and difference of unions of shapes.
+
+A union keeps its shapes by JSON type, so only shapes of one type ever meet. Let A be "an integer or a string" and B be
+"a number of at least 5, or null". Their meet is one product, "an integer of at least 5", and their join lists both
+sides' shapes, type by type. For A without B, the strings overlap nothing in B and pass as they are. Only the integers
+meet B's complement, which leaves "a string, or an integer below 5".
+
+An object can fail in many ways: it is outside {"required": ["a"], "maxProperties": 2} if it lacks `a` or has three
+keys. Taking n such shapes away would give 2^n shapes. So `without` may keep the ways on the shape as a clause, of which
+one must hold, and `object_cases` multiplies the clauses out once the keys are settled.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial

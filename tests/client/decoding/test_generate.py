@@ -114,7 +114,7 @@ def test_an_assistant_changes_no_greedy_output(smol_model, tiny_model, client):
     prompts = ["The capital of France is", "Italy's capital is"]
     assisted = generate(smol_model, client, prompts, assistant_model=tiny_model, **options)
     assert [result.text for result in assisted] == [r.text for r in generate(smol_model, client, prompts, **options)]
-    assert all(re.fullmatch(options["guide"].pattern, result.text) for result in assisted)
+    assert assisted and all(re.fullmatch(options["guide"].pattern, result.text) for result in assisted)
 
 
 def test_a_batch_gives_what_its_prompts_give_alone(tiny_model, client):
@@ -295,6 +295,7 @@ def test_score_tokenises_prompt_and_option_together(smol_model, embedded):
 def test_score_with_an_encoder_decoder(t5_model, t5_tokenizer):
     prompt, options = "Is ice cold?", ["yes", "not at all"]
     scores = score(t5_model, MaskClient(t5_tokenizer), prompt, options)
+    assert sorted(item.option for item in scores) == sorted(options)
     for item in scores:
         expected = own_logprobs(t5_model, t5_tokenizer.encode(prompt), t5_tokenizer.encode(item.option)[:-1])
         assert item.logprob == pytest.approx(sum(expected), abs=2e-3)

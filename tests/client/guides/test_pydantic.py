@@ -20,6 +20,7 @@ from typing_extensions import TypedDict
 
 from gen_client import GuideError, Json, MaskClient
 from gen_client.tokens.vocabulary import byte_vocabulary
+from harness.walks import walk
 from support.fuzzing import cases
 
 EOS = 256
@@ -231,21 +232,24 @@ TYPES = {
 }
 
 
-def walk(compiled, random):
+def random_text(compiled, random):
     """Draws a kind of byte before the byte, or most walks would be long strings of rare characters."""
     kinds = [b"01", b"0123456789", b'"]}', b",", b" .-+:/@eE", b"[{", b"\\u", bytes(range(128)), bytes(range(256))]
-    weights, text = [random.random() ** 3 for _ in kinds], b""
-    matcher = compiled.matcher()
-    while True:
-        if len(text) > 100 and matcher.token_count == len(text) and text[-1] < 128:
-            matcher = compiled.matcher(text.decode(), max_tokens=120)
-        allowed = matcher.allowed_tokens()
+    weights = [random.random() ** 3 for _ in kinds]
+
+    def choose(allowed):
         if allowed == [EOS] or (EOS in allowed and random.random() < 0.15):
-            return text.decode()
+            return EOS
         groups = [[token for token in kind if token in allowed] for kind in kinds]
         group = random.choices(groups, [weight * bool(group) for group, weight in zip(groups, weights, strict=True)])[0]
-        matcher.advance(token := random.choice(group))
-        text += bytes([token])
+        return random.choice(group)
+
+    tokens = walk(matcher := compiled.matcher(), choose, 100)
+    while not matcher.is_finished and tokens[-1] >= 128:
+        tokens += walk(matcher, choose, 1)
+    if not matcher.is_finished:  # From the end of a character, a budget brings it to a close.
+        tokens += walk(compiled.matcher(bytes(tokens).decode(), max_tokens=120), choose)
+    return bytes(tokens[:-1]).decode()
 
 
 @pytest.mark.parametrize("name", TYPES)
@@ -253,7 +257,7 @@ def test_pydantic_accepts_each_walk(name):
     guide = Json(TYPES[name][0], whitespace="")
     compiled, texts = CLIENT.compile(guide), set()
     for random in cases(20):
-        texts.add(text := walk(compiled, random))
+        texts.add(text := random_text(compiled, random))
         try:
             guide.parse(text)
         except pydantic.ValidationError as error:

@@ -62,7 +62,8 @@ def test_an_encoder_decoder_with_surplus_logits(t5_model, t5_tokenizer, request,
     with MaskClient(t5_tokenizer, target=request.getfixturevalue("service_target") if is_remote else None) as client:
         processor = client.compile(Regex(DATE)).logits_processor()
         for options in ({}, {"num_beams": 3}):
-            assert all(re.fullmatch(DATE, text) for text in run(t5_model, t5_tokenizer, PROMPTS, processor, **options))
+            texts = run(t5_model, t5_tokenizer, PROMPTS, processor, **options)
+            assert len(texts) == len(PROMPTS) and all(re.fullmatch(DATE, text) for text in texts)
 
 
 def test_a_row_without_a_guide_is_untouched(tiny_model, embedded):

@@ -96,5 +96,5 @@ def test_sigterm_ends_idle_streams_and_every_process():
         service.process.send_signal(signal.SIGTERM)
         assert service.process.wait(15) == 0
         assert workers
-        assert not any(worker.is_running() for worker in workers)
+        assert workers and not any(worker.is_running() for worker in workers)
         assert service.output().count("\n") == 3, service.output()

@@ -1,0 +1,1 @@
+from support.serving import cases, decodes_right, service, tokenizer  # noqa: F401
