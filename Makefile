@@ -55,6 +55,11 @@ demo: build ## Have a small model follow a Pydantic model and a regex, with mask
 check-gpu: build ## Check the GPU's masking kernel against torch and time it; without a GPU, only check it
 	$(BIN)/python -m benchmarks.gpu_masks
 
+FLOORS ?= oldest newest
+.PHONY: check-floors
+check-floors: $(VENV)/installed redis-server ## Run the tests, or FLOORS_TESTS, on the oldest versions and on the newest Python
+	for end in $(FLOORS); do $(BIN)/python scripts/check_floors.py $$end $(FLOORS_TESTS) || exit; done
+
 check-deploy: build redis-server ## Install the Helm chart on a local kube-apiserver, and run the Dockerfile's steps
 	scripts/install-tools helm=kubernetes-helm kubectl=kubernetes-client kube-apiserver=kubernetes-server etcd=etcd \
 		docker-compose=docker-compose

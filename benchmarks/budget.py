@@ -13,7 +13,7 @@ from gen_client import GuideError, Json, MaskClient
 from harness import corpus
 from harness.tables import table
 from harness.walks import walk
-from harness.workload import Case, accepted, load_tokenizer, mask_rows
+from harness.workload import Replay, accepted, load_tokenizer, mask_rows
 
 IDLE_BUDGET = 4096
 
@@ -68,7 +68,7 @@ def main():
     title = f"{len(cases):,} schemas, max_tokens={arguments.max_tokens}"
     table([title, ""], ((name, f"{count:,}") for name, count in counts.most_common()))
 
-    replays = (Case(c.schema, tokenizer.encode(c.accept[0], add_special_tokens=False)) for c in cases if c.accept)
+    replays = (Replay(c.schema, tokenizer.encode(c.accept[0], add_special_tokens=False)) for c in cases if c.accept)
     short = [case for case in accepted(client, replays) if len(case.tokens) < IDLE_BUDGET // 2]
     plain, idle = (np.min([step_micros(tokenizer, short, n) for _ in range(3)], axis=0) for n in (None, IDLE_BUDGET))
     rows = [

@@ -11,8 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, field_validator
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from gen_client import InvalidOutput, Json, MaskClient, generate
-from gen_client.cli.prompt_file import read_prompt_lines
+from gen_client import InvalidOutput, Json, MaskClient, generate, read_prompt_lines
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 model = AutoModelForCausalLM.from_pretrained(NAME, dtype="float32")

@@ -1,3 +1,5 @@
+import maskwire_proto.errors as _errors
+
 from .client import CompiledGuide as CompiledGuide
 from .client import MaskClient as MaskClient
 from .decoding.api import generate as generate
@@ -6,13 +8,6 @@ from .decoding.rewriting import Ban as Ban
 from .decoding.rewriting import Replace as Replace
 from .decoding.scoring import Score as Score
 from .decoding.scoring import score as score
-from .errors import GuideError as GuideError
-from .errors import GuideTooLarge as GuideTooLarge
-from .errors import InvalidOutput as InvalidOutput
-from .errors import MaskError as MaskError
-from .errors import ServiceUnavailable as ServiceUnavailable
-from .errors import TokenRejected as TokenRejected
-from .errors import VocabularyError as VocabularyError
 from .guides.kinds import AnyOf as AnyOf
 from .guides.kinds import Choice as Choice
 from .guides.kinds import Concat as Concat
@@ -27,6 +22,8 @@ from .guides.kinds import Text as Text
 from .integrations.transformers.criteria import RegexStoppingCriteria as RegexStoppingCriteria
 from .matcher import Batch as Batch
 from .matcher import Matcher as Matcher
+from .prompts.file import PromptLine as PromptLine
+from .prompts.file import read_prompt_lines as read_prompt_lines
 from .results.generation import Generation as Generation
 from .results.generation import GenerationInterrupted as GenerationInterrupted
 from .tokens.spans import Span as Span
@@ -36,3 +33,12 @@ from .tokens.vocabulary import Vocabulary as Vocabulary
 from .tokens.vocabulary import vocabulary_of as vocabulary_of
 from .tools.guide import ToolCall as ToolCall
 from .tools.guide import Tools as Tools
+
+# lazy_loader reads this file, and takes `from` imports only from within the package.
+GuideError = _errors.GuideError
+GuideTooLarge = _errors.GuideTooLarge
+InvalidOutput = _errors.InvalidOutput
+MaskError = _errors.MaskError
+ServiceUnavailable = _errors.ServiceUnavailable
+TokenRejected = _errors.TokenRejected
+VocabularyError = _errors.VocabularyError

@@ -45,7 +45,7 @@ class MaskClient:
     """Thread-safe, and a context manager.
 
     Without `target` the engine runs in this process, and `options` are fields of `mask_service.limits.Limits`. With
-    it they are fields of `gen_client.remote.ConnectionOptions`.
+    it they are fields of `gen_client.remote.options.ConnectionOptions`.
     """
 
     def __init__(

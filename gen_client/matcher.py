@@ -10,6 +10,11 @@ Bitmask = npt.NDArray[np.int32]
 """Bit `t % 32` of word `t // 32` allows token `t`."""
 
 
+def mask_words(token_count: int) -> int:
+    """The length of a Bitmask for so many tokens."""
+    return (token_count + 31) // 32
+
+
 class Matcher(Protocol):
     """Follows one sequence through a compiled guide. Use it from one thread at a time."""
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Case(NamedTuple):
+class CorpusEntry(NamedTuple):
     name: str
     schema: object
     accept: list[str]
@@ -29,7 +29,7 @@ def read(path, every=1):
     with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8-sig") as file:
         entries = map(json.loads, [line for line in file if line.strip()][::every])
     return [
-        Case(entry["name"], entry["guide"]["json_schema"], entry["accept"], entry["reject"])
+        CorpusEntry(entry["name"], entry["guide"]["json_schema"], entry["accept"], entry["reject"])
         for entry in entries
         if set(entry["guide"]) == {"json_schema"}
     ]
@@ -38,4 +38,6 @@ def read(path, every=1):
 def _from_maskbench(file):
     entry = json.loads(file.read_bytes())
     texts = [(test["valid"], json.dumps(test["data"], ensure_ascii=False)) for test in entry.get("tests", [])]
-    return Case(file.stem, entry["schema"], [t for valid, t in texts if valid], [t for valid, t in texts if not valid])
+    return CorpusEntry(
+        file.stem, entry["schema"], [t for valid, t in texts if valid], [t for valid, t in texts if not valid]
+    )

@@ -20,7 +20,7 @@ WORDS = [
 
 
 @dataclass
-class Case:
+class Replay:
     schema: object
     tokens: list[int]
 
@@ -62,7 +62,7 @@ def cases(tokenizer, corpus=None, seed=0):
             raise ValueError(f"{corpus} holds no schema with a valid text")
         rng.shuffle(found)
         pairs = itertools.cycle(found)
-    return (Case(schema, tokenizer.encode(text, add_special_tokens=False)) for schema, text in pairs)
+    return (Replay(schema, tokenizer.encode(text, add_special_tokens=False)) for schema, text in pairs)
 
 
 def accepted(client, candidates):

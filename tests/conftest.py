@@ -48,7 +48,7 @@ def sentencepiece_tokenizer(mistral_data, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def smol_model():
-    import torch
+    torch = pytest.importorskip("torch")
     from transformers import AutoModelForCausalLM
 
     # A model this small gains little from a second thread, and service processes need a core.

@@ -6,7 +6,7 @@ from typing import Any, Self
 from tqdm.auto import tqdm
 
 from gen_client.client import CompiledGuide, MaskClient
-from gen_client.decoding.job import Job, Request
+from gen_client.decoding.job import Job, PreparedPrompt
 from gen_client.decoding.model_runner import Model
 from gen_client.decoding.rewriting import Ban, Replace
 from gen_client.decoding.row import Row
@@ -108,7 +108,7 @@ def _one_each(value: Any, count: int, what: str) -> list[Any]:
 class TextStream(Iterator[str]):
     """Pieces of text that are final. Nothing is generated except while it is being read."""
 
-    def __init__(self, job: Job, request: Request) -> None:
+    def __init__(self, job: Job, request: PreparedPrompt) -> None:
         self.generation: Generation | None = None
         """The whole result, once the last piece has been read."""
         self._pieces = self._generate(job, request)
@@ -123,7 +123,7 @@ class TextStream(Iterator[str]):
         """End the generation, and free its cache."""
         self._pieces = iter(())
 
-    def _generate(self, job: Job, request: Request) -> Iterator[str]:
+    def _generate(self, job: Job, request: PreparedPrompt) -> Iterator[str]:
         (row,), passes = job.start([request])
         sent = 0
         for _ in passes:

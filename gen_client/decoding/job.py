@@ -9,7 +9,7 @@ from transformers import StoppingCriteriaList
 from transformers.generation.configuration_utils import GenerationMode
 
 from gen_client.client import CompiledGuide, MaskClient
-from gen_client.decoding.loop import Decoder, RowMasks
+from gen_client.decoding.loop import DecodingLoop, RowMasks
 from gen_client.decoding.model_runner import (
     Model,
     ModelRunner,
@@ -21,6 +21,7 @@ from gen_client.decoding.model_runner import (
 from gen_client.decoding.rewriting import Ban, Replace, Rewriter, Rules
 from gen_client.decoding.row import Row
 from gen_client.integrations.transformers.criteria import TranscriptCriteria
+from gen_client.integrations.transformers.generate_call import GenerateCall
 from gen_client.integrations.transformers.processor import GuideLogitsProcessor
 from gen_client.masking.follower import GuideFollower, extra_eos_ids, listed_ids
 from gen_client.matcher import Matcher
@@ -47,7 +48,7 @@ _REFUSED = {
 
 
 @dataclass(frozen=True)
-class Request:
+class PreparedPrompt:
     token_ids: list[int]
     guide: CompiledGuide | None
     prefix: str
@@ -89,6 +90,8 @@ class Job:
         patterns = [stop] if isinstance(stop, str | re.Pattern) else list(stop or ())
         self._stops = Stops([*patterns, *map(re.escape, stop_strings)])
         self._eos_ids = list(dict.fromkeys([*listed_ids(config.eos_token_id), *client.vocabulary.eos_ids]))
+        config.eos_token_id = self._eos_ids
+        self._config = config
         self._extra_eos: frozenset[int] = frozenset()
         self._pad_id = next(
             token_id
@@ -114,17 +117,17 @@ class Job:
         # A processor or criterion that is not ours may count on seeing every step.
         self._jump_forward = jump_forward and not (self._processors or self._criteria or has_guidance)
 
-    def request(self, prompt: Prompt, guide: CompiledGuide | None, prefix: str) -> Request:
+    def request(self, prompt: Prompt, guide: CompiledGuide | None, prefix: str) -> PreparedPrompt:
         if prefix and self._model.config.is_encoder_decoder:
             raise ValueError("an encoder-decoder model does not continue its prompt, so it takes no prefix")
         if guide is None:
-            return Request(self._encoder.encode(prompt, ending=prefix), None, prefix, None)
+            return PreparedPrompt(self._encoder.encode(prompt, ending=prefix), None, prefix, None)
         self._extra_eos = extra_eos_ids(self._client.vocabulary, self._eos_ids)
         start = guide.matcher(prefix=prefix, max_tokens=self._limit if self._fit else None)
         token_ids = self._encoder.encode(prompt, ending=prefix, tools=tool_definitions(guide.guide))
-        return Request(token_ids, guide, prefix, start)
+        return PreparedPrompt(token_ids, guide, prefix, start)
 
-    def start(self, requests: Sequence[Request]) -> tuple[list[Row], Iterator[None]]:
+    def start(self, requests: Sequence[PreparedPrompt]) -> tuple[list[Row], Iterator[None]]:
         """A batch's rows, those of one prompt adjacent, and the passes that generate them."""
         inputs = padded_inputs(self._model, [request.token_ids for request in requests], self._pad_id)
         masks = RowMasks(self._client, self._extra_eos)
@@ -148,31 +151,32 @@ class Job:
     def _passes(self, call: PreparedCall, masks: RowMasks, rows: list[Row], jump_forward: bool) -> Iterator[None]:
         runner = ModelRunner(self._model, call, rewinds=bool(self._rules.rules))
         is_remote = self._client.target is not None
-        return Decoder(runner, call, masks, rows, jump_forward=jump_forward, is_remote=is_remote).run()
+        return DecodingLoop(runner, call, masks, rows, jump_forward=jump_forward, is_remote=is_remote).run()
 
-    def _transcript(self, request: Request) -> Transcript:
+    def _transcript(self, request: PreparedPrompt) -> Transcript:
         vocabulary = self._client.vocabulary
         follower = GuideFollower(None if request.start is None else request.start.fork(), vocabulary, self._extra_eos)
         tokens = TokenText(vocabulary, continues=bool(request.prefix))
         return Transcript(tokens, self._eos_ids, self._stops, follower, request.guide, request.prefix)
 
-    def _row(self, request: Request, limit: int) -> Row:
+    def _row(self, request: PreparedPrompt, limit: int) -> Row:
         transcript, client = self._transcript(request), self._client
         rewriter = Rewriter(self._rules, transcript, client.tokenizer, client.vocabulary) if self._rules.rules else None
         return Row(transcript, limit, fit=self._fit, rewriter=rewriter)
 
-    def _run_transformers(self, requests: Sequence[Request], inputs: Mapping[str, Any]) -> list[list[int]]:
+    def _run_transformers(self, requests: Sequence[PreparedPrompt], inputs: Mapping[str, Any]) -> list[list[int]]:
         """The new tokens of each sequence, from transformers' own loop."""
         processors, criteria = list(self._processors), StoppingCriteriaList(self._criteria)
+        prompt_length = 1 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+        call = GenerateCall(self._config, prompt_length, criteria)
+        if self._stops.initial:
+            criteria.append(TranscriptCriteria(lambda at: self._transcript(requests[at]), len(requests), call=call))
         if any(request.guide is not None for request in requests):
             guides, prefixes = [request.guide for request in requests], [request.prefix for request in requests]
-            max_tokens = self._limit if self._fit else None
-            processors.append(GuideLogitsProcessor(self._client, guides, prefix=prefixes, max_tokens=max_tokens))
-        if self._stops.initial:
-            criteria.append(TranscriptCriteria(lambda index: self._transcript(requests[index]), len(requests)))
+            limit = self._limit if self._fit else None
+            processors.append(GuideLogitsProcessor(self._client, guides, prefix=prefixes, max_tokens=limit, call=call))
         kwargs = self._kwargs | {"return_dict_in_generate": True}
         output = self._model.generate(**inputs, logits_processor=processors, stopping_criteria=criteria, **kwargs)
-        prompt_length = 1 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
         sequences: list[list[int]] = output.sequences[:, prompt_length:].tolist()
         if "beam_indices" not in output.keys():  # noqa: SIM118
             return sequences
@@ -185,7 +189,7 @@ class Job:
                 sequences[index] = sequences[index - rank]
         return sequences
 
-    def _is_filler(self, request: Request, token_ids: list[int]) -> bool:
+    def _is_filler(self, request: PreparedPrompt, token_ids: list[int]) -> bool:
         transcript = self._transcript(request)
         for token_id in token_ids:
             transcript.take(token_id)

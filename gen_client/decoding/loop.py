@@ -36,7 +36,7 @@ class RowMasks(LogitsProcessor):
         return self.masker.apply(followers, scores)
 
 
-class Decoder:
+class DecodingLoop:
     def __init__(
         self,
         runner: ModelRunner,

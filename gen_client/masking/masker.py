@@ -6,22 +6,31 @@ tokens all score 0.
 """
 
 from collections.abc import Hashable, Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
 
 from gen_client import _kernels
-from gen_client.client import MaskClient
 from gen_client.masking.device import MaskTable, apply_on_device
 from gen_client.masking.follower import GuideFollower
-from gen_client.matcher import Bitmask
+from gen_client.matcher import Batch, Bitmask, mask_words
+from gen_client.tokens.vocabulary import Vocabulary
 from maskwire_proto.errors import VocabularyError
+
+
+class MaskSource(Protocol):
+    """What masking needs of a MaskClient."""
+
+    vocabulary: Vocabulary
+
+    def batch(self) -> Batch: ...
 
 
 class Masker:
     """Serves one batch at a time. It never changes the scores that it is given, since transformers keeps them."""
 
-    def __init__(self, client: MaskClient, extra_eos: frozenset[int] = frozenset()) -> None:
+    def __init__(self, client: MaskSource, extra_eos: frozenset[int] = frozenset()) -> None:
         self._batch = client.batch()
         self._token_count = len(client.vocabulary.tokens)
         self._eos_ids = client.vocabulary.eos_ids
@@ -46,7 +55,7 @@ class Masker:
     def apply(self, rows: Sequence[GuideFollower], scores: torch.Tensor) -> torch.Tensor:
         self.wait()
         width = scores.shape[1]
-        words = (max(width, self._token_count) + 31) // 32
+        words = mask_words(max(width, self._token_count))
         if scores.is_cpu and scores.dtype == torch.float32 and not scores.requires_grad:
             if self._masks.shape != (len(rows), words):
                 self._masks = np.empty((len(rows), words), np.int32)

@@ -1,23 +1,60 @@
-"""Matchers and batches that ask the service only for what the cache lacks."""
+"""Guides, matchers and batches that ask the service only for what the cache lacks."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self, cast
+from typing import Protocol, Self, cast
 
 import numpy as np
 
 from gen_client.matcher import Bitmask, Matcher
 from gen_client.remote import _remote
 from gen_client.remote.stream import Exchange
-from maskwire_proto.errors import TokenRejected
+from gen_client.transport import ForcedTokens
+from maskwire_proto.errors import MaskError, TokenRejected
 
-if TYPE_CHECKING:
-    from gen_client.remote.transport import RemoteGuide, RemoteTransport
+# The largest 32-bit count stands for "unbounded" in a state's headroom.
+_MAX_BUDGET = (1 << 32) - 2
+
+
+class StateSource(Protocol):
+    """What guides, matchers and batches need of their transport."""
+
+    mask_words: int
+    forced_tokens: ForcedTokens
+
+    def send_ahead(self, positions: list[_remote.Position]) -> Exchange | None: ...
+
+    def fetch(
+        self, guides: Sequence["RemoteGuide"], positions: list[_remote.Position], *, sent: Exchange | None
+    ) -> list[MaskError]: ...
+
+    def fetch_or_raise(
+        self,
+        guides: Sequence["RemoteGuide"],
+        positions: list[_remote.Position],
+        draft: Sequence[int] = (),
+        sent: Exchange | None = None,
+    ) -> None: ...
+
+
+class RemoteGuide:
+    def __init__(self, transport: StateSource, request: bytes, graph: _remote.Graph) -> None:
+        self._transport = transport
+        self.request = request
+        """The serialized CompileRequest, for replicas that lack the guide."""
+        self.graph = graph
+
+    def matcher(self, prefix: bytes, max_tokens: int | None) -> "RemoteMatcher":
+        budget = None if max_tokens is None else min(max(max_tokens, 0), _MAX_BUDGET)
+        matcher = RemoteMatcher(self._transport, self, self.graph.start(prefix, budget))
+        if prefix or max_tokens is not None:
+            matcher.known()  # Either may be refused, and that is raised here.
+        return matcher
 
 
 class RemoteMatcher:
     __slots__ = ("_transport", "guide", "position")
 
-    def __init__(self, transport: "RemoteTransport", guide: "RemoteGuide", position: _remote.Position) -> None:
+    def __init__(self, transport: StateSource, guide: RemoteGuide, position: _remote.Position) -> None:
         self._transport = transport
         self.guide = guide
         self.position = position
@@ -97,7 +134,7 @@ class RemoteMatcher:
 
 
 class RemoteBatch:
-    def __init__(self, transport: "RemoteTransport") -> None:
+    def __init__(self, transport: StateSource) -> None:
         self._transport = transport
         self._guides: list[RemoteGuide] = []
         self._positions: list[_remote.Position] = []

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from cachetools import LRUCache
 from google.protobuf.message import DecodeError
 
+from gen_client.matcher import mask_words
 from gen_client.remote import _remote
 from gen_client.remote.connection import Connection, Deadline, ReplicaFailed
 from gen_client.remote.link import Link
-from gen_client.remote.matcher import RemoteBatch, RemoteMatcher
+from gen_client.remote.matcher import RemoteBatch, RemoteGuide
 from gen_client.remote.options import ConnectionOptions
 from gen_client.remote.stream import Exchange
 from gen_client.transport import ForcedTokens
@@ -25,23 +26,6 @@ _PREFETCHED_KINDS = ("regex", "choice", "fsm", "literal")
 _MAX_PREFETCH_BYTES = 256 << 10
 # Looking ahead saves a lone matcher round trips. A batch sends a message on most steps anyway.
 _LOOK_AHEAD_STATES = 8
-# The largest 32-bit count stands for "unbounded" in a state's headroom.
-_MAX_BUDGET = (1 << 32) - 2
-
-
-class RemoteGuide:
-    def __init__(self, transport: "RemoteTransport", request: bytes, graph: _remote.Graph) -> None:
-        self._transport = transport
-        self.request = request
-        """The serialized CompileRequest, for replicas that lack the guide."""
-        self.graph = graph
-
-    def matcher(self, prefix: bytes, max_tokens: int | None) -> RemoteMatcher:
-        budget = None if max_tokens is None else min(max(max_tokens, 0), _MAX_BUDGET)
-        matcher = RemoteMatcher(self._transport, self, self.graph.start(prefix, budget))
-        if prefix or max_tokens is not None:
-            matcher.known()  # Either may be refused, and that is raised here.
-        return matcher
 
 
 class RemoteTransport:
@@ -51,7 +35,7 @@ class RemoteTransport:
         self, target: str, vocabulary: guide_pb2.Vocabulary, forced_tokens: ForcedTokens, options: ConnectionOptions
     ) -> None:
         self.forced_tokens = forced_tokens
-        self.mask_words = (len(vocabulary.tokens) + 31) // 32
+        self.mask_words = mask_words(len(vocabulary.tokens))
         self._options = options
         self._cache = _remote.Cache(len(vocabulary.tokens), list(vocabulary.eos_ids))
         self._link = Link(target, vocabulary.SerializeToString(), self._cache, options)

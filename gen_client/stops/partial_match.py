@@ -6,11 +6,14 @@ sentinel. `re` tries the paths in its usual order. If the first to succeed consu
 change the outcome. If it did not, no path that outranks it can ever succeed. PCRE calls this hard partial matching.
 """
 
+import functools
 import importlib
+import platform
 import re
 from typing import Any
 
-# The parser and compiler behind `re`. Using them, and not a parser of our own, keeps its exact dialect.
+# The parser and compiler behind `re`. Using them, and not a parser of our own, keeps its exact dialect. They are
+# private, so `partial_pattern` first tries them on known cases, and a kind of item that we do not know is an error.
 _parser: Any = importlib.import_module("re._parser")
 _compiler: Any = importlib.import_module("re._compiler")
 
@@ -18,11 +21,45 @@ SENTINEL = "\0"
 """Any character would do: it is known by being last."""
 
 _Item = tuple[Any, Any]
-_ATOMS = (_parser.LITERAL, _parser.NOT_LITERAL, _parser.ANY, _parser.IN)
+_ATOMS = (_parser.LITERAL, _parser.NOT_LITERAL, _parser.ANY, _parser.IN, _parser.CATEGORY)
 _REPEATS = (_parser.MAX_REPEAT, _parser.MIN_REPEAT, _parser.POSSESSIVE_REPEAT)
 _LOOKAROUNDS = (_parser.ASSERT, _parser.ASSERT_NOT)
 _CONTEXTUAL = (*_LOOKAROUNDS, _parser.AT, _parser.GROUPREF, _parser.GROUPREF_EXISTS)
 _END = (_parser.AT, _parser.AT_END_STRING)
+_ANCHORS_LOOKING_BACK = (_parser.AT_BEGINNING, _parser.AT_BEGINNING_STRING)
+_ANCHORS_LOOKING_AHEAD = (_parser.AT_END_STRING, _parser.AT_BOUNDARY, _parser.AT_NON_BOUNDARY)
+# A pattern, a text, and what `search` must give. Between them they hold every kind of item that is rewritten.
+_KNOWN_CASES = (
+    (r"\d+\.?[^x]*", "a12", (1, None)),
+    (r"(?i:a|bc)+?.\b", "-Bcd ", (1, 4)),
+    (r"(?>a+)b*+$", "aab\n", (0, None)),
+    (r"(?<=x)(a)\1(?(1)b|c)(?!d)", "xaab", (1, None)),
+    (r"(?<=x)(a)\1(?(1)b|c)(?!d)", "xaabe", (1, 4)),
+)
+
+
+def partial_pattern(pattern: str | re.Pattern[str]) -> "PartialPattern":
+    _check_re()
+    return PartialPattern(pattern)
+
+
+@functools.cache
+def _check_re() -> None:
+    for pattern, text, expected in _KNOWN_CASES:
+        try:
+            partial = PartialPattern(pattern)
+            is_right = partial.search(text, 0) == expected and partial.may_have_matched(text, 0, 0)
+        except Exception as error:
+            raise _re_changed(f"rewriting {pattern!r} fails") from error
+        if not is_right:
+            raise _re_changed(f"rewriting {pattern!r} changes its matches")
+
+
+def _re_changed(symptom: str) -> RuntimeError:
+    return RuntimeError(
+        f"stops rely on the internals of `re`, which have changed in Python {platform.python_version()} ({symptom}): "
+        "upgrade maskwire, or use an older Python"
+    )
 
 
 class PartialPattern:
@@ -113,8 +150,11 @@ class PartialPattern:
             # Without MULTILINE, `$` also holds before a newline that ends the text, and this one may not stay last.
             before_last_newline = [(_parser.ASSERT_NOT, (1, self._sequence(item))), (_parser.LITERAL, ord("\n"))]
             return self._either(self._rest(1), [*before_last_newline, *self._rest(1)], [item])
-        looks_ahead = op is _parser.AT and value not in (_parser.AT_BEGINNING, _parser.AT_BEGINNING_STRING)
-        return self._either(self._rest(int(looks_ahead)), [item])
+        if op is _parser.AT and value in _ANCHORS_LOOKING_AHEAD:
+            return self._either(self._rest(1), [item])
+        if op is _parser.FAILURE or (op is _parser.AT and value in _ANCHORS_LOOKING_BACK):
+            return self._either(self._rest(0), [item])
+        raise _re_changed(f"{self.exact.pattern!r} holds the unknown item {op} {value}")
 
 
 def _walk(node: Any) -> Any:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gen_client.stops.partial_match import PartialPattern
+from gen_client.stops.partial_match import PartialPattern, partial_pattern
 from gen_client.tokens.spans import Pattern
 
 _ALWAYS_SEARCH_CHARS = 256
@@ -29,7 +29,7 @@ class Stops:
 
     def __init__(self, patterns: Pattern | Iterable[Pattern] | None) -> None:
         listed = [patterns] if isinstance(patterns, str | re.Pattern) else list(patterns or ())
-        self._patterns = [PartialPattern(pattern) for pattern in listed]
+        self._patterns = [partial_pattern(pattern) for pattern in listed]
         self.initial: StopState = (_Scan(),) * len(listed)
 
     def scan(self, state: StopState, text: str) -> tuple[StopState, int | None]:

@@ -14,7 +14,7 @@ import weakref
 import numpy as np
 import numpy.typing as npt
 
-from gen_client.matcher import Bitmask, Matcher
+from gen_client.matcher import Bitmask, Matcher, mask_words
 from gen_client.tokens.spelling import TokenIndex, spell, token_index
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
 
@@ -34,7 +34,7 @@ def forced_tokens(tokenizer: Tokenizer | None, vocabulary: Vocabulary, matcher: 
     spellings = [b" " + text, text] if vocabulary.drops_first_space and not context else [text]
     for data in spellings:
         token_ids = spell(tokenizer, vocabulary, data, before) or []
-        masks = np.empty((len(token_ids) + 1, (len(vocabulary.tokens) + 31) // 32), np.int32)
+        masks = np.empty((len(token_ids) + 1, mask_words(len(vocabulary.tokens))), np.int32)
         allowed = matcher.fill_draft_masks(token_ids, masks)
         if allowed == len(token_ids):
             certain = token_ids[: _certain_count(vocabulary, token_ids, data, masks.view(np.uint32))]

@@ -5,6 +5,7 @@ import math
 from decimal import Decimal
 
 from mask_service._automata import Automaton, Expression, characters, choice, embed, literal, repeat, sequence
+from maskwire_proto.digit_ranges import digit_ranges
 from maskwire_proto.errors import GuideTooLarge
 
 _ZERO = ord("0")
@@ -28,40 +29,11 @@ _MAX_STATES = 10_000
 _BELOW_TEN = Decimal("9." + "9" * 16)
 
 
-def _same_length(low: str, high: str) -> list[Expression]:
-    """Between 137 and 462 lie 13[7-9], 1[4-9]d, [2-3]dd, 4[0-5]d and 46[0-2]."""
-    options = []
-
-    def add(prefix: str, first: int, last: int) -> None:
-        if first <= last:
-            rest = len(low) - len(prefix) - 1
-            options.append(sequence((literal(prefix), digit(first, last), repeat(digit(), rest, rest))))
-
-    if low == high:
-        return [literal(low)]
-    fork = next(place for place in range(len(low)) if low[place] != high[place])
-    # Past these places, the bound's digits exclude nothing.
-    low_end, high_end = max(fork, len(low.rstrip("0")) - 1), max(fork, len(high.rstrip("9")) - 1)
-    add(low[:fork], int(low[fork]) + (fork < low_end), int(high[fork]) - (fork < high_end))
-    for place in range(fork + 1, low_end + 1):
-        add(low[:place], int(low[place]) + (place < low_end), 9)
-    for place in range(fork + 1, high_end + 1):
-        add(high[:place], 0, int(high[place]) - (place < high_end))
-    return options
-
-
 def integers(low: int, high: int | None) -> Expression:
-    if high is not None and low > high:
-        return choice(())
-    first, last = str(low), None if high is None else str(high)
-    if last is not None and len(first) == len(last):
-        return choice(_same_length(first, last))
-    options = _same_length(first, "9" * len(first))
-    if last is None or len(last) > len(first) + 1:
-        options.append(sequence((digit(1, 9), repeat(digit(), len(first), None if last is None else len(last) - 2))))
-    if last is not None:
-        options += _same_length("1".ljust(len(last), "0"), last)
-    return choice(options)
+    return choice(
+        sequence((literal(prefix), digit(first, last), repeat(digit(), least, most)))
+        for prefix, first, last, least, most in digit_ranges(low, high)
+    )
 
 
 def _fraction_at_least(digits: str, max_length: int) -> Expression:

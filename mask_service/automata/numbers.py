@@ -39,17 +39,17 @@ _MINUS = literal("-")
 _SIGN = optional(_MINUS)
 
 
-class _Span(NamedTuple):
+class _Interval(NamedTuple):
     """Both ends are included, and may be infinite."""
 
     low: Decimal
     high: Decimal
 
-    def negated(self) -> "_Span":
-        return _Span(self.high.copy_negate(), self.low.copy_negate())
+    def negated(self) -> "_Interval":
+        return _Interval(self.high.copy_negate(), self.low.copy_negate())
 
-    def within(self, low: Decimal, high: Decimal) -> "_Span":
-        return _Span(max(self.low, low), min(self.high, high))
+    def within(self, low: Decimal, high: Decimal) -> "_Interval":
+        return _Interval(max(self.low, low), min(self.high, high))
 
 
 def _least(bound: Fraction | None, is_open: bool) -> tuple[Decimal, Decimal]:
@@ -73,11 +73,11 @@ def _least(bound: Fraction | None, is_open: bool) -> tuple[Decimal, Decimal]:
     return whole, exact
 
 
-def _spans(spec: NumberSpec) -> tuple[_Span, _Span]:
+def _spans(spec: NumberSpec) -> tuple[_Interval, _Interval]:
     """The values of the spellings without a point or exponent, and of those with one."""
     lows = _least(spec.low, spec.low_open)
     highs = _least(None if spec.high is None else -spec.high, spec.high_open)
-    return _Span(lows[0], highs[0].copy_negate()), _Span(lows[1], highs[1].copy_negate())
+    return _Interval(lows[0], highs[0].copy_negate()), _Interval(lows[1], highs[1].copy_negate())
 
 
 def _decimal_step(step: Fraction) -> tuple[int, int]:
@@ -90,7 +90,7 @@ def _decimal_step(step: Fraction) -> tuple[int, int]:
     return step.numerator * 10**places // denominator, places
 
 
-def _max_length(floats: _Span, step: Fraction | None) -> int:
+def _max_length(floats: _Interval, step: Fraction | None) -> int:
     nearest = max(floats.low, floats.high.copy_negate(), _ZERO)
     farthest = max(floats.high, floats.low.copy_negate())
     needed = max(nearest.adjusted(), -farthest.adjusted() if nearest else 0)
@@ -105,7 +105,7 @@ def _reachable(high: Decimal, max_length: int) -> Decimal | None:
     return None if high.is_infinite() or (high and high.adjusted() >= max_length) else high
 
 
-def _integers(span: _Span, least: int, max_length: int) -> Expression:
+def _integers(span: _Interval, least: int, max_length: int) -> Expression:
     low = max(span.low, Decimal(least))
     if low > span.high or low.is_infinite():
         return choice(())
@@ -113,7 +113,7 @@ def _integers(span: _Span, least: int, max_length: int) -> Expression:
     return digits.integers(math.ceil(low), None if high is None else math.floor(high))
 
 
-def _floats(span: _Span, max_length: int, exponents: bool) -> Expression:
+def _floats(span: _Interval, max_length: int, exponents: bool) -> Expression:
     """Unsigned spellings with a point or an exponent."""
     low, high = span.within(_ZERO, _LARGEST)
     if low > high:

@@ -1,5 +1,16 @@
 """The errors that maskwire raises, the same embedded and over gRPC."""
 
+# Those that can reach a caller, which `gen_client` exports.
+__all__ = [
+    "GuideError",
+    "GuideTooLarge",
+    "InvalidOutput",
+    "MaskError",
+    "ServiceUnavailable",
+    "TokenRejected",
+    "VocabularyError",
+]
+
 
 class MaskError(Exception):
     """The base of every maskwire error."""

@@ -1,8 +1,13 @@
+import importlib.util
+
 import pytest
-import torch
 import transformers
 
 from gen_client import MaskClient
+
+# `make check-floors` also runs on a Python that is too new to have torch.
+if not importlib.util.find_spec("torch"):
+    collect_ignore = ["cli", "decoding", "integrations", "masking", "tokens/test_spans.py"]
 
 
 @pytest.fixture(scope="session")
@@ -24,12 +29,14 @@ def client(request):
 
 @pytest.fixture(scope="session")
 def t5_model():
+    pytest.importorskip("torch")
     return transformers.AutoModelForSeq2SeqLM.from_pretrained("google/flan-t5-small")
 
 
 @pytest.fixture(scope="session")
 def make_tiny_model():
     """Real architectures with random weights and, by default, SmolLM2's vocabulary: for tests that need many tokens."""
+    torch = pytest.importorskip("torch")
 
     def make(kind="llama", **options):
         torch.set_num_threads(1)

@@ -252,7 +252,7 @@ def attempt(call):
 
 def test_a_small_cache_changes_no_mask(tokenizer, cases):
     # No two guides fit, so each row of each step has its guide compiled again.
-    few = [workload.Case(case.schema, case.tokens[:12]) for case in cases[:3]]
+    few = [workload.Replay(case.schema, case.tokens[:12]) for case in cases[:3]]
     with PatientService(max_cache_bytes="1KiB") as service, MaskClient(tokenizer, target=service.target) as client:
         assert failover.decode(client, few)[0] == failover.decode(MaskClient(tokenizer), few)[0]
         assert service.metric("maskwire_refusals_total", kind="UNKNOWN_GUIDE") > 0

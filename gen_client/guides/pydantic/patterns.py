@@ -10,6 +10,7 @@ import numpy as np
 import regex
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from maskwire_proto.digit_ranges import digit_ranges
 from maskwire_proto.errors import GuideError
 
 ASCII = r"^[\x00-\x7f]*$"
@@ -112,29 +113,13 @@ def _disputed(unicode_class: str) -> str:
     return "".join(rf"\u{{{first:x}}}-\u{{{last:x}}}" for first, last in zip(firsts, lasts, strict=True))
 
 
-def _digits_between(low: str, high: str) -> str:
-    if low == high:
-        return low
-    rest = len(low) - 1
-    if low[0] == high[0]:
-        return f"{low[0]}({_digits_between(low[1:], high[1:])})"
-    if low[1:] == "0" * rest and high[1:] == "9" * rest:
-        return f"[{low[0]}-{high[0]}]" + (rf"\d{{{rest}}}" if rest else "")
-    first, last = int(low[0]), int(high[0])
-    spans = [(low, low[0] + "9" * rest), (high[0] + "0" * rest, high)]
-    if last - first > 1:
-        spans.append((str(first + 1) + "0" * rest, str(last - 1) + "9" * rest))
-    return "|".join(_digits_between(*span) for span in spans)
-
-
 def integers(low: int, high: int) -> str:
     """A group that matches the integers from `low` to `high`."""
-    options = []
-    for sign, least, most in (("", max(low, 0), high), ("-", max(-high, 1), -low)):
-        while least <= most:
-            last = min(most, 10 ** len(str(least)) - 1)
-            options.append(f"{sign}({_digits_between(str(least), str(last))})")
-            least = last + 1
+    options = [
+        f"{sign}{prefix}[{first}-{last}]" + (rf"\d{{{least},{most}}}" if most else "")
+        for sign, magnitudes in (("", (max(low, 0), high)), ("-", (max(-high, 1), -low)))
+        for prefix, first, last, least, most in digit_ranges(*magnitudes)
+    ]
     return f"({'|'.join(options) or '[]'})"
 
 

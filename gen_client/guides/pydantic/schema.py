@@ -21,6 +21,7 @@ from pydantic_core import SchemaValidator, ValidationError
 
 from gen_client.guides.pydantic import patterns
 from gen_client.guides.pydantic.constraints import Core, is_built_in, with_constraints_restored
+from gen_client.guides.pydantic.drift import check_pydantic
 from maskwire_proto.errors import GuideError
 
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
@@ -38,6 +39,7 @@ def adapter_of(type_: Any) -> TypeAdapter[Any]:
 
 def schema_of(type_: Any) -> dict[str, Any]:
     """A schema whose every instance `TypeAdapter(type_).validate_json` accepts. Raises GuideError."""
+    check_pydantic(_Generator)
     try:
         return adapter_of(type_).json_schema(schema_generator=_Generator)
     except PydanticUserError as error:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from transformers import StoppingCriteria
 
-from gen_client.integrations.transformers.generate_call import current_call
+from gen_client.integrations.transformers.generate_call import GenerateCall, current_call
 from gen_client.integrations.transformers.row_tracker import RowTracker
 from gen_client.masking.follower import GuideFollower, listed_ids
 from gen_client.stops.search import Stops
@@ -20,7 +20,14 @@ from gen_client.tokens.vocabulary import Tokenizer, token_table
 class TranscriptCriteria(StoppingCriteria):
     """Ends each row whose transcript reaches a stop. `start(i)` makes a transcript for the i-th of the prompts."""
 
-    def __init__(self, start: Callable[[int], Transcript], prompts: int, prompt_length: int | None = None) -> None:
+    def __init__(
+        self,
+        start: Callable[[int], Transcript],
+        prompts: int,
+        prompt_length: int | None = None,
+        call: GenerateCall | None = None,
+    ) -> None:
+        self._given_call = call
         self._start = start
         self._prompts = prompts
         self._given_prompt_length = prompt_length
@@ -28,7 +35,7 @@ class TranscriptCriteria(StoppingCriteria):
         self._call_config: Any = None
 
     def __call__(self, input_ids: torch.Tensor, scores: Any = None, **kwargs: Any) -> Any:
-        call = current_call()
+        call = self._given_call or current_call()
         config = None if call is None else call.config
         if self._rows is None or config is not self._call_config or not self._rows.follow(input_ids):
             prompt_length = self._given_prompt_length

@@ -1,32 +1,40 @@
 """The logits processor for a `model.generate()` call of your own."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from transformers import LogitsProcessor, StoppingCriteria
 
-from gen_client.client import CompiledGuide, MaskClient
 from gen_client.integrations.transformers.generate_call import GenerateCall, current_call
 from gen_client.integrations.transformers.row_tracker import RowTracker
 from gen_client.masking.follower import GuideFollower, extra_eos_ids, listed_ids
-from gen_client.masking.masker import Masker
+from gen_client.masking.masker import Masker, MaskSource
+from gen_client.matcher import Matcher
 from maskwire_proto.errors import TokenRejected
+
+
+class MatcherSource(Protocol):
+    """What the processor needs of a CompiledGuide."""
+
+    def matcher(self, prefix: str, max_tokens: int | None) -> Matcher: ...
 
 
 class GuideLogitsProcessor(LogitsProcessor):
     """Masks each row by its prompt's guide: one guide for all prompts, or one (or None) for each.
 
-    It serves one `generate()` call at a time, and starts afresh for the next.
+    It serves one `generate()` call at a time, and starts afresh for the next. Given `call`, it serves that one only,
+    and adds its criteria to the call's at once.
     """
 
     def __init__(
         self,
-        client: MaskClient,
-        guides: Sequence[CompiledGuide | None],
+        client: MaskSource,
+        guides: Sequence[MatcherSource | None],
         *,
         prefix: str | Sequence[str] = "",
         max_tokens: int | None = None,
+        call: GenerateCall | None = None,
     ) -> None:
         if not guides:
             raise ValueError("give one guide, or one for each prompt")
@@ -44,6 +52,9 @@ class GuideLogitsProcessor(LogitsProcessor):
         self._rows: RowTracker[GuideFollower] | None = None
         self._call_config: Any = None
         self._requested_length = -1
+        self._given_call = call
+        if call is not None:
+            self._add_criteria(call)
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if input_ids.dim() != 2:
@@ -51,7 +62,7 @@ class GuideLogitsProcessor(LogitsProcessor):
                 "continuous batching shows a processor only the last token of each request, which is not enough: "
                 "use model.generate(), or client.batch() in a loop of your own"
             )
-        call = current_call()
+        call = self._given_call or current_call()
         rows = self._rows
         is_same_call = (None if call is None else call.config) is self._call_config
         if not is_same_call or rows is None:
@@ -86,13 +97,15 @@ class GuideLogitsProcessor(LogitsProcessor):
         self._call_config = None if call is None else call.config
         rows.follow(input_ids)
         self._masker.request(rows.followers)
-        if call is not None:
-            unknown_eos = set(vocabulary.eos_ids) - set(listed_ids(call.config.eos_token_id))
-            if unknown_eos:
-                call.criteria.append(_EndAtGuideEos(unknown_eos))
-            if call.config.num_beams == 1:
-                call.criteria.append(_RequestMasks(self))
+        if call is not None and call is not self._given_call:
+            self._add_criteria(call)
         return rows
+
+    def _add_criteria(self, call: GenerateCall) -> None:
+        if unknown_eos := set(self._client.vocabulary.eos_ids) - set(listed_ids(call.config.eos_token_id)):
+            call.criteria.append(_EndAtGuideEos(unknown_eos))
+        if call.config.num_beams == 1:
+            call.criteria.append(_RequestMasks(self))
 
     def _request(self, input_ids: torch.Tensor) -> None:
         if self._rows is not None and self._rows.follow(input_ids):

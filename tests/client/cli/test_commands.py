@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from gen_client.cli.main import main
-from gen_client.cli.prompt_file import read_prompt_lines
+from gen_client.prompts.file import read_prompt_lines
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCHEMA = {"type": "object", "properties": {"größe": {"enum": [1, 2]}}, "required": ["größe"]}

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import enum
+import functools
 import ipaddress
 import pathlib
 import re
@@ -16,9 +17,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 import pydantic
 import pytest
 from pydantic import AfterValidator, AliasChoices, AliasPath, BaseModel, ConfigDict, Field, StringConstraints
+from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
 from gen_client import GuideError, Json, MaskClient
+from gen_client.guides.pydantic.drift import check_pydantic
 from gen_client.tokens.vocabulary import byte_vocabulary
 from harness.walks import walk
 from support.fuzzing import cases
@@ -290,3 +293,21 @@ def test_the_guide_accepts_what_pydantic_writes(name):
 def test_what_cannot_be_enforced_is_refused(type_, reason):
     with pytest.raises(GuideError, match=reason):
         CLIENT.compile(Json(type_))
+
+
+@pytest.mark.parametrize("change", ["closure", "module"])
+def test_constraints_that_pydantic_has_moved_are_an_error(monkeypatch, change):
+    make = core_schema.no_info_after_validator_function
+
+    def changed(function, schema, **options):
+        def check(value, **constraints):
+            return function(value)
+
+        check.__module__ = "pydantic.validators" if change == "closure" else "pydantic_checks"
+        hidden = check if change == "closure" else functools.partial(check, **getattr(function, "keywords", {}))
+        return make(hidden, schema, **options)
+
+    monkeypatch.setattr(core_schema, "no_info_after_validator_function", changed)
+    check_pydantic.cache_clear()
+    with pytest.raises(RuntimeError, match="keeps the constraint ge where maskwire cannot find it"):
+        CLIENT.compile(Json(field(int | float, ge=7)))

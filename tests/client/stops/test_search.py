@@ -1,9 +1,11 @@
 import itertools
 import random
 import re
+import types
 
 import pytest
 
+from gen_client.stops import partial_match
 from gen_client.stops.search import Stops, kept_chars
 
 
@@ -79,3 +81,21 @@ def test_skipping_searches_in_a_long_open_match_changes_nothing(monkeypatch):
 def test_a_look_ahead_inside_a_look_behind_is_refused():
     with pytest.raises(ValueError, match="look-behind"):
         Stops(r"(?<=a(?=b))")
+
+
+def test_a_kind_of_item_that_re_has_gained_is_an_error(monkeypatch):
+    Stops("a")
+    monkeypatch.setattr(partial_match, "_ATOMS", ())
+    with pytest.raises(RuntimeError, match=r"internals of `re`.*unknown item LITERAL"):
+        Stops("a")
+
+
+@pytest.mark.parametrize("name", ["SubPattern", "AT_END"])
+def test_a_change_in_the_internals_of_re_is_an_error(monkeypatch, name):
+    """One change makes the rewriting fail, and the other makes it wrong."""
+    changed = vars(partial_match._parser) | {name: None}
+    monkeypatch.setattr(partial_match, "_parser", types.SimpleNamespace(**changed))
+    monkeypatch.setattr(partial_match, "_ANCHORS_LOOKING_BACK", (re._parser.AT_END,))
+    partial_match._check_re.cache_clear()
+    with pytest.raises(RuntimeError, match="internals of `re`"):
+        Stops("a")
