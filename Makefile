@@ -115,8 +115,9 @@ check-clang: $(VENV)/installed ## Build with clang and libc++, as macOS does, an
 	$(call build_apart,build/clang,$(BIN)/python,-DCMAKE_CXX_COMPILER=clang++-$(CLANG_VERSION) -DCMAKE_CXX_FLAGS=-stdlib=libc++)
 	MASKWIRE_NATIVE_DIR=build/clang/modules $(BIN)/pytest -p support.other_build -q -k "not grpc" $(CLANG_TESTS)
 
-ARM_TESTS ?= tests/engine/test_masks.py tests/engine/test_matcher.py tests/engine/test_budget.py \
-	-k "not (grpc or smallest or test_schemas or test_json_always)"
+# qemu is slow, so this leaves out the longest tests.
+ARM_TESTS ?= tests/engine/test_matcher.py tests/engine/test_budget.py tests/engine/test_masks.py \
+	-k "(embedded and not (real_tokenizer or random or judged or threads)) or thousands"
 check-arm: $(VENV)/installed ## Cross-build for Arm, and run some of the engine's tests under qemu
 	scripts/install-debian g++-aarch64-linux-gnu qemu-user
 	scripts/install-arm-python build/arm-python
