@@ -47,13 +47,14 @@ def floor(name: str, versions: SpecifierSet) -> str:
     sys.exit(f"pyproject.toml gives {name} no floor: write {name}>=VERSION")
 
 
-def test_tools() -> list[str]:
-    """Without their pins, which suit the development environment only."""
+def test_tools() -> list[Requirement]:
     lines = [line for line in (ROOT / "requirements-dev.txt").read_text().splitlines() if line and line[0] != "#"]
-    tools = [Requirement(line) for line in lines if not line.startswith(NOT_FOR_TESTS)]
-    for tool in tools:
-        tool.specifier = SpecifierSet()
-    return [str(tool) for tool in tools]
+    return [Requirement(line) for line in lines if not line.startswith(NOT_FOR_TESTS)]
+
+
+def unpinned(requirement: Requirement) -> str:
+    requirement.specifier = SpecifierSet()
+    return str(requirement)
 
 
 def on_conda_forge(spec: str) -> list[dict[str, str]]:
@@ -65,7 +66,7 @@ def oldest(versions: dict[str, SpecifierSet]) -> tuple[list[str], list[str]]:
     """What to ask of conda-forge, and of pip."""
     floors = {name: floor(name, allowed) for name, allowed in versions.items()}
     conda = [f"python={floors.pop('python')}", f"pytorch[version='=={floors.pop('torch')}',build='cpu*']"]
-    return conda, [f"{name}=={version}" for name, version in floors.items()]
+    return conda, [f"{name}=={version}" for name, version in floors.items()] + list(map(str, test_tools()))
 
 
 def newest(versions: dict[str, SpecifierSet]) -> tuple[list[str], list[str]]:
@@ -79,14 +80,14 @@ def newest(versions: dict[str, SpecifierSet]) -> tuple[list[str], list[str]]:
         print(
             f"conda-forge has no torch for Python {major}.{minor}, so the tests that need it are skipped.", flush=True
         )
-    return conda, [f"{name}{allowed}" for name, allowed in versions.items()]
+    # A pinned release may have no wheel for this Python.
+    return conda, [f"{name}{allowed}" for name, allowed in versions.items()] + list(map(unpinned, test_tools()))
 
 
 def main(end: str, *pytest_arguments: str) -> None:
     if not shutil.which("micromamba"):
         sys.exit("This check needs micromamba, which fetches Python and torch from conda-forge.")
     conda, wanted = {"oldest": oldest, "newest": newest}[end](declared())
-    wanted += test_tools()
     prefix = ROOT / "build" / "floors" / end
     environment = os.environ | {"PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}", "PYTHONNOUSERSITE": "1"}
 

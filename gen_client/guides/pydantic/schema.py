@@ -22,6 +22,7 @@ from pydantic_core import SchemaValidator, ValidationError
 from gen_client.guides.pydantic import patterns
 from gen_client.guides.pydantic.constraints import Core, is_built_in, with_constraints_restored
 from gen_client.guides.pydantic.drift import check_pydantic
+from gen_client.guides.pydantic.field_pattern import field_patterns
 from maskwire_proto.errors import GuideError
 
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
@@ -198,12 +199,14 @@ class _Generator(GenerateJsonSchema):
         raise GuideError("a class, as in `type[int]`, cannot be written in JSON")
 
     def str_schema(self, schema: Any) -> JsonSchemaValue:
-        result = super().str_schema(schema)
+        # Before 2.14, Pydantic leaves the lengths of a model's config out of its JSON Schema.
+        lengths = {"min_length": self._config.str_min_length or None, "max_length": self._config.str_max_length}
+        result = super().str_schema({name: n for name, n in lengths.items() if n is not None} | schema)
         if pattern := result.pop("pattern", None):
             given = schema["pattern"]
             flags = "".join(letter for flag, letter in _FLAGS.items() if flag & getattr(given, "flags", 0))
             is_python = isinstance(given, re.Pattern) or self._config.regex_engine == "python-re"
-            for part in patterns.field_patterns(f"(?{flags}){pattern}" if flags else pattern, is_python):
+            for part in field_patterns(f"(?{flags}){pattern}" if flags else pattern, is_python):
                 _require(result, pattern=part)
         if schema.get("strip_whitespace", self._config.str_strip_whitespace) and (pattern or result.get("minLength")):
             _require(result, pattern=patterns.UNPADDED)

@@ -40,5 +40,6 @@ def test_a_match_in_the_first_block_of_a_draft_is_found_and_trimmed(tiny_model, 
     processor = embedded.compile(Regex(digits)).logits_processor()
     options = {"prompt_lookup_num_tokens": 5, "max_new_tokens": 12}
     (output,) = tiny_model.generate(**inputs, logits_processor=[processor], stopping_criteria=[criterion], **options)
-    assert tokenizer.decode(output) == f"x{digits}x123456"
+    # Whether the model's own token follows the draft depends on the version of transformers.
+    assert tokenizer.decode(output) in (f"x{digits}x12345", f"x{digits}x123456")
     assert tokenizer.decode(criterion.trim(output)) == f"x{digits}x12"
