@@ -31,6 +31,7 @@ function(maskwire_module package name)
   install(TARGETS ${name} LIBRARY DESTINATION ${package} COMPONENT ${name})
 endfunction()
 
+add_subdirectory(native)
 add_subdirectory(mask_service/automata)
 add_subdirectory(mask_service/engine)
 add_subdirectory(gen_client/masking/native)

@@ -39,6 +39,7 @@ lint: $(VENV)/installed ## Check style, types and that the stubs match the .prot
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
 	rm -rf build/stubs && mkdir -p build/stubs
 	$(call protoc,build/stubs)
+	$(BIN)/python scripts/generate-fields | diff - native/fields.h
 	cd build/stubs && for stub in maskwire_proto/v1/*; do diff -q $$stub ../../proto/$$stub || exit 1; done
 
 format: $(VENV)/installed ## Format the Python and C++ sources
@@ -46,8 +47,9 @@ format: $(VENV)/installed ## Format the Python and C++ sources
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(NATIVE_SOURCES)
 
-stubs: $(VENV)/installed ## Regenerate the Python stubs from the .proto files
+stubs: $(VENV)/installed ## Regenerate the Python stubs and native/fields.h from the .proto files
 	$(call protoc,proto)
+	$(BIN)/python scripts/generate-fields > native/fields.h
 
 demo: build ## Have a small model follow a Pydantic model and a regex, with masks from a local service
 	$(BIN)/python examples/demo.py
@@ -135,7 +137,7 @@ $(PEERS)/installed: requirements-bench.txt $(VENV)/installed
 
 # XGrammar takes most of a second to compile the average schema.
 EVERY ?= 40
-.PHONY: bench
+.PHONY: bench bench-containers
 bench: build $(PEERS)/installed ## Run the benchmarks on CORPUS=path, and write their tables and the plot to build/bench
 	@test -e "$(CORPUS)" || { echo "Name MaskBench's data folder or a corpus file: make bench CORPUS=path"; exit 2; }
 	$(PEERS)/bin/python -m benchmarks.compare "$(CORPUS)" --every $(EVERY)
@@ -144,5 +146,11 @@ bench: build $(PEERS)/installed ## Run the benchmarks on CORPUS=path, and write 
 	$(call bench,large_guides)
 	$(call bench,processor)
 	$(call bench,generation)
+
+bench-containers: $(VENV)/installed ## Time the hand-written hash tables beside the standard one and tsl::robin_map
+	mkdir -p build/bench
+	$(CXX) -std=c++20 -O3 -I. -I"$$($(BIN)/python -m nanobind --include_dir)/../ext/robin_map/include" \
+		benchmarks/containers.cpp -o build/bench/containers
+	build/bench/containers
 
 bench = $(PEERS)/bin/python -m benchmarks.$(1) $(2) > build/bench/$(1).md && cat build/bench/$(1).md

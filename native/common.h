@@ -1,11 +1,13 @@
-// Integer types, errors and byte sets that the whole engine uses.
+// Integer types, errors and byte sets that all the native modules use.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace maskwire {
 
@@ -83,5 +85,25 @@ inline bool has_bit(const u32* words, u32 bit) { return words[bit >> 5] >> (bit 
 inline void set_bit(u32* words, u32 bit) { words[bit >> 5] |= 1u << (bit & 31); }
 inline void clear_bit(u32* words, u32 bit) { words[bit >> 5] &= ~(1u << (bit & 31)); }
 constexpr u32 words_for(u32 bits) { return (bits + 31) / 32; }
+
+// The finaliser of SplitMix64.
+constexpr u64 mix(u64 value) {
+  value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9;
+  value = (value ^ (value >> 27)) * 0x94D049BB133111EB;
+  return value ^ (value >> 31);
+}
+
+constexpr u64 pair_key(u32 high, u32 low) { return u64(high) << 32 | low; }
+
+template <class T>
+size_t bytes_of(const std::vector<T>& items) {
+  return items.capacity() * sizeof(T);
+}
+
+template <class T>
+void sort_unique(std::vector<T>& items) {
+  std::sort(items.begin(), items.end());
+  items.erase(std::unique(items.begin(), items.end()), items.end());
+}
 
 }  // namespace maskwire

@@ -1,71 +1,147 @@
-// The field numbers and fixed limits of mask_service.proto.
+// Written by `make stubs` from mask_service.proto. Do not edit.
+// clang-format off
 #pragma once
 
-#include <bit>
-#include <cstddef>
 #include <cstdint>
 
 namespace maskwire::fields {
 
-static_assert(std::endian::native == std::endian::little, "bitsets go on the wire as they lie in memory");
+namespace put_vocabulary_response {
+enum : uint32_t {
+  kVocabularyId = 1,
+};
+}
 
-constexpr size_t kMaxRowTokens = 4096;
-constexpr size_t kMaxDraftTokens = 64;
+namespace compile_request {
+enum : uint32_t {
+  kVocabularyId = 1,
+  kGuide = 2,
+};
+}
+
+namespace compile_response {
+enum : uint32_t {
+  kGuideId = 1,
+};
+}
 
 namespace step_request {
-enum : uint32_t { kVocabularyId = 1, kRows, kFullBitsets, kLookAhead, kKnownBitsetIds };
+enum : uint32_t {
+  kVocabularyId = 1,
+  kRows = 2,
+  kFullBitsets = 3,
+  kLookAhead = 4,
+  kKnownBitsetIds = 5,
+};
 }
+
 namespace row {
-enum : uint32_t { kState = 1, kGuideId, kPrefix, kTokens, kTokensLeft, kDraft };
+enum : uint32_t {
+  kState = 1,
+  kGuideId = 2,
+  kPrefix = 3,
+  kTokens = 4,
+  kTokensLeft = 5,
+  kDraft = 6,
+};
 }
-// StepResponse and StreamMasksResponse start alike.
-namespace response {
-enum : uint32_t { kBitsets = 1, kMasks };
-}
+
 namespace step_response {
-enum : uint32_t { kRows = 3 };
+enum : uint32_t {
+  kBitsets = 1,
+  kMasks = 2,
+  kRows = 3,
+};
 }
-namespace stream_masks_response {
-enum : uint32_t { kState = 3, kTransitions };
-}
+
 namespace row_result {
-enum : uint32_t { kStates = 1, kError };
+enum : uint32_t {
+  kStates = 1,
+  kError = 2,
+};
 }
+
 namespace state {
 enum : uint32_t {
   kState = 1,
-  kMaskId,
-  kBitset,
-  kComplete,
-  kForcedText,
-  kLoopMaskId,
-  kToken,
-  kHeadroom,
-  kUnbudgetedMaskId,
+  kMaskId = 2,
+  kBitset = 3,
+  kComplete = 4,
+  kForcedText = 5,
+  kLoopMaskId = 6,
+  kToken = 7,
+  kHeadroom = 8,
+  kUnbudgetedMaskId = 9,
 };
 }
+
 namespace bitset {
-enum : uint32_t { kId = 1, kBits, kLikeId, kFlips };
+enum : uint32_t {
+  kId = 1,
+  kBits = 2,
+  kLikeId = 3,
+  kFlips = 4,
+};
 }
+
 namespace mask {
-enum : uint32_t { kId = 1, kBitsetId, kFlips };
+enum : uint32_t {
+  kId = 1,
+  kBitsetId = 2,
+  kFlips = 3,
+};
 }
+
+namespace stream_masks_request {
+enum : uint32_t {
+  kVocabularyId = 1,
+  kGuideId = 2,
+  kMaxStates = 3,
+  kMaxBytes = 4,
+  kFullBitsets = 5,
+};
+}
+
+namespace stream_masks_response {
+enum : uint32_t {
+  kBitsets = 1,
+  kMasks = 2,
+  kState = 3,
+  kTransitions = 4,
+};
+}
+
 namespace transition {
-enum : uint32_t { kMaskId = 1, kTarget };
+enum : uint32_t {
+  kMaskId = 1,
+  kTarget = 2,
+};
 }
+
 namespace error {
-enum : uint32_t { kKind = 1, kReason };
+enum : uint32_t {
+  kKind = 1,
+  kReason = 2,
+  kPointer = 3,
+  kMaxRows = 4,
+};
 }
 
 enum class ErrorKind : uint32_t {
+  kKindUnspecified = 0,
   kBadRequest = 1,
   kBadGuide = 2,
   kGuideTooLarge = 3,
+  kBadVocabulary = 4,
+  kVocabularyTooLarge = 5,
   kTokenRejected = 6,
+  kUnknownVocabulary = 7,
   kUnknownGuide = 8,
   kOtherVersion = 9,
   kRequestTooLarge = 10,
   kResponseFull = 11,
+  kOverloaded = 12,
+  kFault = 13,
 };
 
 }  // namespace maskwire::fields

@@ -21,9 +21,9 @@ struct Malformed : std::invalid_argument {
 enum class WireType : uint8_t { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
 
 // Walks the fields of one untrusted message. It reads nothing outside the message, and throws Malformed instead.
-class Reader {
+class FieldReader {
  public:
-  explicit Reader(std::string_view message) : rest_(message) {}
+  explicit FieldReader(std::string_view message) : rest_(message) {}
 
   // Moves to the next field. One that the caller does not look at is thereby skipped.
   bool next() {
@@ -70,7 +70,7 @@ class Reader {
   }
 
  private:
-  const Reader& expect(WireType type) const {
+  const FieldReader& expect(WireType type) const {
     if (type_ != type) throw Malformed("field " + std::to_string(field_) + " has the wrong wire type");
     return *this;
   }
@@ -112,7 +112,7 @@ class Reader {
 };
 
 // Builds one message. Every call writes its field, zero or not.
-class Writer {
+class FieldWriter {
  public:
   void varint(uint32_t field, uint64_t number) {
     put_tag(field, WireType::kVarint);

@@ -18,24 +18,24 @@ class Graph:
     def set_guide_id(self, guide_id: bytes, /) -> None:
         """With another id than before, sequences are replayed from their start when next asked about."""
     def clear(self) -> None: ...
-    def start(self, prefix: bytes, max_tokens: int | None) -> Position: ...
+    def start(self, prefix: bytes, max_tokens: int | None) -> Waypoint: ...
 
-class Position:
+class Waypoint:
     """A sequence after some tokens. It is known once its mask is."""
 
     def known(self) -> bool: ...
-    def after(self, token: int, /) -> Position | None:
-        """None if the token is not allowed, or this position is not known."""
-    def before(self, count: int, /) -> Position: ...
+    def after(self, token: int, /) -> Waypoint | None:
+        """None if the token is not allowed, or this waypoint is not known."""
+    def before(self, count: int, /) -> Waypoint: ...
     def fill(self, out: npt.NDArray[np.int32]) -> bool:
-        """False if the position is not known."""
+        """False if the waypoint is not known."""
     def last_tokens(self, count: int, /) -> list[int]: ...
     @property
     def token_count(self) -> int: ...
     @property
     def finished(self) -> bool: ...
 
-    # These need a known position.
+    # These need a known waypoint.
     @property
     def mask_id(self) -> int: ...
     @property
@@ -45,8 +45,8 @@ class Position:
     @property
     def budget_binds(self) -> bool: ...
 
-def fill_rows(positions: list[Position], out: npt.NDArray[np.int32]) -> bool:
-    """False if some position is not known."""
+def fill_rows(waypoints: list[Waypoint], out: npt.NDArray[np.int32]) -> bool:
+    """False if some waypoint is not known."""
 
 class Question:
     @property
@@ -55,8 +55,8 @@ class Question:
     @property
     def row_count(self) -> int: ...
 
-def ask(positions: list[Position], draft: Sequence[int], max_rows: int, look_ahead: int, /) -> Question | None:
-    """A request about the unknown positions, or about all if there is a draft. None if there is nothing to ask."""
+def ask(waypoints: list[Waypoint], draft: Sequence[int], max_rows: int, look_ahead: int, /) -> Question | None:
+    """A request about the unknown waypoints, or about all if there is a draft. None if there is nothing to ask."""
 
 class Session:
     """The masks that one stream has carried. Reading a response that breaks the protocol raises ValueError."""
@@ -65,7 +65,7 @@ class Session:
     def inherit(self, earlier: Session, /) -> list[int]:
         """Take over another stream's bitsets, and return their ids."""
     def read_step(self, question: Question, response: builtins.bytes, /) -> dict[int, builtins.bytes]:
-        """Return the serialized Error of each failed row, by its position's index in `ask`."""
+        """Return the serialized Error of each failed row, by its waypoint's index in `ask`."""
     def read_states(self, graph: Graph, responses: Sequence[builtins.bytes], /) -> None: ...
     @property
     def bytes(self) -> int: ...

@@ -21,16 +21,16 @@ class StateSource(Protocol):
     mask_words: int
     forced_tokens: ForcedTokens
 
-    def send_ahead(self, positions: list[_remote.Position]) -> Exchange | None: ...
+    def send_ahead(self, waypoints: list[_remote.Waypoint]) -> Exchange | None: ...
 
     def fetch(
-        self, guides: Sequence["RemoteGuide"], positions: list[_remote.Position], *, sent: Exchange | None
+        self, guides: Sequence["RemoteGuide"], waypoints: list[_remote.Waypoint], *, sent: Exchange | None
     ) -> list[MaskError]: ...
 
     def fetch_or_raise(
         self,
         guides: Sequence["RemoteGuide"],
-        positions: list[_remote.Position],
+        waypoints: list[_remote.Waypoint],
         draft: Sequence[int] = (),
         sent: Exchange | None = None,
     ) -> None: ...
@@ -52,21 +52,21 @@ class RemoteGuide:
 
 
 class RemoteMatcher:
-    __slots__ = ("_transport", "guide", "position")
+    __slots__ = ("_transport", "guide", "waypoint")
 
-    def __init__(self, transport: StateSource, guide: RemoteGuide, position: _remote.Position) -> None:
+    def __init__(self, transport: StateSource, guide: RemoteGuide, waypoint: _remote.Waypoint) -> None:
         self._transport = transport
         self.guide = guide
-        self.position = position
+        self.waypoint = waypoint
 
-    def known(self) -> _remote.Position:
-        """The position, once the service has been asked about it if need be."""
-        if not self.position.known():
-            self._transport.fetch_or_raise([self.guide], [self.position])
-        return self.position
+    def known(self) -> _remote.Waypoint:
+        """The waypoint, once the service has been asked about it if need be."""
+        if not self.waypoint.known():
+            self._transport.fetch_or_raise([self.guide], [self.waypoint])
+        return self.waypoint
 
     def fill_mask(self, out: Bitmask) -> None:
-        if not self.position.fill(out):
+        if not self.waypoint.fill(out):
             self.known().fill(out)
 
     def allowed_tokens(self) -> list[int]:
@@ -76,18 +76,18 @@ class RemoteMatcher:
         return tokens
 
     def advance(self, token_id: int) -> None:
-        following = self.position.after(token_id) or self.known().after(token_id)
+        following = self.waypoint.after(token_id) or self.known().after(token_id)
         if following is None:
             raise TokenRejected(f"token {token_id} is not allowed after {self.token_count} tokens")
-        self.position = following
+        self.waypoint = following
 
     def rollback(self, count: int) -> None:
         if not 0 <= count <= self.token_count:
             raise ValueError(f"cannot roll back {count} of {self.token_count} tokens")
-        self.position = self.position.before(count)
+        self.waypoint = self.waypoint.before(count)
 
     def fork(self) -> Self:
-        return type(self)(self._transport, self.guide, self.position)
+        return type(self)(self._transport, self.guide, self.waypoint)
 
     def forced_text(self) -> bytes:
         return self.known().forced_text
@@ -96,25 +96,25 @@ class RemoteMatcher:
         return self._transport.forced_tokens(self)
 
     def last_tokens(self, count: int) -> list[int]:
-        return self.position.last_tokens(count)
+        return self.waypoint.last_tokens(count)
 
     def fill_draft_masks(self, draft: Sequence[int], out: Bitmask) -> int:
-        positions = [self.position]
+        waypoints = [self.waypoint]
         while True:
-            last, rest = positions[-1], draft[len(positions) - 1 :]
+            last, rest = waypoints[-1], draft[len(waypoints) - 1 :]
             if not last.known():
                 # An id that the wire cannot carry is in no vocabulary, and neither is the largest that it can.
                 carried = [token if 0 <= token < 1 << 32 else (1 << 32) - 1 for token in rest]
                 self._transport.fetch_or_raise([self.guide], [last], carried)
             following = last.after(rest[0]) if len(rest) else None
             if following is None:
-                _remote.fill_rows(positions, out)
-                return len(positions) - 1
-            positions.append(following)
+                _remote.fill_rows(waypoints, out)
+                return len(waypoints) - 1
+            waypoints.append(following)
 
     @property
     def token_count(self) -> int:
-        return self.position.token_count
+        return self.waypoint.token_count
 
     @property
     def mask_id(self) -> int:
@@ -122,11 +122,11 @@ class RemoteMatcher:
 
     @property
     def is_complete(self) -> bool:
-        return self.position.finished or self.known().complete
+        return self.waypoint.finished or self.known().complete
 
     @property
     def is_finished(self) -> bool:
-        return self.position.finished
+        return self.waypoint.finished
 
     @property
     def budget_binds(self) -> bool:
@@ -137,7 +137,7 @@ class RemoteBatch:
     def __init__(self, transport: StateSource) -> None:
         self._transport = transport
         self._guides: list[RemoteGuide] = []
-        self._positions: list[_remote.Position] = []
+        self._positions: list[_remote.Waypoint] = []
         self._sent: Exchange | None = None
 
     def submit(self, matchers: Sequence[Matcher]) -> None:
@@ -145,7 +145,7 @@ class RemoteBatch:
         if not all(type(row) is RemoteMatcher and row._transport is self._transport for row in rows):
             raise ValueError("a batch takes only the matchers of its own client")
         self._guides = [row.guide for row in rows]
-        self._positions = [row.position for row in rows]
+        self._positions = [row.waypoint for row in rows]
         self._sent = self._transport.send_ahead(self._positions)
 
     def wait(self) -> None:

@@ -85,27 +85,27 @@ class RemoteTransport:
         with self._lock:
             self._recent.clear()
 
-    def send_ahead(self, positions: list[_remote.Position]) -> Exchange | None:
+    def send_ahead(self, waypoints: list[_remote.Waypoint]) -> Exchange | None:
         """Ask without waiting. Whatever goes wrong is left to `fetch`."""
         try:
-            return self._send(positions, ())
+            return self._send(waypoints, ())
         except ReplicaFailed:
             return None
 
     def fetch(
         self,
         guides: Sequence[RemoteGuide],
-        positions: list[_remote.Position],
+        waypoints: list[_remote.Waypoint],
         draft: Sequence[int] = (),
         sent: Exchange | None = None,
     ) -> list[MaskError]:
-        """Make the positions known, each of its guide, and return the errors of those that cannot be."""
+        """Make the waypoints known, each of its guide, and return the errors of those that cannot be."""
         errors: list[MaskError] = []
 
         def attempt(deadline: Deadline) -> None:
-            nonlocal guides, positions, draft, sent
+            nonlocal guides, waypoints, draft, sent
             recompiled: set[RemoteGuide] = set()
-            while exchange := sent or self._send(positions, draft):
+            while exchange := sent or self._send(waypoints, draft):
                 sent = None
                 failed = self._link.on(exchange.connection, lambda: exchange.result(deadline), deadline)
                 if len(failed) < exchange.question.row_count:
@@ -114,7 +114,7 @@ class RemoteTransport:
                 if refused := self._recover(exchange.connection, guides, failed, recompiled, deadline):
                     errors.extend(refused.values())
                     guides = [guide for row, guide in enumerate(guides) if row not in refused]
-                    positions = [position for row, position in enumerate(positions) if row not in refused]
+                    waypoints = [waypoint for row, waypoint in enumerate(waypoints) if row not in refused]
 
         self._link.retry(attempt)
         return errors
@@ -122,15 +122,15 @@ class RemoteTransport:
     def fetch_or_raise(
         self,
         guides: Sequence[RemoteGuide],
-        positions: list[_remote.Position],
+        waypoints: list[_remote.Waypoint],
         draft: Sequence[int] = (),
         sent: Exchange | None = None,
     ) -> None:
-        if errors := self.fetch(guides, positions, draft, sent):
+        if errors := self.fetch(guides, waypoints, draft, sent):
             raise errors[0]
 
-    def _send(self, positions: list[_remote.Position], draft: Sequence[int]) -> Exchange | None:
-        question = _remote.ask(positions, draft, self._link.max_rows, _LOOK_AHEAD_STATES if len(positions) == 1 else 0)
+    def _send(self, waypoints: list[_remote.Waypoint], draft: Sequence[int]) -> Exchange | None:
+        question = _remote.ask(waypoints, draft, self._link.max_rows, _LOOK_AHEAD_STATES if len(waypoints) == 1 else 0)
         if question is None:
             return None
         self._trim_cache()

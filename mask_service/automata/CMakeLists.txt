@@ -1,3 +1,3 @@
-maskwire_module(mask_service _automata
-  native/determinize.cpp native/expression.cpp native/lengths.cpp native/minimize.cpp native/module.cpp native/nfa.cpp
-  native/operations.cpp native/rows.cpp native/words.cpp)
+file(GLOB automata_sources CONFIGURE_DEPENDS native/*.cpp)
+maskwire_module(mask_service _automata ${automata_sources})
+target_link_libraries(_automata PRIVATE maskwire_native)

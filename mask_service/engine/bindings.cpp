@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "mask_service/engine/matcher.h"
-#include "native/mask_rows.h"
+#include "native/python.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -29,8 +29,6 @@ class Locked {
   Engine::Lock lock_;
 };
 
-std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-nb::bytes to_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
 u32 mask_words(const Matcher& matcher) { return matcher.engine().vocabulary().mask_words(); }
 u32 token_of(int64_t id) { return id < 0 ? kNone : saturate(u64(id)); }
 
@@ -38,17 +36,6 @@ template <class Action>
 auto locked(Engine& engine, Action action) {
   Locked lock(engine);
   return action();
-}
-
-void translate(const std::exception_ptr& thrown, void*) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const Error& error) {
-    constexpr const char* kNames[] = {"MalformedData", "GuideError", "GuideTooLarge", "VocabularyError",
-                                      "TokenRejected"};
-    nb::object type = nb::module_::import_("maskwire_proto.errors").attr(kNames[int(error.kind)]);
-    PyErr_SetString(type.ptr(), error.what());
-  }
 }
 
 void bind_engine(nb::module_& module) {
@@ -88,10 +75,10 @@ void bind_engine(nb::module_& module) {
       .def("lexemes",
            [](const Guide& guide) {
              nb::list result;
-             for (std::string_view key : guide.grammar().lexeme_keys()) result.append(to_bytes(key));
+             for (std::string_view key : guide.program().lexeme_keys()) result.append(to_bytes(key));
              return result;
            })
-      .def_prop_ro("program_bytes", [](const Guide& guide) { return guide.grammar().bytes(); });
+      .def_prop_ro("program_bytes", [](const Guide& guide) { return guide.program().bytes(); });
 
   module.def("dead_nodes", [](nb::bytes program) { return dead_nodes(std::string(view_of(program))); });
 }
@@ -118,8 +105,7 @@ void bind_matcher(nb::module_& module) {
           [](Matcher* self, std::shared_ptr<Guide> guide, nb::bytes prefix, std::optional<u64> max_tokens) {
             std::string text(view_of(prefix));
             Locked lock(guide->engine());
-            new (self) Matcher(guide, std::move(text),
-                               max_tokens ? u32(std::min<u64>(*max_tokens, kUnbounded - 1)) : kUnbounded);
+            new (self) Matcher(guide, std::move(text), max_tokens ? Progress::within(*max_tokens) : Progress());
           },
           "guide"_a, "prefix"_a, "max_tokens"_a.none())
       .def(nb::init<const Matcher&>())
@@ -183,7 +169,7 @@ NB_MODULE(_engine, module) {
   // Caches keep guides until the interpreter exits.
   nb::set_leak_warnings(false);
   module.attr("FORMAT_VERSION") = maskwire::kFormatVersion;
-  nb::register_exception_translator(&maskwire::translate);
+  nb::register_exception_translator(&maskwire::raise_in_python);
   maskwire::bind_engine(module);
   maskwire::bind_matcher(module);
   bind_wire(module);

@@ -11,10 +11,10 @@ Engine::Engine(std::vector<std::string> tokens, const std::vector<u32>& special_
       builder_(vocabulary_, indices_),
       eos_mask_(Mask::of(vocabulary_.eos_ids(), vocabulary_.mask_words())) {}
 
-std::shared_ptr<Guide> Engine::bind(std::string program) {
+std::shared_ptr<Guide> Engine::bind(std::string encoded) {
   auto source = [&](std::string_view key) { return indices_.lexeme(key); };
-  auto grammar = std::make_shared<const Grammar>(std::move(program), vocabulary_.alphabet(), source, true);
-  if (!grammar->is_live(grammar->root())) {
+  auto program = std::make_shared<const Program>(std::move(encoded), vocabulary_.alphabet(), source, true);
+  if (!program->is_live(program->root())) {
     std::string missing;
     for (char character = ' '; character <= '~'; character++) {
       if (!vocabulary_.alphabet().has(character)) missing += {' ', character};
@@ -26,7 +26,7 @@ std::shared_ptr<Guide> Engine::bind(std::string program) {
     std::erase_if(guides_, [](const auto& guide) { return guide.expired(); });
     guides_.reserve(2 * guides_.size());
   }
-  auto guide = std::make_shared<Guide>(shared_from_this(), std::move(grammar));
+  auto guide = std::make_shared<Guide>(shared_from_this(), std::move(program));
   guides_.push_back(guide);
   return guide;
 }
@@ -53,12 +53,12 @@ void Engine::limit_state(size_t bytes) const {
                                           std::to_string(max_state_bytes_));
 }
 
-std::vector<u32> dead_nodes(std::string program) {
+std::vector<u32> dead_nodes(std::string encoded) {
   auto source = [](std::string_view key) { return std::make_shared<const Lexeme>(key, Alphabet::everything(), 0); };
-  Grammar grammar(std::move(program), Alphabet::everything(), source, false);
+  Program program(std::move(encoded), Alphabet::everything(), source, false);
   std::vector<u32> dead;
-  for (u32 node = 0; node <= grammar.root(); node++) {
-    if (!grammar.is_live(node)) dead.push_back(node);
+  for (u32 node = 0; node <= program.root(); node++) {
+    if (!program.is_live(node)) dead.push_back(node);
   }
   return dead;
 }

@@ -45,7 +45,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
   // The rest need the lock. `bind` raises kGuide if the vocabulary can spell nothing that the program matches.
-  std::shared_ptr<Guide> bind(std::string program);
+  std::shared_ptr<Guide> bind(std::string encoded);
   // The mask after EOS.
   Mask& eos_mask() { return eos_mask_; }
   IndexCache& indices() { return indices_; }
@@ -73,17 +73,17 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
 class Guide {
  public:
-  Guide(std::shared_ptr<Engine> engine, std::shared_ptr<const Grammar> grammar)
-      : engine_(std::move(engine)), grammar_(std::move(grammar)) {}
+  Guide(std::shared_ptr<Engine> engine, std::shared_ptr<const Program> program)
+      : engine_(std::move(engine)), program_(std::move(program)) {}
 
   Engine& engine() const { return *engine_; }
-  const Grammar& grammar() const { return *grammar_; }
+  const Program& program() const { return *program_; }
 
   // Needs the lock. After the lock has been released it may be a new table, whose numbers are its own. A holder of the
   // old one moves a state over with `adopt`, and must also hold this guide.
   const std::shared_ptr<States>& states() {
     last_used_ = ++engine_->clock_;
-    if (!states_) states_ = std::make_shared<States>(*engine_, grammar_);
+    if (!states_) states_ = std::make_shared<States>(*engine_, program_);
     return states_;
   }
 
@@ -91,12 +91,12 @@ class Guide {
   friend class Engine;
 
   std::shared_ptr<Engine> engine_;
-  std::shared_ptr<const Grammar> grammar_;
+  std::shared_ptr<const Program> program_;
   std::shared_ptr<States> states_;
   u64 last_used_ = 0;
 };
 
 // The nodes of a program that no text matches, whatever the vocabulary.
-std::vector<u32> dead_nodes(std::string program);
+std::vector<u32> dead_nodes(std::string encoded);
 
 }  // namespace maskwire

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "mask_service/engine/budget/budget.h"
+#include "mask_service/engine/budget/token_budget.h"
 #include "mask_service/engine/guide.h"
 #include "mask_service/engine/parser/state_codec.h"
 
@@ -13,8 +13,8 @@ constexpr size_t kThreadWords = sizeof(Thread) / 4;
 
 }  // namespace
 
-States::States(Engine& engine, std::shared_ptr<const Grammar> grammar)
-    : engine_(engine), serial_(++engine.clock_), grammar_(std::move(grammar)), pushdown_(*grammar_) {
+States::States(Engine& engine, std::shared_ptr<const Program> program)
+    : engine_(engine), serial_(++engine.clock_), program_(std::move(program)), pushdown_(*program_) {
   info_.reserve(64);
   intern(std::array{pushdown_.start()}, engine.vocabulary().drops_first_space());
   account();
@@ -92,7 +92,7 @@ u32 States::far_from_bounds(u32 state) {
   bool changed = false;
   for (Thread& thread : threads_) {
     if (!pushdown_.is_lexeme(thread)) continue;
-    const LexemeNode& node = grammar_->lexeme(thread.node);
+    const LexemeNode& node = program_->lexeme(thread.node);
     if (thread.count <= node.length.min) continue;
     if (!node.lexeme->relax(pushdown_.window(thread), engine_.vocabulary().longest_token_bytes()).is_free()) continue;
     thread.count = node.length.min;
@@ -123,8 +123,8 @@ Mask& States::keep(Mask mask) {
   return masks_.emplace_back(std::move(mask));
 }
 
-Budget& States::budget() {
-  if (!budget_) budget_ = std::make_unique<Budget>(*this, engine_.vocabulary());
+TokenBudget& States::budget() {
+  if (!budget_) budget_ = std::make_unique<TokenBudget>(*this, engine_.vocabulary());
   return *budget_;
 }
 
@@ -150,7 +150,7 @@ Mask& States::mask_within(u32 state, u32 tokens_left) {
 
 void States::require_fit(u32 state, u32 tokens_left) {
   if (tokens_left >= headroom(state)) return;
-  u32 cap = saturating_add(tokens_left, Budget::kSpareTokens), needed = budget().tokens_needed(state, cap);
+  u32 cap = saturating_add(tokens_left, TokenBudget::kSpareTokens), needed = budget().tokens_needed(state, cap);
   account();
   if (needed == kUnbounded) {
     throw Error(Error::Kind::kGuide, "max_tokens needs a guide that can end, and no ending of this one is known");
@@ -193,7 +193,7 @@ const Mask* States::loop_tokens(u32 state) {
   load(state, threads_);
   const Thread& thread = threads_[0];
   if (threads_.size() > 1 || is_first(state) || !pushdown_.is_lexeme(thread) || thread.guard) return nullptr;
-  const LexemeNode& node = grammar_->lexeme(thread.node);
+  const LexemeNode& node = program_->lexeme(thread.node);
   // Otherwise a token might also leave the lexeme on its way.
   if (!node.lexeme->is_json() && thread.context != Pushdown::kRootContext) return nullptr;
   if (!pushdown_.window(thread).is_free() || node.token_limit != kUnbounded || !thread.position.is_between())
@@ -207,7 +207,7 @@ bool States::captures_freely(u32 state) {
   load(state, threads_);
   engine_.builder_.build(pushdown_, threads_, is_first(state));
   return std::ranges::any_of(engine_.builder_.parts(), [&](const MaskBuilder::Part& part) {
-    return part.base && part.thread.guard && pushdown_.frames().exclusion(part.thread.guard).captures;
+    return part.base && part.thread.guard && pushdown_.frames().exclusion(part.thread.guard.exclusion()).captures;
   });
 }
 
@@ -226,13 +226,13 @@ std::vector<Transition> States::group_tokens(u32 state, std::span<const u32> apa
 
   // Tokens of one class end alike in every leaf. Class 0 is that of the tokens that are read one by one.
   std::vector<u32> classes(allowed.base ? vocabulary.size() : 0);
-  Interner class_table;
+  Interner<u32> class_table;
   class_table.intern({});
   const Forest& root = engine_.indices_.root(is_first(state));
   for (const MaskBuilder::Part& part : builder.parts()) {
     if (!part.base || part.forest != &root) continue;
     const Profile& profile =
-        engine_.indices_.profile(root, *grammar_->lexeme(part.thread.node).lexeme, part.thread.position);
+        engine_.indices_.profile(root, *program_->lexeme(part.thread.node).lexeme, part.thread.position);
     u32 part_number = u32(&part - builder.parts().data());
     for (u32 group = 0; group < profile.groups.size(); group++) {
       u32 before = kNone, after = 0;

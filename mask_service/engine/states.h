@@ -11,7 +11,7 @@
 
 namespace maskwire {
 
-class Budget;
+class TokenBudget;
 class Engine;
 
 // Allowed tokens that all lead to one state.
@@ -22,10 +22,12 @@ struct Transition {
 
 class States {
  public:
-  States(Engine& engine, std::shared_ptr<const Grammar> grammar);
+  States(Engine& engine, std::shared_ptr<const Program> program);
   ~States();
 
-  u32 start() const { return 0; }
+  Engine& engine() const { return engine_; }
+
+  static u32 start() { return 0; }
   // The next state, or kNone if the token is not allowed. EOS leads to no state: see `is_complete`.
   u32 after_token(u32 state, u32 token);
   // The same for text that was not sampled.
@@ -71,7 +73,7 @@ class States {
   void detach();
 
  private:
-  friend class Budget;
+  friend class TokenBudget;
 
   struct Info {
     Mask* mask = nullptr;
@@ -91,19 +93,19 @@ class States {
   // be remembered share a transition.
   std::vector<Transition> group_tokens(u32 state, std::span<const u32> apart);
   bool captures_freely(u32 state);
-  Budget& budget();
+  TokenBudget& budget();
   void account();
 
   Engine& engine_;
   u64 serial_;
-  std::shared_ptr<const Grammar> grammar_;
+  std::shared_ptr<const Program> program_;
   Pushdown pushdown_;
-  Interner table_;
+  Interner<u32> table_;
   std::vector<Info> info_;
   FlatMap transitions_;
   std::deque<Mask> masks_;
   FlatMap bases_held_;
-  std::unique_ptr<Budget> budget_;
+  std::unique_ptr<TokenBudget> budget_;
 
   size_t mask_bytes_ = 0;
   size_t accounted_bytes_ = 0;

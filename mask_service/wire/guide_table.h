@@ -34,7 +34,7 @@ class GuideTable {
 
   void add(std::string id, std::shared_ptr<Guide> guide) {
     if (find(id)) return;
-    size_t size = guide->grammar().bytes();
+    size_t size = guide->program().bytes();
     entries_.push_front({std::move(id), std::move(guide), size});
     by_id_.emplace(entries_.front().id, entries_.begin());
     bytes_ += size;

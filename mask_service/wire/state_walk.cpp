@@ -1,6 +1,6 @@
 #include "mask_service/wire/state_walk.h"
 
-#include "native/fields.h"
+#include "native/protocol.h"
 
 namespace maskwire::wire {
 namespace {
@@ -16,27 +16,27 @@ StateWalk::StateWalk(std::shared_ptr<Guide> guide, std::string header, size_t ma
 
 std::optional<std::string> StateWalk::next() {
   Engine::Lock lock(guide_->engine());
-  Cursor at(*guide_, header_);
+  Sequence at{*guide_->states(), States::start()};
   if (seen_.empty()) {
     std::string start;
-    at.write(start);
+    append_state(at, header_, start);
     visit_later(start);
   }
   if (unvisited_.empty()) return std::nullopt;
-  at.read(unvisited_.front().substr(header_.size()));
+  read_state(at, header_, unvisited_.front());
   unvisited_.pop_front();
 
-  protobuf::Writer out;
+  protobuf::FieldWriter out;
   writer_.start_response();
-  out.message(fields::stream_masks_response::kState, [&] { writer_.write_state(out, at, full_bitsets_); });
+  out.message(fields::stream_masks_response::kState, [&] { writer_.write_state(out, at, header_, full_bitsets_); });
   write_transitions(out, at);
   return writer_.definitions() + out.data();
 }
 
-void StateWalk::write_transitions(protobuf::Writer& out, const Cursor& at) {
-  auto write = [&](Mask& tokens, const Cursor& target) {
+void StateWalk::write_transitions(protobuf::FieldWriter& out, const Sequence& at) {
+  auto write = [&](Mask& tokens, const Sequence& target) {
     std::string state;
-    target.write(state);
+    append_state(target, header_, state);
     visit_later(state);
     out.message(fields::stream_masks_response::kTransitions, [&] {
       out.fixed64(fields::transition::kMaskId, writer_.name(tokens));
@@ -44,12 +44,13 @@ void StateWalk::write_transitions(protobuf::Writer& out, const Cursor& at) {
     });
   };
 
-  if (Cursor ended = at; ended.advance(at.engine.vocabulary().eos_ids().front())) write(at.engine.eos_mask(), ended);
-  if (at.finished) return;
+  if (Sequence ended = at; ended.advance(at.states.engine().vocabulary().eos_ids().front()))
+    write(at.states.engine().eos_mask(), ended);
+  if (at.progress.finished) return;
   for (Transition& transition : at.states.partition(at.state).value_or(std::vector<Transition>())) {
     if (out.size() + writer_.definitions().size() > kMaxTransitionBytes) return;
-    Mask tokens = Mask::of(std::move(transition.tokens), at.engine.vocabulary().mask_words());
-    Cursor target = at;
+    Mask tokens = Mask::of(std::move(transition.tokens), at.states.engine().vocabulary().mask_words());
+    Sequence target = at;
     target.state = transition.next;
     write(tokens, target);
   }

@@ -18,7 +18,7 @@ class StateWalk {
   std::optional<std::string> next();
 
  private:
-  void write_transitions(protobuf::Writer& out, const Cursor& at);
+  void write_transitions(protobuf::FieldWriter& out, const Sequence& at);
   void visit_later(const std::string& state);
 
   std::shared_ptr<Guide> guide_;

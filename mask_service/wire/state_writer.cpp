@@ -4,7 +4,7 @@
 #include <bit>
 #include <iterator>
 
-#include "native/fields.h"
+#include "native/protocol.h"
 
 namespace maskwire::wire {
 namespace {
@@ -28,32 +28,14 @@ size_t distance(std::span<const u32> first, std::span<const u32> second, size_t 
 
 }  // namespace
 
-void Cursor::read(std::string_view bytes) {
-  finished = bytes.empty();
-  if (!finished) state = states.read(bytes);
+void read_state(Sequence& at, std::string_view header, std::string_view bytes) {
+  at.progress.finished = bytes.size() == header.size();
+  if (!at.progress.finished) at.state = at.states.read(bytes.substr(header.size()));
 }
 
-void Cursor::write(std::string& out) const {
+void append_state(const Sequence& at, std::string_view header, std::string& out) {
   out += header;
-  if (!finished) states.write(state, out);
-}
-
-bool Cursor::advance(u32 token) {
-  if (engine.vocabulary().role(token) == Vocabulary::Role::kEos) {
-    if (!finished && !states.is_complete(state)) return false;
-    finished = true;
-  } else {
-    u32 next = finished ? kNone : states.after_token(state, token);
-    if (next == kNone) return false;
-    state = next;
-  }
-  if (tokens_left && *tokens_left > 0) --*tokens_left;
-  return true;
-}
-
-Mask& Cursor::mask() const {
-  if (finished) return engine.eos_mask();
-  return tokens_left ? states.mask_within(state, *tokens_left) : states.mask(state);
+  if (!at.progress.finished) at.states.write(at.state, out);
 }
 
 bool StateWriter::is_new(std::unordered_set<u64>& sent, u64 id) {
@@ -71,7 +53,7 @@ void StateWriter::define(const std::shared_ptr<const Bitset>& bitset) {
     if (!earlier) continue;
     if (size_t flips = distance(words, earlier->words(), least); flips < least) least = flips, nearest = earlier;
   }
-  definitions_.message(fields::response::kBitsets, [&] {
+  definitions_.message(fields::step_response::kBitsets, [&] {
     definitions_.fixed64(fields::bitset::kId, bitset->id());
     if (!nearest) return definitions_.bytes(fields::bitset::kBits, as_bytes(words));
     words_.clear();
@@ -93,7 +75,7 @@ u64 StateWriter::name(Mask& mask) {
   if (mask.base && is_new(sent_bitsets_, mask.base->id())) define(mask.base);
   words_.clear();
   std::ranges::merge(mask.removed, mask.added, std::back_inserter(words_));
-  definitions_.message(fields::response::kMasks, [&] {
+  definitions_.message(fields::step_response::kMasks, [&] {
     definitions_.fixed64(fields::mask::kId, id);
     if (mask.base) definitions_.fixed64(fields::mask::kBitsetId, mask.base->id());
     definitions_.packed(fields::mask::kFlips, words_);
@@ -101,30 +83,31 @@ u64 StateWriter::name(Mask& mask) {
   return id;
 }
 
-std::string StateWriter::write_state(protobuf::Writer& out, const Cursor& at, bool full_bitset) {
+std::string StateWriter::write_state(protobuf::FieldWriter& out, const Sequence& at, std::string_view header,
+                                     bool full_bitset) {
   state_bytes_.clear();
-  at.write(state_bytes_);
+  append_state(at, header, state_bytes_);
   out.bytes(fields::state::kState, state_bytes_);
 
   Mask& mask = at.mask();
   out.fixed64(fields::state::kMaskId, full_bitset ? mask.seal() : name(mask));
   if (full_bitset) {
-    words_.resize(at.engine.vocabulary().mask_words());
+    words_.resize(at.states.engine().vocabulary().mask_words());
     mask.fill(words_);
     out.bytes(fields::state::kBitset, as_bytes(words_));
   }
-  if (at.finished || at.states.is_complete(at.state)) out.varint(fields::state::kComplete, 1);
-  if (at.finished) {
+  if (at.is_complete()) out.varint(fields::state::kComplete, 1);
+  if (at.progress.finished) {
     if (!full_bitset) out.fixed64(fields::state::kLoopMaskId, name(mask));
     return {};
   }
 
   std::string forced_text = at.states.forced_text(at.state);
   if (!forced_text.empty()) out.bytes(fields::state::kForcedText, forced_text);
-  if (at.tokens_left) {
+  if (at.progress.is_budgeted()) {
     u32 headroom = at.states.headroom(at.state);
     out.varint(fields::state::kHeadroom, headroom);
-    if (*at.tokens_left < headroom && !full_bitset) {
+    if (at.progress.tokens_left < headroom && !full_bitset) {
       out.fixed64(fields::state::kUnbudgetedMaskId, name(at.states.mask(at.state)));
     }
   }

@@ -40,7 +40,7 @@ size_t StepSession::start(std::string_view request) {
   request_ = request;
 
   size_t row_count = 0;
-  for (protobuf::Reader in(request_); in.next();) {
+  for (protobuf::FieldReader in(request_); in.next();) {
     switch (in.field()) {
       case fields::step_request::kVocabularyId:
         if (!started_) vocabulary_id_ = in.bytes();
@@ -60,7 +60,7 @@ size_t StepSession::start(std::string_view request) {
     }
   }
   started_ = true;
-  for (Row& row : rows_) {
+  for (RequestRow& row : rows_) {
     try {
       read_origin(row);
     } catch (const protobuf::Malformed& error) {
@@ -70,8 +70,8 @@ size_t StepSession::start(std::string_view request) {
   return row_count;
 }
 
-void StepSession::read_origin(Row& row) {
-  for (protobuf::Reader in(row.message); in.next();) {
+void StepSession::read_origin(RequestRow& row) {
+  for (protobuf::FieldReader in(row.message); in.next();) {
     switch (in.field()) {
       case fields::row::kState:
         row.state = in.bytes();
@@ -85,7 +85,7 @@ void StepSession::read_origin(Row& row) {
         row.prefix = in.bytes();
         break;
       case fields::row::kTokensLeft:
-        row.tokens_left = std::min(in.uint32(), kUnbounded - 1);
+        row.budget = Progress::within(in.uint32());
         break;
     }
   }
@@ -101,7 +101,7 @@ void StepSession::read_origin(Row& row) {
 std::vector<std::string_view> StepSession::find_guides(GuideTable& table) {
   tag_ = table.tag();
   std::vector<std::string_view> missing;
-  for (Row& row : rows_) {
+  for (RequestRow& row : rows_) {
     if (row.failure || row.guide) continue;
     if (!row.from_start && !row.state.starts_with(tag_)) {
       row.failure = {ErrorKind::kOtherVersion, "another version wrote the state: call Compile and replay the tokens"};
@@ -134,7 +134,7 @@ std::optional<std::string> StepSession::resume() {
   return response;
 }
 
-void StepSession::answer(Row& row) {
+void StepSession::answer(RequestRow& row) {
   size_t start = results_.size();
   try {
     if (row.failure) throw *row.failure;
@@ -159,8 +159,8 @@ void StepSession::answer(Row& row) {
   });
 }
 
-void StepSession::read_tokens(const Row& row) {
-  auto read = [](const protobuf::Reader& in, std::vector<u32>& tokens, size_t most, const char* what) {
+void StepSession::read_tokens(const RequestRow& row) {
+  auto read = [](const protobuf::FieldReader& in, std::vector<u32>& tokens, size_t most, const char* what) {
     in.each_uint32([&](u32 token) {
       if (tokens.size() == most) {
         throw Failure{ErrorKind::kRequestTooLarge,
@@ -172,17 +172,17 @@ void StepSession::read_tokens(const Row& row) {
   tokens_.clear();
   draft_.clear();
   taken_tokens_ = 0;
-  for (protobuf::Reader in(row.message); in.next();) {
-    if (in.field() == fields::row::kTokens) read(in, tokens_, fields::kMaxRowTokens, "a row");
-    if (in.field() == fields::row::kDraft) read(in, draft_, fields::kMaxDraftTokens, "a draft");
+  for (protobuf::FieldReader in(row.message); in.next();) {
+    if (in.field() == fields::row::kTokens) read(in, tokens_, kMaxRowTokens, "a row");
+    if (in.field() == fields::row::kDraft) read(in, draft_, kMaxDraftTokens, "a draft");
   }
   if (row.prefix.size() > kMaxPrefixBytes) throw Failure{ErrorKind::kGuideTooLarge, "a prefix is at most 1 MiB"};
 }
 
-bool StepSession::take_tokens(Row& row, Cursor& at) {
+bool StepSession::take_tokens(RequestRow& row, Sequence& at) {
   if (auto paused = std::exchange(paused_, std::nullopt)) {
     at.state = paused->state;
-    at.finished = paused->finished;
+    at.progress.finished = paused->finished;
     if (paused->states.get() != &at.states) {
       // The table was evicted. Working for as long as the move takes keeps a small cache from making the row crawl.
       auto started = std::chrono::steady_clock::now();
@@ -190,49 +190,44 @@ bool StepSession::take_tokens(Row& row, Cursor& at) {
       pause_at_ += 2 * (std::chrono::steady_clock::now() - started);
     }
   } else if (!row.from_start) {
-    at.read(row.state.substr(header_.size()));
+    read_state(at, header_, row.state);
   }
   auto is_done = [&] { return row.prefix.empty() && taken_tokens_ == tokens_.size(); };
   while (!is_done()) {
     if (!row.prefix.empty()) {
       std::string_view piece = row.prefix.substr(0, kPrefixBytesAtOnce);
       row.prefix.remove_prefix(piece.size());
-      if (at.state = at.states.after_text(at.state, piece); at.state == kNone) {
-        throw Failure{ErrorKind::kTokenRejected, "no text that the guide matches starts with the prefix"};
-      }
+      at.take_prefix(piece);
     } else if (u32 token = tokens_[taken_tokens_++]; !at.advance(token)) {
       throw Failure{ErrorKind::kTokenRejected, "the guide does not allow token " + std::to_string(token) + " here"};
     }
     if (!is_done() && is_time_to_pause()) {
-      paused_ = {row.guide->states(), at.state, at.finished};
+      paused_ = {row.guide->states(), at.state, at.progress.finished};
       return false;
     }
   }
   return true;
 }
 
-void StepSession::write_states(Row& row) {
+void StepSession::write_states(RequestRow& row) {
   header_.assign(tag_).append(row.guide_id);
   Engine::Lock lock(row.guide->engine());
-  Cursor at(*row.guide, header_);
+  Sequence at{*row.guide->states(), States::start()};
   if (!take_tokens(row, at)) return;
-  at.tokens_left = row.tokens_left;
-  if (at.tokens_left && !at.finished) at.states.require_fit(at.state, *at.tokens_left);
+  at.progress.tokens_left = row.budget.tokens_left;
+  at.require_fit();
 
   std::string forced_text;
   size_t state_bytes = 0;
   auto describe = [&](std::optional<u32> token) {
     results_.message(fields::row_result::kStates, [&] {
-      forced_text = writer_.write_state(results_, at, full_bitsets_);
+      forced_text = writer_.write_state(results_, at, header_, full_bitsets_);
       if (token) results_.varint(fields::state::kToken, *token);
     });
     state_bytes += writer_.last_state_bytes();
   };
   auto follow = [&](u32 token) {
-    if (state_bytes > kMaxGuessedBytes) return false;
-    Mask& allowed = at.mask();
-    allowed.seal();
-    if (token >= at.engine.vocabulary().size() || !allowed.has(token) || !at.advance(token)) return false;
+    if (state_bytes > kMaxGuessedBytes || !at.advance(token)) return false;
     // A state that is only a guess must not fail the row. It fails when it is asked about.
     size_t before = results_.size();
     try {

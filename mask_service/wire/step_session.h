@@ -12,7 +12,7 @@
 
 #include "mask_service/wire/guide_table.h"
 #include "mask_service/wire/state_writer.h"
-#include "native/fields.h"
+#include "native/protocol.h"
 
 namespace maskwire::wire {
 
@@ -39,13 +39,13 @@ class StepSession {
     std::string reason;
   };
 
-  struct Row {
+  struct RequestRow {
     std::string_view message;  // All views point into `request_`.
     std::string_view state;
     std::string_view guide_id;
     bool from_start = false;
     std::string_view prefix;  // What has not been taken yet.
-    std::optional<u32> tokens_left;
+    Progress budget;
     std::shared_ptr<Guide> guide;
     std::optional<Failure> failure;
   };
@@ -56,12 +56,12 @@ class StepSession {
     bool finished;
   };
 
-  static void read_origin(Row& row);
-  void read_tokens(const Row& row);
-  void answer(Row& row);
+  static void read_origin(RequestRow& row);
+  void read_tokens(const RequestRow& row);
+  void answer(RequestRow& row);
   // Moves past the row's prefix and tokens. Returns false if it has paused on the way.
-  bool take_tokens(Row& row, Cursor& at);
-  void write_states(Row& row);
+  bool take_tokens(RequestRow& row, Sequence& at);
+  void write_states(RequestRow& row);
   bool is_time_to_pause() const { return std::chrono::steady_clock::now() > pause_at_; }
 
   size_t max_rows_;
@@ -74,9 +74,9 @@ class StepSession {
   std::string request_;
   bool full_bitsets_ = false;
   u32 look_ahead_ = 0;
-  std::vector<Row> rows_;
+  std::vector<RequestRow> rows_;
   size_t answered_ = 0;
-  protobuf::Writer results_;
+  protobuf::FieldWriter results_;
   std::vector<u32> failed_kinds_;
   std::chrono::steady_clock::time_point pause_at_;
 

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "gen_client/remote/native/session.h"
-#include "native/mask_rows.h"
+#include "native/python.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -20,41 +20,38 @@ struct CacheHandle {
 struct GraphHandle {
   std::shared_ptr<Graph> graph;
 };
-struct PositionHandle {
-  PositionPtr position;
+struct WaypointHandle {
+  WaypointPtr waypoint;
 
-  Position& known() const {
-    if (!position->known()) throw nb::value_error("the position is not known yet");
-    return *position;
+  Waypoint& known() const {
+    if (!waypoint->known()) throw nb::value_error("the waypoint is not known yet");
+    return *waypoint;
   }
 };
 
-std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-nb::bytes to_bytes(std::string_view bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-
-std::vector<PositionPtr> unwrap(const nb::list& handles) {
-  std::vector<PositionPtr> positions;
-  positions.reserve(handles.size());
-  for (nb::handle handle : handles) positions.push_back(nb::cast<const PositionHandle&>(handle).position);
-  return positions;
+std::vector<WaypointPtr> unwrap(const nb::list& handles) {
+  std::vector<WaypointPtr> waypoints;
+  waypoints.reserve(handles.size());
+  for (nb::handle handle : handles) waypoints.push_back(nb::cast<const WaypointHandle&>(handle).waypoint);
+  return waypoints;
 }
 
-uint32_t word_count(const Position& position) { return uint32_t(position.origin->graph->cache()->word_count()); }
+uint32_t word_count(const Waypoint& waypoint) { return uint32_t(waypoint.origin->graph->cache()->word_count()); }
 
-// Returns false, and writes nothing, if the position is not known.
-bool fill(Position& position, std::span<uint32_t> words) {
-  if (!position.known()) return false;
-  position.mask->fill(words);
+// Returns false, and writes nothing, if the waypoint is not known.
+bool fill(Waypoint& waypoint, std::span<uint32_t> words) {
+  if (!waypoint.known()) return false;
+  waypoint.mask->fill(words);
   return true;
 }
 
 bool fill_rows(const nb::list& handles, nb::handle out) {
   if (handles.size() == 0) return true;
-  MaskRows rows(out, 2, word_count(*nb::cast<const PositionHandle&>(handles[0]).position));
+  MaskRows rows(out, 2, word_count(*nb::cast<const WaypointHandle&>(handles[0]).waypoint));
   rows.expect_rows(handles.size());
   size_t row = 0;
   for (nb::handle handle : handles) {
-    if (!fill(*nb::cast<const PositionHandle&>(handle).position, rows.row(row++))) return false;
+    if (!fill(*nb::cast<const WaypointHandle&>(handle).waypoint, rows.row(row++))) return false;
   }
   return true;
 }
@@ -70,51 +67,52 @@ void bind_graph(nb::module_& module) {
   nb::class_<GraphHandle>(module, "Graph")
       .def("__init__",
            [](GraphHandle* self, const CacheHandle& cache, const nb::bytes& guide_id) {
-             new (self) GraphHandle{std::make_shared<Graph>(cache.cache, std::string(view(guide_id)))};
+             new (self) GraphHandle{std::make_shared<Graph>(cache.cache, std::string(view_of(guide_id)))};
            })
-      .def("set_guide_id",
-           [](GraphHandle& self, const nb::bytes& guide_id) { self.graph->set_guide_id(std::string(view(guide_id))); })
+      .def("set_guide_id", [](GraphHandle& self,
+                              const nb::bytes& guide_id) { self.graph->set_guide_id(std::string(view_of(guide_id))); })
       .def("clear", [](GraphHandle& self) { self.graph->clear(); })
       .def(
           "start",
-          [](GraphHandle& self, const nb::bytes& prefix, std::optional<uint32_t> max_tokens) {
-            auto position = std::make_shared<Position>();
-            position->origin = std::make_shared<Origin>(Origin{self.graph, std::string(view(prefix)), max_tokens});
-            return PositionHandle{position};
+          [](GraphHandle& self, const nb::bytes& prefix, std::optional<u64> max_tokens) {
+            auto waypoint = std::make_shared<Waypoint>();
+            waypoint->origin = std::make_shared<Origin>(Origin{self.graph, std::string(view_of(prefix))});
+            if (max_tokens) waypoint->progress = Progress::within(*max_tokens);
+            return WaypointHandle{waypoint};
           },
           "prefix"_a, "max_tokens"_a.none());
 }
 
-void bind_position(nb::module_& module) {
-  using Self = const PositionHandle&;
-  nb::class_<PositionHandle>(module, "Position")
-      .def("known", [](Self self) { return self.position->known(); })
+void bind_waypoint(nb::module_& module) {
+  using Self = const WaypointHandle&;
+  nb::class_<WaypointHandle>(module, "Waypoint")
+      .def("known", [](Self self) { return self.waypoint->known(); })
       .def("after",
-           [](Self self, int64_t token) -> std::optional<PositionHandle> {
-             PositionPtr next = self.position->known() ? after(self.position, token) : nullptr;
+           [](Self self, int64_t token) -> std::optional<WaypointHandle> {
+             WaypointPtr next = self.waypoint->known() ? after(self.waypoint, token) : nullptr;
              if (!next) return std::nullopt;
-             return PositionHandle{std::move(next)};
+             return WaypointHandle{std::move(next)};
            })
       .def("before",
            [](Self self, uint32_t count) {
-             const PositionPtr* position = &self.position;
-             for (; count > 0 && (*position)->parent; --count) position = &(*position)->parent;
-             return PositionHandle{*position};
+             const WaypointPtr* waypoint = &self.waypoint;
+             for (; count > 0 && (*waypoint)->parent; --count) waypoint = &(*waypoint)->parent;
+             return WaypointHandle{*waypoint};
            })
       .def(
           "fill",
           [](Self self, nb::handle out) {
-            return fill(*self.position, MaskRows(out, 1, word_count(*self.position)).row(0));
+            return fill(*self.waypoint, MaskRows(out, 1, word_count(*self.waypoint)).row(0));
           },
           "out"_a)
-      .def("last_tokens", [](Self self, size_t count) { return self.position->last_tokens(count); })
-      .def_prop_ro("token_count", [](Self self) { return self.position->count; })
-      .def_prop_ro("finished", [](Self self) { return self.position->finished; })
+      .def("last_tokens", [](Self self, size_t count) { return self.waypoint->last_tokens(count); })
+      .def_prop_ro("token_count", [](Self self) { return self.waypoint->count; })
+      .def_prop_ro("finished", [](Self self) { return self.waypoint->progress.finished; })
       .def_prop_ro("mask_id", [](Self self) { return self.known().mask->id; })
       .def_prop_ro("complete", [](Self self) { return self.known().node->complete; })
       .def_prop_ro("forced_text", [](Self self) { return to_bytes(self.known().node->forced_text); })
       .def_prop_ro("budget_binds", [](Self self) { return self.known().mask->id != self.known().node->mask->id; });
-  module.def("fill_rows", fill_rows, "positions"_a, "out"_a);
+  module.def("fill_rows", fill_rows, "waypoints"_a, "out"_a);
 }
 
 void bind_session(nb::module_& module) {
@@ -123,9 +121,9 @@ void bind_session(nb::module_& module) {
       .def_prop_ro("row_count", [](const Question& self) { return self.rows.size(); });
 
   module.def("ask",
-             [](const nb::list& positions, const std::vector<uint32_t>& draft, size_t max_rows,
+             [](const nb::list& waypoints, const std::vector<uint32_t>& draft, size_t max_rows,
                 uint32_t look_ahead) -> std::optional<Question> {
-               Question question = ask(unwrap(positions), draft, max_rows, look_ahead);
+               Question question = ask(unwrap(waypoints), draft, max_rows, look_ahead);
                if (question.rows.empty()) return std::nullopt;
                return question;
              });
@@ -136,7 +134,7 @@ void bind_session(nb::module_& module) {
       .def("read_step",
            [](Session& self, const Question& question, const nb::bytes& response) {
              nb::dict failures;
-             for (const auto& [index, error] : self.read_step(question, view(response))) {
+             for (const auto& [index, error] : self.read_step(question, view_of(response))) {
                failures[nb::int_(index)] = to_bytes(error);
              }
              return failures;
@@ -144,7 +142,7 @@ void bind_session(nb::module_& module) {
       .def("read_states",
            [](Session& self, GraphHandle& graph, const std::vector<nb::bytes>& responses) {
              std::vector<std::string_view> views;
-             for (const nb::bytes& response : responses) views.push_back(view(response));
+             for (const nb::bytes& response : responses) views.push_back(view_of(response));
              self.read_states(*graph.graph, views);
            })
       .def_prop_ro("bytes", &Session::bytes);
@@ -157,6 +155,6 @@ NB_MODULE(_remote, module) {
   // A stream's reader is a daemon thread, and may still hold objects when the interpreter exits.
   nb::set_leak_warnings(false);
   maskwire::remote::bind_graph(module);
-  maskwire::remote::bind_position(module);
+  maskwire::remote::bind_waypoint(module);
   maskwire::remote::bind_session(module);
 }

@@ -15,6 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "native/common.h"
+
 namespace maskwire::remote {
 
 // About what a map's entry or a shared_ptr's block costs beside its contents.
@@ -26,7 +28,7 @@ struct Cache {
   std::vector<uint32_t> eos_ids;
   size_t bytes = 0;  // The sum of all live charges.
 
-  size_t word_count() const { return (size_t{token_count} + 31) / 32; }
+  size_t word_count() const { return words_for(token_count); }
 };
 
 // Counts an object's memory against the cache for as long as the object lives.
@@ -47,21 +49,21 @@ class Charge {
   size_t bytes_ = 0;
 };
 
-struct Bitset {
-  Bitset(const std::shared_ptr<Cache>& cache)
+struct KnownBitset {
+  KnownBitset(const std::shared_ptr<Cache>& cache)
       : words(cache->word_count()), charge(cache, kEntryBytes + 4 * cache->word_count()) {}
 
   std::vector<uint32_t> words;
   Charge charge;
 };
 
-struct Mask {
-  Mask(const std::shared_ptr<Cache>& cache, uint64_t id, std::shared_ptr<const Bitset> base,
-       std::vector<uint32_t> flipped)
+struct KnownMask {
+  KnownMask(const std::shared_ptr<Cache>& cache, uint64_t id, std::shared_ptr<const KnownBitset> base,
+            std::vector<uint32_t> flipped)
       : id(id),
         base(std::move(base)),
         flips(std::move(flipped)),
-        charge(cache, sizeof(Mask) + kEntryBytes + 4 * flips.capacity()) {}
+        charge(cache, sizeof(KnownMask) + kEntryBytes + 4 * flips.capacity()) {}
 
   // The token must be in the vocabulary.
   bool contains(uint32_t token) const {
@@ -77,16 +79,16 @@ struct Mask {
   }
 
   uint64_t id;
-  std::shared_ptr<const Bitset> base;  // Null for no tokens.
-  std::vector<uint32_t> flips;         // Ascending, and all in the vocabulary.
+  std::shared_ptr<const KnownBitset> base;  // Null for no tokens.
+  std::vector<uint32_t> flips;              // Ascending, and all in the vocabulary.
   Charge charge;
 };
-using MaskPtr = std::shared_ptr<const Mask>;
+using MaskPtr = std::shared_ptr<const KnownMask>;
 
-// A state. The graph and the positions at it own it; transitions do not, so cycles leak nothing.
-struct Node {
-  Node(const std::shared_ptr<Cache>& cache, std::string_view state, uint32_t epoch)
-      : state(state), epoch(epoch), charge(cache, sizeof(Node) + 2 * kEntryBytes + state.size()) {}
+// A state. The graph and the waypoints at it own it; transitions do not, so cycles leak nothing.
+struct KnownState {
+  KnownState(const std::shared_ptr<Cache>& cache, std::string_view state, uint32_t epoch)
+      : state(state), epoch(epoch), charge(cache, sizeof(KnownState) + 2 * kEntryBytes + state.size()) {}
 
   std::string state;
   uint32_t epoch;
@@ -98,17 +100,17 @@ struct Node {
   std::map<uint32_t, MaskPtr> budgeted_masks;  // By tokens left, which are below the headroom.
 
   MaskPtr loop;
-  std::map<uint32_t, std::weak_ptr<Node>> by_token;
-  std::vector<std::pair<MaskPtr, std::weak_ptr<Node>>> by_group;
+  std::map<uint32_t, std::weak_ptr<KnownState>> by_token;
+  std::vector<std::pair<MaskPtr, std::weak_ptr<KnownState>>> by_group;
   Charge charge;
 };
-using NodePtr = std::shared_ptr<Node>;
+using StatePtr = std::shared_ptr<KnownState>;
 
 // Where an allowed token leads, or null if that is not known.
-inline NodePtr follow(const NodePtr& node, uint32_t token) {
+inline StatePtr follow(const StatePtr& node, uint32_t token) {
   if (node->loop && node->loop->contains(token)) return node;
   if (auto edge = node->by_token.find(token); edge != node->by_token.end()) {
-    if (NodePtr target = edge->second.lock()) return target;
+    if (StatePtr target = edge->second.lock()) return target;
   }
   for (const auto& [tokens, target] : node->by_group) {
     if (tokens->contains(token)) return target.lock();
@@ -134,35 +136,35 @@ class Graph {
     clear();
   }
 
-  // Positions keep the nodes that they are at, so this changes no answer.
+  // Waypoints keep the nodes that they are at, so this changes no answer.
   void clear() {
     nodes_ = Nodes();
     starts_.clear();
     starts_charge_.release();
   }
 
-  NodePtr find(std::string_view state) const {
+  StatePtr find(std::string_view state) const {
     auto found = nodes_.find(state);
     return found == nodes_.end() ? nullptr : found->second;
   }
-  void add(const NodePtr& node) { nodes_.emplace(node->state, node); }
+  void add(const StatePtr& node) { nodes_.emplace(node->state, node); }
 
-  NodePtr start(const std::string& prefix) const {
+  StatePtr start(const std::string& prefix) const {
     auto found = starts_.find(prefix);
     return found == starts_.end() ? nullptr : found->second;
   }
-  void set_start(const std::string& prefix, const NodePtr& node) {
+  void set_start(const std::string& prefix, const StatePtr& node) {
     if (starts_.insert_or_assign(prefix, node).second) starts_charge_.add(kEntryBytes + prefix.size());
   }
 
  private:
-  using Nodes = std::unordered_map<std::string_view, NodePtr>;  // Each key points into its node.
+  using Nodes = std::unordered_map<std::string_view, StatePtr>;  // Each key points into its node.
 
   std::shared_ptr<Cache> cache_;
   std::string guide_id_;
   uint32_t epoch_ = 0;
   Nodes nodes_;
-  std::map<std::string, NodePtr> starts_;  // By prefix.
+  std::map<std::string, StatePtr> starts_;  // By prefix.
   Charge starts_charge_;
 };
 

@@ -3,28 +3,28 @@
 #include <cstring>
 #include <tuple>
 
-#include "native/fields.h"
 #include "native/protobuf.h"
+#include "native/protocol.h"
 
 namespace maskwire::remote {
 namespace {
 
+using protobuf::FieldReader;
+using protobuf::FieldWriter;
 using protobuf::Malformed;
-using protobuf::Reader;
-using protobuf::Writer;
 
 // States may be a megabyte each, and a request must stay well inside the service's limit on messages.
 constexpr size_t kRequestBytes = 1 << 20;
 
-// Returns the position that the row asks about. That is an earlier one when, after a change of version, there are
+// Returns the waypoint that the row asks about. That is an earlier one when, after a change of version, there are
 // more tokens to replay than a row holds.
-PositionPtr write_row(Writer& out, PositionPtr position, std::span<const uint32_t> draft) {
-  const Origin& origin = *position->origin;
-  auto has_state = [&](const Position* at) { return at->node && at->node->epoch == origin.graph->epoch(); };
-  const Position* from = position.get();
+WaypointPtr write_row(FieldWriter& out, WaypointPtr waypoint, std::span<const uint32_t> draft) {
+  const Origin& origin = *waypoint->origin;
+  auto has_state = [&](const Waypoint* at) { return at->node && at->node->epoch == origin.graph->epoch(); };
+  const Waypoint* from = waypoint.get();
   while (!has_state(from) && from->parent) from = from->parent.get();
-  while (position->count - from->count > fields::kMaxRowTokens) {
-    position = position->parent;
+  while (waypoint->count - from->count > kMaxRowTokens) {
+    waypoint = waypoint->parent;
     draft = {};
   }
 
@@ -34,17 +34,17 @@ PositionPtr write_row(Writer& out, PositionPtr position, std::span<const uint32_
     out.bytes(fields::row::kGuideId, origin.graph->guide_id());
     if (!origin.prefix.empty()) out.bytes(fields::row::kPrefix, origin.prefix);
   }
-  out.packed(fields::row::kTokens, position->last_tokens(position->count - from->count));
-  if (auto left = position->tokens_left()) out.varint(fields::row::kTokensLeft, *left);
-  out.packed(fields::row::kDraft, draft.first(std::min(draft.size(), fields::kMaxDraftTokens)));
-  return position;
+  out.packed(fields::row::kTokens, waypoint->last_tokens(waypoint->count - from->count));
+  if (waypoint->progress.is_budgeted()) out.varint(fields::row::kTokensLeft, waypoint->progress.tokens_left);
+  out.packed(fields::row::kDraft, draft.first(std::min(draft.size(), kMaxDraftTokens)));
+  return waypoint;
 }
 
-void connect(Node& from, uint32_t token, const NodePtr& to) {
+void connect(KnownState& from, uint32_t token, const StatePtr& to) {
   if (from.epoch == to->epoch && from.by_token.insert_or_assign(token, to).second) from.charge.add(kEntryBytes);
 }
 
-void read_flips(const Reader& in, uint32_t token_count, std::vector<uint32_t>& flips) {
+void read_flips(const FieldReader& in, uint32_t token_count, std::vector<uint32_t>& flips) {
   in.each_uint32([&](uint32_t token) {
     if (token >= token_count) throw Malformed("a flipped token is outside the vocabulary");
     if (!flips.empty() && token <= flips.back()) throw Malformed("the flipped tokens do not ascend");
@@ -54,16 +54,16 @@ void read_flips(const Reader& in, uint32_t token_count, std::vector<uint32_t>& f
 
 }  // namespace
 
-Question ask(std::span<const PositionPtr> positions, std::span<const uint32_t> draft, size_t max_rows,
+Question ask(std::span<const WaypointPtr> waypoints, std::span<const uint32_t> draft, size_t max_rows,
              uint32_t look_ahead) {
   Question question;
-  Writer out;
-  for (size_t index = 0; index < positions.size(); ++index) {
-    if (positions[index]->known() && draft.empty()) continue;
+  FieldWriter out;
+  for (size_t index = 0; index < waypoints.size(); ++index) {
+    if (waypoints[index]->known() && draft.empty()) continue;
     if (question.rows.size() == max_rows || out.size() > kRequestBytes) break;
     out.message(fields::step_request::kRows, [&] {
-      uint32_t epoch = positions[index]->origin->graph->epoch();
-      question.rows.push_back({index, write_row(out, positions[index], draft), epoch});
+      uint32_t epoch = waypoints[index]->origin->graph->epoch();
+      question.rows.push_back({index, write_row(out, waypoints[index], draft), epoch});
     });
   }
   if (look_ahead) out.varint(fields::step_request::kLookAhead, look_ahead);
@@ -72,7 +72,7 @@ Question ask(std::span<const PositionPtr> positions, std::span<const uint32_t> d
 }
 
 struct Session::Reached {
-  NodePtr node;
+  StatePtr node;
   MaskPtr mask;
   std::optional<uint32_t> token;
 };
@@ -91,7 +91,7 @@ Session::Failures Session::read_step(const Question& question, std::string_view 
   read_masks(response);
   Failures failures;
   size_t answered = 0;
-  for (Reader in(response); in.next();) {
+  for (FieldReader in(response); in.next();) {
     if (in.field() != fields::step_response::kRows) continue;
     if (answered == question.rows.size()) throw Malformed("the response has too many rows");
     read_row(question.rows[answered++], in.bytes(), failures);
@@ -101,45 +101,45 @@ Session::Failures Session::read_step(const Question& question, std::string_view 
 }
 
 void Session::read_row(const Question::Row& row, std::string_view result, Failures& failures) {
-  Position& position = *row.position;
-  Graph& graph = *position.origin->graph;
-  // The guide got another id while this was on its way. The position stays as it was, and is asked about again.
+  Waypoint& waypoint = *row.waypoint;
+  Graph& graph = *waypoint.origin->graph;
+  // The guide got another id while this was on its way. The waypoint stays as it was, and is asked about again.
   if (row.epoch != graph.epoch()) return;
 
-  NodePtr last;
-  std::optional<uint32_t> left = position.tokens_left();
-  for (Reader in(result); in.next();) {
+  StatePtr last;
+  Progress progress = waypoint.progress;
+  for (FieldReader in(result); in.next();) {
     if (in.field() == fields::row_result::kError) {
       failures.emplace_back(row.index, in.bytes());
       return;
     }
     if (in.field() != fields::row_result::kStates) continue;
-    Reached reached = read_state(graph, in.bytes(), left);
+    Reached reached = read_state(graph, in.bytes(), progress);
     if (last) {
       if (!reached.token) throw Malformed("a later state has no token");
       connect(*last, *reached.token, reached.node);
     } else {
-      position.node = reached.node;
-      position.mask = reached.mask;
-      if (position.parent) {
-        connect(*position.parent->node, position.token, reached.node);
+      waypoint.node = reached.node;
+      waypoint.mask = reached.mask;
+      if (waypoint.parent) {
+        connect(*waypoint.parent->node, waypoint.token, reached.node);
       } else {
-        graph.set_start(position.origin->prefix, reached.node);
+        graph.set_start(waypoint.origin->prefix, reached.node);
       }
     }
     last = reached.node;
-    if (left && *left > 0) --*left;
+    progress = progress.after(false);
   }
   if (!last) throw Malformed("a row has neither a state nor an error");
 }
 
-Session::Reached Session::read_state(Graph& graph, std::string_view message, std::optional<uint32_t> tokens_left) {
+Session::Reached Session::read_state(Graph& graph, std::string_view message, Progress progress) {
   Reached reached;
   std::string_view state, forced_text;
   MaskPtr loop, unbudgeted;
   std::optional<uint32_t> headroom;
   bool complete = false;
-  for (Reader in(message); in.next();) {
+  for (FieldReader in(message); in.next();) {
     switch (in.field()) {
       case fields::state::kState:
         state = in.bytes();
@@ -171,37 +171,37 @@ Session::Reached Session::read_state(Graph& graph, std::string_view message, std
 
   reached.node = graph.find(state);
   if (!reached.node) {
-    reached.node = std::make_shared<Node>(cache_, state, graph.epoch());
+    reached.node = std::make_shared<KnownState>(cache_, state, graph.epoch());
     reached.node->mask = unbudgeted ? unbudgeted : reached.mask;
     reached.node->complete = complete;
     reached.node->forced_text = forced_text;
     reached.node->charge.add(forced_text.size());
     graph.add(reached.node);
   }
-  Node& node = *reached.node;
+  KnownState& node = *reached.node;
   if (loop) node.loop = loop;
   if (headroom) node.headroom = headroom;
-  if (tokens_left && unbudgeted && node.budgeted_masks.emplace(*tokens_left, reached.mask).second) {
+  if (progress.is_budgeted() && unbudgeted && node.budgeted_masks.emplace(progress.tokens_left, reached.mask).second) {
     node.charge.add(kEntryBytes);
   }
   return reached;
 }
 
 void Session::read_states(Graph& graph, std::span<const std::string_view> responses) {
-  std::vector<std::tuple<NodePtr, MaskPtr, std::string_view>> transitions;
+  std::vector<std::tuple<StatePtr, MaskPtr, std::string_view>> transitions;
   for (size_t index = 0; index < responses.size(); ++index) {
     read_masks(responses[index]);
-    NodePtr node;
-    for (Reader in(responses[index]); in.next();) {
+    StatePtr node;
+    for (FieldReader in(responses[index]); in.next();) {
       if (in.field() == fields::stream_masks_response::kState) node = read_state(graph, in.bytes(), {}).node;
     }
     if (!node) throw Malformed("a response has no state");
     if (index == 0) graph.set_start("", node);
-    for (Reader in(responses[index]); in.next();) {
+    for (FieldReader in(responses[index]); in.next();) {
       if (in.field() != fields::stream_masks_response::kTransitions) continue;
       uint64_t mask_id = 0;
       std::string_view target;
-      for (Reader transition(in.bytes()); transition.next();) {
+      for (FieldReader transition(in.bytes()); transition.next();) {
         if (transition.field() == fields::transition::kMaskId) mask_id = transition.fixed64();
         if (transition.field() == fields::transition::kTarget) target = transition.bytes();
       }
@@ -209,7 +209,7 @@ void Session::read_states(Graph& graph, std::span<const std::string_view> respon
     }
   }
   for (const auto& [node, tokens, state] : transitions) {
-    if (NodePtr target = graph.find(state)) {
+    if (StatePtr target = graph.find(state)) {
       node->by_group.emplace_back(tokens, target);
       node->charge.add(kEntryBytes);
     }
@@ -218,11 +218,11 @@ void Session::read_states(Graph& graph, std::span<const std::string_view> respon
 
 void Session::read_masks(std::string_view response) {
   // Fields may come in any order, and masks name bitsets.
-  for (Reader in(response); in.next();) {
-    if (in.field() == fields::response::kBitsets) read_bitset(in.bytes());
+  for (FieldReader in(response); in.next();) {
+    if (in.field() == fields::step_response::kBitsets) read_bitset(in.bytes());
   }
-  for (Reader in(response); in.next();) {
-    if (in.field() == fields::response::kMasks) read_mask(in.bytes());
+  for (FieldReader in(response); in.next();) {
+    if (in.field() == fields::step_response::kMasks) read_mask(in.bytes());
   }
 }
 
@@ -230,7 +230,7 @@ void Session::read_bitset(std::string_view message) {
   uint64_t id = 0;
   std::string_view bits;
   std::vector<uint32_t> flips;
-  for (Reader in(message); in.next();) {
+  for (FieldReader in(message); in.next();) {
     if (in.field() == fields::bitset::kId) id = in.fixed64();
     if (in.field() == fields::bitset::kBits) bits = in.bytes();
     if (in.field() == fields::bitset::kLikeId) {
@@ -240,7 +240,7 @@ void Session::read_bitset(std::string_view message) {
   }
   if (bits.size() != 4 * cache_->word_count()) throw Malformed("a bitset does not fit the vocabulary");
   if (bitsets_.contains(id)) return;
-  auto made = std::make_shared<Bitset>(cache_);
+  auto made = std::make_shared<KnownBitset>(cache_);
   std::memcpy(made->words.data(), bits.data(), bits.size());
   for (uint32_t token : flips) made->words[token / 32] ^= 1u << (token % 32);
   bitsets_.emplace(id, std::move(made));
@@ -249,20 +249,20 @@ void Session::read_bitset(std::string_view message) {
 
 void Session::read_mask(std::string_view message) {
   uint64_t id = 0;
-  std::shared_ptr<const Bitset> base;
+  std::shared_ptr<const KnownBitset> base;
   std::vector<uint32_t> flips;
-  for (Reader in(message); in.next();) {
+  for (FieldReader in(message); in.next();) {
     if (in.field() == fields::mask::kId) id = in.fixed64();
     if (in.field() == fields::mask::kBitsetId) base = bitset(in.fixed64());
     if (in.field() == fields::mask::kFlips) read_flips(in, cache_->token_count, flips);
   }
   if (masks_.contains(id)) return;
   flips.shrink_to_fit();
-  bytes_ += sizeof(Mask) + kEntryBytes + 4 * flips.size();
-  masks_.emplace(id, std::make_shared<Mask>(cache_, id, std::move(base), std::move(flips)));
+  bytes_ += sizeof(KnownMask) + kEntryBytes + 4 * flips.size();
+  masks_.emplace(id, std::make_shared<KnownMask>(cache_, id, std::move(base), std::move(flips)));
 }
 
-const std::shared_ptr<const Bitset>& Session::bitset(uint64_t id) const {
+const std::shared_ptr<const KnownBitset>& Session::bitset(uint64_t id) const {
   auto found = bitsets_.find(id);
   if (found == bitsets_.end()) throw Malformed("the response names a bitset that was not sent");
   return found->second;

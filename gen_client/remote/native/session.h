@@ -10,15 +10,15 @@
 #include <utility>
 #include <vector>
 
-#include "gen_client/remote/native/position.h"
+#include "gen_client/remote/native/waypoint.h"
 
 namespace maskwire::remote {
 
 // A StepRequest, and what is needed to read its response.
 struct Question {
   struct Row {
-    size_t index;  // Among the positions asked about.
-    PositionPtr position;
+    size_t index;  // Among the waypoints asked about.
+    WaypointPtr waypoint;
     uint32_t epoch;
   };
 
@@ -26,9 +26,9 @@ struct Question {
   std::string message;
 };
 
-// Asks about the positions that are not known, or about all if there is a draft. What does not fit one request is
+// Asks about the waypoints that are not known, or about all if there is a draft. What does not fit one request is
 // left for the next, so callers ask until no row is left.
-Question ask(std::span<const PositionPtr> positions, std::span<const uint32_t> draft, size_t max_rows,
+Question ask(std::span<const WaypointPtr> waypoints, std::span<const uint32_t> draft, size_t max_rows,
              uint32_t look_ahead);
 
 // The bitsets and masks that one stream has carried. Reading throws protobuf::Malformed for a response that breaks
@@ -54,12 +54,12 @@ class Session {
   void read_bitset(std::string_view message);
   void read_mask(std::string_view message);
   void read_row(const Question::Row& row, std::string_view result, Failures& failures);
-  Reached read_state(Graph& graph, std::string_view message, std::optional<uint32_t> tokens_left);
-  const std::shared_ptr<const Bitset>& bitset(uint64_t id) const;
+  Reached read_state(Graph& graph, std::string_view message, Progress progress);
+  const std::shared_ptr<const KnownBitset>& bitset(uint64_t id) const;
   const MaskPtr& mask(uint64_t id) const;
 
   std::shared_ptr<Cache> cache_;
-  std::unordered_map<uint64_t, std::shared_ptr<const Bitset>> bitsets_;
+  std::unordered_map<uint64_t, std::shared_ptr<const KnownBitset>> bitsets_;
   std::unordered_map<uint64_t, MaskPtr> masks_;
   size_t bytes_ = 0;
 };

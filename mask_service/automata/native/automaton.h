@@ -9,7 +9,7 @@
 
 namespace maskwire::automata {
 
-constexpr uint64_t kUnbounded = uint64_t{1} << 62;  // Lengths and counts saturate here.
+constexpr uint64_t kEndless = uint64_t{1} << 62;  // LengthRange and counts saturate here.
 
 // State 0 is the start. One under construction may have useless and equivalent states, and kNone for a target.
 struct Dfa {
@@ -36,36 +36,36 @@ struct Dfa {
 struct Automaton : Dfa {};
 
 // minimize.cpp
-Automaton minimize(const Dfa& dfa, Budget& budget);
-Automaton renumber(const Dfa& minimal, Id start, Budget& budget);
+Automaton minimize(const Dfa& dfa, Allowance& allowance);
+Automaton renumber(const Dfa& minimal, Id start, Allowance& allowance);
 
 // operations.cpp
 enum class Combination { kBoth, kEither, kFirstOnly };
-struct Edge {
+struct GivenEdge {
   int64_t first, last, target;
 };
-struct EdgeState {
+struct GivenState {
   bool accepting;
-  std::vector<Edge> edges;
+  std::vector<GivenEdge> edges;
 };
 Automaton anything();
-Automaton combine(const Automaton& first, const Automaton& second, Combination how, Budget& budget);
-Automaton from_edges(std::vector<EdgeState> states, Budget& budget);
+Automaton combine(const Automaton& first, const Automaton& second, Combination how, Allowance& allowance);
+Automaton from_edges(std::vector<GivenState> states, Allowance& allowance);
 std::vector<uint32_t> serialize(const Automaton& automaton);
 
 // lengths.cpp
-struct Lengths {
+struct LengthRange {
   uint64_t shortest, longest;
 };
-Lengths length_range(const Automaton& automaton);
-bool has_length(const Automaton& automaton, Lengths own, Lengths wanted, Budget& budget);
-Automaton with_lengths(const Automaton& automaton, Lengths wanted, Budget& budget);
+LengthRange length_range(const Automaton& automaton);
+bool has_length(const Automaton& automaton, LengthRange own, LengthRange wanted, Allowance& allowance);
+Automaton with_lengths(const Automaton& automaton, LengthRange wanted, Allowance& allowance);
 // The states with each one before its targets, or nothing if there is a cycle.
 std::optional<std::vector<Id>> topological_order(const Automaton& automaton);
 
 // words.cpp
 bool accepts(const Automaton& automaton, std::u32string_view text);
-Automaton from_words(std::vector<std::u32string> words, Budget& budget);
-std::optional<std::vector<std::u32string>> words(const Automaton& automaton, uint64_t limit, Budget& budget);
+Automaton from_words(std::vector<std::u32string> words, Allowance& allowance);
+std::optional<std::vector<std::u32string>> words(const Automaton& automaton, uint64_t limit, Allowance& allowance);
 
 }  // namespace maskwire::automata

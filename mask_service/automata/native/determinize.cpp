@@ -8,8 +8,8 @@ namespace {
 
 class Subsets {
  public:
-  Subsets(const Nfa& nfa, Budget& budget)
-      : nfa_(nfa), budget_(budget), visited_(nfa.nodes.size()), layer_of_(nfa.rows.size(), kNone) {
+  Subsets(const Nfa& nfa, Allowance& allowance)
+      : nfa_(nfa), allowance_(allowance), visited_(nfa.nodes.size()), layer_of_(nfa.rows.size(), kNone) {
     watcher_sets_.intern({});
   }
 
@@ -20,7 +20,7 @@ class Subsets {
     stack_ = {{nfa_.start, kNoDebts}};
     close(watcher_sets_.intern(scratch_));
     for (Id state = 0; state < states_.size(); ++state) {
-      budget_.require_states(states_.size());
+      allowance_.require_states(states_.size());
       expand(state);
     }
     return std::move(dfa_);
@@ -30,16 +30,16 @@ class Subsets {
   using Node = Nfa::Node;
   static constexpr Id kNoDebts = 0;
 
-  struct Thread {
+  struct NfaThread {
     Id node, debts;  // `debts` is in watcher_sets_.
-    auto operator<=>(const Thread&) const = default;
+    auto operator<=>(const NfaThread&) const = default;
   };
 
   void expand(Id state) {
     const Id watchers = states_[state].back().debts;
     current_.assign(states_[state].begin(), states_[state].end() - 1);
     bool accepting = false;
-    std::erase_if(current_, [&](const Thread& thread) {
+    std::erase_if(current_, [&](const NfaThread& thread) {
       if (nfa_.nodes[thread.node].kind != Node::kAccept) return false;
       const auto debts = watcher_sets_[thread.debts];
       accepting |=
@@ -49,17 +49,17 @@ class Subsets {
 
     const Id row = overlay_rows(watchers);
     // Threads that read the same row are side by side, so a slot costs only the threads that it moves.
-    const auto layer_of = [&](const Thread& thread) { return layer_of_[nfa_.nodes[thread.node].label]; };
+    const auto layer_of = [&](const NfaThread& thread) { return layer_of_[nfa_.nodes[thread.node].label]; };
     std::sort(current_.begin(), current_.end(), [&](auto& a, auto& b) { return layer_of(a) < layer_of(b); });
     layer_starts_.assign(layers_.size() + 1, 0);
-    for (const Thread& thread : current_) ++layer_starts_[layer_of(thread) + 1];
+    for (const NfaThread& thread : current_) ++layer_starts_[layer_of(thread) + 1];
     for (size_t layer = 0; layer < layers_.size(); ++layer) layer_starts_[layer + 1] += layer_starts_[layer];
     slot_in_layer_.assign(layers_.size(), kNone);
 
     targets_.clear();
     for (Id slot = 0; slot < members_[row].size(); ++slot) {
       const auto members = members_[row][slot];
-      budget_.spend(3 + members.size());
+      allowance_.spend(3 + members.size());
       const bool is_mark = slot == mark_slots_[row];  // Watchers do not see the mark of an enclosing assertion.
       for (const auto& member : members) slot_in_layer_[member.layer] = member.slot;
       for (const auto& member : members) {
@@ -84,11 +84,11 @@ class Subsets {
       layer_of_[row] = 0;
     };
     const auto include_set = [&](Id set) {
-      budget_.spend(3 + watcher_sets_[set].size());
+      allowance_.spend(3 + watcher_sets_[set].size());
       for (Id state : watcher_sets_[set]) include(nfa_.watcher_states[state].row);
     };
     if (!current_.empty()) include_set(watchers);
-    for (const Thread& thread : current_) {
+    for (const NfaThread& thread : current_) {
       include(nfa_.nodes[thread.node].label);
       include_set(thread.debts);
     }
@@ -99,7 +99,7 @@ class Subsets {
     if (row == dfa_.rows.size()) {
       std::vector<Row> rows;
       for (Id layer : layers_) rows.push_back(nfa_.rows[layer]);
-      Overlay joint = overlay(rows, budget_);
+      Overlay joint = overlay(rows, allowance_);
       dfa_.rows.add(joint.row);
       mark_slots_.push_back(slot_of(joint.row, kMark));
       members_.push_back(std::move(joint.members));
@@ -110,7 +110,7 @@ class Subsets {
   // Moves watcher states over the slot in slot_in_layer_. A watcher that rejects is gone; a debt that does gives kNone.
   Id advance(Id set, bool are_debts) {
     scratch_.clear();
-    budget_.spend(3 + 2 * watcher_sets_[set].size());
+    allowance_.spend(3 + 2 * watcher_sets_[set].size());
     for (Id state : watcher_sets_[set]) {
       const Id slot = slot_in_layer_[layer_of_[nfa_.watcher_states[state].row]];
       if (slot == kNone && are_debts) return kNone;
@@ -136,7 +136,7 @@ class Subsets {
     if (debt == kNone) return kNone;
     scratch_.assign(watcher_sets_[debts].begin(), watcher_sets_[debts].end());
     scratch_.push_back(debt);
-    budget_.spend(5 + 2 * scratch_.size());
+    allowance_.spend(5 + 2 * scratch_.size());
     return intern_scratch();
   }
 
@@ -146,9 +146,9 @@ class Subsets {
     threads_.clear();
     std::unordered_set<uint64_t> indebted;
     while (!stack_.empty()) {
-      const Thread thread = stack_.back();
+      const NfaThread thread = stack_.back();
       stack_.pop_back();
-      budget_.spend(thread.debts == kNoDebts ? 2 : 10);
+      allowance_.spend(thread.debts == kNoDebts ? 2 : 10);
       if (visited_[thread.node] == visit_) continue;
       if (thread.debts == kNoDebts) {
         visited_[thread.node] = visit_;
@@ -170,7 +170,7 @@ class Subsets {
       threads_ = {{0, kNoDebts}, {nfa_.accepts_all, kNoDebts}};
       watchers = 0;
     } else if (threads_.size() > 1) {
-      budget_.spend(2 * threads_.size());
+      allowance_.spend(2 * threads_.size());
       std::sort(threads_.begin(), threads_.end());
       if (!indebted.empty()) drop_deeper_debtors();
       if (!nfa_.copies.empty()) drop_outranked();
@@ -186,8 +186,8 @@ class Subsets {
       const auto last = std::find_if(first, threads_.end(), [&](auto& thread) { return thread.node != first->node; });
       for (auto thread = first; thread != last; ++thread) {
         const auto debts = watcher_sets_[thread->debts];
-        budget_.spend((last - first) * (1 + debts.size() / 4));
-        const bool covered = std::any_of(first, last, [&](const Thread& other) {
+        allowance_.spend((last - first) * (1 + debts.size() / 4));
+        const bool covered = std::any_of(first, last, [&](const NfaThread& other) {
           const auto fewer = watcher_sets_[other.debts];
           return fewer.size() < debts.size() && std::includes(debts.begin(), debts.end(), fewer.begin(), fewer.end());
         });
@@ -208,7 +208,7 @@ class Subsets {
         places_.push_back({copy.repeat, node - copy.first_node, debts, copy.rank, at});
       }
     }
-    budget_.spend(5 * places_.size());
+    allowance_.spend(5 * places_.size());
     std::sort(places_.begin(), places_.end());
     for (size_t at = 1; at < places_.size(); ++at) {
       const Place &better = places_[at - 1], &place = places_[at];
@@ -216,7 +216,7 @@ class Subsets {
         threads_[place.thread].node = kNone;
       }
     }
-    std::erase_if(threads_, [](const Thread& thread) { return thread.node == kNone; });
+    std::erase_if(threads_, [](const NfaThread& thread) { return thread.node == kNone; });
   }
 
   struct Place {
@@ -225,9 +225,9 @@ class Subsets {
   };
 
   const Nfa& nfa_;
-  Budget& budget_;
+  Allowance& allowance_;
   Dfa dfa_;
-  Interner<Thread> states_;                      // Sorted threads, then {kNone, the watchers' states}.
+  Interner<NfaThread> states_;                   // Sorted threads, then {kNone, the watchers' states}.
   Interner<Id> watcher_sets_;                    // Sorted watcher states. Set 0 is empty.
   Interner<Id> layer_sets_;                      // For each row of dfa_, the rows of the NFA that it overlays.
   std::vector<Lists<Overlay::Member>> members_;  // For each row of dfa_.
@@ -236,16 +236,16 @@ class Subsets {
   std::vector<Id> visited_;  // For each node, the last visit in which a thread without debts reached it.
   Id visit_ = 0;
   std::vector<Id> layers_, layer_of_, layer_starts_, slot_in_layer_, targets_, scratch_;
-  std::vector<Thread> current_, stack_, threads_, kept_;
+  std::vector<NfaThread> current_, stack_, threads_, kept_;
   std::vector<Place> places_;
 };
 
 }  // namespace
 
-Automaton compile(const Expression& expression, Budget& budget) {
-  budget.spend(1000);
-  const Dfa subsets = Subsets(Nfa(expression, budget), budget).build();
-  return minimize(subsets, budget);
+Automaton compile(const Expression& expression, Allowance& allowance) {
+  allowance.spend(1000);
+  const Dfa subsets = Subsets(Nfa(expression, allowance), allowance).build();
+  return minimize(subsets, allowance);
 }
 
 }  // namespace maskwire::automata

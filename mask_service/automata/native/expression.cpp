@@ -5,7 +5,7 @@ namespace {
 
 using Kind = Expression::Kind;
 
-uint64_t times(uint64_t a, uint64_t b) { return a && b > kUnbounded / a ? kUnbounded : a * b; }
+uint64_t times(uint64_t a, uint64_t b) { return a && b > kEndless / a ? kEndless : a * b; }
 
 std::shared_ptr<Expression> node(Kind kind, std::vector<ExpressionPtr> parts = {}) {
   auto result = std::make_shared<Expression>();
@@ -15,7 +15,8 @@ std::shared_ptr<Expression> node(Kind kind, std::vector<ExpressionPtr> parts = {
     result->largest_count = std::max(result->largest_count, part->largest_count);
     result->has_assertion |= part->has_assertion;
   }
-  if (result->depth > Expression::kMaxDepth) throw TooLarge("the pattern is nested too deeply; use fewer groups");
+  if (result->depth > Expression::kMaxDepth)
+    throw Error(Error::Kind::kTooLarge, "the pattern is nested too deeply; use fewer groups");
   result->parts = std::move(parts);
   return result;
 }
@@ -28,7 +29,8 @@ ExpressionPtr characters(std::vector<std::pair<uint32_t, uint32_t>> ranges, bool
   std::stable_sort(ranges.begin(), ranges.end());
   char32_t next = 0;  // Everything below is settled.
   for (const auto& [first, last] : ranges) {
-    if (first > last || last > kLastCodePoint) throw Malformed("a range of code points must ascend within Unicode");
+    if (first > last || last > kLastCodePoint)
+      throw Error(Error::Kind::kGuide, "a range of code points must ascend within Unicode");
     if (last < next) continue;
     if (!negated) append_characters(result->characters, {std::max<char32_t>(first, next), last, 0});
     if (negated && first > next) append_characters(result->characters, {next, first - 1, 0});
@@ -73,8 +75,8 @@ ExpressionPtr sequence(std::vector<ExpressionPtr> parts) {
   }
   auto result = node(Kind::kSequence, std::move(flat));
   for (const ExpressionPtr& part : result->parts) {
-    result->lengths.shortest = std::min(kUnbounded, result->lengths.shortest + part->lengths.shortest);
-    result->lengths.longest = std::min(kUnbounded, result->lengths.longest + part->lengths.longest);
+    result->lengths.shortest = std::min(kEndless, result->lengths.shortest + part->lengths.shortest);
+    result->lengths.longest = std::min(kEndless, result->lengths.longest + part->lengths.longest);
   }
   return result;
 }
@@ -92,19 +94,19 @@ ExpressionPtr choice(std::vector<ExpressionPtr> parts) {
 }
 
 ExpressionPtr repeat(ExpressionPtr part, uint64_t min_count, uint64_t max_count) {
-  if (min_count > max_count) throw Malformed("a repeat's minimum must not exceed its maximum");
+  if (min_count > max_count) throw Error(Error::Kind::kGuide, "a repeat's minimum must not exceed its maximum");
   if (part->lengths.longest == 0) {  // Matching nothing twice is matching it once.
     min_count = std::min<uint64_t>(min_count, 1);
     max_count = std::min<uint64_t>(max_count, 1);
   }
   if (max_count == 0) return sequence({});
   if (min_count == 1 && max_count == 1) return part;
-  const Lengths each = part->lengths;
+  const LengthRange each = part->lengths;
   auto result = node(Kind::kRepeat, {std::move(part)});
   result->min_count = min_count;
   result->max_count = max_count;
   result->lengths = {times(each.shortest, min_count), times(each.longest, max_count)};
-  result->largest_count = std::max(result->largest_count, max_count == kUnbounded ? min_count : max_count);
+  result->largest_count = std::max(result->largest_count, max_count == kEndless ? min_count : max_count);
   return result;
 }
 

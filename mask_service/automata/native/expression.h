@@ -25,7 +25,7 @@ struct Expression {
   uint64_t min_count = 0, max_count = 0;
   bool negated = false;
 
-  Lengths lengths = {0, 0};  // No match is shorter or longer.
+  LengthRange lengths = {0, 0};  // No match is shorter or longer.
   uint64_t largest_count = 0;
   bool has_assertion = false;
   uint32_t depth = 1;
@@ -43,6 +43,6 @@ ExpressionPtr repeat(ExpressionPtr part, uint64_t min_count, uint64_t max_count)
 ExpressionPtr assertion(ExpressionPtr around, bool negated);
 
 // determinize.cpp
-Automaton compile(const Expression& expression, Budget& budget);
+Automaton compile(const Expression& expression, Allowance& allowance);
 
 }  // namespace maskwire::automata

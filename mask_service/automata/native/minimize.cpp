@@ -64,7 +64,7 @@ class Partition {
   }
 
   // The block of each state; kNone for a useless one.
-  const std::vector<Id>& refine(uint64_t seed, Budget& budget) {
+  const std::vector<Id>& refine(uint64_t seed, Allowance& allowance) {
     const Lists<uint64_t> weights = slot_weights(dfa_.rows, seed);
     std::vector<Id> entry_of(dfa_.size(), kNone);
     std::vector<Entry> entries;
@@ -74,7 +74,7 @@ class Partition {
       splitter.waiting = false;
       entries.clear();
       for (Id at = splitter.begin; at < splitter.end; ++at) {
-        budget.spend(1 + arrivals_[states_[at]].size() / 2);
+        allowance.spend(1 + arrivals_[states_[at]].size() / 2);
         for (const auto [source, slot] : arrivals_[states_[at]]) {
           const Block& block = blocks_[block_of_[source]];
           if (block.end - block.begin == 1) continue;
@@ -85,7 +85,7 @@ class Partition {
           entries[entry_of[source]].weight += weights[dfa_.row_of[source]][slot];
         }
       }
-      budget.spend(4 * entries.size());
+      allowance.spend(4 * entries.size());
       for (const Entry& entry : entries) entry_of[entry.state] = kNone;
       std::sort(entries.begin(), entries.end());
       for (auto first = entries.begin(); first != entries.end();) {
@@ -135,8 +135,8 @@ class Partition {
 // The automaton whose states are the blocks.
 class Quotient {
  public:
-  Quotient(const Dfa& dfa, const std::vector<Id>& block_of, Budget& budget)
-      : dfa_(dfa), block_of_(block_of), budget_(budget), number_(dfa.size() + 2, kNone), slot_of_(number_) {}
+  Quotient(const Dfa& dfa, const std::vector<Id>& block_of, Allowance& allowance)
+      : dfa_(dfa), block_of_(block_of), allowance_(allowance), number_(dfa.size() + 2, kNone), slot_of_(number_) {}
 
   Automaton build(Id start) {
     Automaton result;
@@ -187,11 +187,11 @@ class Quotient {
       merge_.push_back(block == kNone ? kNone : slot_of_[block]);
     }
     for (Id target : targets_) slot_of_[block_of_[target]] = kNone;
-    budget_.spend(5 + merge_.size());
+    allowance_.spend(5 + merge_.size());
 
     const Id merge = merges_.intern(merge_);
     if (merge == merged_rows_.size()) {
-      budget_.spend(3 * dfa_.row(state).size());
+      allowance_.spend(3 * dfa_.row(state).size());
       row_.clear();
       for (const Range& range : dfa_.row(state)) {
         if (const Id slot = merge_[1 + range.slot]; slot != kNone) append(row_, {range.first, range.last, slot});
@@ -203,7 +203,7 @@ class Quotient {
 
   const Dfa& dfa_;
   const std::vector<Id>& block_of_;
-  Budget& budget_;
+  Allowance& allowance_;
   std::vector<Id> number_, slot_of_;  // By block.
   std::vector<Id> representatives_, targets_, merge_, merged_rows_;
   Interner<Id> merges_;  // An old row, then the new slot of each of its slots.
@@ -213,22 +213,22 @@ class Quotient {
 
 }  // namespace
 
-Automaton minimize(const Dfa& dfa, Budget& budget) {
+Automaton minimize(const Dfa& dfa, Allowance& allowance) {
   if (dfa.size() == 0) return {};
-  budget.spend(dfa.targets.item_count());
+  allowance.spend(dfa.targets.item_count());
   const Lists<Arrival> arrivals = arrivals_of(dfa);
   for (uint64_t attempt = 1;; ++attempt) {
     Partition partition(dfa, arrivals);
-    Quotient quotient(dfa, partition.refine(mix(attempt), budget), budget);
+    Quotient quotient(dfa, partition.refine(mix(attempt), allowance), allowance);
     Automaton result = quotient.build(0);
     if (quotient.agrees(result)) return result;
   }
 }
 
-Automaton renumber(const Dfa& minimal, Id start, Budget& budget) {
+Automaton renumber(const Dfa& minimal, Id start, Allowance& allowance) {
   std::vector<Id> block_of(minimal.size());
   std::iota(block_of.begin(), block_of.end(), 0);
-  return Quotient(minimal, block_of, budget).build(start);
+  return Quotient(minimal, block_of, allowance).build(start);
 }
 
 }  // namespace maskwire::automata

@@ -15,12 +15,12 @@ bool is_every_character(Row row) {
 
 }  // namespace
 
-Nfa::Nfa(const Expression& expression, Budget& budget) : budget_(budget) {
+Nfa::Nfa(const Expression& expression, Allowance& allowance) : allowance_(allowance) {
   start = build(expression, add(Node::kAccept, 0, {}));
 }
 
 Id Nfa::add(Node::Kind kind, Id label, std::span<const Id> successors) {
-  budget_.spend(20 + successors.size());
+  allowance_.spend(20 + successors.size());
   nodes.push_back({kind, label, Id(successors_.size()), Id(successors.size()), open_copy_});
   successors_.insert(successors_.end(), successors.begin(), successors.end());
   return nodes.size() - 1;
@@ -28,7 +28,7 @@ Id Nfa::add(Node::Kind kind, Id label, std::span<const Id> successors) {
 
 // Returns the node that matches the expression and then goes to `next`.
 Id Nfa::build(const Expression& expression, Id next) {
-  budget_.spend(1);
+  allowance_.spend(1);
   switch (expression.kind) {
     case Kind::kCharacters:
       return add(Node::kStep, label_of(expression), std::array{next});
@@ -59,7 +59,7 @@ Id Nfa::build(const Expression& expression, Id next) {
 Id Nfa::label_of(const Expression& expression) {
   const auto [entry, is_new] = labels_.try_emplace(&expression);
   if (is_new) {
-    budget_.spend(expression.characters.size());
+    allowance_.spend(expression.characters.size());
     entry->second = expression.kind == Kind::kAssertion ? add_watcher(expression) : rows.intern(expression.characters);
   }
   return entry->second;
@@ -67,7 +67,7 @@ Id Nfa::label_of(const Expression& expression) {
 
 Id Nfa::build_automaton(const Automaton& automaton, Id next) {
   if (automaton.size() == 0) return add(Node::kSplit, 0, {});
-  budget_.spend(automaton.rows.item_count());
+  allowance_.spend(automaton.rows.item_count());
   std::vector<Id> labels, entries, successors;
   for (Id row = 0; row < automaton.rows.size(); ++row) labels.push_back(rows.intern(automaton.rows[row]));
   for (Id state = 0, entry = nodes.size(); state < automaton.size(); entry += 1 + automaton.accepting[state++]) {
@@ -85,18 +85,18 @@ Id Nfa::build_automaton(const Automaton& automaton, Id next) {
 Id Nfa::build_repeat(const Expression& repeat, Id next) {
   const Expression& body = *repeat.parts[0];
   const uint64_t min = repeat.min_count, max = repeat.max_count;
-  const uint64_t count = max == kUnbounded ? std::max<uint64_t>(min, 1) : max;
+  const uint64_t count = max == kEndless ? std::max<uint64_t>(min, 1) : max;
   const Id repeat_number = repeat_count_++, exit = next;
   // Copies are made from the last to the first. Without a maximum, a later one is better: it owes fewer. With one, an
   // earlier one is better once it owes none: it has more left.
   for (uint64_t number = count; number > 0; --number) {
-    const bool loops = max == kUnbounded && number == count;
+    const bool loops = max == kEndless && number == count;
     const Id loop = loops ? add(Node::kSplit, 0, std::array{kNone, exit}) : kNone;
-    const bool ranked = count > 1 && (max == kUnbounded || (number >= min && min < max));
+    const bool ranked = count > 1 && (max == kEndless || (number >= min && min < max));
     const Id parent = open_copy_;
     if (ranked) {
       open_copy_ = copies.size();
-      copies.push_back({repeat_number, Id(max == kUnbounded ? count - number : number), Id(nodes.size()), parent});
+      copies.push_back({repeat_number, Id(max == kEndless ? count - number : number), Id(nodes.size()), parent});
     }
     next = build(body, loops ? loop : next);
     open_copy_ = parent;
@@ -105,7 +105,7 @@ Id Nfa::build_repeat(const Expression& repeat, Id next) {
       if (exit == kAcceptNode && is_every_character(body.characters)) accepts_all = next;
     }
     if (number > min) next = loops ? loop : add(Node::kSplit, 0, std::array{next, exit});
-    budget_.spend(5);
+    allowance_.spend(5);
   }
   return next;
 }
@@ -113,15 +113,15 @@ Id Nfa::build_repeat(const Expression& repeat, Id next) {
 Id Nfa::add_watcher(const Expression& assertion) {
   const Expression& around = *assertion.parts[0];
   Automaton built;
-  if (!around.automaton) built = compile(around, budget_);
+  if (!around.automaton) built = compile(around, allowance_);
   if (assertion.negated) {
-    const ExpressionPtr any_text = repeat(characters({}, true), 0, kUnbounded);
-    const Automaton anywhere = compile(*sequence({any_text, mark(), any_text}), budget_);
-    built = combine(anywhere, around.automaton ? *around.automaton : built, Combination::kFirstOnly, budget_);
+    const ExpressionPtr any_text = repeat(characters({}, true), 0, kEndless);
+    const Automaton anywhere = compile(*sequence({any_text, mark(), any_text}), allowance_);
+    built = combine(anywhere, around.automaton ? *around.automaton : built, Combination::kFirstOnly, allowance_);
   }
   const Automaton& automaton = around.automaton && !assertion.negated ? *around.automaton : built;
 
-  budget_.spend(automaton.rows.item_count() + automaton.targets.item_count());
+  allowance_.spend(automaton.rows.item_count() + automaton.targets.item_count());
   std::vector<Id> labels, targets;
   std::vector<Range> unmarked;
   for (Id row = 0; row < automaton.rows.size(); ++row) {

@@ -36,7 +36,7 @@ class Nfa {
     bool accepting, accepts_all;
   };
 
-  Nfa(const Expression& expression, Budget& budget);
+  Nfa(const Expression& expression, Allowance& allowance);
 
   std::span<const Id> successors(const Node& node) const {
     return std::span(successors_).subspan(node.first_successor, node.successor_count);
@@ -60,7 +60,7 @@ class Nfa {
   Id label_of(const Expression& expression);
   Id add_watcher(const Expression& assertion);
 
-  Budget& budget_;
+  Allowance& allowance_;
   std::vector<Id> successors_;
   std::unordered_map<const Expression*, Id> labels_;
   Id open_copy_ = kNone, repeat_count_ = 0;

@@ -13,7 +13,7 @@ Automaton anything() {
   return result;
 }
 
-Automaton combine(const Automaton& first, const Automaton& second, Combination how, Budget& budget) {
+Automaton combine(const Automaton& first, const Automaton& second, Combination how, Allowance& allowance) {
   using Pair = std::array<Id, 2>;  // kNone for a side that has rejected the text.
   const std::array<const Automaton*, 2> sides = {&first, &second};
   const auto viable = [&](Pair pair) {
@@ -28,7 +28,7 @@ Automaton combine(const Automaton& first, const Automaton& second, Combination h
   std::vector<Id> targets;
   if (const Pair start = {first.size() ? 0 : kNone, second.size() ? 0 : kNone}; viable(start)) states.intern(start);
   for (Id state = 0; state < states.size(); ++state) {
-    budget.require_states(states.size());
+    allowance.require_states(states.size());
     const Pair pair = {states[state][0], states[state][1]};
     Pair rows = {kNone, kNone};
     std::array<Row, 2> layers;
@@ -42,7 +42,7 @@ Automaton combine(const Automaton& first, const Automaton& second, Combination h
 
     const Id row = row_pairs.intern(rows);
     if (row == product.rows.size()) {
-      const Overlay joint = overlay(layers, budget);
+      const Overlay joint = overlay(layers, allowance);
       slots.assign(joint.members.size(), {kNone, kNone});
       for (Id slot = 0; slot < slots.size(); ++slot) {
         for (const auto& member : joint.members[slot]) slots[slot][member.layer] = member.slot;
@@ -58,31 +58,32 @@ Automaton combine(const Automaton& first, const Automaton& second, Combination h
       }
       targets.push_back(viable(next) ? states.intern(next) : kNone);
     }
-    budget.spend(5 + 3 * targets.size());
+    allowance.spend(5 + 3 * targets.size());
     const bool accepting = how == Combination::kEither ? accepts[0] || accepts[1]
                                                        : accepts[0] && accepts[1] == (how == Combination::kBoth);
     product.add_state(accepting, row, targets);
   }
-  return minimize(product, budget);
+  return minimize(product, allowance);
 }
 
-Automaton from_edges(std::vector<EdgeState> states, Budget& budget) {
-  budget.require_states(states.size());
+Automaton from_edges(std::vector<GivenState> states, Allowance& allowance) {
+  allowance.require_states(states.size());
   Dfa dfa;
   Interner<Range> rows;
   std::vector<Id> slot_of_target(states.size(), kNone), targets;
   std::vector<Range> row;
   for (auto& [accepting, edges] : states) {
-    const auto refuse = [&](const Edge& edge, const std::string& fault) {
-      throw Malformed("in state " + std::to_string(dfa.size()) + " of the automaton, the edge on code points " +
-                      std::to_string(edge.first) + " to " + std::to_string(edge.last) + " " + fault);
+    const auto refuse = [&](const GivenEdge& edge, const std::string& fault) {
+      throw Error(Error::Kind::kGuide, "in state " + std::to_string(dfa.size()) +
+                                           " of the automaton, the edge on code points " + std::to_string(edge.first) +
+                                           " to " + std::to_string(edge.last) + " " + fault);
     };
-    budget.spend(5 + 3 * edges.size());
-    std::sort(edges.begin(), edges.end(), [](const Edge& a, const Edge& b) { return a.first < b.first; });
+    allowance.spend(5 + 3 * edges.size());
+    std::sort(edges.begin(), edges.end(), [](const GivenEdge& a, const GivenEdge& b) { return a.first < b.first; });
     row.clear();
     targets.clear();
     int64_t previous = -1;
-    for (const Edge& edge : edges) {
+    for (const GivenEdge& edge : edges) {
       if (edge.first < 0 || edge.first > edge.last || edge.last > kLastCodePoint) {
         refuse(edge, "is not an ascending range within 0 to 1114111");
       }
@@ -104,7 +105,7 @@ Automaton from_edges(std::vector<EdgeState> states, Budget& budget) {
     dfa.add_state(accepting, rows.intern(row), targets);
   }
   dfa.rows = rows.lists();
-  return minimize(dfa, budget);
+  return minimize(dfa, allowance);
 }
 
 std::vector<uint32_t> serialize(const Automaton& automaton) {

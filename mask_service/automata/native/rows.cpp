@@ -16,11 +16,11 @@ Id slot_of(Row row, char32_t code_point) {
   return range != row.end() && range->first <= code_point ? range->slot : kNone;
 }
 
-Overlay overlay(std::span<const Row> layers, Budget& budget) {
+Overlay overlay(std::span<const Row> layers, Allowance& allowance) {
   // Piece i runs from cuts[i] up to cuts[i + 1], and no range begins or ends inside it.
   std::vector<char32_t> cuts;
   for (Row layer : layers) {
-    budget.spend(10 + 6 * layer.size());
+    allowance.spend(10 + 6 * layer.size());
     for (const Range& range : layer) cuts.insert(cuts.end(), {range.first, range.last + 1});
   }
   std::stable_sort(cuts.begin(), cuts.end());
@@ -47,11 +47,11 @@ Overlay overlay(std::span<const Row> layers, Budget& budget) {
         if (child == kNone || labels[child].member.layer != layer || labels[child].member.slot != range.slot) {
           child = labels[parent].newest_child = labels.size();
           labels.push_back({parent, {layer, range.slot}});
-          budget.spend(8);
+          allowance.spend(8);
         }
         label_of[piece] = child;
       }
-      budget.spend(piece - first);
+      allowance.spend(piece - first);
     }
   }
 
@@ -63,7 +63,7 @@ Overlay overlay(std::span<const Row> layers, Budget& budget) {
     if (label.slot == kNone) {
       members.clear();
       for (Id at = label_of[piece]; at != 0; at = labels[at].parent) members.push_back(labels[at].member);
-      budget.spend(2 * members.size());
+      allowance.spend(2 * members.size());
       label.slot = result.members.add(members);
     }
     append(result.row, {cuts[piece], cuts[piece + 1] - 1, label.slot});

@@ -3,8 +3,8 @@
 // slots, and reads ranges only once for each distinct combination of rows.
 #pragma once
 
-#include "mask_service/automata/native/budget.h"
-#include "mask_service/automata/native/lists.h"
+#include "mask_service/automata/native/allowance.h"
+#include "native/lists.h"
 
 namespace maskwire::automata {
 
@@ -40,6 +40,6 @@ struct Overlay {
   std::vector<Range> row;
   Lists<Member> members;  // For each slot of `row`, the layers that hold its code points, and in which of their slots.
 };
-Overlay overlay(std::span<const Row> layers, Budget& budget);
+Overlay overlay(std::span<const Row> layers, Allowance& allowance);
 
 }  // namespace maskwire::automata

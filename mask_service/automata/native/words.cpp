@@ -11,11 +11,11 @@ bool accepts(const Automaton& automaton, std::u32string_view text) {
 
 // The method of Daciuk, Mihov, Watson and Watson: in sorted order, the states that a word does not share with the next
 // are final, and are merged at once with equal ones.
-Automaton from_words(std::vector<std::u32string> words, Budget& budget) {
+Automaton from_words(std::vector<std::u32string> words, Allowance& allowance) {
   const auto is_surrogate = [](char32_t c) { return c >= kFirstSurrogate && c <= kLastSurrogate; };
   std::erase_if(words, [&](const auto& word) { return std::any_of(word.begin(), word.end(), is_surrogate); });
   if (words.empty()) return {};
-  budget.spend(20 * words.size());
+  allowance.spend(20 * words.size());
   std::sort(words.begin(), words.end());
 
   Dfa dfa;
@@ -29,7 +29,7 @@ Automaton from_words(std::vector<std::u32string> words, Budget& budget) {
     const auto description = std::span(path).subspan(starts.back());
     const Id state = states.intern(description);
     if (state == dfa.size()) {
-      budget.require_states(states.size());
+      allowance.require_states(states.size());
       row.clear();
       targets.clear();
       for (size_t at = 1; at < description.size(); at += 2) {
@@ -45,7 +45,7 @@ Automaton from_words(std::vector<std::u32string> words, Budget& budget) {
 
   std::u32string_view previous;
   for (const std::u32string& word : words) {
-    budget.spend(5 * word.size());
+    allowance.spend(5 * word.size());
     const size_t shared =
         std::mismatch(word.begin(), word.end(), previous.begin(), previous.end()).first - word.begin();
     while (starts.size() > shared + 1) finish_last();
@@ -58,7 +58,7 @@ Automaton from_words(std::vector<std::u32string> words, Budget& budget) {
   }
   while (!starts.empty()) finish_last();
   dfa.rows = rows.lists();
-  return renumber(dfa, path[0], budget);
+  return renumber(dfa, path[0], allowance);
 }
 
 namespace {
@@ -81,23 +81,23 @@ bool has_at_most(const Automaton& automaton, uint64_t limit) {
 
 }  // namespace
 
-std::optional<std::vector<std::u32string>> words(const Automaton& automaton, uint64_t limit, Budget& budget) {
+std::optional<std::vector<std::u32string>> words(const Automaton& automaton, uint64_t limit, Allowance& allowance) {
   if (!has_at_most(automaton, std::min<uint64_t>(limit, UINT32_MAX))) return std::nullopt;
-  struct Frame {
+  struct OpenState {
     Id state, range = 0, offset = 0;
   };
   std::vector<std::u32string> found;
-  std::vector<Frame> stack;
+  std::vector<OpenState> stack;
   std::u32string word;
   const auto enter = [&](Id state) {
     stack.push_back({state});
     if (!automaton.accepting[state]) return;
-    budget.spend(20 + word.size());
+    allowance.spend(20 + word.size());
     found.push_back(word);
   };
   if (automaton.size()) enter(0);
   while (!stack.empty()) {
-    Frame& frame = stack.back();
+    OpenState& frame = stack.back();
     const Row row = automaton.row(frame.state);
     if (frame.range == row.size()) {
       stack.pop_back();

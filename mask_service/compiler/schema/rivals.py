@@ -1,7 +1,7 @@
 """Which branches of a `oneOf` may overlap. Constants are compared by hashing, so n branches cost n steps.
 
-Say that 100 branches are objects whose required key `kind` is "cat", "dog" and so on. Each gets the mark ("object",
-"cat") or the like. No two share a mark, so none has a rival, and none of the 9,900 differences is taken. An object
+Say that 100 branches are objects whose required key `kind` is "cat", "dog" and so on. Each gets the label ("object",
+"cat") or the like. No two share a label, so none has a rival, and none of the 9,900 differences is taken. An object
 branch that leaves `kind` free is a rival of them all.
 """
 
@@ -21,17 +21,17 @@ def rivals(branches: Sequence[Shapes], peek: Callable[[Term], Shapes]) -> Iterat
         yield from ([other for other in range(len(branches)) if other != one] for one in range(len(branches)))
         return
     tag = _discriminator(branches, peek)
-    marks = [set(_marks(branch, tag, peek)) for branch in branches]
+    labels = [set(_labels(branch, tag, peek)) for branch in branches]
     by_kind: defaultdict[str, set[int]] = defaultdict(set)
-    by_mark: defaultdict[tuple[str, Hashable], set[int]] = defaultdict(set)
-    for index, own in enumerate(marks):
-        for mark in own:
-            by_kind[mark[0]].add(index)
-            by_mark[mark].add(index)
-    for index, own in enumerate(marks):
+    by_label: defaultdict[tuple[str, Hashable], set[int]] = defaultdict(set)
+    for index, own in enumerate(labels):
+        for label in own:
+            by_kind[label[0]].add(index)
+            by_label[label].add(index)
+    for index, own in enumerate(labels):
         found: set[int] = set()
         for kind, value in own:
-            found |= by_kind[kind] if value is _ANY else by_mark[kind, value] | by_mark[kind, _ANY]
+            found |= by_kind[kind] if value is _ANY else by_label[kind, value] | by_label[kind, _ANY]
         yield sorted(found - {index})
 
 
@@ -55,7 +55,7 @@ def _discriminator(branches: Sequence[Shapes], peek: Callable[[Term], Shapes]) -
     return next((name for name, _ in Counter(name for name, _ in constants).most_common(1)), None)
 
 
-def _marks(shapes: Shapes, tag: str | None, peek: Callable[[Term], Shapes]) -> Iterator[tuple[str, Hashable]]:
+def _labels(shapes: Shapes, tag: str | None, peek: Callable[[Term], Shapes]) -> Iterator[tuple[str, Hashable]]:
     if shapes.constants:
         yield "constant", _ANY
     if shapes.arrays:

@@ -1,8 +1,11 @@
 // A short text that completes a state.
 //
-// Each frame has one preferred move, which depends only on the frame. So a state's completion is some text, and the
-// completion after part of that text is never longer than the rest of it. It is the shortest for most guides, and
-// close where `minProperties`, dependencies and `contains` leave a choice.
+// After `{"tags": ["re` under a schema that also requires "id", the leaf ends with `"`, the array's frame prefers to
+// end, and the object's prefers its required key: the completion is `"],"id":0}`.
+//
+// Each frame has one preferred move, which depends only on the frame. So the completion after part of that text is
+// never longer than the rest of it. It is the shortest for most guides, and close where `minProperties`, dependencies
+// and `contains` leave a choice.
 #pragma once
 
 #include <optional>
@@ -34,7 +37,7 @@ class Completer {
     u64 score = 0;  // For a member's key.
   };
   // The preferred move, with the leaf's ending if it is guarded. Nothing for the end of the frame.
-  struct Step {
+  struct Preference {
     std::optional<Move> move;
     Ending ending;
     u32 cost = 0;
@@ -48,14 +51,14 @@ class Completer {
   std::optional<Ending> ending_of(const Thread& thread, const Frame& frame);
   std::optional<Ending> ending_of_key(const Thread& thread, const Frame& frame);
   u64 score_keys(const ObjectKeys& keys, const KeyProgress& after, std::span<const u32> member_costs) const;
-  u64 score(const Move& move, const Step& step);
-  Step prefer(const Frame& frame, u32 result);
+  u64 score(const Move& move, const Preference& step);
+  Preference prefer(const Frame& frame, u32 result);
   u64 skip_equal_items(Frame& frame) const;
   u32 finish_length(Frame frame, u32 result);
   WayOut way_out(u32 context);
 
   Pushdown& pushdown_;
-  const Grammar& grammar_;
+  const Program& program_;
   const Alphabet& alphabet_;
   std::vector<u32> costs_;
   std::unordered_map<u32, std::string> leaf_texts_;

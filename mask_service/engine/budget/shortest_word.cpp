@@ -18,7 +18,7 @@ u32 rank_of(u32 character) {
   return u32(std::ranges::find_if(kPreferred, [&](CharRange range) { return range.has(character); }) - kPreferred);
 }
 
-struct Place {
+struct WordPlace {
   u32 state;
   Window window;
   WordRange excluded;
@@ -28,14 +28,14 @@ struct Place {
 struct Pick {
   u32 length = kUnbounded;  // Of the ending, in characters.
   u32 character = kNone;    // kNone if it is empty.
-  Place next{};
+  WordPlace next{};
 };
 
 class Search {
  public:
   Search(const Lexeme& lexeme, const Exclusion* exclusion) : automaton_(lexeme.automaton()), exclusion_(exclusion) {}
 
-  Pick pick(Place place, u32 depth = 0) const {
+  Pick pick(WordPlace place, u32 depth = 0) const {
     bool is_excluded = !place.excluded.empty() && exclusion_->values.ends_at(place.excluded);
     if (automaton_.accepts(place.state) && place.window.min == 0 && !is_excluded) return {0};
     Pick best;
@@ -49,7 +49,7 @@ class Search {
   }
 
   // Improves `best` with the characters, all of which lead to `next` but for its `excluded`.
-  void consider(Place next, CharRange characters, u32 depth, Pick& best) const {
+  void consider(WordPlace next, CharRange characters, u32 depth, Pick& best) const {
     u32 least = saturating_add(automaton_.lengths().least(next.state, next.window), 1);
     if (least == kUnbounded) return;
     for (u32 rank = 0; rank < std::size(kPreferred); rank++) {
@@ -57,7 +57,7 @@ class Search {
       for (u32 character = std::max(characters.first, kPreferred[rank].first); character <= last; character++) {
         if (rank_of(character) != rank) continue;
         if (!beats(least, character, best)) return;
-        Place after{next.state, next.window, step(next.excluded, character)};
+        WordPlace after{next.state, next.window, step(next.excluded, character)};
         u32 length = after.excluded.empty() ? least : saturating_add(pick(after, depth + 1).length, 1);
         if (length != kUnbounded && beats(length, character, best)) best = {length, character, after};
       }
@@ -77,7 +77,7 @@ class Search {
     return exclusion_->values.step(range, spelled);
   }
 
-  const Automaton& automaton_;
+  const BoundAutomaton& automaton_;
   const Exclusion* exclusion_;
 };
 
@@ -116,11 +116,11 @@ bool append_rest(std::string& out, Decoder decoder, bool json, u32 character) {
 }  // namespace
 
 std::optional<std::string> shortest_word(const Lexeme& lexeme, const Alphabet& alphabet, Position at, Window window,
-                                         const Exclusion* exclusion, Cursor cursor) {
+                                         const Exclusion* exclusion, ExclusionCursor cursor) {
   std::string word;
   if (at.phase == Position::kAfterQuote) return word;
   Search search(lexeme, exclusion);
-  Place place{at.state, window, cursor.range};
+  WordPlace place{at.state, window, cursor.range};
   if (at.phase == Position::kBeforeQuote) {
     word = '"';
   } else if (at.is_tail() && cursor.has_diverged()) {
@@ -151,7 +151,7 @@ std::optional<std::string> shortest_word(const Lexeme& lexeme, const Alphabet& a
 }
 
 u32 longest_shortest_word(const Lexeme& lexeme, Window window, const Words* excluded) {
-  const Automaton& automaton = lexeme.automaton();
+  const BoundAutomaton& automaton = lexeme.automaton();
   u64 characters = window.min ? u64(window.min) + automaton.size() : automaton.lengths().farthest();
   u64 bytes = characters * (lexeme.is_plain() ? 1 : kMaxCharacterBytes) + kMaxCharacterBytes + 2;
   if (!excluded) return saturate(bytes);

@@ -16,7 +16,7 @@ constexpr u32 kMaxCompletionBytes = 1 << 18;
 
 // The bytes, with any quotes that are still due. Without an `exclusion`, `cursor` has diverged.
 std::optional<std::string> shortest_word(const Lexeme& lexeme, const Alphabet& alphabet, Position at, Window window,
-                                         const Exclusion* exclusion, Cursor cursor);
+                                         const Exclusion* exclusion, ExclusionCursor cursor);
 
 // At least as many bytes as `shortest_word` takes from any later place.
 u32 longest_shortest_word(const Lexeme& lexeme, Window window, const Words* excluded);

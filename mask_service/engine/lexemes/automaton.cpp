@@ -29,12 +29,12 @@ void Alphabet::append(u32 first, u32 last) {
   }
 }
 
-void Automaton::Row::add(u32 first, u32 last, u32 slot) {
+void BoundAutomaton::Row::add(u32 first, u32 last, u32 slot) {
   ranges.push_back({first, last, slot});
   slot_count = std::max(slot_count, slot + 1);
 }
 
-void Automaton::Row::tabulate() {
+void BoundAutomaton::Row::tabulate() {
   ascii_slots.fill(kNoSlot);
   for (const Edge& edge : ranges) {
     // Slots are numbered by first appearance, so those of ASCII are below 128.
@@ -46,7 +46,7 @@ void Automaton::Row::tabulate() {
   }
 }
 
-Automaton::Automaton(std::string_view bytes, const Alphabet& alphabet) {
+BoundAutomaton::BoundAutomaton(std::string_view bytes, const Alphabet& alphabet) {
   Reader reader(bytes, "automaton");
   rows_.resize(reader.count(4));
   for (Row& row : rows_) {
@@ -57,7 +57,7 @@ Automaton::Automaton(std::string_view bytes, const Alphabet& alphabet) {
       row.add(first, last, reader.word_below(row.slot_count + 1));
     }
   }
-  Graph graph;
+  LengthGraph graph;
   u32 state_count = reader.count(12);
   reader.expect(state_count > 0);
   for (u32 state = 0; state < state_count; state++) {
@@ -76,11 +76,11 @@ Automaton::Automaton(std::string_view bytes, const Alphabet& alphabet) {
 
 // Keeps the states' numbers. `keep(state)` lists the slots of its row that stay.
 template <class KeepSlots>
-void Automaton::rebuild(KeepSlots keep) {
+void BoundAutomaton::rebuild(KeepSlots keep) {
   std::map<std::pair<u32, std::vector<bool>>, u32> built;
   std::vector<Row> rows;
   std::vector<std::vector<u32>> old_slots;  // For each new row and slot.
-  Graph graph;
+  LengthGraph graph;
   for (u32 state = 0; state < size(); state++) {
     auto [entry, is_new] = built.try_emplace({row_of_[state], keep(state)}, u32(rows.size()));
     if (is_new) {
@@ -101,7 +101,7 @@ void Automaton::rebuild(KeepSlots keep) {
   lengths_ = Lengths(std::move(graph));
 }
 
-void Automaton::restrict_to(const Alphabet& alphabet) {
+void BoundAutomaton::restrict_to(const Alphabet& alphabet) {
   for (Row& row : rows_) {
     for (const Edge& edge : std::exchange(row.ranges, {})) {
       auto range = std::ranges::lower_bound(alphabet.ranges, edge.first, {}, &CharRange::last);
@@ -120,7 +120,7 @@ void Automaton::restrict_to(const Alphabet& alphabet) {
   }
 }
 
-bool Automaton::is_driven_by(const ByteSet& ascii) const {
+bool BoundAutomaton::is_driven_by(const ByteSet& ascii) const {
   return std::ranges::all_of(rows_, [&](const Row& row) {
     ByteSet slots;
     for (u8 character = 0; character < 128; character++) {
@@ -130,7 +130,7 @@ bool Automaton::is_driven_by(const ByteSet& ascii) const {
   });
 }
 
-u32 Automaton::count_words(u32 state, Window window, u32 cap) const {
+u32 BoundAutomaton::count_words(u32 state, Window window, u32 cap) const {
   if (!lengths_.fits(state, window)) return 0;
   if (lengths_.is_endless(state) && window.max == kUnbounded) return cap;
   std::map<u32, u64> prefixes{{state, 1}};  // Of one length, by where they lead. Each has a word of its own.
@@ -156,7 +156,7 @@ u32 Automaton::count_words(u32 state, Window window, u32 cap) const {
   return u32(total);
 }
 
-size_t Automaton::bytes() const {
+size_t BoundAutomaton::bytes() const {
   size_t total = bytes_of(rows_) + bytes_of(row_of_) + lengths_.bytes();
   for (const Row& row : rows_) total += bytes_of(row.ranges);
   return total;

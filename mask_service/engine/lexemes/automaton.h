@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "mask_service/engine/characters/decoder.h"
-#include "mask_service/engine/lexemes/lengths.h"
+#include "native/lengths.h"
 
 namespace maskwire {
 
@@ -21,10 +21,10 @@ struct Alphabet {
   void append(u32 first, u32 last);
 };
 
-class Automaton {
+class BoundAutomaton {
  public:
   // Keeps only the edges on characters of `alphabet`.
-  Automaton(std::string_view bytes, const Alphabet& alphabet);
+  BoundAutomaton(std::string_view bytes, const Alphabet& alphabet);
 
   // State 0 is the start. It always exists, and may be dead; no edge leads to a dead state.
   u32 size() const { return lengths_.graph().size(); }

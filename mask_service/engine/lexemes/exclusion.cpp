@@ -15,13 +15,13 @@ std::string value_of(std::string_view text, bool json) {
   return value;
 }
 
-Cursor Exclusion::cursor(const Lexeme& lexeme, std::string_view text) const {
-  Cursor at{lexeme.is_json() ? values.all() : values.step(values.all(), u8(kBareValue)), {}};
+ExclusionCursor Exclusion::cursor(const Lexeme& lexeme, std::string_view text) const {
+  ExclusionCursor at{lexeme.is_json() ? values.all() : values.step(values.all(), u8(kBareValue)), {}};
   for (size_t i = 0; i < text.size() && !at.has_diverged(); i++) at = step(lexeme, at, text[i]);
   return at;
 }
 
-Cursor Exclusion::step(const Lexeme& lexeme, Cursor at, u8 byte) const {
+ExclusionCursor Exclusion::step(const Lexeme& lexeme, ExclusionCursor at, u8 byte) const {
   u32 character = at.decoder.feed(byte, lexeme.is_json());
   if (character < 128) {
     at.range = values.step(at.range, u8(character));
@@ -35,7 +35,7 @@ Cursor Exclusion::step(const Lexeme& lexeme, Cursor at, u8 byte) const {
   return at;
 }
 
-ByteSet Exclusion::next_bytes(Cursor at) const {
+ByteSet Exclusion::next_bytes(ExclusionCursor at) const {
   ByteSet bytes;
   if (!at.decoder.is_between()) return {{~u64{0}, ~u64{0}, ~u64{0}, 0}};
   values.for_each_branch(at.range, [&](u8 byte, WordRange) { bytes.add(byte), bytes.add('\\'); });
@@ -43,8 +43,8 @@ ByteSet Exclusion::next_bytes(Cursor at) const {
   return bytes;
 }
 
-u32 Exclusion::count_reachable(const Lexeme& lexeme, Position position, Window window, Cursor at) const {
-  const Automaton& automaton = lexeme.automaton();
+u32 Exclusion::count_reachable(const Lexeme& lexeme, Position position, Window window, ExclusionCursor at) const {
+  const BoundAutomaton& automaton = lexeme.automaton();
   u32 count = 0;
   for (u32 i = at.range.begin; i < at.range.end; i++) {
     u32 state = position.state, length = 0;
@@ -64,7 +64,7 @@ u32 Exclusion::count_reachable(const Lexeme& lexeme, Position position, Window w
   return count;
 }
 
-bool Exclusion::leaves_room(const Lexeme& lexeme, Position position, Window window, Cursor at) const {
+bool Exclusion::leaves_room(const Lexeme& lexeme, Position position, Window window, ExclusionCursor at) const {
   if (at.has_diverged()) return true;
   if (position.phase == Position::kAfterQuote) return !is_excluded(at);
   u32 most = at.range.end - at.range.begin;

@@ -18,7 +18,7 @@ constexpr char kBareValue = '\xFF';
 std::string value_of(std::string_view text, bool json);
 
 // How far a lexeme's text has run along the excluded values.
-struct Cursor {
+struct ExclusionCursor {
   WordRange range;  // The values that start with the finished characters.
   Decoder decoder;
 
@@ -30,17 +30,17 @@ struct Exclusion {
   bool captures = false;  // The finished value joins `values` for later items.
   bool scarce = false;    // The values may run out.
 
-  Cursor cursor(const Lexeme& lexeme, std::string_view text) const;
+  ExclusionCursor cursor(const Lexeme& lexeme, std::string_view text) const;
   // For a byte that the lexeme reads, apart from the opening quote.
-  Cursor step(const Lexeme& lexeme, Cursor at, u8 byte) const;
-  bool is_excluded(Cursor at) const { return values.ends_at(at.range); }
+  ExclusionCursor step(const Lexeme& lexeme, ExclusionCursor at, u8 byte) const;
+  bool is_excluded(ExclusionCursor at) const { return values.ends_at(at.range); }
   // Holds every byte after which the cursor has not diverged.
-  ByteSet next_bytes(Cursor at) const;
+  ByteSet next_bytes(ExclusionCursor at) const;
 
   // How many excluded values the lexeme could still spell.
-  u32 count_reachable(const Lexeme& lexeme, Position position, Window window, Cursor at) const;
+  u32 count_reachable(const Lexeme& lexeme, Position position, Window window, ExclusionCursor at) const;
   // Whether the lexeme can end with a value that is not excluded, given that it can end.
-  bool leaves_room(const Lexeme& lexeme, Position position, Window window, Cursor at) const;
+  bool leaves_room(const Lexeme& lexeme, Position position, Window window, ExclusionCursor at) const;
 };
 
 }  // namespace maskwire

@@ -39,7 +39,7 @@ class Lexeme {
   bool is_json() const { return json_; }
   // Every step of the automaton can be spelled with one byte.
   bool is_plain() const { return plain_; }
-  const Automaton& automaton() const { return automaton_; }
+  const BoundAutomaton& automaton() const { return automaton_; }
 
   bool is_valid(Position position) const;
   bool accepts(Position at) const {
@@ -94,7 +94,7 @@ class Lexeme {
   u64 serial_;
   bool json_;
   bool escapes_;  // A vocabulary that cannot spell every escape gets none.
-  Automaton automaton_;
+  BoundAutomaton automaton_;
   bool plain_;
 };
 

@@ -1,9 +1,10 @@
 // How many characters of some kinds a lexeme is sure to take from a state, without dying and without a way out.
 #pragma once
 
-#include "mask_service/engine/characters/character_kinds.h"
+#include "mask_service/engine/characters/kinds.h"
 #include "mask_service/engine/lexemes/lexeme.h"
-#include "native/tables.h"
+#include "native/flat_map.h"
+#include "native/lists.h"
 
 namespace maskwire {
 
@@ -19,7 +20,7 @@ class Endurance {
  private:
   static constexpr size_t kMostStates = 96;
 
-  struct Row {
+  struct KindEdges {
     Kinds whole = 0;  // The kinds of which every character has an edge.
     std::vector<std::pair<u32, Kinds>> targets;
   };
@@ -30,7 +31,7 @@ class Endurance {
     for (size_t begin = 0; begin < reached_.size(); depth++) {
       if (reached_.size() > kMostStates) return depth;
       for (size_t end = reached_.size(); begin < end; begin++) {
-        const Row& row = row_of(reached_[begin]);
+        const KindEdges& row = row_of(reached_[begin]);
         if (kinds & ~row.whole) return depth;
         for (auto [target, on] : row.targets) {
           if (on & kinds && !std::ranges::count(reached_, target)) reached_.push_back(target);
@@ -40,10 +41,10 @@ class Endurance {
     return kUnbounded - 1;
   }
 
-  const Row& row_of(u32 state) {
+  const KindEdges& row_of(u32 state) {
     if (const u32* known = row_numbers_.find(state)) return rows_[*known];
     row_numbers_.set(state, u32(rows_.size()));
-    Row& row = rows_.emplace_back();
+    KindEdges& row = rows_.emplace_back();
     if (exits_ && automaton_.accepts(state)) return row;
     row.whole = kOther - 1;
     for (const KindRange& entry : kKindRanges) {
@@ -59,11 +60,11 @@ class Endurance {
     return row;
   }
 
-  const Automaton& automaton_;
+  const BoundAutomaton& automaton_;
   bool exits_;
   FlatMap depths_;
   FlatMap row_numbers_;
-  std::vector<Row> rows_;
+  std::vector<KindEdges> rows_;
   std::vector<u32> reached_;
 };
 

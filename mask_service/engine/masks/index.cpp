@@ -105,7 +105,7 @@ class Profiler {
 
   const Trie& trie_;
   const Lexeme& lexeme_;
-  Interner keys_;
+  Interner<u32> keys_;
   std::vector<u32> recent_;
   std::vector<std::pair<u32, u32>> found_;
   Profile profile_;

@@ -59,7 +59,7 @@ std::shared_ptr<const Lexeme> IndexCache::lexeme(std::string_view key) {
 
 const Forest* IndexCache::forest(const Trie& trie, std::span<const u32> nodes) {
   if (nodes.empty()) return nullptr;
-  u64 hash = hash_words(nodes);
+  u64 hash = hash_items<u32>(nodes);
   for (auto [entry, end] = forests_.equal_range(hash); entry != end; ++entry) {
     if (entry->second->trie == &trie && std::ranges::equal(entry->second->nodes, nodes)) return entry->second.get();
   }

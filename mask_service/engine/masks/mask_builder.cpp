@@ -19,8 +19,8 @@ Mask MaskBuilder::build(Pushdown& pushdown, std::span<const Thread> threads, boo
   if (first) add(vocabulary_.trie(true).tokens_at(Trie::kRoot), Trust::kExact);
   for (const Thread& thread : ready_) {
     collect(indices_.root(first), thread, Trust::kExact);
-    if (!pushdown.is_lexeme(thread) || !pushdown.grammar().lexeme(thread.node).is_literal) continue;
-    const Lexeme& literal = *pushdown.grammar().lexeme(thread.node).lexeme;
+    if (!pushdown.is_lexeme(thread) || !pushdown.program().lexeme(thread.node).is_literal) continue;
+    const Lexeme& literal = *pushdown.program().lexeme(thread.node).lexeme;
     if (!indices_.special_root().next_bytes.intersects(literal.next_bytes(thread.position))) continue;
     const Mask& specials = indices_.index(indices_.special_root(), literal, thread.position, {}, false).inside;
     add(specials.base ? specials.tokens(vocabulary_.mask_words()) : specials.added, Trust::kExact);
@@ -40,7 +40,7 @@ void MaskBuilder::add(std::span<const u32> tokens, Trust trust) {
 void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trust) {
   if (pushdown_->is_lexeme(thread)) return collect_lexeme(forest, thread, trust);
   parts_.push_back({thread, &forest, nullptr});
-  pushdown_->grammar().words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange branch) {
+  pushdown_->program().words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange branch) {
     if (!forest.next_bytes.has(byte) || !pushdown_->allows(thread, branch.begin, branch.end)) return;
     if (forest.nodes.size() == 1) {
       return collect_words(*forest.trie, forest.trie->child(forest.nodes[0], byte), thread, branch, trust);
@@ -60,7 +60,7 @@ void MaskBuilder::collect_after(const Forest& forest, u32 context, u32 result, T
 void MaskBuilder::collect_words(const Trie& trie, u32 node, const Thread& thread, WordRange range, Trust trust) {
   add(trie.tokens_at(node), trust);
   if (!trie.has_children(node)) return;
-  const Words& words = pushdown_->grammar().words(thread.node);
+  const Words& words = pushdown_->program().words(thread.node);
   if (words.ends_at(range) && pushdown_->allows(thread, range.begin, range.begin + 1)) {
     u32 result = pushdown_->result_of_word(thread, range.begin);
     collect_after(*indices_.forest(trie, std::array{node}), thread.context, result, trust);
@@ -72,17 +72,17 @@ void MaskBuilder::collect_words(const Trie& trie, u32 node, const Thread& thread
 }
 
 void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Trust trust) {
-  const Lexeme& lexeme = *pushdown_->grammar().lexeme(thread.node).lexeme;
+  const Lexeme& lexeme = *pushdown_->program().lexeme(thread.node).lexeme;
   if (!forest.next_bytes.intersects(lexeme.next_bytes(thread.position))) return;
   Window window = pushdown_->window(thread);
 
   Corrections corrections;
   Trust trust_after = trust;
   if (thread.guard) {
-    const Exclusion& exclusion = pushdown_->frames().exclusion(thread.guard);
+    const Exclusion& exclusion = pushdown_->frames().exclusion(thread.guard.exclusion());
     if (trust != Trust::kExact) trust_after = trust = Trust::kNone;
     if (exclusion.captures) trust_after = std::max(trust, exclusion.scarce ? Trust::kNone : Trust::kUnlessGuarded);
-    if (Cursor cursor = pushdown_->cursor(thread); !cursor.has_diverged()) {
+    if (ExclusionCursor cursor = pushdown_->cursor(thread); !cursor.has_diverged()) {
       for (u32 node : forest.nodes) correct(*forest.trie, node, thread, thread.position, window, cursor, corrections);
     }
     // One token may lie below two nodes, and be excluded from only one of them.
@@ -119,10 +119,10 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
 }
 
 // Walks the tokens that run along excluded values. `window` is what is left at `node`.
-void MaskBuilder::correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, Cursor cursor,
-                          Corrections& corrections) {
-  const Lexeme& lexeme = *pushdown_->grammar().lexeme(thread.node).lexeme;
-  const Exclusion& exclusion = pushdown_->frames().exclusion(thread.guard);
+void MaskBuilder::correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window,
+                          ExclusionCursor cursor, Corrections& corrections) {
+  const Lexeme& lexeme = *pushdown_->program().lexeme(thread.node).lexeme;
+  const Exclusion& exclusion = pushdown_->frames().exclusion(thread.guard.exclusion());
   // In a string that can always go on, only the closing quote can be wrong.
   bool only_quotes = !thorough_ && lexeme.is_json() && window.max == kUnbounded && lexeme.automaton().size() == 1 &&
                      lexeme.automaton().has_edges(0);
@@ -135,7 +135,7 @@ void MaskBuilder::correct(const Trie& trie, u32 node, const Thread& thread, Posi
     Position next = lexeme.step(at, byte);
     bool starts = lexeme.starts_character(at, byte);
     if (next.is_dead() || (starts && window.max == 0)) continue;
-    Cursor moved = opening ? cursor : exclusion.step(lexeme, cursor, byte);
+    ExclusionCursor moved = opening ? cursor : exclusion.step(lexeme, cursor, byte);
     if (moved.has_diverged()) continue;
     Window rest = window.after(starts);
     std::span<const u32> tokens = trie.tokens_at(child);

@@ -1,4 +1,10 @@
 // Puts a state's mask together from the shared indices.
+//
+// Take `{"name": "Al` where the key "age" must follow. The string's index gives the tokens that stay inside it, a
+// bitset that becomes the mask's base, and the forest of trie nodes at which it ends, such as `"` and `ice"`. The
+// comma's index on that forest adds `",` and `ice",`, and its own exits lead on to the key, whose few bytes are walked
+// in the trie. A guard takes out the few tokens that run along an excluded value. What depends on a value that the
+// token itself completes is doubtful, and those tokens are read one by one.
 #pragma once
 
 #include <set>
@@ -44,7 +50,7 @@ class MaskBuilder {
   void collect_after(const Forest& forest, u32 context, u32 result, Trust trust);
   void collect_lexeme(const Forest& forest, const Thread& thread, Trust trust);
   void collect_words(const Trie& trie, u32 node, const Thread& thread, WordRange range, Trust trust);
-  void correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, Cursor cursor,
+  void correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, ExclusionCursor cursor,
                Corrections& corrections);
   void add(std::span<const u32> tokens, Trust trust);
   Mask finish(std::span<const Thread> threads, bool first);

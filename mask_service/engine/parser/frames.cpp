@@ -8,25 +8,24 @@ constexpr u32 make_step(u32 phase, u32 operand = 0) { return phase | operand << 
 
 }  // namespace
 
-Frames::Frames(const Grammar& grammar) : grammar_(grammar) {
+Frames::Frames(const Program& program) : program_(program) {
   texts_.intern({});
   values_.intern({});
   last_values_.emplace_back();
-  options_.intern({});  // So that no guard is 0.
 }
 
 Frame Frames::start(u32 node, u32 parent) {
   Frame frame{.node = node, .parent = parent};
-  if (grammar_.kind(node) == NodeKind::kObject) frame.progress = intern_progress(grammar_.object(node).keys.start());
+  if (program_.kind(node) == NodeKind::kObject) frame.progress = intern_progress(program_.object(node).keys.start());
   return frame;
 }
 
 bool Frames::resume(Frame frame, u32 result, std::vector<Move>& moves) {
-  switch (grammar_.kind(frame.node)) {
+  switch (program_.kind(frame.node)) {
     case NodeKind::kSequence: {
-      std::span<const u32> children = grammar_.children(frame.node);
+      std::span<const u32> children = program_.children(frame.node);
       u32 child = children[frame.step++];
-      moves.push_back({child, frame, 0, frame.step == children.size()});
+      moves.push_back({child, frame, {}, frame.step == children.size()});
       return false;
     }
     case NodeKind::kRepeat:
@@ -45,12 +44,12 @@ u32 Frames::capture(u32 values, u32 result) {
 }
 
 bool Frames::resume_repeat(Frame frame, u32 result, std::vector<Move>& moves) {
-  const RepeatNode& repeat = grammar_.repeat(frame.node);
+  const RepeatNode& repeat = program_.repeat(frame.node);
   u32 state = operand_of(frame), count = frame.progress;
   bool after_item = phase_of(frame) == kAfterItem;
   if (repeat.distinct && after_item) frame.values = capture(frame.values, result);
   bool needs_separator = after_item && count > 0 && repeat.separator != kNone;
-  u32 guard = repeat.distinct ? exclusion_for(frame.node, frame.values, true) : 0;
+  Guard guard = repeat.distinct ? exclusion_for(frame.node, frame.values, true) : Guard();
   for (RepeatNode::Edge edge : repeat.edges[state]) {
     if (count >= repeat.count.max || !repeat.lengths.fits(edge.target, repeat.count.after(count + 1))) continue;
     if (repeat.scarce && !has_fresh_value(edge.child, guard)) continue;
@@ -68,11 +67,11 @@ bool Frames::resume_repeat(Frame frame, u32 result, std::vector<Move>& moves) {
 }
 
 void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
-  const ObjectNode& object = grammar_.object(frame.node);
+  const ObjectNode& object = program_.object(frame.node);
   const ObjectKeys& keys = object.keys;
-  std::span<const u32> children = grammar_.children(frame.node);
+  std::span<const u32> children = program_.children(frame.node);
   u32 phase = phase_of(frame), operand = operand_of(frame);
-  auto move = [&](u32 child, u32 step, u32 guard = 0) {
+  auto move = [&](u32 child, u32 step, Guard guard = {}) {
     frame.step = step;
     moves.push_back({child, frame, guard});
   };
@@ -93,8 +92,8 @@ void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
     return move(children[ObjectNode::kColon], make_step(kColon, value));
   }
 
-  u32 guard = key_options(frame);
-  std::span<const u32> options = options_[guard];
+  KeyOptionsId guard = key_options(frame);
+  std::span<const u32> options = options_[u32(guard)];
   std::span<const u32> others = options.subspan(kOptionsHeader + words_for(u32(keys.spellings.items.size())));
   if (phase == kLead) {
     if (options[1]) move(frame.node, make_step(kMemberKey), guard);
@@ -103,24 +102,24 @@ void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
     return;
   }
   if (options[0])
-    moves.push_back({children[phase == kNothing ? ObjectNode::kEmpty : ObjectNode::kClose], frame, 0, true});
+    moves.push_back({children[phase == kNothing ? ObjectNode::kEmpty : ObjectNode::kClose], frame, {}, true});
   if (options[1] || !others.empty())
     move(children[phase == kNothing ? ObjectNode::kOpen : ObjectNode::kComma], make_step(kLead));
 }
 
-u32 Frames::key_options(const Frame& frame) {
+KeyOptionsId Frames::key_options(const Frame& frame) {
   u32 key = option_keys_.intern(std::array{frame.node, frame.progress, frame.values});
-  if (key < options_by_key_.size() && options_by_key_[key]) return options_by_key_[key];
+  if (key < options_by_key_.size() && options_by_key_[key] != kNone) return KeyOptionsId(options_by_key_[key]);
 
-  const ObjectNode& object = grammar_.object(frame.node);
+  const ObjectNode& object = program_.object(frame.node);
   const ObjectKeys& keys = object.keys;
   KeyChoices& choices = scratch_choices_;
   load_progress(frame.progress, scratch_progress_);
   keys.choose(scratch_progress_, choices);
   if (frame.values && object.scarce) {
-    u32 guard = unnamed_key_guard(frame);
+    Guard guard = unnamed_key_guard(frame);
     std::erase_if(choices.others, [&](u32 other) {
-      return !has_fresh_value(grammar_.children(frame.node)[object.other_key(other)], guard);
+      return !has_fresh_value(program_.children(frame.node)[object.other_key(other)], guard);
     });
   }
   scratch_flags_.assign(keys.members.size(), false);
@@ -133,59 +132,60 @@ u32 Frames::key_options(const Frame& frame) {
     words[kOptionsHeader + i / 32] |= u32(scratch_flags_[keys.member_of_spelling[i]]) << i % 32;
   }
   words.insert(words.end(), choices.others.begin(), choices.others.end());
-  options_by_key_.resize(option_keys_.size());
-  return options_by_key_[key] = options_.intern(words);
+  options_by_key_.resize(option_keys_.size(), kNone);
+  return KeyOptionsId(options_by_key_[key] = options_.intern(words));
 }
 
-bool Frames::allows(u32 guard, u32 begin, u32 end) const {
-  const u32* bits = options_[guard].data() + kOptionsHeader;
+bool Frames::allows(KeyOptionsId options, u32 begin, u32 end) const {
+  const u32* bits = options_[u32(options)].data() + kOptionsHeader;
   for (u32 at = begin; at < end; at = (at | 31) + 1) {
     if (u32 rest = bits[at / 32] >> at % 32) return at + std::countr_zero(rest) < end;
   }
   return false;
 }
 
-u32 Frames::unnamed_key_guard(const Frame& frame) {
-  const ObjectKeys& keys = grammar_.object(frame.node).keys;
+Guard Frames::unnamed_key_guard(const Frame& frame) {
+  const ObjectKeys& keys = program_.object(frame.node).keys;
   // The count is the third word of a KeyProgress.
   bool captures = keys.needs_distinct(saturating_add(progress_[frame.progress][2], 1));
-  return captures || frame.values || !keys.names.items.empty() ? exclusion_for(frame.node, frame.values, captures) : 0;
+  return captures || frame.values || !keys.names.items.empty() ? exclusion_for(frame.node, frame.values, captures)
+                                                               : Guard();
 }
 
-u32 Frames::guard_of(const Frame& frame) {
-  if (grammar_.kind(frame.node) == NodeKind::kRepeat) {
-    bool is_guarded = grammar_.repeat(frame.node).distinct && phase_of(frame) == kAfterItem;
-    return is_guarded ? exclusion_for(frame.node, frame.values, true) : 0;
+Guard Frames::guard_of(const Frame& frame) {
+  if (program_.kind(frame.node) == NodeKind::kRepeat) {
+    bool is_guarded = program_.repeat(frame.node).distinct && phase_of(frame) == kAfterItem;
+    return is_guarded ? exclusion_for(frame.node, frame.values, true) : Guard();
   }
-  if (grammar_.kind(frame.node) != NodeKind::kObject) return 0;
+  if (program_.kind(frame.node) != NodeKind::kObject) return {};
   return phase_of(frame) == kMemberKey  ? key_options(frame)
          : phase_of(frame) == kOtherKey ? unnamed_key_guard(frame)
-                                        : 0;
+                                        : Guard();
 }
 
-u32 Frames::exclusion_for(u32 node, u32 list, bool captures) {
+ExclusionId Frames::exclusion_for(u32 node, u32 list, bool captures) {
   u64 key = pair_key(node << 1 | captures, list);
-  if (const u32* known = exclusion_numbers_.find(key)) return *known;
+  if (const u32* known = exclusion_numbers_.find(key)) return ExclusionId(*known);
   Exclusion exclusion{{values(list)}, captures};
   std::vector<std::string_view>& items = exclusion.values.items;
-  if (grammar_.kind(node) == NodeKind::kObject) {
-    const ObjectNode& object = grammar_.object(node);
+  if (program_.kind(node) == NodeKind::kObject) {
+    const ObjectNode& object = program_.object(node);
     items.insert(items.end(), object.keys.names.items.begin(), object.keys.names.items.end());
     exclusion.scarce = object.scarce;
   } else {
-    exclusion.scarce = grammar_.repeat(node).scarce;
+    exclusion.scarce = program_.repeat(node).scarce;
   }
   if (list) sort_unique(items);
   heap_bytes_ += sizeof(Exclusion) + bytes_of(items);
   exclusions_.push_back(std::move(exclusion));
-  return exclusion_numbers_.set(key, u32(exclusions_.size()));
+  return ExclusionId(exclusion_numbers_.set(key, u32(exclusions_.size() - 1)));
 }
 
-bool Frames::has_fresh_value(u32 child, u32 guard) {
-  return std::ranges::any_of(grammar_.alternatives(child), [&](u32 node) {
-    const LexemeNode& entry = grammar_.lexeme(node);
-    const Exclusion& excluded = exclusion(guard);
-    return grammar_.is_live(node) &&
+bool Frames::has_fresh_value(u32 child, Guard guard) {
+  return std::ranges::any_of(program_.alternatives(child), [&](u32 node) {
+    const LexemeNode& entry = program_.lexeme(node);
+    const Exclusion& excluded = exclusion(guard.exclusion());
+    return program_.is_live(node) &&
            excluded.leaves_room(*entry.lexeme, entry.start, entry.length, excluded.cursor(*entry.lexeme, ""));
   });
 }

@@ -1,12 +1,19 @@
 // Frames: how far a sequence, a repeat or an object has come, and which child it can start next.
+//
+// Take an array of two to five integers, after `[7`. Its repeat waits in the frame (after an item, count 1). Once the
+// integer ends, `resume` gives one move, the comma, and says that the repeat may not end yet. After `[7,8` the count is
+// 2, and it gives the comma and says that it may. Unrolled, that would be five nodes; as a count it is one, whatever
+// the bounds.
 #pragma once
 
 #include <deque>
 #include <string>
 
 #include "mask_service/engine/lexemes/exclusion.h"
-#include "mask_service/engine/parser/grammar.h"
-#include "native/tables.h"
+#include "mask_service/engine/parser/guard.h"
+#include "mask_service/engine/parser/program.h"
+#include "native/flat_map.h"
+#include "native/lists.h"
 
 namespace maskwire {
 
@@ -28,27 +35,26 @@ constexpr u32 operand_of(const Frame& frame) { return frame.step >> kPhaseBits; 
 
 // A child that a frame can start.
 struct Move {
-  u32 child;
+  u32 child;  // An object as its own child stands for its members' keys.
   Frame next;
-  // For an object as its own child, which stands for its members' keys: their KeyOptions. For lexemes: an Exclusion.
-  u32 guard = 0;
+  Guard guard;
   bool is_last = false;  // The frame ends with the child, so `next` is not kept.
 };
 
 class Frames {
  public:
-  explicit Frames(const Grammar& grammar);
+  explicit Frames(const Program& program);
 
   Frame start(u32 node, u32 parent);
   // Appends the moves, and says whether the node may end instead. `result` is what the child that ended found: a
   // member, a captured text or kNone.
   bool resume(Frame frame, u32 result, std::vector<Move>& moves);
   // The guard of the child for which the frame waits.
-  u32 guard_of(const Frame& frame);
+  Guard guard_of(const Frame& frame);
 
-  const Exclusion& exclusion(u32 guard) const { return exclusions_[guard - 1]; }
+  const Exclusion& exclusion(ExclusionId id) const { return exclusions_[u32(id)]; }
   // Whether the KeyOptions allow any of these spellings.
-  bool allows(u32 guard, u32 begin, u32 end) const;
+  bool allows(KeyOptionsId options, u32 begin, u32 end) const;
 
   // Texts are interned a byte at a time; 0 is the empty one.
   u32 append_text(u32 text, u8 byte) { return texts_.intern(std::array<u32, 2>{text, byte}); }
@@ -68,19 +74,19 @@ class Frames {
   bool resume_repeat(Frame frame, u32 result, std::vector<Move>& moves);
   void resume_object(Frame frame, u32 result, std::vector<Move>& moves);
   u32 capture(u32 values, u32 result);
-  u32 key_options(const Frame& frame);
-  u32 exclusion_for(u32 node, u32 values, bool captures);
-  u32 unnamed_key_guard(const Frame& frame);
-  bool has_fresh_value(u32 child, u32 guard);
+  KeyOptionsId key_options(const Frame& frame);
+  ExclusionId exclusion_for(u32 node, u32 values, bool captures);
+  Guard unnamed_key_guard(const Frame& frame);
+  bool has_fresh_value(u32 child, Guard guard);
 
-  const Grammar& grammar_;
-  Interner texts_;
-  Interner values_;
+  const Program& program_;
+  Interner<u32> texts_;
+  Interner<u32> values_;
   std::deque<std::string> last_values_;  // By list. Exclusions point into these.
-  Interner progress_;
+  Interner<u32> progress_;
   // KeyOptions are words: whether it may close, whether any member may come, a bit for each spelling, then `others`.
-  Interner options_;
-  Interner option_keys_;
+  Interner<u32> options_;
+  Interner<u32> option_keys_;
   std::vector<u32> options_by_key_;
   std::deque<Exclusion> exclusions_;
   FlatMap exclusion_numbers_;

@@ -1,7 +1,8 @@
 #include "mask_service/engine/parser/object_keys.h"
 
 #include "mask_service/engine/lexemes/exclusion.h"
-#include "native/tables.h"
+#include "native/flat_map.h"
+#include "native/lists.h"
 
 namespace maskwire {
 

@@ -1,7 +1,8 @@
 // Which keys an object may take next, and whether it may close.
 //
-// `required`, dependencies and property counts are not multiplied out into states. The keys so far are a set, and a
-// key is allowed if some set of later keys then meets every condition.
+// Take the keys a, b and c in any order, where c is required, a needs b, and at most two may come. An automaton would
+// need a state for each subset. Here the keys so far are a set, and a key is allowed if some set of later keys then
+// meets every condition. So "a" is refused even as the first key: it would take both b and c after it.
 #pragma once
 
 #include <list>

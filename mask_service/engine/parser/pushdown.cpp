@@ -14,60 +14,61 @@ void limit_alternatives(size_t count) {
 
 }  // namespace
 
-Pushdown::Pushdown(const Grammar& grammar) : grammar_(grammar), frames_(grammar) {
+Pushdown::Pushdown(const Program& program) : program_(program), frames_(program) {
   contexts_.intern(std::array{intern_frame({.node = kNone})});
   followers_.reserve(64);
 }
 
 Thread Pushdown::start() {
-  u32 waiting = intern_frame({.node = grammar_.start_sequence(), .step = 1, .parent = kRootContext});
-  return enter(grammar_.start_word(), 0, contexts_.intern(std::array{waiting}));
+  u32 waiting = intern_frame({.node = program_.start_sequence(), .step = 1, .parent = kRootContext});
+  return enter(program_.start_word(), {}, contexts_.intern(std::array{waiting}));
 }
 
-Thread Pushdown::enter(u32 leaf, u32 guard, u32 context) const {
+Thread Pushdown::enter(u32 leaf, Guard guard, u32 context) const {
   Thread thread{.node = leaf, .guard = guard, .context = context};
   if (is_lexeme(thread)) {
-    thread.position = grammar_.lexeme(leaf).start;
+    thread.position = program_.lexeme(leaf).start;
   } else {
-    thread.set_range(grammar_.words(leaf).all());
+    thread.set_range(program_.words(leaf).all());
   }
   return thread;
 }
 
 Window Pushdown::window(const Thread& thread) const {
-  const LexemeNode& node = grammar_.lexeme(thread.node);
+  const LexemeNode& node = program_.lexeme(thread.node);
   if (node.token_limit == kUnbounded) return node.length.after(thread.count);
   return thread.count < node.token_limit ? Window{} : Window{0, 0};
 }
 
-Cursor Pushdown::cursor(const Thread& thread) {
-  return frames_.exclusion(thread.guard).cursor(*grammar_.lexeme(thread.node).lexeme, frames_.text(thread.text));
+ExclusionCursor Pushdown::cursor(const Thread& thread) {
+  return frames_.exclusion(thread.guard.exclusion())
+      .cursor(*program_.lexeme(thread.node).lexeme, frames_.text(thread.text));
 }
 
 bool Pushdown::can_continue(const Thread& thread) const {
-  if (is_lexeme(thread)) return grammar_.lexeme(thread.node).lexeme->can_continue(thread.position);
-  return !grammar_.words(thread.node).longer(thread.range()).empty();
+  if (is_lexeme(thread)) return program_.lexeme(thread.node).lexeme->can_continue(thread.position);
+  return !program_.words(thread.node).longer(thread.range()).empty();
 }
 
 ByteSet Pushdown::next_bytes(const Thread& thread) const {
-  if (is_lexeme(thread)) return grammar_.lexeme(thread.node).lexeme->next_bytes(thread.position);
+  if (is_lexeme(thread)) return program_.lexeme(thread.node).lexeme->next_bytes(thread.position);
   ByteSet bytes;
-  grammar_.words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange) { bytes.add(byte); });
+  program_.words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange) { bytes.add(byte); });
   return bytes;
 }
 
 bool Pushdown::ends(const Thread& thread, u32& result) {
   if (!is_lexeme(thread)) {
     WordRange range = thread.range();
-    if (!grammar_.words(thread.node).ends_at(range) || !allows(thread, range.begin, range.begin + 1)) return false;
+    if (!program_.words(thread.node).ends_at(range) || !allows(thread, range.begin, range.begin + 1)) return false;
     result = result_of_word(thread, range.begin);
     return true;
   }
-  const Lexeme& lexeme = *grammar_.lexeme(thread.node).lexeme;
+  const Lexeme& lexeme = *program_.lexeme(thread.node).lexeme;
   if (!lexeme.accepts(thread.position) || window(thread).min > 0) return false;
   result = kNone;
   if (!thread.guard) return true;
-  const Exclusion& exclusion = frames_.exclusion(thread.guard);
+  const Exclusion& exclusion = frames_.exclusion(thread.guard.exclusion());
   if (exclusion.is_excluded(cursor(thread))) return false;
   if (exclusion.captures) result = frames_.intern_text(value_of(frames_.text(thread.text), lexeme.is_json()));
   return true;
@@ -75,11 +76,11 @@ bool Pushdown::ends(const Thread& thread, u32& result) {
 
 bool Pushdown::step(Thread& thread, u8 byte) {
   if (!is_lexeme(thread)) {
-    WordRange range = grammar_.words(thread.node).step(thread.range(), byte);
+    WordRange range = program_.words(thread.node).step(thread.range(), byte);
     thread.set_range(range);
     return !range.empty() && allows(thread, range.begin, range.end);
   }
-  const LexemeNode& node = grammar_.lexeme(thread.node);
+  const LexemeNode& node = program_.lexeme(thread.node);
   Position from = thread.position;
   thread.position = node.lexeme->step(from, byte);
   if (thread.position.is_dead()) return false;
@@ -96,16 +97,16 @@ bool Pushdown::step(Thread& thread, u8 byte) {
 // A thread that cannot end never gets as far as ending, so it is enough to look between tokens.
 bool Pushdown::settle(Thread& thread, bool is_token) {
   if (!is_lexeme(thread)) return true;
-  const LexemeNode& node = grammar_.lexeme(thread.node);
+  const LexemeNode& node = program_.lexeme(thread.node);
   if (is_token && node.token_limit != kUnbounded && thread.count < node.token_limit) thread.count++;
   Window rest = window(thread);
   if (!rest.is_free() && !node.lexeme->fits(thread.position, rest)) return false;
   bool has_ended = !node.lexeme->can_continue(thread.position);
   if (thread.guard) {
-    const Exclusion& exclusion = frames_.exclusion(thread.guard);
-    Cursor at = cursor(thread);
+    const Exclusion& exclusion = frames_.exclusion(thread.guard.exclusion());
+    ExclusionCursor at = cursor(thread);
     if (!exclusion.leaves_room(*node.lexeme, thread.position, rest, at)) return false;
-    if (!exclusion.captures && (at.has_diverged() || has_ended)) thread.guard = thread.text = 0;
+    if (!exclusion.captures && (at.has_diverged() || has_ended)) thread.guard = {}, thread.text = 0;
   }
   if (has_ended) thread.count = node.length.min;
   return true;
@@ -151,7 +152,7 @@ void Pushdown::read_special(std::vector<Thread>& threads, std::string_view bytes
   expand(threads, ready_);
   threads.clear();
   for (Thread thread : ready_) {
-    if (!is_lexeme(thread) || !grammar_.lexeme(thread.node).is_literal) continue;
+    if (!is_lexeme(thread) || !program_.lexeme(thread.node).is_literal) continue;
     if (std::ranges::all_of(bytes, [&](u8 byte) { return step(thread, byte); }) && settle(thread, true)) {
       threads.push_back(thread);
     }
@@ -216,19 +217,19 @@ void Pushdown::run(const Frame& frame, u32 result) {
   }
   for (const Move& move : moves_) {
     u32 next = move.is_last ? kNone : intern_frame(move.next);
-    for (u32 child : grammar_.alternatives(move.child)) {
-      if (!grammar_.is_live(child)) continue;
+    for (u32 child : program_.alternatives(move.child)) {
+      if (!program_.is_live(child)) continue;
       if (!move.is_last) {
         calls_.push_back({child, move.guard, next});
         continue;
       }
-      for (u32 waiting : context(frame.parent)) calls_.push_back({child, 0, waiting});
+      for (u32 waiting : context(frame.parent)) calls_.push_back({child, {}, waiting});
     }
   }
 }
 
-void Pushdown::call(u32 node, u32 guard, u32 waiting) {
-  NodeKind kind = grammar_.kind(node);
+void Pushdown::call(u32 node, Guard guard, u32 waiting) {
+  NodeKind kind = program_.kind(node);
   if (kind != NodeKind::kLexeme && kind != NodeKind::kWords && !guard) return run(frames_.start(node, waiting), kNone);
   Thread thread = enter(node, guard, waiting);
   if (can_continue(thread)) entered_.push_back(thread);

@@ -1,4 +1,4 @@
-// Reads bytes through a grammar, following all its alternatives at once.
+// Reads bytes through a program, following all its alternatives at once.
 //
 // Under `T = anyOf [{"a": T}, {"a": T, "b": 1}]`, n levels of `{"a":` leave 2^n possible stacks. So the stack is a
 // graph: a thread is a place in one leaf, its context is the set of all frames that wait for that leaf, and each frame
@@ -17,8 +17,8 @@ struct Thread {
   u32 node;
   Position position;  // For words: the begin and end of a WordRange.
   u32 count = 0;      // A lexeme's clamped characters, or its tokens if it has a token limit. For words: the depth.
-  u32 guard = 0;      // As in Move.
-  u32 text = 0;       // What a guarded lexeme has read, without quotes.
+  Guard guard;
+  u32 text = 0;  // What a guarded lexeme has read, without quotes.
   u32 context = 0;
 
   WordRange range() const { return {position.state, position.phase, count}; }
@@ -38,22 +38,22 @@ class Pushdown {
   // The frame that waits for the whole guide, and the context of just that frame.
   static constexpr u32 kRootFrame = 0, kRootContext = 0;
 
-  explicit Pushdown(const Grammar& grammar);
+  explicit Pushdown(const Program& program);
 
-  const Grammar& grammar() const { return grammar_; }
+  const Program& program() const { return program_; }
   Frames& frames() { return frames_; }
 
   // The one thread before any text.
   Thread start();
-  Thread enter(u32 leaf, u32 guard, u32 context) const;
+  Thread enter(u32 leaf, Guard guard, u32 context) const;
 
-  bool is_lexeme(const Thread& thread) const { return grammar_.kind(thread.node) == NodeKind::kLexeme; }
+  bool is_lexeme(const Thread& thread) const { return program_.kind(thread.node) == NodeKind::kLexeme; }
   // For a lexeme: how many more characters it takes.
   Window window(const Thread& thread) const;
-  Cursor cursor(const Thread& thread);
+  ExclusionCursor cursor(const Thread& thread);
   // For words: whether the thread may still become one of these.
   bool allows(const Thread& thread, u32 begin, u32 end) const {
-    return !thread.guard || frames_.allows(thread.guard, begin, end);
+    return !thread.guard || frames_.allows(thread.guard.key_options(), begin, end);
   }
   bool can_continue(const Thread& thread) const;
   // Holds every byte that the thread itself can read, and maybe others.
@@ -61,7 +61,7 @@ class Pushdown {
   // If the thread's leaf may end here, true, and `result` is what its frames are told.
   bool ends(const Thread& thread, u32& result);
   u32 result_of_word(const Thread& thread, u32 word) const {
-    return thread.guard ? grammar_.object(thread.node).keys.member_of_spelling[word] : kNone;
+    return thread.guard ? program_.object(thread.node).keys.member_of_spelling[word] : kNone;
   }
 
   u32 follow_number(u32 context, u32 result);
@@ -90,7 +90,7 @@ class Pushdown {
  private:
   struct Call {
     u32 node;
-    u32 guard;
+    Guard guard;
     u32 frame;
     auto operator<=>(const Call&) const = default;
   };
@@ -102,12 +102,12 @@ class Pushdown {
   Follow close(u32 context, u32 result);
   void wake(u32 frame);
   void run(const Frame& frame, u32 result);
-  void call(u32 node, u32 guard, u32 context);
+  void call(u32 node, Guard guard, u32 context);
 
-  const Grammar& grammar_;
+  const Program& program_;
   Frames frames_;
-  Interner frame_table_;
-  Interner contexts_;
+  Interner<u32> frame_table_;
+  Interner<u32> contexts_;
   std::vector<Follow> follows_;
   std::vector<Thread> followers_;
   std::vector<u32> follow_by_context_;  // For the result kNone.

@@ -12,9 +12,9 @@ void write_text(std::string& out, std::string_view text) {
   out += text;
 }
 
-bool keeps_values(const Grammar& grammar, u32 node) {
-  if (grammar.kind(node) == NodeKind::kObject) return grammar.object(node).keys.needs_distinct(1);
-  return grammar.kind(node) == NodeKind::kRepeat && grammar.repeat(node).distinct;
+bool keeps_values(const Program& program, u32 node) {
+  if (program.kind(node) == NodeKind::kObject) return program.object(node).keys.needs_distinct(1);
+  return program.kind(node) == NodeKind::kRepeat && program.repeat(node).distinct;
 }
 
 // In ascending order, without the root's.
@@ -34,14 +34,14 @@ std::vector<u32> reachable_contexts(const Pushdown& pushdown, std::span<const Th
 }
 
 void write_frame(Pushdown& pushdown, const Frame& frame, u32 parent_number, std::string& out) {
-  const Grammar& grammar = pushdown.grammar();
+  const Program& program = pushdown.program();
   write_varint(out, frame.node + 1);
   if (frame.node == kNone) return;
   write_varint(out, frame.step);
   write_varint(out, parent_number);
-  if (grammar.kind(frame.node) == NodeKind::kRepeat) write_varint(out, frame.progress);
-  if (grammar.kind(frame.node) == NodeKind::kObject) {
-    const ObjectKeys& keys = grammar.object(frame.node).keys;
+  if (program.kind(frame.node) == NodeKind::kRepeat) write_varint(out, frame.progress);
+  if (program.kind(frame.node) == NodeKind::kObject) {
+    const ObjectKeys& keys = program.object(frame.node).keys;
     KeyProgress progress;
     pushdown.frames().load_progress(frame.progress, progress);
     write_varint(out, progress.cursor);
@@ -49,37 +49,37 @@ void write_frame(Pushdown& pushdown, const Frame& frame, u32 parent_number, std:
     if (!keys.count.is_free()) write_varint(out, progress.count), write_varint(out, progress.unnamed);
     for (u32 word : progress.seen) write_varint(out, word);
   }
-  if (!keeps_values(grammar, frame.node)) return;
+  if (!keeps_values(program, frame.node)) return;
   std::vector<std::string_view> values = pushdown.frames().values(frame.values);
   write_varint(out, u32(values.size()));
   for (std::string_view value : values) write_text(out, value);
 }
 
-bool is_valid_step(const Grammar& grammar, const Frame& frame) {
+bool is_valid_step(const Program& program, const Frame& frame) {
   u32 phase = phase_of(frame), operand = operand_of(frame);
-  switch (grammar.kind(frame.node)) {
+  switch (program.kind(frame.node)) {
     case NodeKind::kSequence:
-      return frame.step < grammar.children(frame.node).size();
+      return frame.step < program.children(frame.node).size();
     case NodeKind::kRepeat:
-      return phase <= kAfterSeparator && operand < grammar.repeat(frame.node).edges.size();
+      return phase <= kAfterSeparator && operand < program.repeat(frame.node).edges.size();
     case NodeKind::kObject:
-      if (phase == kOtherKey) return operand < grammar.object(frame.node).keys.others.size();
-      return phase < kObjectPhases && operand < grammar.children(frame.node).size();
+      if (phase == kOtherKey) return operand < program.object(frame.node).keys.others.size();
+      return phase < kObjectPhases && operand < program.children(frame.node).size();
     default:
       return false;
   }
 }
 
 u32 read_frame(Pushdown& pushdown, Reader& reader, const std::vector<u32>& contexts) {
-  const Grammar& grammar = pushdown.grammar();
-  Frame frame{reader.varint_below(grammar.size() + 1) - 1};
+  const Program& program = pushdown.program();
+  Frame frame{reader.varint_below(program.size() + 1) - 1};
   if (frame.node == kNone) return Pushdown::kRootFrame;
   frame.step = reader.varint();
   frame.parent = contexts[reader.varint_below(contexts.size())];
-  reader.expect(grammar.is_live(frame.node) && is_valid_step(grammar, frame));
-  if (grammar.kind(frame.node) == NodeKind::kRepeat) frame.progress = reader.varint_below(kUnbounded);
-  if (grammar.kind(frame.node) == NodeKind::kObject) {
-    const ObjectKeys& keys = grammar.object(frame.node).keys;
+  reader.expect(program.is_live(frame.node) && is_valid_step(program, frame));
+  if (program.kind(frame.node) == NodeKind::kRepeat) frame.progress = reader.varint_below(kUnbounded);
+  if (program.kind(frame.node) == NodeKind::kObject) {
+    const ObjectKeys& keys = program.object(frame.node).keys;
     KeyProgress progress = keys.start();
     progress.cursor = reader.varint_below(keys.ordered + 1);
     if (keys.all_marks) progress.marks = reader.varint_below(keys.all_marks + 1);
@@ -87,7 +87,7 @@ u32 read_frame(Pushdown& pushdown, Reader& reader, const std::vector<u32>& conte
     for (u32& word : progress.seen) word = reader.varint();
     frame.progress = pushdown.frames().intern_progress(progress);
   }
-  for (u32 left = keeps_values(grammar, frame.node) ? reader.varint_count() : 0; left; left--) {
+  for (u32 left = keeps_values(program, frame.node) ? reader.varint_count() : 0; left; left--) {
     frame.values = pushdown.frames().append_value(frame.values, reader.take(reader.varint()));
   }
   return pushdown.intern_frame(frame);
@@ -100,28 +100,28 @@ bool is_valid_range(const Words& words, WordRange range) {
 }
 
 Thread read_thread(Pushdown& pushdown, Reader& reader, const std::vector<u32>& contexts) {
-  const Grammar& grammar = pushdown.grammar();
-  u32 head = reader.varint_below(2 * u64(grammar.size()));
+  const Program& program = pushdown.program();
+  u32 head = reader.varint_below(2 * u64(program.size()));
   Thread thread{head >> 1, {reader.varint(), reader.varint()}, reader.varint()};
   thread.context = contexts[reader.varint_below(contexts.size())];
-  reader.expect(grammar.is_live(thread.node));
-  NodeKind kind = grammar.kind(thread.node);
+  reader.expect(program.is_live(thread.node));
+  NodeKind kind = program.kind(thread.node);
   if (head & 1) {
     // All the frames of a guarded thread agree on its guard.
     Frame frame = pushdown.frame(pushdown.context(thread.context)[0]);
     reader.expect(frame.node != kNone);
-    bool for_members = grammar.kind(frame.node) == NodeKind::kObject && phase_of(frame) == kMemberKey;
+    bool for_members = program.kind(frame.node) == NodeKind::kObject && phase_of(frame) == kMemberKey;
     reader.expect(for_members ? frame.node == thread.node : kind == NodeKind::kLexeme);
     thread.guard = pushdown.frames().guard_of(frame);
-    reader.expect(thread.guard);
+    reader.expect(bool(thread.guard));
     if (!for_members) thread.text = pushdown.frames().intern_text(reader.take(reader.varint()));
   }
   if (kind == NodeKind::kLexeme) {
-    const LexemeNode& node = grammar.lexeme(thread.node);
+    const LexemeNode& node = program.lexeme(thread.node);
     reader.expect(node.lexeme->is_valid(thread.position) && thread.count <= std::min(node.length.max, kUnbounded - 1));
   } else {
     reader.expect(kind == NodeKind::kWords || (kind == NodeKind::kObject && thread.guard));
-    reader.expect(is_valid_range(grammar.words(thread.node), thread.range()));
+    reader.expect(is_valid_range(program.words(thread.node), thread.range()));
   }
   return thread;
 }
@@ -139,7 +139,7 @@ void write_threads(Pushdown& pushdown, std::span<const Thread> threads, std::str
   }
   write_varint(out, u32(threads.size()));
   for (const Thread& thread : threads) {
-    u32 head = thread.node << 1 | (thread.guard != 0);
+    u32 head = thread.node << 1 | bool(thread.guard);
     for (u32 value : {head, thread.position.state, thread.position.phase, thread.count, number(thread.context)}) {
       write_varint(out, value);
     }

@@ -5,7 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "native/tables.h"
+#include "native/flat_map.h"
+#include "native/lists.h"
 
 namespace maskwire {
 

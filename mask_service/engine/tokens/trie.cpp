@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "mask_service/engine/characters/decoder.h"
-#include "native/tables.h"
+#include "native/flat_map.h"
+#include "native/lists.h"
 
 namespace maskwire {
 

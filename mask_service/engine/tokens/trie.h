@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "mask_service/engine/characters/character_kinds.h"
+#include "mask_service/engine/characters/kinds.h"
 
 namespace maskwire {
 

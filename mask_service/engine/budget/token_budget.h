@@ -13,12 +13,12 @@
 
 namespace maskwire {
 
-class Budget {
+class TokenBudget {
  public:
   // How far past a budget the exact need is worked out. It is remembered, and tells users what would fit.
   static constexpr u32 kSpareTokens = 256;
 
-  Budget(States& states, const Vocabulary& vocabulary);
+  TokenBudget(States& states, const Vocabulary& vocabulary);
 
   // With this many tokens left, every token of the mask with these parts leaves room.
   u32 ceiling(const std::vector<MaskBuilder::Part>& parts);
@@ -39,7 +39,7 @@ class Budget {
   States& states_;
   const Vocabulary& vocabulary_;
   Pushdown& pushdown_;
-  const Grammar& grammar_;
+  const Program& program_;
   Completer completer_;
 
   std::vector<u32> node_ceilings_;  // 0 until known, as are the entries of `needed_`.

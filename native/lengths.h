@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "native/common.h"
-#include "native/tables.h"
+#include "native/lists.h"
 
 namespace maskwire {
 
-struct Graph {
+struct LengthGraph {
   std::vector<u8> accepting;
   std::vector<u32> starts{0};  // The edges of state s are targets[starts[s]] up to targets[starts[s + 1]].
   std::vector<u32> targets;
@@ -32,11 +32,12 @@ struct Graph {
 class Lengths {
  public:
   Lengths() = default;
-  explicit Lengths(Graph graph);
+  explicit Lengths(LengthGraph graph);
 
-  const Graph& graph() const { return graph_; }
+  const LengthGraph& graph() const { return graph_; }
   bool is_live(u32 state) const { return shortest_[state] != kUnbounded; }
   bool is_endless(u32 state) const { return longest_[state] == kUnbounded; }
+  u32 longest(u32 state) const { return longest_[state]; }
   // The most steps that any live state needs.
   u32 farthest() const { return farthest_; }
 
@@ -46,6 +47,9 @@ class Lengths {
     // Consecutive lengths differ by at most one cycle.
     return window.max - window.min >= graph_.size() || least(state, window) != kUnbounded;
   }
+
+  // The same for lengths of any size.
+  bool has_length(u32 state, u64 least, u64 most) const;
 
   // The smallest length in the window, or kUnbounded.
   u32 least(u32 state, Window window) const;
@@ -57,16 +61,17 @@ class Lengths {
   size_t bytes() const;
 
  private:
-  u32 layer(u32 length) const;
+  u32 layer(u64 length) const;
+  bool accepts_after(u32 state, u64 length) const;
 
-  Graph graph_;
+  LengthGraph graph_;
   std::vector<u32> shortest_;
   std::vector<u32> longest_;
   u32 farthest_ = 0;
 
   // Layer k is the set of states that accept in exactly k steps. Each follows from the one before, so once a layer
   // comes again, as layer `cycle_start_` did, they repeat.
-  mutable std::optional<Interner> layers_;
+  mutable std::optional<Interner<u32>> layers_;
   mutable u32 cycle_start_ = kNone;
 };
 

@@ -1,4 +1,4 @@
-#include "mask_service/engine/lexemes/lengths.h"
+#include "native/lengths.h"
 
 #include <numeric>
 
@@ -8,8 +8,8 @@ namespace {
 // Edges visited to tabulate one graph: about a second.
 constexpr u64 kMaxLayerWork = 1 << 28;
 
-Graph reversed(const Graph& graph) {
-  Graph result{graph.accepting, std::vector<u32>(graph.size() + 1), std::vector<u32>(graph.targets.size())};
+LengthGraph reversed(const LengthGraph& graph) {
+  LengthGraph result{graph.accepting, std::vector<u32>(graph.size() + 1), std::vector<u32>(graph.targets.size())};
   for (u32 target : graph.targets) result.starts[target]++;
   std::partial_sum(result.starts.begin(), result.starts.end(), result.starts.begin());
   for (u32 state = 0; state < graph.size(); state++) {
@@ -20,9 +20,9 @@ Graph reversed(const Graph& graph) {
 
 }  // namespace
 
-Lengths::Lengths(Graph graph)
+Lengths::Lengths(LengthGraph graph)
     : graph_(std::move(graph)), shortest_(graph_.size(), kUnbounded), longest_(graph_.size(), 0) {
-  Graph back = reversed(graph_);
+  LengthGraph back = reversed(graph_);
   std::vector<u32> queue, unsettled(graph_.size());
   for (u32 state = 0; state < graph_.size(); state++) {
     if (graph_.accepting[state]) shortest_[state] = 0, queue.push_back(state);
@@ -47,7 +47,7 @@ Lengths::Lengths(Graph graph)
   }
 }
 
-u32 Lengths::layer(u32 length) const {
+u32 Lengths::layer(u64 length) const {
   if (!layers_) layers_.emplace();
   while (cycle_start_ == kNone && layers_->size() <= length) {
     u32 count = layers_->size();
@@ -68,11 +68,24 @@ u32 Lengths::layer(u32 length) const {
   return cycle_start_ + (length - cycle_start_) % (layers_->size() - cycle_start_);
 }
 
+bool Lengths::accepts_after(u32 state, u64 length) const {
+  u32 id = layer(length);
+  return has_bit((*layers_)[id].data(), state);
+}
+
+bool Lengths::has_length(u32 state, u64 least, u64 most) const {
+  if (most < kUnbounded) return fits(state, {u32(least), u32(most)});
+  if (!is_endless(state) || most - least >= graph_.size()) return fits(state, {saturate(least), kUnbounded});
+  for (u64 length = least; length <= most; length++) {
+    if (accepts_after(state, length)) return true;
+  }
+  return false;
+}
+
 u32 Lengths::least(u32 state, Window window) const {
   if (shortest_[state] >= window.min) return shortest_[state] <= window.max ? shortest_[state] : kUnbounded;
   for (u64 length = window.min; length <= std::min({window.max, longest_[state], kUnbounded - 1}); length++) {
-    u32 id = layer(u32(length));
-    if (has_bit((*layers_)[id].data(), state)) return u32(length);
+    if (accepts_after(state, length)) return u32(length);
   }
   return kUnbounded;
 }

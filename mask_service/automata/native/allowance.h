@@ -7,30 +7,26 @@
 #include <stdexcept>
 #include <string>
 
+#include "native/common.h"
+
 namespace maskwire::automata {
 
-struct TooLarge : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-struct Malformed : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
+using Id = u32;
 
 // Work is counted in steps of about 10 ns and a few bytes, not in time, so every machine refuses the same guides.
-class Budget {
+class Allowance {
  public:
   static constexpr uint64_t kMostStates = 1 << 22;  // Keeps every count of states and steps within 32 bits.
 
   // `when_long` runs once, when the work has taken long enough to be worth letting other threads run.
-  Budget(uint64_t max_states, std::function<void()> when_long)
+  Allowance(uint64_t max_states, std::function<void()> when_long)
       : max_states_(std::min(max_states, kMostStates)),
         max_steps_(std::max<uint64_t>(max_states_, 10'000) * kStepsPerState),
         when_long_(std::move(when_long)) {}
 
   uint64_t spent() const { return spent_; }
 
-  // Takes over what an earlier budget has spent.
+  // Takes over what an earlier allowance has spent.
   void resume(uint64_t spent) {
     spent_ = spent;
     next_check_ = std::min(max_steps_, spent + next_check_);
@@ -46,8 +42,9 @@ class Budget {
   }
 
   [[noreturn]] void refuse(const std::string& how = "takes more work to build than is allowed for ") const {
-    throw TooLarge("the automaton " + how + std::to_string(max_states_) +
-                   " states; use smaller counts or a simpler pattern, or raise max_automaton_states");
+    throw Error(Error::Kind::kTooLarge,
+                "the automaton " + how + std::to_string(max_states_) +
+                    " states; use smaller counts or a simpler pattern, or raise max_automaton_states");
   }
 
  private:

@@ -1,5 +1,4 @@
-// A writable int32 array whose rows are masks. The buffer protocol is several times quicker than nb::ndarray.
-// The remote client uses it too, so that both take the same arrays.
+// What the bindings share: bytes, errors and arrays of masks.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -7,8 +6,26 @@
 #include <span>
 #include <string>
 
+#include "native/common.h"
+
 namespace maskwire {
 
+inline std::string_view view_of(const nanobind::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+inline nanobind::bytes to_bytes(std::string_view text) { return nanobind::bytes(text.data(), text.size()); }
+
+// An exception translator.
+inline void raise_in_python(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    constexpr const char* kNames[] = {"MalformedData", "GuideError", "GuideTooLarge", "VocabularyError",
+                                      "TokenRejected"};
+    nanobind::object type = nanobind::module_::import_("maskwire_proto.errors").attr(kNames[int(error.kind)]);
+    PyErr_SetString(type.ptr(), error.what());
+  }
+}
+
+// A writable int32 array whose rows are masks. The buffer protocol is several times quicker than nb::ndarray.
 class MaskRows {
  public:
   MaskRows(nanobind::handle array, int dimensions, uint32_t words) {

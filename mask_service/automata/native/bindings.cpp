@@ -5,17 +5,15 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <bit>
-
 #include "mask_service/automata/native/expression.h"
+#include "native/python.h"
 
 namespace nb = nanobind;
+using namespace maskwire;
 using namespace maskwire::automata;
 using namespace nb::literals;
 
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "to_bytes() copies words as they lie in memory");
 
 // The GIL guards the members that are filled on first use.
 struct PyAutomaton {
@@ -24,12 +22,12 @@ struct PyAutomaton {
   const nb::object& bytes() {
     if (!serialized.is_valid()) {
       const std::vector<uint32_t> words = serialize(*automaton);
-      hash = hash_of<uint32_t>(words) >> 4;
+      hash = hash_items<uint32_t>(words) >> 4;
       serialized = nb::bytes(words.data(), words.size() * sizeof(uint32_t));
     }
     return serialized;
   }
-  Lengths lengths() {
+  LengthRange lengths() {
     if (!known_lengths) known_lengths = length_range(*automaton);
     return *known_lengths;
   }
@@ -37,7 +35,7 @@ struct PyAutomaton {
   std::shared_ptr<const Automaton> automaton;
   nb::object serialized;
   int64_t hash = 0;
-  std::optional<Lengths> known_lengths;
+  std::optional<LengthRange> known_lengths;
 };
 
 struct PyExpression {
@@ -52,17 +50,17 @@ struct PyCompiler {
 template <class Work>
 auto within(uint64_t max_states, Work work) {
   std::optional<nb::gil_scoped_release> released;
-  Budget budget(max_states, [&] { released.emplace(); });
-  return work(budget);
+  Allowance allowance(max_states, [&] { released.emplace(); });
+  return work(allowance);
 }
 
 uint64_t count_of(const std::optional<nb::int_>& count) {
-  if (!count) return kUnbounded;
+  if (!count) return kEndless;
   if (*count < nb::int_(0)) throw nb::value_error("a length or count cannot be negative");
-  return *count < nb::int_(kUnbounded) ? nb::cast<uint64_t>(*count) : kUnbounded - 1;
+  return *count < nb::int_(kEndless) ? nb::cast<uint64_t>(*count) : kEndless - 1;
 }
 
-std::optional<uint64_t> bound_of(uint64_t count) { return count == kUnbounded ? std::nullopt : std::optional(count); }
+std::optional<uint64_t> bound_of(uint64_t count) { return count == kEndless ? std::nullopt : std::optional(count); }
 
 std::u32string code_points(nb::handle text) {
   const Py_ssize_t length = PyUnicode_GetLength(text.ptr());
@@ -79,36 +77,39 @@ std::vector<ExpressionPtr> trees_of(nb::iterable parts) {
 }
 
 PyAutomaton compiled(const ExpressionPtr& tree, uint64_t max_states) {
-  return within(max_states, [&](Budget& budget) { return PyAutomaton(compile(*tree, budget)); });
+  return within(max_states, [&](Allowance& allowance) { return PyAutomaton(compile(*tree, allowance)); });
 }
 
 template <Combination how>
 PyAutomaton combined(const PyAutomaton& first, const PyAutomaton& second, uint64_t max_states) {
-  return within(max_states,
-                [&](Budget& budget) { return PyAutomaton(combine(*first.automaton, *second.automaton, how, budget)); });
+  return within(max_states, [&](Allowance& allowance) {
+    return PyAutomaton(combine(*first.automaton, *second.automaton, how, allowance));
+  });
 }
 
 PyAutomaton automaton_of_words(nb::iterable strings) {
   std::vector<std::u32string> list;
   for (nb::handle word : strings) list.push_back(code_points(word));
-  return within(Budget::kMostStates, [&](Budget& budget) { return PyAutomaton(from_words(std::move(list), budget)); });
+  return within(Allowance::kMostStates,
+                [&](Allowance& allowance) { return PyAutomaton(from_words(std::move(list), allowance)); });
 }
 
 using EdgeList = std::vector<std::tuple<int64_t, int64_t, int64_t>>;
 
 PyAutomaton automaton_of_edges(const std::vector<std::pair<bool, EdgeList>>& given, uint64_t max_states) {
-  std::vector<EdgeState> states;
+  std::vector<GivenState> states;
   for (const auto& [accepting, edges] : given) {
     states.push_back({accepting, {}});
     for (const auto& [first, last, target] : edges) states.back().edges.push_back({first, last, target});
   }
-  return within(max_states, [&](Budget& budget) { return PyAutomaton(from_edges(std::move(states), budget)); });
+  return within(max_states,
+                [&](Allowance& allowance) { return PyAutomaton(from_edges(std::move(states), allowance)); });
 }
 
 nb::object words_of(const PyAutomaton& self, nb::int_ limit) {
   const uint64_t most = count_of(limit);
-  const auto found =
-      within(std::max<uint64_t>(most, 100'000), [&](Budget& budget) { return words(*self.automaton, most, budget); });
+  const auto found = within(std::max<uint64_t>(most, 100'000),
+                            [&](Allowance& allowance) { return words(*self.automaton, most, allowance); });
   if (!found) return nb::none();
   nb::list list;
   for (const std::u32string& word : *found) {
@@ -129,7 +130,7 @@ void bind_automaton(nb::module_& module) {
       .def("subtract", combined<Combination::kFirstOnly>, "other"_a, "max_states"_a)
       .def("complement",
            [](const PyAutomaton& self) {
-             return combined<Combination::kFirstOnly>(PyAutomaton(anything()), self, Budget::kMostStates);
+             return combined<Combination::kFirstOnly>(PyAutomaton(anything()), self, Allowance::kMostStates);
            })
       .def(
           "concat",
@@ -140,19 +141,21 @@ void bind_automaton(nb::module_& module) {
       .def(
           "with_lengths",
           [](PyAutomaton& self, nb::int_ min, Bound max, uint64_t max_states) {
-            Lengths wanted = {count_of(min), count_of(max)};
-            if (wanted.longest >= self.lengths().longest) wanted.longest = kUnbounded;
+            LengthRange wanted = {count_of(min), count_of(max)};
+            if (wanted.longest >= self.lengths().longest) wanted.longest = kEndless;
             if (wanted.shortest <= self.lengths().shortest) wanted.shortest = 0;
-            if (wanted.shortest == 0 && wanted.longest == kUnbounded) return self;
-            return within(max_states,
-                          [&](Budget& budget) { return PyAutomaton(with_lengths(*self.automaton, wanted, budget)); });
+            if (wanted.shortest == 0 && wanted.longest == kEndless) return self;
+            return within(max_states, [&](Allowance& allowance) {
+              return PyAutomaton(with_lengths(*self.automaton, wanted, allowance));
+            });
           },
           "min"_a, "max"_a.none(), "max_states"_a)
       .def(
           "has_length",
           [](PyAutomaton& self, nb::int_ min, Bound max) {
-            const Lengths own = self.lengths(), wanted = {count_of(min), count_of(max)};
-            return within(200'000, [&](Budget& budget) { return has_length(*self.automaton, own, wanted, budget); });
+            const LengthRange own = self.lengths(), wanted = {count_of(min), count_of(max)};
+            return within(200'000,
+                          [&](Allowance& allowance) { return has_length(*self.automaton, own, wanted, allowance); });
           },
           "min"_a, "max"_a.none())
       .def("length_range",
@@ -206,10 +209,10 @@ void bind_expression(nb::module_& module) {
   nb::class_<PyCompiler>(module, "Compiler")
       .def(nb::init<uint64_t>(), "max_states"_a)
       .def("compile", [](PyCompiler& self, Self expression) {
-        return within(self.max_states, [&](Budget& budget) {
-          budget.resume(self.spent);
-          PyAutomaton result(compile(*expression.tree, budget));
-          self.spent = budget.spent();
+        return within(self.max_states, [&](Allowance& allowance) {
+          allowance.resume(self.spent);
+          PyAutomaton result(compile(*expression.tree, allowance));
+          self.spent = allowance.spent();
           return result;
         });
       });
@@ -236,23 +239,11 @@ void bind_expression(nb::module_& module) {
       "negated"_a = false);
 }
 
-void raise_as(const char* type, const std::exception& error) {
-  PyErr_SetString(nb::object(nb::module_::import_("maskwire_proto.errors").attr(type)).ptr(), error.what());
-}
-
 }  // namespace
 
 NB_MODULE(_automata, module) {
   nb::set_leak_warnings(false);  // Constants and caches live until the interpreter exits.
-  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const TooLarge& error) {
-      raise_as("GuideTooLarge", error);
-    } catch (const Malformed& error) {
-      raise_as("GuideError", error);
-    }
-  });
+  nb::register_exception_translator(&raise_in_python);
   bind_automaton(module);
   bind_expression(module);
 }

@@ -1,4 +1,4 @@
-#include "mask_service/engine/parser/grammar.h"
+#include "mask_service/engine/parser/program.h"
 
 #include "mask_service/engine/lexemes/exclusion.h"
 
@@ -12,32 +12,32 @@ constexpr u32 kPlenty = 1u << 30;
 }  // namespace
 
 // Finds the live nodes as a least fixed point, so that a recursion with no way out is dead.
-class Grammar::Trimmer {
+class Program::Trimmer {
  public:
-  Trimmer(Grammar& grammar, const Alphabet& alphabet, const LexemeSource& source, bool for_matching)
-      : grammar_(grammar), source_(source), for_matching_(for_matching), spells_all_(alphabet.is_everything()) {}
+  Trimmer(Program& program, const Alphabet& alphabet, const LexemeSource& source, bool for_matching)
+      : program_(program), source_(source), for_matching_(for_matching), spells_all_(alphabet.is_everything()) {}
 
   void run() {
     // Children come before their parents, except on the way back round a recursion.
-    for (bool changed = true; changed; changed &= grammar_.recursive_) {
+    for (bool changed = true; changed; changed &= program_.recursive_) {
       changed = false;
-      for (u32 node = 0; node < grammar_.size(); node++) {
-        if (!grammar_.is_live(node) && evaluate(node)) grammar_.nodes_[node].live = changed = true;
+      for (u32 node = 0; node < program_.size(); node++) {
+        if (!program_.is_live(node) && evaluate(node)) program_.nodes_[node].live = changed = true;
       }
     }
-    for (u32 node = 0; node < grammar_.size(); node++) {
+    for (u32 node = 0; node < program_.size(); node++) {
       // A node that was found live early may have gained choices since.
-      if (grammar_.recursive_ && grammar_.kind(node) >= NodeKind::kRepeat) evaluate(node);
-      if (grammar_.kind(node) != NodeKind::kRepeat) continue;
-      RepeatNode& repeat = grammar_.repeats_[grammar_.nodes_[node].detail];
+      if (program_.recursive_ && program_.kind(node) >= NodeKind::kRepeat) evaluate(node);
+      if (program_.kind(node) != NodeKind::kRepeat) continue;
+      RepeatNode& repeat = program_.repeats_[program_.nodes_[node].detail];
       for (auto& edges : repeat.edges) std::erase_if(edges, [&](auto edge) { return !is_usable(repeat, edge); });
     }
   }
 
  private:
   bool evaluate(u32 node) {
-    auto is_live = [&](u32 child) { return grammar_.is_live(child); };
-    switch (grammar_.kind(node)) {
+    auto is_live = [&](u32 child) { return program_.is_live(child); };
+    switch (program_.kind(node)) {
       case NodeKind::kLexeme: {
         // The compiler writes no empty lexeme.
         if (!for_matching_ && spells_all_) return true;
@@ -46,16 +46,16 @@ class Grammar::Trimmer {
         return loaded.lexeme->fits(loaded.start, loaded.length);
       }
       case NodeKind::kWords:
-        return !grammar_.words(node).items.empty();
+        return !program_.words(node).items.empty();
       case NodeKind::kSequence:
-        return std::ranges::all_of(grammar_.children(node), is_live) && !runs_dry(grammar_.children(node));
+        return std::ranges::all_of(program_.children(node), is_live) && !runs_dry(program_.children(node));
       case NodeKind::kChoice:
-        return std::ranges::any_of(grammar_.children(node), is_live);
+        return std::ranges::any_of(program_.children(node), is_live);
       case NodeKind::kRepeat:
-        return evaluate(grammar_.repeats_[grammar_.nodes_[node].detail]);
+        return evaluate(program_.repeats_[program_.nodes_[node].detail]);
       case NodeKind::kObject:
-        return std::ranges::all_of(grammar_.children(node).first(ObjectNode::kGlueCount), is_live) &&
-               evaluate(grammar_.objects_[grammar_.nodes_[node].detail], grammar_.children(node));
+        return std::ranges::all_of(program_.children(node).first(ObjectNode::kGlueCount), is_live) &&
+               evaluate(program_.objects_[program_.nodes_[node].detail], program_.children(node));
       default:
         return true;
     }
@@ -63,12 +63,12 @@ class Grammar::Trimmer {
 
   // A repeat that must never end is a dead end if the vocabulary cannot spell its item or its separator.
   bool runs_dry(std::span<const u32> parts) const {
-    if (grammar_.kind(parts.back()) != NodeKind::kForever || grammar_.kind(parts[0]) != NodeKind::kRepeat) return false;
-    return !std::ranges::all_of(grammar_.children(parts[0]), [&](u32 child) { return grammar_.is_live(child); });
+    if (program_.kind(parts.back()) != NodeKind::kForever || program_.kind(parts[0]) != NodeKind::kRepeat) return false;
+    return !std::ranges::all_of(program_.children(parts[0]), [&](u32 child) { return program_.is_live(child); });
   }
 
   const LexemeNode& load(u32 node) {
-    LexemeNode& entry = grammar_.lexemes_[grammar_.nodes_[node].detail];
+    LexemeNode& entry = program_.lexemes_[program_.nodes_[node].detail];
     if (!entry.lexeme) entry.lexeme = source_(entry.key);
     check(entry.lexeme->is_valid(entry.start), "program");
     return entry;
@@ -76,7 +76,7 @@ class Grammar::Trimmer {
 
   u32 count_values(u32 node, u32 cap) {
     u64 total = 0;
-    for (u32 alternative : grammar_.alternatives(node)) {
+    for (u32 alternative : program_.alternatives(node)) {
       const LexemeNode& entry = load(alternative);
       total += entry.lexeme->automaton().count_words(0, entry.length, cap);
     }
@@ -84,13 +84,13 @@ class Grammar::Trimmer {
   }
 
   bool is_usable(const RepeatNode& repeat, RepeatNode::Edge edge) {
-    if (!grammar_.is_live(edge.child)) return false;
+    if (!program_.is_live(edge.child)) return false;
     // With this many values for each item, earlier items cannot use up what a later one needs.
     return !repeat.distinct || count_values(edge.child, repeat.count.min) == repeat.count.min;
   }
 
   bool evaluate(RepeatNode& repeat) {
-    Graph graph;
+    LengthGraph graph;
     for (u32 state = 0; state < repeat.edges.size(); state++) {
       for (RepeatNode::Edge edge : repeat.edges[state]) {
         if (!is_usable(repeat, edge)) continue;
@@ -101,7 +101,7 @@ class Grammar::Trimmer {
     }
     repeat.lengths = Lengths(std::move(graph));
     // A separator is never recursive, so it is settled by now.
-    if (repeat.separator != kNone && !grammar_.is_live(repeat.separator))
+    if (repeat.separator != kNone && !program_.is_live(repeat.separator))
       repeat.count.max = std::min(repeat.count.max, 1u);
     if (repeat.count.min > repeat.count.max) return false;
     repeat.lengths.prepare(repeat.count);
@@ -113,20 +113,20 @@ class Grammar::Trimmer {
     Exclusion members{keys.names};
     u32 all = count_values(key_node, saturating_add(cap, u32(keys.names.items.size())));
     if (all >= u64(cap) + keys.names.items.size()) return cap;
-    const LexemeNode& entry = grammar_.lexeme(key_node);
+    const LexemeNode& entry = program_.lexeme(key_node);
     return all - members.count_reachable(*entry.lexeme, entry.start, entry.length, members.cursor(*entry.lexeme, ""));
   }
 
   bool evaluate(ObjectNode& object, std::span<const u32> children) {
     ObjectKeys& keys = object.keys;
     for (u32 member : keys.member_of_spelling) {
-      keys.members[member].usable = grammar_.is_live(children[ObjectNode::member_value(member)]);
+      keys.members[member].usable = program_.is_live(children[ObjectNode::member_value(member)]);
     }
     std::vector<u32> counted;
     keys.unnamed_supply = 0;
     for (u32 other = 0; other < keys.others.size(); other++) {
       u32 key = children[object.other_key(other)];
-      if (!grammar_.is_live(key) || !grammar_.is_live(children[object.other_value(other)])) continue;
+      if (!program_.is_live(key) || !program_.is_live(children[object.other_value(other)])) continue;
       u32 supply = count_unnamed(keys, key, keys.needs_distinct(1) ? kPlenty : 1);
       keys.others[other].usable = supply > 0;
       object.scarce |= supply < kPlenty;
@@ -138,16 +138,16 @@ class Grammar::Trimmer {
     return choices_.can_close || !choices_.members.empty() || !choices_.others.empty();
   }
 
-  Grammar& grammar_;
+  Program& program_;
   const LexemeSource& source_;
   bool for_matching_;
   bool spells_all_;
   KeyChoices choices_;
 };
 
-Grammar::Grammar(std::string program, const Alphabet& alphabet, const LexemeSource& source, bool for_matching)
-    : program_(std::move(program)) {
-  Reader reader(program_, "program");
+Program::Program(std::string encoded, const Alphabet& alphabet, const LexemeSource& source, bool for_matching)
+    : encoded_(std::move(encoded)) {
+  Reader reader(encoded_, "program");
   check(reader.word() == kFormatVersion, "program: it is of another format version");
   u32 node_count = reader.count(12);
   reader.expect(node_count > 0);
@@ -166,7 +166,7 @@ Grammar::Grammar(std::string program, const Alphabet& alphabet, const LexemeSour
   bytes_ = measure();
 }
 
-void Grammar::read_node(Reader& reader, u32 node_count, const Alphabet& alphabet) {
+void Program::read_node(Reader& reader, u32 node_count, const Alphabet& alphabet) {
   Node node{NodeKind(reader.word_below(u32(NodeKind::kForever) + 1))};
   Reader payload(reader.text(), "program");
   node.first_child = u32(children_.size());
@@ -180,7 +180,7 @@ void Grammar::read_node(Reader& reader, u32 node_count, const Alphabet& alphabet
   payload.expect(payload.at_end());
 }
 
-void Grammar::read_payload(Node& node, Reader& reader, const Alphabet& alphabet) {
+void Program::read_payload(Node& node, Reader& reader, const Alphabet& alphabet) {
   auto is_spelled = [&](std::string_view text) { return alphabet.spells(text); };
   if (node.kind == NodeKind::kLexeme) {
     u32 flags = reader.word_below(4);
@@ -216,7 +216,7 @@ void Grammar::read_payload(Node& node, Reader& reader, const Alphabet& alphabet)
   }
 }
 
-RepeatNode Grammar::read_repeat(Reader& reader, std::span<const u32> children) const {
+RepeatNode Program::read_repeat(Reader& reader, std::span<const u32> children) const {
   RepeatNode repeat{.count = {reader.word(), reader.word()}};
   repeat.distinct = reader.word_below(2);
   repeat.separator = reader.word();
@@ -233,7 +233,7 @@ RepeatNode Grammar::read_repeat(Reader& reader, std::span<const u32> children) c
   return repeat;
 }
 
-void Grammar::check_children(u32 node) const {
+void Program::check_children(u32 node) const {
   if (kind(node) == NodeKind::kChoice) {
     for (u32 child : children(node)) check(kind(child) != NodeKind::kChoice, "program");
   } else if (kind(node) == NodeKind::kObject) {
@@ -251,15 +251,15 @@ void Grammar::check_children(u32 node) const {
   }
 }
 
-std::vector<std::string_view> Grammar::lexeme_keys() const {
+std::vector<std::string_view> Program::lexeme_keys() const {
   std::vector<std::string_view> keys;
   for (const LexemeNode& entry : lexemes_) keys.push_back(entry.key);
   sort_unique(keys);
   return keys;
 }
 
-size_t Grammar::measure() const {
-  size_t total = sizeof(Grammar) + program_.size() + bytes_of(nodes_) + bytes_of(children_) + bytes_of(lexemes_);
+size_t Program::measure() const {
+  size_t total = sizeof(Program) + encoded_.size() + bytes_of(nodes_) + bytes_of(children_) + bytes_of(lexemes_);
   for (const Words& words : words_) total += sizeof(Words) + bytes_of(words.items);
   for (const RepeatNode& entry : repeats_)
     total += sizeof(RepeatNode) + 2 * entry.lengths.bytes() + bytes_of(entry.edges);

@@ -1,17 +1,17 @@
-#include "mask_service/engine/budget/budget.h"
+#include "mask_service/engine/budget/token_budget.h"
 
 namespace maskwire {
 
-Budget::Budget(States& states, const Vocabulary& vocabulary)
+TokenBudget::TokenBudget(States& states, const Vocabulary& vocabulary)
     : states_(states),
       vocabulary_(vocabulary),
       pushdown_(states.pushdown_),
-      grammar_(pushdown_.grammar()),
+      program_(pushdown_.program()),
       completer_(pushdown_, vocabulary.alphabet()),
-      node_ceilings_(grammar_.size()),
+      node_ceilings_(program_.size()),
       context_ceilings_{0} {}
 
-u32 Budget::ceiling(const std::vector<MaskBuilder::Part>& parts) {
+u32 TokenBudget::ceiling(const std::vector<MaskBuilder::Part>& parts) {
   u32 most = 0;
   for (const MaskBuilder::Part& part : parts) {
     most = std::max(most, saturating_add(leaf_ceiling(part.thread), context_ceiling(part.thread.context)));
@@ -20,26 +20,26 @@ u32 Budget::ceiling(const std::vector<MaskBuilder::Part>& parts) {
   return saturating_add(most, 3);
 }
 
-u32 Budget::leaf_ceiling(const Thread& thread) {
+u32 TokenBudget::leaf_ceiling(const Thread& thread) {
   // An object's own ceiling has room for its keys.
-  if (grammar_.kind(thread.node) == NodeKind::kObject) return 0;
+  if (program_.kind(thread.node) == NodeKind::kObject) return 0;
   if (!pushdown_.is_lexeme(thread)) return node_ceiling(thread.node);
-  const Words* excluded = thread.guard ? &pushdown_.frames().exclusion(thread.guard).values : nullptr;
-  return longest_shortest_word(*grammar_.lexeme(thread.node).lexeme, pushdown_.window(thread), excluded);
+  const Words* excluded = thread.guard ? &pushdown_.frames().exclusion(thread.guard.exclusion()).values : nullptr;
+  return longest_shortest_word(*program_.lexeme(thread.node).lexeme, pushdown_.window(thread), excluded);
 }
 
 // The most bytes that a completion spends on the rest of a node, from any place in it.
-u32 Budget::node_ceiling(u32 node) {
+u32 TokenBudget::node_ceiling(u32 node) {
   if (node_ceilings_[node]) return node_ceilings_[node];
   u64 most = 0;
-  if (grammar_.kind(node) == NodeKind::kWords) {
-    for (std::string_view word : grammar_.words(node).items) most = std::max<u64>(most, word.size());
-  } else if (grammar_.kind(node) == NodeKind::kSequence) {
-    for (u32 child : grammar_.children(node).subspan(1)) most += completer_.cost(child);
-  } else if (grammar_.kind(node) == NodeKind::kObject) {
+  if (program_.kind(node) == NodeKind::kWords) {
+    for (std::string_view word : program_.words(node).items) most = std::max<u64>(most, word.size());
+  } else if (program_.kind(node) == NodeKind::kSequence) {
+    for (u32 child : program_.children(node).subspan(1)) most += completer_.cost(child);
+  } else if (program_.kind(node) == NodeKind::kObject) {
     most = object_ceiling(node);
   } else {
-    const RepeatNode& repeat = grammar_.repeat(node);
+    const RepeatNode& repeat = program_.repeat(node);
     for (const auto& edges : repeat.edges) {
       for (RepeatNode::Edge edge : edges) most = std::max<u64>(most, completer_.cost(edge.child));
     }
@@ -49,11 +49,11 @@ u32 Budget::node_ceiling(u32 node) {
   return node_ceilings_[node] = std::max(1u, saturate(most));
 }
 
-u32 Budget::object_ceiling(u32 node) {
-  const ObjectNode& object = grammar_.object(node);
+u32 TokenBudget::object_ceiling(u32 node) {
+  const ObjectNode& object = program_.object(node);
   const ObjectKeys& keys = object.keys;
   if (!keys.others.empty() && keys.needs_distinct(1)) return kUnbounded;
-  std::span<const u32> children = grammar_.children(node);
+  std::span<const u32> children = program_.children(node);
   u64 glue = 0, certain = 0, largest = 0;
   for (u32 child : children.first(ObjectNode::kGlueCount)) glue += completer_.cost(child);
   std::vector<u32> costs = completer_.member_costs(node);
@@ -67,14 +67,14 @@ u32 Budget::object_ceiling(u32 node) {
   for (std::string_view spelling : keys.spellings.items) longest_key = std::max<u64>(longest_key, spelling.size());
   for (u32 other = 0; other < keys.others.size(); other++) {
     if (!keys.others[other].usable) continue;
-    const LexemeNode& key = grammar_.lexeme(children[object.other_key(other)]);
+    const LexemeNode& key = program_.lexeme(children[object.other_key(other)]);
     u64 value = completer_.cost(children[object.other_value(other)]);
     largest = std::max(largest, glue + longest_shortest_word(*key.lexeme, key.length, &keys.names) + value);
   }
   return saturate(glue + certain + longest_key + saturate((u64(keys.count.min) + 1) * saturate(largest)));
 }
 
-u32 Budget::context_ceiling(u32 context) {
+u32 TokenBudget::context_ceiling(u32 context) {
   // A context comes after those that its frames wait in.
   for (u32 next = u32(context_ceilings_.size()); next <= context; next++) {
     u32 most = 0;
@@ -88,12 +88,12 @@ u32 Budget::context_ceiling(u32 context) {
   return context_ceilings_[context];
 }
 
-std::optional<std::string> Budget::completion(u32 state, size_t max_bytes) {
+std::optional<std::string> TokenBudget::completion(u32 state, size_t max_bytes) {
   states_.load(state, states_.threads_);
   return completer_.complete(states_.threads_, max_bytes);
 }
 
-u32 Budget::tokens_needed(u32 state, u32 cap) {
+u32 TokenBudget::tokens_needed(u32 state, u32 cap) {
   std::vector<u32> path;
   u32 needed = kUnbounded;
   while (state != kNone && path.size() <= kMaxCompletionBytes) {
@@ -118,7 +118,7 @@ u32 Budget::tokens_needed(u32 state, u32 cap) {
 
 // Tokens that differ only in the value they leave to be remembered need as much as each other, unless the value is one
 // that the completion would have used later. Such a token lies in the completion, or spells it with an escape.
-std::vector<u32> Budget::tokens_that_may_collide(u32 state) {
+std::vector<u32> TokenBudget::tokens_that_may_collide(u32 state) {
   std::vector<u32> tokens;
   if (!states_.captures_freely(state)) return tokens;
   const Trie& trie = vocabulary_.trie();
@@ -135,7 +135,7 @@ std::vector<u32> Budget::tokens_that_may_collide(u32 state) {
   return tokens;
 }
 
-Mask& Budget::mask(u32 state, u32 tokens_left) {
+Mask& TokenBudget::mask(u32 state, u32 tokens_left) {
   if (const u32* known = mask_numbers_.find(pair_key(state, tokens_left))) return *masks_[*known];
   if (grouped_state_ != state) {
     grouped_ = states_.group_tokens(state, tokens_that_may_collide(state));
@@ -162,7 +162,7 @@ Mask& Budget::mask(u32 state, u32 tokens_left) {
   return *masks_.emplace_back(&states_.keep(std::move(narrowed)));
 }
 
-size_t Budget::bytes() const {
+size_t TokenBudget::bytes() const {
   return completer_.bytes() + bytes_of(node_ceilings_) + bytes_of(context_ceilings_) + bytes_of(needed_) +
          mask_numbers_.bytes() + bytes_of(masks_) + grouped_bytes_;
 }

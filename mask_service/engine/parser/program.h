@@ -43,7 +43,7 @@ struct RepeatNode {
   bool distinct;  // No value comes twice. The edges' children are lexemes, or choices of disjoint lexemes.
   bool scarce = false;
   std::vector<u8> accepting;
-  std::vector<std::vector<Edge>> edges;  // By state. Once the grammar is built, only the usable ones.
+  std::vector<std::vector<Edge>> edges;  // By state. Once the program is built, only the usable ones.
   Lengths lengths;
 };
 
@@ -59,13 +59,13 @@ struct ObjectNode {
   u32 other_value(u32 other) const { return other_key(other) + 1; }
 };
 
-class Grammar {
+class Program {
  public:
   using LexemeSource = std::function<std::shared_ptr<const Lexeme>(std::string_view key)>;
 
   // With `for_matching` false it only finds the live nodes, and loads no more lexemes than that takes.
-  Grammar(std::string program, const Alphabet& alphabet, const LexemeSource& source, bool for_matching);
-  Grammar(const Grammar&) = delete;
+  Program(std::string encoded, const Alphabet& alphabet, const LexemeSource& source, bool for_matching);
+  Program(const Program&) = delete;
 
   u32 size() const { return u32(nodes_.size()); }
   u32 root() const { return root_; }
@@ -112,7 +112,7 @@ class Grammar {
   void check_children(u32 node) const;
   size_t measure() const;
 
-  std::string program_;  // The string views below point into it.
+  std::string encoded_;  // The string views below point into it.
   u32 root_;
   bool recursive_ = false;
   std::vector<Node> nodes_;

@@ -1,0 +1,47 @@
+// A sequence's place in a table of states. Matchers and the service both step through it.
+#pragma once
+
+#include "mask_service/engine/guide.h"
+#include "native/progress.h"
+
+namespace maskwire {
+
+// Valid while the engine's lock is held.
+struct Sequence {
+  States& states;
+  u32 state;
+  Progress progress;
+
+  bool is_complete() const { return progress.finished || states.is_complete(state); }
+
+  // The tokens that may come next, within the budget.
+  Mask& mask() const {
+    if (progress.finished) return states.engine().eos_mask();
+    return progress.is_budgeted() ? states.mask_within(state, progress.tokens_left) : states.mask(state);
+  }
+  bool budget_binds() const { return progress.is_budgeted() && &mask() != &states.mask(state); }
+
+  // Returns false, and stays, if the guide or the budget does not allow the token.
+  bool advance(u32 token) {
+    bool is_eos = states.engine().vocabulary().role(token) == Vocabulary::Role::kEos;
+    if (is_eos ? !is_complete() : progress.finished) return false;
+    u32 next = is_eos ? state : states.after_token(state, token);
+    if (next == kNone || (!is_eos && budget_binds() && !mask().has(token))) return false;
+    state = next;
+    progress = progress.after(is_eos);
+    return true;
+  }
+
+  // Raises kRejected if the guide does not allow the text.
+  void take_prefix(std::string_view text) {
+    state = states.after_text(state, text);
+    if (state == kNone) throw Error(Error::Kind::kRejected, "no text that the guide matches starts with the prefix");
+  }
+
+  // Raises kGuide unless a completion is known to fit the budget.
+  void require_fit() const {
+    if (progress.is_budgeted()) states.require_fit(state, progress.tokens_left);
+  }
+};
+
+}  // namespace maskwire
