@@ -105,7 +105,8 @@ def main(end: str, *pytest_arguments: str) -> None:
     run(*install, "--upgrade", "--prefer-binary", *wanted)
     # The native modules go into the environment, and the checkout keeps its own.
     run(*install, "--no-deps", "--no-build-isolation", f"--config-settings=build-dir={prefix / 'cmake'}", "-e", ".")
-    run(python, "-m", "pytest", *pytest_arguments)
+    has_torch = any(spec.startswith("pytorch") for spec in conda)
+    run(python, "-m", "pytest", *(() if has_torch else ("-p", "support.without_torch")), *pytest_arguments)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,7 @@
-import importlib.util
-
 import pytest
 import transformers
 
 from gen_client import MaskClient
-
-# `make check-floors` also runs on a Python that is too new to have torch.
-if not importlib.util.find_spec("torch"):
-    collect_ignore = ["cli", "decoding", "integrations", "masking", "tokens/test_spans.py"]
 
 
 @pytest.fixture(scope="session")

@@ -51,6 +51,7 @@ def test_check_needs_no_torch():
 
 
 def test_generate_prints_the_output_and_reports_on_standard_error(capsys):
+    pytest.importorskip("torch")
     arguments = ["--regex", r"It is [A-Z][a-z]{2,8}\.", "--spans", r"[A-Z]\w\w+", "--show-tokens"]
     assert main(["generate", "--model", SMOL, *arguments, "What is the capital of France?"]) == 0
     output = capsys.readouterr()
@@ -122,7 +123,7 @@ def test_a_prompt_file_in_a_legacy_encoding_is_refused():
         ('{"messages": [{"role": "User", "content": "Hi"}]}', "lower case"),
         ('{"text": "Hi"}', '"prompt" or "messages"'),
         ('{"prompt": null}', "not None"),
-        ("[" * 10_000, "cannot be read"),
+        ("[" * 1_000_000, "cannot be read"),
     ],
     ids=lambda value: value[:20],
 )
