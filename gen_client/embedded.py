@@ -10,13 +10,18 @@ from gen_client.matcher import Bitmask, Matcher
 from gen_client.tokens.vocabulary import Vocabulary
 from gen_client.transport import ForcedTokens
 from mask_service import _engine
-from mask_service.compiler import compile_guide
+from mask_service.compiler import compile_guide, ignored_keywords
 from mask_service.limits import Limits
 from maskwire_proto.errors import VocabularyError
 from maskwire_proto.v1 import guide_pb2
 
 _GUIDES_SHARE = 4
 """Compiled guides get this fraction of the cache. States, masks and indices get the rest."""
+
+
+def without_effect(schema: str) -> list[str]:
+    """A line for each keyword and format of the schema that has no effect."""
+    return ignored_keywords(schema, Limits())
 
 
 class EmbeddedMatcher(_engine.Matcher):

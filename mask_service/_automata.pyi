@@ -88,3 +88,9 @@ def mark() -> Expression:
 
 def assertion(around: Expression, negated: bool = False) -> Expression:
     """Matches no text, and holds where `around` matches the whole text with its one `mark()` at this place."""
+
+def charge(steps: int, /) -> None:
+    """Takes steps of about 10 ns from this thread's count, as each operation does. Raises GuideTooLarge below zero."""
+
+def swap_steps_left(steps: int, /) -> int:
+    """Sets this thread's count, and returns what it was."""

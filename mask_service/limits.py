@@ -15,7 +15,7 @@ class Limits:
     max_automaton_states: int = 100_000
     """States of the automaton for one regex, string or number."""
     max_schema_steps: int = 400_000
-    """Work on a schema's shapes and automata, at about 10 microseconds a step."""
+    """Work on all the schemas, regexes and automata of one guide, at about 10 microseconds a step."""
 
     # Vocabularies. Past this, VocabularyError.
     max_vocabulary_tokens: int = 1 << 20

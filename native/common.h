@@ -18,7 +18,7 @@ using u64 = std::uint64_t;
 static_assert(std::endian::native == std::endian::little, "programs, indices and masks are little-endian words");
 
 // Covers programs, indices and states. Raise it when the meaning of any of them changes.
-constexpr u32 kFormatVersion = 1;
+constexpr u32 kFormatVersion = 2;
 
 constexpr u32 kNone = UINT32_MAX;
 constexpr u32 kUnbounded = UINT32_MAX;

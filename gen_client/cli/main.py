@@ -109,6 +109,11 @@ def _check(args: argparse.Namespace) -> int:
         print(f"The guide does not compile: {error}")
         return 1
     print("The guide compiles.")
+    if isinstance(guide, Json):
+        from gen_client.embedded import without_effect
+
+        for line in without_effect(guide.text):
+            print(f"Note, {line}")
     return 0 if args.text is None else _check_text(compiled, args.text)
 
 

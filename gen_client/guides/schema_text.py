@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
+from maskwire_proto.envelopes import unwrapped
 from maskwire_proto.errors import GuideError, GuideTooLarge
 
 _NAME_THE_FIELDS = ("$ref", "allOf", "anyOf", "oneOf", "not", "if", "dependencies", "dependentRequired")
@@ -65,8 +66,11 @@ def _exact_float(text: str) -> float:
 
 
 def renamed_fields(text: str, names: Sequence[str], at: str) -> Any:
-    schema, at = json.loads(text, parse_float=_exact_float), at.removeprefix("#")
-    target = _at(schema, at)
+    """`at` starts from the schema, or from the envelope around it. The envelope is kept."""
+    document, given = json.loads(text, parse_float=_exact_float), at.removeprefix("#")
+    schema, envelope = unwrapped(document)
+    inner = given.removeprefix(envelope) if f"{given}/".startswith(f"{envelope}/") else given
+    target, at = _at(schema, inner, envelope), envelope + inner
     if not isinstance(target, dict) or not isinstance(target.get("properties"), dict):
         hint = f"; pass at={target['$ref']!r}" if isinstance(target, dict) and "$ref" in target else ""
         raise GuideError(f"there are no `properties` to rename here{hint}", at)
@@ -79,23 +83,23 @@ def renamed_fields(text: str, names: Sequence[str], at: str) -> Any:
         if keyword in target:
             raise GuideError(f"with_fields cannot rename the properties that `{keyword}` may name", at)
     new_name = dict(zip(properties, names, strict=False))
-    if _repoint(schema, f"#{at}/properties/", f"#{at}/{_BEFORE_RENAMING}/"):
+    if _repoint(schema, f"#{inner}/properties/", f"#{inner}/{_BEFORE_RENAMING}/"):
         target[_BEFORE_RENAMING] = properties
     target["properties"] = {new: properties[old] for old, new in new_name.items()}
     if isinstance(target.get("required"), list):
         kept = [name for name in target["required"] if name in new_name or name not in properties]
         target["required"] = list(dict.fromkeys(new_name.get(name, name) for name in kept))
-    return schema
+    return document
 
 
-def _at(schema: Any, pointer: str) -> Any:
+def _at(schema: Any, pointer: str, envelope: str) -> Any:
     if pointer and not pointer.startswith("/"):
         raise GuideError(f'at must be a JSON Pointer, such as "/items", not {pointer!r}')
     try:
         for step in pointer.split("/")[1:]:
             schema = schema[int(step) if isinstance(schema, list) else step.replace("~1", "/").replace("~0", "~")]
     except (LookupError, TypeError, ValueError):
-        raise GuideError("the schema has nothing here", pointer) from None
+        raise GuideError("the schema has nothing here", envelope + pointer) from None
     return schema
 
 

@@ -115,7 +115,31 @@ def _read(tokenizer: Tokenizer, special_ids: frozenset[int]) -> Vocabulary:
     tokens = [b""] * (max(pieces) + 1)
     for token_id, piece in pieces.items():
         tokens[token_id] = piece.encode() if token_id in special_ids else spell(piece)
+    if added := [token_id for token_id, *_ in _added_tokens(tokenizer) if token_id not in special_ids]:
+        apart = special_ids.union(added)
+        letters = (i for i, piece in pieces.items() if len(piece) == 1 and piece.encode().isalpha() and i not in apart)
+        _respell_added(tokenizer, tokens, added, next(letters, None))
     return Vocabulary(tokens, special_ids, eos_ids, drops_first_space)
+
+
+def _respell_added(tokenizer: Tokenizer, tokens: list[bytes], added: list[int], letter: int | None) -> None:
+    """An added token need not decode as its piece: a normalizer may put a space before it, or change its case.
+
+    So it is decoded between two letters. One that has no one text there is given none, and so is never allowed.
+    """
+    if letter is None:
+        raise _unsupported("a tokenizer with added tokens and no token for a letter")
+
+    def between_letters(*token_ids: int) -> bytes:
+        text: str = tokenizer.decode([letter, *token_ids, letter], clean_up_tokenization_spaces=False)
+        return text.encode()[1:-1]
+
+    for token_id in added:
+        text = between_letters(token_id)
+        # Bytes that are no whole characters cannot be read back from a text.
+        if text != tokens[token_id].decode(errors="replace").encode():
+            is_steady = "\ufffd".encode() not in text and between_letters(token_id, token_id) == text * 2
+            tokens[token_id] = text if is_steady else b""
 
 
 def _spelling(tokenizer: Tokenizer) -> tuple[Callable[[str], bytes], bool]:

@@ -4,9 +4,8 @@ With # for the place, `(?<=a)` is the texts `.*a#.*`, and `$` is `.*#`. So `[ab]
 among those texts, and does not match "bc".
 """
 
-import functools
-
 from mask_service._automata import Expression, assertion, characters, choice, embed, literal, mark, repeat, sequence
+from mask_service.automata.budget import constant
 from mask_service.automata.counted import ANY_TEXT
 from mask_service.automata.unicode import python_class
 
@@ -34,7 +33,7 @@ def look_around(body: Expression, *, behind: bool, negated: bool) -> Expression:
     return assertion(sequence((ANY_TEXT, *middle, ANY_TEXT)), negated)
 
 
-@functools.cache
+@constant
 def word_boundary(*, ascii_only: bool, negated: bool) -> Expression:
     word, other = (characters(python_class(letter, ascii_only)) for letter in "wW")
     word_before, word_after = sequence((ANY_TEXT, word)), sequence((word, ANY_TEXT))

@@ -29,6 +29,22 @@ class Counted(NamedTuple):
         fits = self.min_length <= len(text) and (self.max_length is None or len(text) <= self.max_length)
         return fits and self.automaton.accepts(text)
 
+    @property
+    def is_empty(self) -> bool:
+        automaton, least, most = self
+        return (most is not None and most < least) or not automaton.has_length(least, most)
+
+    def intersect(self, other: "Counted", max_states: int) -> "Counted":
+        automaton = self.automaton if other.automaton is ANYTHING else other.automaton
+        if self.automaton is not ANYTHING and other.automaton is not ANYTHING:
+            automaton = self.automaton.intersect(other.automaton, max_states)
+        return Counted(automaton, max(self.min_length, other.min_length), tighter(self.max_length, other.max_length))
+
+
+def tighter(first: int | None, second: int | None) -> int | None:
+    """Of two upper bounds, where None is no bound."""
+    return second if first is None else first if second is None else min(first, second)
+
 
 def memory_of(counted: Counted) -> int:
     """Bytes held by the automaton and by its serialised copy."""

@@ -5,13 +5,14 @@ import math
 from decimal import Decimal
 
 from mask_service._automata import Automaton, Expression, characters, choice, embed, literal, repeat, sequence
+from mask_service.automata.budget import constant, unpaid
 from maskwire_proto.digit_ranges import digit_ranges
 from maskwire_proto.errors import GuideTooLarge
 
 _ZERO = ord("0")
 
 
-@functools.cache
+@constant
 def digit(first: int = 0, last: int = 9) -> Expression:
     return characters([(_ZERO + first, _ZERO + last)])
 
@@ -94,6 +95,7 @@ def _exponents(first: int, last: int) -> Expression:
 
 
 @functools.lru_cache(maxsize=64)
+@unpaid
 def decades(first: int, last: int) -> Expression:
     """Spellings such as 1.5e-07 whose exponent is `first` to `last`."""
     return embed(sequence((digit(1, 9), optional(ANY_FRACTION), _exponents(first, last))).compile(_MAX_STATES))

@@ -103,13 +103,18 @@ def _trimmed(parts: list[Expression]) -> list[Expression]:
 @memoised(memory_of)
 def ecma_pattern(pattern: str, limits: Limits) -> Counted:
     """The strings in which the pattern finds a match."""
+    return searching(_EcmaParser(pattern, limits).parse(), (assertions.END,), limits)
+
+
+def searching(expression: Expression, ends: tuple[Expression, ...], limits: Limits) -> Counted:
+    """The strings that hold a match. At the end of an alternative, any of `ends` stands for the end of the text."""
     # Alternatives share the free text around them. Otherwise a state would record which of them have matched.
     by_free_ends: dict[tuple[bool, bool], list[Expression]] = {}
-    for option in _EcmaParser(pattern, limits).parse().choice_parts:
+    for option in expression.choice_parts:
         parts = option.sequence_parts
         rest = without_edges(parts, (assertions.START,), ())
         free_start = len(rest) == len(parts)
-        parts = without_edges(rest, (), (assertions.END,))
+        parts = without_edges(rest, (), ends)
         free_end = len(parts) == len(rest)
         if free_start:
             parts = _trimmed(parts[::-1])[::-1]

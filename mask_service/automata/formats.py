@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from mask_service.automata.budget import constant
 from mask_service.automata.counted import Counted
 from mask_service.automata.python_syntax import python_expression
 from mask_service.limits import Limits
@@ -216,6 +217,7 @@ _DEFINITIONS: dict[str, Callable[[], _Definition]] = {
     "base64": lambda: _base64("+/"),
     "base64url": lambda: _base64("_-"),
 }
+FORMAT_NAMES = frozenset(_DEFINITIONS)
 
 
 def string_format(name: str) -> Format | None:
@@ -223,7 +225,7 @@ def string_format(name: str) -> Format | None:
     return _build(name) if name in _DEFINITIONS else None
 
 
-@functools.cache
+@constant
 def _build(name: str) -> Format:
     limits = Limits()
 

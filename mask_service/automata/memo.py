@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from cachetools import LRUCache
 
+from mask_service.automata.budget import Receipt, obtain
 from mask_service.limits import MIB, Limits
 
 Source = TypeVar("Source", bound=Hashable)
@@ -22,21 +23,18 @@ def memoised(
     size_of: Callable[[Built], int],
 ) -> Callable[[Callable[[Source, Limits], Built]], Callable[[Source, Limits], Built]]:
     def decorate(build: Callable[[Source, Limits], Built]) -> Callable[[Source, Limits], Built]:
-        cache: LRUCache[Hashable, tuple[Built, int]] = LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[1])
+        cache: LRUCache[Hashable, tuple[Built, Receipt, int]] = LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[2])
         lock = threading.Lock()
 
         @functools.wraps(build)
         def remembering(source: Source, limits: Limits) -> Built:
-            key = (source, limits.max_automaton_states, limits.max_regex_length, limits.max_nesting)
+            key = (build, source, limits.max_automaton_states, limits.max_regex_length, limits.max_nesting)
             with lock:
                 entry = cache.get(key)
-            if entry is not None:
-                return entry[0]
-            built = build(source, limits)
-            size = ENTRY_BYTES + sys.getsizeof(source) + size_of(built)
-            if size <= CACHE_BYTES:
+            built, receipt = obtain(key, entry[:2] if entry else None, lambda: build(source, limits))
+            if entry is None and (size := ENTRY_BYTES + sys.getsizeof(source) + size_of(built)) <= CACHE_BYTES:
                 with lock:
-                    cache[key] = (built, size)
+                    cache[key] = (built, receipt, size)
             return built
 
         return remembering

@@ -6,7 +6,6 @@ point, an inclusive one of 0.9999999999999999. Integers are read exactly, and ke
 """
 
 import decimal
-import functools
 import math
 import sys
 from collections.abc import Iterable
@@ -16,6 +15,7 @@ from typing import NamedTuple
 
 from mask_service._automata import Automaton, Compiler, Expression, choice, embed, literal, repeat, sequence
 from mask_service.automata import digits
+from mask_service.automata.budget import constant
 from mask_service.automata.counted import NOTHING, Counted, memory_of
 from mask_service.automata.digits import DIGITS, ZERO_FRACTION, ZEROS, digit, optional
 from mask_service.automata.memo import memoised
@@ -134,7 +134,7 @@ def _with_exponent(low: Decimal, high: Decimal) -> Expression:
     return choice(())
 
 
-@functools.cache
+@constant
 def _any_exponent() -> Expression:
     """Every float above zero. With at most MAX_LENGTH digits, an exponent below 100 cannot leave their range."""
     mantissa = choice((digits.integers(1, None), digits.decimals(_SMALLEST, None, MAX_LENGTH)))
@@ -143,7 +143,7 @@ def _any_exponent() -> Expression:
     return embed(choice((sequence((mantissa, exponent)), *extremes)).compile(10_000))
 
 
-@functools.cache
+@constant
 def _exact_spellings(canonical: bool) -> Automaton:
     """Integers, and decimals that a float holds without loss."""
     options = [DIGITS]

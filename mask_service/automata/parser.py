@@ -7,6 +7,7 @@ from typing import ClassVar, NoReturn
 
 from mask_service._automata import Expression, characters, choice, literal, repeat, sequence
 from mask_service.automata import assertions
+from mask_service.automata.budget import spend
 from mask_service.automata.counted import ANY_CHARACTER
 from mask_service.automata.unicode import LAST_CODE_POINT, Cases, Ranges, complement, unicode_property
 from mask_service.limits import Limits
@@ -60,6 +61,7 @@ class Parser(ABC):
             raise GuideTooLarge(
                 f"the pattern has {len(pattern)} characters, and max_regex_length is {limits.max_regex_length}"
             )
+        spend(len(pattern) / 4)
         self.pattern = pattern
         self.position = 0
         self.start = 0
@@ -179,13 +181,18 @@ class Parser(ABC):
         return assertions.look_around(body, behind=behind, negated=negated)
 
     def with_cases(self, ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
-        return ranges + self.cases().variants(ranges) if "i" in self.group.flags else ranges
+        if "i" not in self.group.flags:
+            return ranges
+        variants = self.cases().variants(ranges)
+        spend(len(variants) / 64)
+        return ranges + variants
 
     def _add(self, part: Expression, repeatable: bool = True) -> None:
         self.group.parts.append(part)
         self._repeatable = repeatable
 
     def _spend(self, ranges: int) -> None:
+        spend(ranges / 16)
         self._ranges_left -= ranges
         if self._ranges_left < 0:
             self.fail("the pattern has too many large character classes; use repeats for them", GuideTooLarge)

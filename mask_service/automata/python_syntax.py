@@ -29,6 +29,7 @@ class _PythonParser(Parser):
     DOT = characters([(10, 10)], negated=True)
     DOLLAR = assertions.END_OR_FINAL_NEWLINE
     EMPTY_CLASSES = False
+    ascii_words = False
 
     def cases(self) -> Cases:
         return ASCII_CASES if "a" in self.group.flags else unicode_cases()
@@ -55,14 +56,16 @@ class _PythonParser(Parser):
 
     def anchor(self, letter: str) -> Expression | None:
         if letter in "bB":
-            boundary = assertions.word_boundary(ascii_only="a" in self.group.flags, negated=letter == "B")
+            boundary = assertions.word_boundary(
+                ascii_only=self.ascii_words or "a" in self.group.flags, negated=letter == "B"
+            )
             # Before Python 3.14, \B does not match in the empty string.
             return sequence((boundary, _NOT_EMPTY)) if letter == "B" and not re.match(r"\B", "") else boundary
         return assertions.START if letter == "A" else assertions.END if letter in "Zz" else None
 
     def escape(self, letter: str, in_class: bool) -> int | Ranges:
         if letter in "dswDSW":
-            return python_class(letter, "a" in self.group.flags)
+            return python_class(letter, "a" in self.group.flags or (self.ascii_words and letter not in "sS"))
         if letter == "a":
             return 7
         if letter in _HEX_DIGITS:
@@ -96,6 +99,13 @@ class _PythonParser(Parser):
         if behind and body.shortest != body.longest:
             self.fail("in Python a look-behind has one fixed length; write one for each length")
         return super().look_around(body, behind, negated)
+
+
+def python_search_expression(pattern: str, limits: Limits, ascii_words: bool) -> Expression:
+    r"""The pattern with all its anchors. `ascii_words` keeps `\d`, `\w` and `\b` to ASCII."""
+    parser = _PythonParser(pattern, limits)
+    parser.ascii_words = ascii_words
+    return parser.parse()
 
 
 def python_expression(pattern: str, limits: Limits) -> Expression:

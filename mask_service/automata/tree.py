@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from mask_service._automata import Automaton, Compiler, Expression, choice, sequence
+from mask_service.automata.budget import spend
 from mask_service.automata.counted import LARGE_COUNT, NOTHING, Counted, compile_counted, memory_of, without_count
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideTooLarge
@@ -65,7 +66,7 @@ def _alternatives(parts: list[RegexTree]) -> RegexTree:
 
 
 def _inhabited(counted: Counted) -> Counted:
-    return counted if counted.automaton.has_length(counted.min_length, counted.max_length) else _NOTHING
+    return _NOTHING if counted.is_empty else counted
 
 
 def _matches_empty(tree: RegexTree) -> bool:
@@ -113,7 +114,9 @@ class Splitter:
         return leaf
 
     def _charge(self, tree: RegexTree) -> None:
-        self._states += sum(leaf.automaton.state_count for leaf in leaves(tree))
+        found = leaves(tree)
+        spend(len(found) / 8)
+        self._states += sum(leaf.automaton.state_count for leaf in found)
         if self._states > self._max_states:
             raise GuideTooLarge(
                 f"the pattern's parts have more than {self._max_states} states together; "

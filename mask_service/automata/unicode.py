@@ -14,10 +14,11 @@ Ranges = tuple[tuple[int, int], ...]
 """(first, last) pairs, both included."""
 
 LAST_CODE_POINT = 0x10FFFF
+_LAST_SPACE = 0x3000
 
 
-def _every_code_point() -> str:
-    return np.arange(LAST_CODE_POINT + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+def _every_code_point(last: int = LAST_CODE_POINT) -> str:
+    return np.arange(last + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
 def ranges_of(text: str) -> Ranges:
@@ -40,7 +41,8 @@ def python_class(letter: str, ascii_only: bool) -> Ranges:
     """What `re` matches with a backslash and this letter, one of `dswDSW`."""
     if letter.isupper():
         return complement(python_class(letter.lower(), ascii_only))
-    text = "".join(map(chr, range(128))) if ascii_only else _every_code_point()
+    last = 127 if ascii_only else _LAST_SPACE if letter == "s" else LAST_CODE_POINT
+    text = _every_code_point(last)
     runs = re.finditer(rf"\{letter}+", text, re.ASCII if ascii_only else re.UNICODE)
     return tuple((run.start(), run.end() - 1) for run in runs)
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from mask_service import _automata as expressions
 from mask_service.automata import ANYTHING, Automaton, Counted
+from mask_service.automata.budget import spend
 from mask_service.automata.counted import ANY_TEXT
 from mask_service.compiler import pieces
 from mask_service.compiler.pieces import Piece
@@ -26,6 +27,8 @@ def _holding_none(texts: Sequence[str], limits: Limits) -> Automaton:
 
 
 def _before(trigger: str, free: Automaton, triggers: Sequence[str], limits: Limits) -> Automaton:
+    # Each place at which the trigger could start inside another is compared, and may be copied.
+    spend(sum(1 + len(other) * (1 + other.count(trigger[0], 1) / 8) for other in triggers) / 128)
     starts = [
         other[:cut]
         for other in triggers

@@ -1,6 +1,7 @@
 """From a guide's message to a program. A message may come from any client, so all of it is checked."""
 
 from mask_service.automata import Automaton, Counted, python_regex_tree
+from mask_service.automata.budget import budget_of, spend
 from mask_service.compiler import free_text, pieces, program
 from mask_service.compiler.json_text import JsonOptions, compile_json, json_part
 from mask_service.compiler.pieces import Piece
@@ -11,9 +12,10 @@ from maskwire_proto.v1 import guide_pb2
 
 def compile_guide(guide: guide_pb2.Guide, limits: Limits) -> bytes:
     try:
-        if guide.HasField("json"):
-            return compile_json(_json_options(guide.json, one_line=False), limits).program
-        encoded = program.encode(_Compiler(limits).piece(guide, 0, one_line=False).node)
+        with budget_of(limits.max_schema_steps):
+            if guide.HasField("json"):
+                return compile_json(_json_options(guide.json, one_line=False), limits).program
+            encoded = program.encode(_Compiler(limits).piece(guide, 0, one_line=False).node)
     except RecursionError:
         raise GuideTooLarge("the guide is nested too deeply") from None
     if program.is_dead(encoded):
@@ -69,6 +71,7 @@ class _Compiler:
         return pieces.concat(parts)
 
     def _fsm(self, fsm: guide_pb2.Fsm) -> Piece:
+        spend(sum(1 + len(state.edges) for state in fsm.states) / 8)
         states = [(state.accepting, [(e.first, e.last, e.target) for e in state.edges]) for state in fsm.states]
         return pieces.language(Counted(Automaton.from_edges(states, self._limits.max_automaton_states)))
 

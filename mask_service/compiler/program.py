@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from mask_service._engine import FORMAT_VERSION, dead_nodes
 from mask_service.automata import Counted
+from mask_service.automata.budget import spend
 
 LEXEME, WORDS, SEQUENCE, CHOICE, REPEAT, OBJECT, FOREVER = range(7)
 OPTIONAL, REQUIRED, IN_FORMULA = range(3)
@@ -35,6 +36,7 @@ class Node:
     __slots__ = ("children", "head", "kind")
 
     def __init__(self, kind: int = CHOICE, payload: bytes = b"", children: Sequence["Node"] = ()) -> None:
+        spend(0.2 + len(children) / 32 + len(payload) / 256)
         self.kind = kind
         self.head = _HEAD.pack(kind, len(payload)) + payload
         self.children = children
@@ -47,21 +49,31 @@ DEAD = Node()
 NEVER_ENDS = Node(FOREVER)
 
 
-def lexeme(language: Counted, *, is_literal: bool = False, token_limit: int | None = None, quotes: int = 0) -> Node:
-    """Flags, least and most characters, most tokens, whether it is a JSON string, the automaton.
+def lexeme(
+    language: Counted,
+    *,
+    is_literal: bool = False,
+    token_limit: int | None = None,
+    quotes: int = 0,
+    is_terse: bool = False,
+) -> Node:
+    """Flags, least and most characters, most tokens, the spelling, the automaton.
 
     With `quotes`, the language is of a JSON string's decoded value. 1 takes the closing quote, and 2 takes both.
+    The spelling is 0 for bare text, 1 for a JSON string, and 2 for a terse one, with no needless escape by number.
     """
     automaton, least, most = language
-    if (most is not None and most < least) or not automaton.has_length(least, most):
+    if language.is_empty:
         return DEAD
     flags = _LITERAL * is_literal | _OPENS_QUOTE * (quotes == 2)
-    return Node(LEXEME, _pack((flags, least, _bound(most), _bound(token_limit), quotes > 0)) + automaton.to_bytes())
+    spelling = 1 + is_terse if quotes else 0
+    return Node(LEXEME, _pack((flags, least, _bound(most), _bound(token_limit), spelling)) + automaton.to_bytes())
 
 
 def words(texts: Iterable[bytes]) -> Node:
     """A count, then the texts in ascending order, each ended by the byte 0xFF."""
     ordered = sorted(set(texts))
+    spend(len(ordered) / 16)
     return Node(WORDS, _pack((len(ordered),)) + _END.join(ordered) + _END) if ordered else DEAD
 
 
@@ -173,7 +185,9 @@ def encode(root: Node) -> bytes:
     for node in ordered:
         children = node.children
         pieces += (node.head, _pack((len(children), *map(index.__getitem__, children))) if children else b"\0\0\0\0")
-    return b"".join(pieces)
+    encoded = b"".join(pieces)
+    spend(len(ordered) / 4 + len(encoded) / 4096)
+    return encoded
 
 
 def node_count(program: bytes) -> int:

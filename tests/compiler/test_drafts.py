@@ -5,6 +5,7 @@ from jsonschema import Draft202012Validator
 from jsonschema.validators import validator_for
 
 from compiler.texts import accepted
+from gen_client import GuideError
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_6 = {"$schema": "http://json-schema.org/draft-06/schema#"}
@@ -19,10 +20,7 @@ CONDITIONAL = {"type": "integer", "if": {"minimum": 2}, "then": {"multipleOf": 5
 
 SCHEMAS = {
     "Boolean bounds": {**DRAFT_4, "minimum": 1, "exclusiveMinimum": True, "maximum": 5, "exclusiveMaximum": False},
-    "const is unknown in draft 4": {**DRAFT_4, "type": "integer", "const": 1},
-    "if is unknown in draft 6": {**DRAFT_6, **CONDITIONAL},
     "if in draft 7": {**DRAFT_7, **CONDITIONAL},
-    "$ref hides its siblings": {**DRAFT_7, **SIBLINGS},
     "$ref keeps its siblings": {**DRAFT_2019, **SIBLINGS},
     "items as an array": {**DRAFT_7, "items": [INTEGER], "additionalItems": {"type": "string"}},
     "additionalItems alone": {**DRAFT_7, "type": "array", "additionalItems": False},
@@ -53,6 +51,44 @@ SCHEMAS = {
 def test_the_guide_agrees_with_jsonschema(schema):
     judge = validator_for(schema, default=Draft202012Validator)(schema)
     assert accepted(schema, VALUES, order="any", extra_keys=True) == list(filter(judge.is_valid, VALUES))
+
+
+ONE = {"const": 1}
+TWO_READINGS = {
+    "const": (DRAFT_4, {"type": "integer", **ONE}),
+    "if": (DRAFT_6, CONDITIONAL),
+    "siblings": (DRAFT_7, SIBLINGS),
+    "unevaluatedProperties": (DRAFT_7, {"allOf": [{"properties": {"a": True}}], "unevaluatedProperties": False}),
+    "under not": (DRAFT_4, {"not": {**INTEGER, **ONE}}),
+    "under not, by reference": (
+        DRAFT_4,
+        {"definitions": {"n": {**INTEGER, **ONE}}, "not": {"$ref": "#/definitions/n"}},
+    ),
+    "under oneOf": (DRAFT_4, {"oneOf": [{"type": ["integer", "null"], **ONE}, {"type": ["integer", "string"]}]}),
+    "under if": (DRAFT_7, {"if": {"prefixItems": [INTEGER]}, "then": {"maxItems": 1}, "else": {"minItems": 1}}),
+    "prefixItems beside items": (DRAFT_7, {"prefixItems": [INTEGER], "items": {"type": "string"}}),
+    "minContains": (DRAFT_7, {"contains": INTEGER, "minContains": 0, "maxContains": 1}),
+    "evaluated by a later keyword": (DRAFT_2019, {"allOf": [{"prefixItems": [True]}], "unevaluatedItems": False}),
+    "recursion": (DRAFT_4, {"items": {"not": {"$ref": "#"}}, "contains": INTEGER, "type": ["array", "integer"]}),
+}
+
+
+@pytest.mark.parametrize(("draft", "schema"), TWO_READINGS.values(), ids=TWO_READINGS)
+def test_output_is_valid_under_the_named_draft_and_the_latest(draft, schema):
+    judges = validator_for(draft)(schema), Draft202012Validator(schema)
+    valid = [value for value in VALUES if all(judge.is_valid(value) for judge in judges)]
+    assert accepted(draft | schema, VALUES, order="any", extra_keys=True) == valid
+
+
+def test_readings_that_share_no_value_are_refused():
+    with pytest.raises(GuideError, match="name a later draft"):
+        accepted({**DRAFT_4, "oneOf": [ONE, {"const": 2}]}, VALUES)
+
+
+def test_a_property_may_say_that_it_is_required():
+    schema = {"type": "object", "properties": {"a": {"required": True}, "b": {"required": False}}}
+    assert accepted(schema, [{}, {"a": {}}, {"b": 1}]) == [{"a": {}}]
+    assert accepted({"not": schema}, [{}, 1]) == [1]
 
 
 def test_without_a_declared_draft_nullable_and_old_spellings_count():

@@ -24,7 +24,7 @@ def requiring(name, schema):
         ({"items": 3}, "/items", "must be an object, true or false"),
         ({"minLength": -1}, "/minLength", "whole number"),
         ({"multipleOf": 0}, "/multipleOf", "greater than 0"),
-        ({"properties": {"a": {"required": True}}}, "/properties/a/required", "`required` of its object"),
+        ({"properties": {"a": {"required": "b"}}}, "/properties/a/required", "must be an array of strings"),
         ({"anyOf": [{"pattern": r"(a)\1"}]}, "/anyOf/0/pattern", "back-reference"),
         ({"$ref": "https://example.com/other.json"}, "/$ref", "never fetched"),
         ({"items": {"$ref": "#/$defs/missing"}}, "/items/$ref", "points to nothing"),

@@ -6,6 +6,7 @@ task reads bytes. Any other is replaced by each of its options. A stack is live 
 
 import functools
 import json
+import re
 from collections import deque
 from typing import NamedTuple
 
@@ -70,6 +71,7 @@ def _counted(node, count):
 class Language:
     def __init__(self, program, alphabet):
         self.nodes, self._alphabet = read_program(program), alphabet
+        self._decode = functools.cache(self._decode)
         self._escapes = spells(alphabet, '"\\/bfnrtu0123456789acde')
         for node in self.nodes:
             if node.kind == LEXEME:
@@ -91,6 +93,19 @@ class Language:
             ranges = [part for span in UNESCAPED for part in overlaps(*span, ranges)] if spells(ranges, '"') else []
         node.edges = [[(*part, to) for a, b, to in edges for part in overlaps(a, b, ranges)] for edges in node.edges]
         node.layers = [node.accepting]
+
+    def _decode(self, data, is_json, is_terse):
+        character, ranges = decode(data, is_json)
+        if not (is_terse and data[:1] == b"\\") or re.fullmatch(rb"\\[^u]", data):
+            return character, ranges
+
+        def may_be_escaped(text):
+            is_plain = json.dumps(text) == f'"{text}"' and spells(self._alphabet, text)
+            return not is_plain or (data, text) == (b"\\", "/")
+
+        allowed = [(code, code) for code in range(128) if may_be_escaped(chr(code))] + [(128, 0x10FFFF)]
+        ranges = [part for span in ranges for part in overlaps(*span, allowed)]
+        return character if character and may_be_escaped(character) else None, ranges
 
     def _matches_something(self, number):
         node = self.nodes[number]
@@ -192,7 +207,7 @@ class Language:
             if node.is_json and byte == ord("\\") and not self._escapes:
                 return None
             length = _counted(node, length)
-        character, ranges = decode(pending, node.is_json)
+        character, ranges = self._decode(pending, node.is_json, node.is_terse)
         if character is None:
             return task._replace(pending=pending, length=length) if ranges else None
         target = next((to for first, last, to in node.edges[task.state] if first <= ord(character) <= last), None)
@@ -232,7 +247,7 @@ class Language:
             most = 0
         elif node.most is not None:
             most = min(most, node.most - task.length)
-        first_in = decode(task.pending, node.is_json)[1] if task.pending else EVERYTHING
+        first_in = self._decode(task.pending, node.is_json, node.is_terse)[1] if task.pending else EVERYTHING
         for steps in range(least, most + 1):
             for word in self._words(node, task.state, steps + bool(task.pending), first_in):
                 if self._is_fresh(task, task.text + word):

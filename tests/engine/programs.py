@@ -32,7 +32,8 @@ def _node(kind, payload, children):
     node, word = SimpleNamespace(kind=kind, children=children), payload.word
     if kind == LEXEME:
         flags, node.least, node.most, node.token_limit = word(), word(), payload.bound(), payload.bound()
-        node.is_literal, node.opens_quote, node.is_json = bool(flags & 1), bool(flags & 2), bool(word())
+        node.is_literal, node.opens_quote, spelling = bool(flags & 1), bool(flags & 2), word()
+        node.is_json, node.is_terse = spelling > 0, spelling == 2
         rows = payload.list(lambda: payload.list(lambda: (word(), word(), word())))
         states = payload.list(lambda: (word(), rows[word()], payload.list(word)))
         node.accepting = {state for state, (accepts, _, _) in enumerate(states) if accepts}

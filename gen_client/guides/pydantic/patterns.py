@@ -14,6 +14,7 @@ COMPLEX = rf"^{DECIMAL}(j|[+-]\d{{1,28}}(\.\d{{1,28}})?j)?$"
 BYTE_SIZE = r"^\d{1,15}(\.\d{1,15})? ?([KMGTPE]i?|k)?B$"
 HEX = "^([0-9A-Fa-f]{2})*$"
 
+_NOTHING = r"[^\s\S]"  # Python would read [] as the start of a class.
 _LEAP = "(0[48]|[2468][048]|[13579][26])"
 DATE = (
     r"(?!0000)(\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
@@ -36,7 +37,7 @@ def integers(low: int, high: int) -> str:
         for sign, magnitudes in (("", (max(low, 0), high)), ("-", (max(-high, 1), -low)))
         for prefix, first, last, least, most in digit_ranges(*magnitudes)
     ]
-    return f"({'|'.join(options) or '[]'})"
+    return f"({'|'.join(options) or _NOTHING})"
 
 
 def from_or_until(bound: str, later: bool) -> str:
@@ -68,7 +69,7 @@ def url(schemes: Sequence[str] | None, host_required: bool) -> str:
     if not host_required:
         hostless = {"file": "///.*", "unix": "///.*", "mailto": r"\w.*", "tel": r"[+\d].*", "urn": r"\w.*"}
         options += [f"{scheme}:{rest}" for scheme, rest in hostless.items() if schemes is None or scheme in schemes]
-    return f"^({'|'.join(options) or '[]'})$"
+    return f"^({'|'.join(options) or _NOTHING})$"
 
 
 def base64_of_ascii(symbols: str) -> str:

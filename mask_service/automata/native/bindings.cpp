@@ -5,6 +5,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <utility>
+
 #include "mask_service/automata/native/expression.h"
 #include "native/python.h"
 
@@ -46,12 +48,39 @@ struct PyCompiler {
   uint64_t max_states, spent = 0;
 };
 
+// What the compile on this thread may still spend. budget.py sets it.
+thread_local int64_t steps_left = kEndless;
+
+void charge(uint64_t steps) {
+  steps_left -= int64_t(steps);
+  if (steps_left >= 0) return;
+  throw Error(Error::Kind::kTooLarge,
+              "the guide's schemas, conditions and patterns multiply out to too many steps; tell branches apart by a "
+              "required property with a `const`, use fewer or simpler patterns, or raise max_schema_steps");
+}
+
+// A call from Python, and the memory of each entry of an automaton.
+constexpr uint64_t kCallSteps = 200, kEntrySteps = 30;
+
 // Short work keeps the GIL, because getting it back from a busy thread takes milliseconds.
 template <class Work>
-auto within(uint64_t max_states, Work work) {
+auto within(uint64_t max_states, Work work, uint64_t spent_before = 0) {
+  charge(kCallSteps);
   std::optional<nb::gil_scoped_release> released;
   Allowance allowance(max_states, [&] { released.emplace(); });
-  return work(allowance);
+  allowance.resume(spent_before);
+  // Work that is refused costs too.
+  struct Bill {
+    const Allowance& allowance;
+    uint64_t before;
+    ~Bill() { steps_left -= int64_t(allowance.spent() - before); }
+  } bill{allowance, spent_before};
+  auto result = work(allowance);
+  if constexpr (std::is_same_v<decltype(result), PyAutomaton>) {
+    const Automaton& built = *result.automaton;
+    steps_left -= int64_t(kEntrySteps * (built.size() + built.rows.item_count() + built.targets.item_count()));
+  }
+  return result;
 }
 
 uint64_t count_of(const std::optional<nb::int_>& count) {
@@ -161,7 +190,12 @@ void bind_automaton(nb::module_& module) {
       .def("length_range",
            [](PyAutomaton& self) { return std::pair(self.lengths().shortest, bound_of(self.lengths().longest)); })
       .def(
-          "accepts", [](const PyAutomaton& self, nb::str text) { return accepts(*self.automaton, code_points(text)); },
+          "accepts",
+          [](const PyAutomaton& self, nb::str text) {
+            const std::u32string characters = code_points(text);
+            charge(kCallSteps / 2 + characters.size());
+            return accepts(*self.automaton, characters);
+          },
           "text"_a)
       .def("words", words_of, "limit"_a)
       .def("to_bytes", [](PyAutomaton& self) { return self.bytes(); })
@@ -209,12 +243,12 @@ void bind_expression(nb::module_& module) {
   nb::class_<PyCompiler>(module, "Compiler")
       .def(nb::init<uint64_t>(), "max_states"_a)
       .def("compile", [](PyCompiler& self, Self expression) {
-        return within(self.max_states, [&](Allowance& allowance) {
-          allowance.resume(self.spent);
+        const auto work = [&](Allowance& allowance) {
           PyAutomaton result(compile(*expression.tree, allowance));
           self.spent = allowance.spent();
           return result;
-        });
+        };
+        return within(self.max_states, work, self.spent);
       });
 
   module.def(
@@ -244,6 +278,8 @@ void bind_expression(nb::module_& module) {
 NB_MODULE(_automata, module) {
   nb::set_leak_warnings(false);  // Constants and caches live until the interpreter exits.
   nb::register_exception_translator(&raise_in_python);
+  module.def("charge", charge);
+  module.def("swap_steps_left", [](int64_t steps) { return std::exchange(steps_left, steps); });
   bind_automaton(module);
   bind_expression(module);
 }

@@ -7,11 +7,13 @@ and one that does not stays. The last state has no edge for C, and the array may
 import itertools
 from collections.abc import Callable, Iterator
 
+from mask_service.automata.budget import spend
+from mask_service.automata.counted import tighter
 from mask_service.compiler.json_text.distinct import DistinctItems
 from mask_service.compiler.json_text.glue import Glue
 from mask_service.compiler.program import Node, RepeatState
 from mask_service.compiler.schema.normal_form import NormalForm
-from mask_service.compiler.schema.shapes import ArrayShape, Contains, tighter
+from mask_service.compiler.schema.shapes import ArrayShape, Contains
 from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both, negated
 from mask_service.limits import Limits
 
@@ -52,7 +54,7 @@ class ArrayWriter:
             edges: _Edges = []
             rules = list(zip(shape.contains, counts, strict=True))
             for ways in itertools.product(*(_ways(rule, count, index, bool(shape.unique)) for rule, count in rules)):
-                self._form.budget.spend(2)
+                spend(2)
                 term = shape.item(index)
                 for condition, _ in ways:
                     term = both(term, condition)

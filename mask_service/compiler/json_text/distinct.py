@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 
 from mask_service.automata import Automaton, Counted
+from mask_service.automata.budget import spend
 from mask_service.compiler import program
 from mask_service.compiler.json_text import scalars
 from mask_service.compiler.json_text.glue import Glue
@@ -30,7 +31,8 @@ class DistinctItems:
 
     def node(self, term: Term) -> Node:
         strings, others = self._of(term)
-        return program.choice([program.lexeme(strings, quotes=2), program.lexeme(others)])
+        is_terse = scalars.is_terse(self._form.shapes(term).strings)
+        return program.choice([program.lexeme(strings, quotes=2, is_terse=is_terse), program.lexeme(others)])
 
     def only_node(self, term: Term) -> Node:
         """Where all items share a term, listed strings need no decoding to be compared, and so take no odd escapes."""
@@ -100,11 +102,12 @@ class DistinctItems:
 
     def _only_text(self, shape: ArrayShape | ObjectShape, depth: int) -> str | None:
         """The shape's value, if it has just one. Keys are sorted, so that equal objects are equal texts."""
-        self._form.budget.spend()
+        spend()
         if isinstance(shape, ArrayShape):
             is_fixed = shape == ArrayShape(shape.prefix, FALSE, len(shape.prefix))
             labels, terms, brackets = [tuple[str, ...]()] * len(shape.prefix), list(shape.prefix), "[]"
         else:
+            shape = shape.under_both_readings()
             names = sorted(shape.required)
             is_closed = any(keys[:2] == (None, ()) and value == FALSE for keys, value in shape.rules)
             has_no_others = all(term == FALSE for name, term in shape.members.items() if name not in shape.required)

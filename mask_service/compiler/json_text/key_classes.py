@@ -1,12 +1,14 @@
 """Splits an object's unnamed keys into disjoint classes, by what its rules and witnesses say of them.
 
 With the patterns `^a` for integers and `z$` for values of at least 5, there are four: "az" is under both rules, "ab"
-and "bz" are each under one, and "b" is under none. A class whose term is plainly false is dropped.
+and "bz" are each under one, and "b" is under none. A class whose term is plainly false is dropped. Where the two
+readings of a pattern differ on a key, it obeys the rules of both, and is no witness.
 """
 
 from typing import NamedTuple
 
 from mask_service.automata import ANYTHING, Automaton, Counted
+from mask_service.automata.budget import spend
 from mask_service.compiler.json_text import scalars
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.compiler.schema.shapes import Keys, ObjectShape
@@ -24,18 +26,21 @@ class KeyClass(NamedTuple):
 
 def key_classes(shape: ObjectShape, form: NormalForm, limits: Limits) -> list[KeyClass]:
     max_states = limits.max_automaton_states
-    tests = [(_language(keys, limits), value, tuple[int, ...]()) for keys, value in shape.rules]
-    for index, (keys, _, name) in enumerate(shape.witnesses):
-        named = scalars.unrolled(_strings(name, form, limits), limits)
-        tests.append((_language(keys, limits).intersect(named, max_states), TRUE, (index,)))
     base = _strings(shape.names, form, limits)
     classes = {(TRUE, tuple[int, ...]()): base.automaton}
-    for tested, value, witness in tests:
+    # Rules that forbid keys come first: what they leave is often plain enough to need one reading of the others.
+    tests = [(keys, value, tuple[int, ...]()) for keys, value in sorted(shape.rules, key=lambda r: r.value != FALSE)]
+    tests += [(witness.keys, witness.name, (index,)) for index, witness in enumerate(shape.witnesses)]
+    for keys, tested, witness in tests:
         before, classes = classes, {}
+        value = TRUE if witness else tested
+        named = scalars.unrolled(_strings(tested, form, limits), limits) if witness else ANYTHING
         for (term, witnesses), language in before.items():
-            form.budget.spend(2 + language.state_count // 2)
-            inside = (both(term, value), witnesses + witness), language.intersect(tested, max_states)
-            outside = (term, witnesses), language.subtract(tested, max_states)
+            spend(2 + language.state_count // 4)
+            held = _among(language, keys, limits, surely=bool(witness))
+            held = held.intersect(named, max_states) if witness else held
+            inside = (both(term, value), witnesses + witness), held
+            outside = (term, witnesses), language.subtract(held, max_states)
             for label, part in (inside, outside):
                 if not part.is_empty and label[0] != FALSE:
                     classes[label] = classes[label].union(part, max_states) if label in classes else part
@@ -46,8 +51,13 @@ def _strings(term: Term, form: NormalForm, limits: Limits) -> Counted:
     return scalars.united((scalars.string_language(shape, limits) for shape in form.shapes(term).strings), limits)
 
 
-def _language(keys: Keys, limits: Limits) -> Automaton:
-    language = ANYTHING if keys.pattern is None else scalars.unrolled(keys.pattern, limits)
+def _among(language: Automaton, keys: Keys, limits: Limits, surely: bool) -> Automaton:
+    """The words that are such keys under both readings of the patterns, or under either."""
+    max_states = limits.max_automaton_states
+    if keys.pattern is not None:
+        matches = keys.pattern.sure if surely else keys.pattern.possible_among(language)
+        language = language.intersect(scalars.unrolled(matches, limits), max_states)
     for pattern in keys.not_patterns:
-        language = language.subtract(scalars.unrolled(pattern, limits), limits.max_automaton_states)
+        matches = pattern.possible_among(language) if surely else pattern.sure
+        language = language.subtract(scalars.unrolled(matches, limits), max_states)
     return language

@@ -7,10 +7,11 @@ engine keeps the object open until an unnamed key meets it.
 
 from collections.abc import Sequence
 
+from mask_service.automata.counted import tighter
 from mask_service.compiler.json_text import scalars
 from mask_service.compiler.json_text.key_classes import key_classes
 from mask_service.compiler.schema.normal_form import NormalForm
-from mask_service.compiler.schema.shapes import Keys, ObjectShape, Rule, Witness, tighter
+from mask_service.compiler.schema.shapes import Keys, ObjectShape, Rule, Witness
 from mask_service.compiler.schema.terms import FALSE, TRUE
 from mask_service.limits import Limits
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from mask_service.automata.budget import spend
 from mask_service.compiler import program
 from mask_service.compiler.json_text import scalars
 from mask_service.compiler.json_text.glue import Glue
@@ -40,7 +41,7 @@ class ObjectWriter:
     def nodes(self, shapes: Sequence[ObjectShape]) -> list[Node]:
         settled = (
             case if case.formula == ALWAYS and case.most is None else self._form.algebra.objects.settled(case)
-            for case in self._cases.of(shapes, self._extra_keys)
+            for case in map(ObjectShape.under_both_readings, self._cases.of(shapes, self._extra_keys))
         )
         return [self._node(case) for case in settled if case is not None]
 
@@ -48,7 +49,7 @@ class ObjectWriter:
         if len(shape.witnesses) > MAX_MARKS:
             raise GuideTooLarge(f"an object must have unnamed keys of more than {MAX_MARKS} kinds")
         members, required, declared = shape.members, shape.required, shape.declared or ()
-        self._form.budget.spend(1 + len(members) // 4)
+        spend(1 + len(members) // 4)
         names = declared if len(declared) == len(members) else tuple(dict.fromkeys((*declared, *members)))
         roles = [REQUIRED if name in required else OPTIONAL for name in names]
         formula = self._formula(shape, names, roles) if shape.formula != ALWAYS else []
@@ -82,14 +83,20 @@ class ObjectWriter:
         return [(places[name], absent, present) for name, absent, present in diagram]
 
     def _unnamed(self, shape: ObjectShape) -> list[Unnamed]:
-        if not (shape.names or shape.witnesses or any(keys.pattern or keys.not_patterns for keys, _ in shape.rules)):
+        if not (shape.names or shape.witnesses or shape.has_patterns):
             term = TRUE
             for _, value in shape.rules:
                 term = both(term, value)
             return [] if term == FALSE else [Unnamed(scalars.ANY_KEY, self._node_of(term), 0)]
         unnamed = []
+        names = [shape.names, *(witness.name for witness in shape.witnesses)]
+        is_terse = (
+            shape.has_patterns
+            or any(keys.pattern or keys.not_patterns for keys, _, _ in shape.witnesses)
+            or any(scalars.is_terse(self._form.shapes(term).strings) for term in names)
+        )
         for keys, term, witnesses in key_classes(shape, self._form, self._limits):
-            if (key := program.lexeme(keys, quotes=1)) is not program.DEAD:
+            if (key := program.lexeme(keys, quotes=1, is_terse=is_terse)) is not program.DEAD:
                 unnamed += [Unnamed(key, self._node_of(v), marks) for v, marks in self._marked(shape, term, witnesses)]
         return unnamed
 

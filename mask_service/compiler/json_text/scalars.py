@@ -1,6 +1,5 @@
 """The spellings of null, the Booleans, numbers and strings."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
@@ -16,11 +15,14 @@ from mask_service.automata import (
     number_automaton,
     string_format,
 )
+from mask_service.automata.budget import constant
+from mask_service.automata.counted import tighter
 from mask_service.automata.memo import memoised
 from mask_service.compiler import program
 from mask_service.compiler.program import Node
 from mask_service.compiler.schema import shapes
-from mask_service.compiler.schema.shapes import NumberShape, Shapes, StringShape, tighter
+from mask_service.compiler.schema.scalars import matching
+from mask_service.compiler.schema.shapes import NumberShape, Shapes, StringShape
 from mask_service.limits import Limits
 
 _CONSTANTS = {shapes.NULL: "null", shapes.TRUE_VALUE: "true", shapes.FALSE_VALUE: "false"}
@@ -86,7 +88,7 @@ def _number_spellings(value: Fraction | int, shape: NumberShape) -> Iterator[str
         yield short
 
 
-@functools.cache
+@constant
 def _unbounded_number(is_integer: bool) -> Node:
     return _number((shapes.ANY_INTEGER if is_integer else shapes.ANY_NUMBER).spec, Limits())
 
@@ -112,6 +114,8 @@ def _formats(shape: StringShape) -> Iterator[tuple[Format, bool]]:
 
 def listed_strings(shape: StringShape) -> Iterable[str]:
     values: Iterable[str] = shape.values or ()
+    for pattern in shape.patterns:
+        values = filter(pattern.sure.accepts, values)
     for (inner, outer), holds in _formats(shape):
         values = [value for value in values if (inner.accepts(value) if holds else not outer.accepts(value))]
     return values
@@ -121,8 +125,8 @@ def string_language(shape: StringShape, limits: Limits) -> Counted:
     """A format is narrowed to strings that are surely of it, and its negation to those that surely are not."""
     if shape.values is not None:
         return Counted(Automaton.from_words(listed_strings(shape)))
-    language, least, most = shape[:3]
     max_states = limits.max_automaton_states
+    language, least, most = matching(shape, max_states)
     for (inner, outer), holds in _formats(shape):
         if holds:
             language = inner.automaton if language is ANYTHING else language.intersect(inner.automaton, max_states)
@@ -135,14 +139,19 @@ def string_language(shape: StringShape, limits: Limits) -> Counted:
 
 
 def _string(shape: StringShape, limits: Limits) -> Node:
-    if shape.formats and shape.language is ANYTHING and not shape.excluded:
+    if shape.formats and not shape.patterns and not shape.excluded:
         return _formatted(shape, limits)
-    return program.lexeme(string_language(shape, limits), quotes=2)
+    return program.lexeme(string_language(shape, limits), quotes=2, is_terse=is_terse([shape]))
 
 
 @memoised(program.own_bytes)
 def _formatted(shape: StringShape, limits: Limits) -> Node:
-    return program.lexeme(string_language(shape, limits), quotes=2)
+    return program.lexeme(string_language(shape, limits), quotes=2, is_terse=True)
+
+
+def is_terse(strings: Iterable[StringShape]) -> bool:
+    """Whether needless escapes are barred. A model that is refused a character would take one as a way round."""
+    return any(shape.patterns or shape.formats or shape.values for shape in strings)
 
 
 def accepts_string(union: Shapes, text: str, limits: Limits) -> bool:

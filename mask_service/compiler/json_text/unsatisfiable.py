@@ -3,15 +3,22 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mask_service.automata.budget import spend
 from mask_service.compiler import program
 from mask_service.compiler.json_text.values import ValueWriter
-from mask_service.compiler.schema.dialects import REFERENCES
-from mask_service.compiler.schema.document import Step, shown
+from mask_service.compiler.schema.dialects import Step
+from mask_service.compiler.schema.document import shown
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.compiler.schema.terms import FALSE, Atom, Term
 from maskwire_proto.errors import GuideError, GuideTooLarge
+from maskwire_proto.keywords import REFERENCES
 
 _CHECK_BYTES_PER_STEP = 256
+_READINGS_CLASH = (
+    "no value satisfies this schema both as written and as a validator reads it, which ignores keywords of a later "
+    'draft than `$schema` names, `"required": true`, and before 2019-09 the siblings of `$ref`; name a later draft, '
+    "or list the keys in `required`"
+)
 
 
 def explain(form: NormalForm, writer: ValueWriter) -> GuideError:
@@ -28,7 +35,7 @@ class _Explainer:
 
     def _is_dead(self, term: Term) -> bool:
         encoded = program.encode(self._writer.whole(term))
-        self._form.budget.spend(len(encoded) // _CHECK_BYTES_PER_STEP)
+        spend(len(encoded) // _CHECK_BYTES_PER_STEP)
         return program.is_dead(encoded)
 
     def explain(self) -> GuideError:
@@ -42,6 +49,10 @@ class _Explainer:
                 reason = "every value would have to hold another without end; make the recursive part optional"
                 return document.error(f"no value satisfies this schema: {reason}", atom)
             visited.add(atom)
+            if readings := document.readings_of(atom):
+                if not self._is_dead(term := readings[0]) or term == FALSE:
+                    return document.error(_READINGS_CLASH, atom)
+                continue
             core = self._core(atom)
             inner = next((entry for entry in self._needed(atom, core) if self._is_dead(entry[0])), None)
             if inner is None:

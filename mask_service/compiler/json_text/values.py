@@ -1,5 +1,6 @@
 """One node for each term. Containers are written from a work list, so recursion and depth cost no stack."""
 
+from mask_service.automata.budget import spend
 from mask_service.compiler import program
 from mask_service.compiler.json_text import scalars
 from mask_service.compiler.json_text.arrays import ArrayWriter
@@ -42,7 +43,7 @@ class ValueWriter:
         node = self._nodes.get(term)
         if node is None:
             try:
-                self._form.budget.spend()
+                spend()
                 shapes = self._form.shapes(term)
                 if shapes.arrays or shapes.objects:
                     self._pending.append((term, shapes, node := Node()))
@@ -59,7 +60,7 @@ class ValueWriter:
         if nodes is None:
             nodes = self._scalars[shapes] = scalars.scalar_nodes(shapes, self._limits)
             # Per byte, the automata of numbers take longer to build.
-            self._form.budget.spend(sum(map(program.own_bytes, nodes)) // (48 if shapes.numbers else 128))
+            spend(sum(map(program.own_bytes, nodes)) // (48 if shapes.numbers else 128))
         return nodes
 
     def _placed(self, error: GuideError, term: Term) -> GuideError:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from mask_service.compiler.schema.shapes import ArrayShape, Contains, tighter
+from mask_service.automata.counted import tighter
+from mask_service.compiler.schema.shapes import ArrayShape, Contains
 from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both, negated
 
 

@@ -1,32 +1,39 @@
-"""Which keywords assert something in each draft. Any other keyword is an annotation."""
+"""What each draft makes of a subschema, and what its author meant by it.
 
-from typing import NamedTuple
+Under draft 7, a validator ignores `prefixItems`, and whatever stands beside a `$ref`. The author did not write them to
+be ignored, so a subschema has two readings, and output must be valid under both. Mostly the author's is the narrower.
+But it lets more through under `not`, so there the document takes both: see `Document._new_term`.
+"""
 
-NUMBER_KEYWORDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
-STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format"})
-ARRAY_KEYWORDS = frozenset({"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"})
-OBJECT_KEYWORDS = frozenset(
-    {"properties", "patternProperties", "additionalProperties", "propertyNames", "required"}
-    | {"minProperties", "maxProperties", "dependencies", "dependentRequired"}
-)
-REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
-UNEVALUATED = frozenset({"unevaluatedProperties", "unevaluatedItems"})
-COMBINERS = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "dependencies", "dependentSchemas", "enum", "const"})
-APPLICATORS = REFERENCES | UNEVALUATED | COMBINERS
+from collections.abc import Iterator
+from enum import Enum
+from typing import Any, NamedTuple
 
-_ALL = (
-    NUMBER_KEYWORDS
-    | STRING_KEYWORDS
-    | ARRAY_KEYWORDS
-    | OBJECT_KEYWORDS
-    | APPLICATORS
-    | {"type", "then", "else", "additionalItems", "minContains", "maxContains", "nullable"}
-)
-_2020 = _ALL - {"nullable", "$recursiveRef"}
-_2019 = _ALL - {"nullable", "$dynamicRef", "prefixItems"}
+from maskwire_proto.keywords import ASSERTIONS, UNEVALUATED
+
+Step = str | int
+
+_STANDARD = ASSERTIONS - {"nullable"}
+_2020 = _STANDARD - {"$recursiveRef"}
+_2019 = _STANDARD - {"$dynamicRef", "prefixItems"}
 _7 = _2019 - UNEVALUATED - {"$recursiveRef", "dependentRequired", "dependentSchemas", "minContains", "maxContains"}
 _6 = _7 - {"if", "then", "else"}
 _4 = _6 - {"const", "contains", "propertyNames"}
+
+MAY_WIDEN = UNEVALUATED | {"not", "oneOf", "if", "prefixItems", "minContains", "maxContains"}
+"""With one of these, enforcing more keywords, here or further in, can let more values through."""
+
+_HOLD_BY_NAME = frozenset(
+    {"properties", "patternProperties", "dependencies", "dependentSchemas", "$defs", "definitions"}
+)
+_HOLD_SCHEMAS = UNEVALUATED | {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contains", "propertyNames"}
+_HOLD_SCHEMAS |= {"items", "prefixItems", "additionalItems", "additionalProperties"}
+
+
+class DraftReading(Enum):
+    BOTH = 0
+    AUTHORS = 1
+    DRAFTS = 2
 
 
 class Dialect(NamedTuple):
@@ -35,9 +42,43 @@ class Dialect(NamedTuple):
     keywords: frozenset[str]
     ref_hides_siblings: bool = False
     id_keyword: str = "$id"
+    reading: DraftReading = DraftReading.BOTH
+
+    def as_drafted(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """The keywords that a validator heeds."""
+        if self.ref_hides_siblings and "$ref" in schema:
+            return {"$ref": schema["$ref"]}
+        return _among(schema, self.keywords)
+
+    def as_meant(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """With those of later drafts, those beside a `$ref`, and the properties that say `"required": true`."""
+        keywords = _among(schema, ASSERTIONS if "nullable" in self.keywords else _STANDARD)
+        if type(properties := keywords.get("properties")) is dict:
+            flagged = [name for name, one in properties.items() if type(one) is dict and one.get("required") is True]
+            if flagged and type(listed := keywords.get("required", [])) is list:
+                keywords["required"] = listed + flagged
+        return keywords
 
 
-UNDECLARED = Dialect("DRAFT202012", _ALL)
+def _among(schema: dict[str, Any], known: frozenset[str]) -> dict[str, Any]:
+    keywords = {keyword: value for keyword, value in schema.items() if keyword in known}
+    if type(keywords.get("required")) is bool:
+        del keywords["required"]
+    return keywords
+
+
+def subschemas(keywords: dict[str, Any]) -> Iterator[tuple[tuple[Step, ...], dict[str, Any]]]:
+    """The objects that these keywords hold as schemas, each after the steps to it."""
+    for keyword, value in keywords.items():
+        if keyword in _HOLD_BY_NAME and type(value) is dict:
+            yield from (((keyword, name), one) for name, one in value.items() if type(one) is dict)
+        elif keyword in _HOLD_SCHEMAS and type(value) is list:
+            yield from (((keyword, index), one) for index, one in enumerate(value) if type(one) is dict)
+        elif keyword in _HOLD_SCHEMAS and type(value) is dict:
+            yield (keyword,), value
+
+
+UNDECLARED = Dialect("DRAFT202012", ASSERTIONS)
 """Draft 2020-12, with the older drafts' spellings and OpenAPI's `nullable`."""
 DRAFT_2019 = Dialect("DRAFT201909", _2019)
 

@@ -1,21 +1,34 @@
 """A schema document: its subschemas as terms, their places, and the references between them."""
 
+import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any, NoReturn
 from urllib.parse import unquote, urljoin
 
-from mask_service.compiler.schema.dialects import BY_MARKER, UNDECLARED, UNSUPPORTED_MARKERS, Dialect
+from mask_service.automata.budget import spend
+from mask_service.compiler.schema.dialects import (
+    BY_MARKER,
+    MAY_WIDEN,
+    UNDECLARED,
+    UNSUPPORTED_MARKERS,
+    Dialect,
+    DraftReading,
+    Step,
+    subschemas,
+)
 from mask_service.compiler.schema.terms import FALSE, TRUE, Atom, Term
 from mask_service.limits import Limits
+from maskwire_proto.envelopes import unwrapped
 from maskwire_proto.errors import GuideError, GuideTooLarge
+from maskwire_proto.keywords import ASSERTIONS, REFERENCES
 
-Step = str | int
 _MISSING = object()
 _MAY_BE_ID = re.compile(r'"\$?id"\s*:\s*"[^#]|\\u00(?:24|69|64)')
+_MAY_READ_TWO_WAYS = re.compile(r'"required"\s*:\s*true|"\$schema"|\\u00[267]')
 _ONLY_REFS_FOLLOWED = 32
 
 
@@ -29,6 +42,7 @@ _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse_constant
 def _parse(text: str, limits: Limits) -> Any:
     if len(text) > limits.max_schema_bytes or len(text.encode()) > limits.max_schema_bytes:
         raise GuideTooLarge(f"the schema is larger than max_schema_bytes, {limits.max_schema_bytes}")
+    spend(len(text) / 128)
     try:
         root = _DECODER.decode(text.removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
@@ -55,36 +69,50 @@ def _entries(container: Any) -> Iterator[tuple[Step, Any]]:
 class Document:
     def __init__(self, text: str, limits: Limits) -> None:
         self._text = text
-        self.root = _parse(text, limits)
-        self._terms: dict[int, Term] = {}
+        self.root, self._root_pointer = unwrapped(_parse(text, limits))
+        self._terms: dict[int | tuple[int, DraftReading], Term] = {}
+        self._has_two_readings: dict[int, bool] = {}
+        self._of_both: dict[Atom, list[Term]] = {}
         self._targets: dict[tuple[int, str], Any] = {}
         self._by_type: dict[str, Term] = {}
         self._refs_in_a_row = 0
-        self._dialect = self._declared(self.root, UNDECLARED) if isinstance(self.root, dict) else UNDECLARED
-        self.root_term = self.term(self.root, Atom({}, self.root, self._dialect))
+        self.dialect = self._declared(self.root, UNDECLARED) if isinstance(self.root, dict) else UNDECLARED
+        self.root_term = self.term(self.root, Atom({}, self.root, self.dialect))
 
     def term(self, schema: Any, parent: Atom, *steps: Step) -> Term:
         """The term of the subschema at `steps` from `parent`."""
         if type(schema) is dict:
-            term = self._terms.get(id(schema))
-            if term is None:
-                term = self._terms[id(schema)] = self._new_term(schema, parent.dialect)
-            return term
+            return self._term(schema, parent.dialect)
         if isinstance(schema, bool):
             return TRUE if schema else FALSE
         if isinstance(schema, tuple):
             return schema
         raise self.error(f"a schema must be an object, true or false, not {shown(schema)}", parent, *steps)
 
+    def _term(self, schema: dict[str, Any], dialect: Dialect) -> Term:
+        if dialect.reading is not DraftReading.BOTH and not self._reads_two_ways(schema, dialect):
+            dialect = dialect._replace(reading=DraftReading.BOTH)
+        key = id(schema) if dialect.reading is DraftReading.BOTH else (id(schema), dialect.reading)
+        term = self._terms.get(key)
+        if term is None:
+            term = self._terms[key] = self._new_term(schema, dialect)
+        return term
+
     def _new_term(self, schema: dict[str, Any], dialect: Dialect) -> Term:
         if "$schema" in schema:
             dialect = self._declared(schema, dialect)
-        known = dialect.keywords
-        keywords = {keyword: value for keyword, value in schema.items() if keyword in known}
+        keywords = dialect.as_drafted(schema) if dialect.reading is DraftReading.DRAFTS else dialect.as_meant(schema)
         if len(keywords) == 1 and (name := keywords.get("type")) in ("string", "integer", "number", "boolean"):
             # Most subschemas are one of these, and sharing them shares all later work.
             return self._by_type.get(name) or self._by_type.setdefault(name, (Atom(keywords, schema),))
-        if "$ref" in keywords and (dialect.ref_hides_siblings or len(keywords) == 1):
+        may_widen = dialect.reading is DraftReading.BOTH and not MAY_WIDEN.isdisjoint(keywords)
+        if may_widen and self._reads_two_ways(schema, dialect):
+            readings = [
+                self._term(schema, dialect._replace(reading=one)) for one in (DraftReading.AUTHORS, DraftReading.DRAFTS)
+            ]
+            self._of_both[atom := Atom({"allOf": readings}, schema)] = readings
+            return (atom,)
+        if "$ref" in keywords and len(keywords) == 1:
             atom = Atom({"$ref": keywords["$ref"]}, schema, dialect)
             if self._refs_in_a_row >= _ONLY_REFS_FOLLOWED:
                 return (atom,)
@@ -95,17 +123,63 @@ class Document:
                 self._refs_in_a_row -= 1
         return (Atom(keywords, schema, dialect),) if keywords else TRUE
 
+    def readings_of(self, atom: Atom) -> list[Term]:
+        """The author's and the draft's, if the atom stands for both."""
+        return self._of_both.get(atom, [])
+
+    def _reads_two_ways(self, schema: dict[str, Any], dialect: Dialect) -> bool:
+        """Whether the readings differ in this subschema, or in any that it uses."""
+        known = self._has_two_readings
+        if id(schema) not in known:
+            if self.dialect is UNDECLARED and not self._may_read_two_ways:
+                return False
+            reached = []
+            for inner, inner_dialect in self.walk(schema, dialect, lambda one: known.get(id(one)) is False):
+                if known.get(id(inner)) or inner_dialect.as_meant(inner) != inner_dialect.as_drafted(inner):
+                    known[id(schema)] = known[id(inner)] = True
+                    return True
+                reached.append(id(inner))
+            known.update(dict.fromkeys(reached, False))
+        return known[id(schema)]
+
+    @cached_property
+    def _may_read_two_ways(self) -> bool:
+        return _MAY_READ_TWO_WAYS.search(self._text) is not None
+
+    def walk(
+        self, start: Any, dialect: Dialect, skip: Callable[[object], bool] | None = None, with_definitions: bool = False
+    ) -> Iterator[tuple[dict[str, Any], Dialect]]:
+        """A subschema and those that it holds or refers to, each once. It passes over what is broken."""
+        pending, seen = [(start, dialect)], set()
+        while pending:
+            schema, dialect = pending.pop()
+            if type(schema) is not dict or id(schema) in seen or (skip and skip(schema)):
+                continue
+            seen.add(id(schema))
+            spend(0.5 + len(schema) / 16)
+            with contextlib.suppress(GuideError):
+                dialect = self._declared(schema, dialect)
+            yield schema, dialect
+            inner = [one for steps, one in subschemas(schema) if with_definitions or steps[0] in ASSERTIONS]
+            for keyword in filter(REFERENCES.__contains__, schema):
+                with contextlib.suppress(GuideError):
+                    inner.append(self._target(Atom(schema, schema), keyword))
+            pending += ((one, dialect) for one in reversed(inner))
+
     def _declared(self, schema: dict[str, Any], inherited: Dialect) -> Dialect:
         uri = schema.get("$schema")
         if not isinstance(uri, str):
             return inherited
         if any(marker in uri for marker in UNSUPPORTED_MARKERS):
             raise self.error("drafts before 4 are not supported", Atom({}, schema), "$schema")
-        return next((dialect for marker, dialect in BY_MARKER.items() if marker in uri), inherited)
+        named = next((dialect for marker, dialect in BY_MARKER.items() if marker in uri), None)
+        return inherited if named is None else named._replace(reading=inherited.reading)
 
     def error(self, reason: str, atom: Atom, *steps: Step, kind: type[GuideError] = GuideError) -> GuideError:
         path = [*(step for _, step in reversed(list(self._ancestry(atom.origin)))), *steps]
-        return kind(reason, "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path))
+        return kind(
+            reason, self._root_pointer + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+        )
 
     @cached_property
     def _parents(self) -> dict[int, tuple[Any, Step, Any]]:
@@ -125,9 +199,9 @@ class Document:
             yield value, step
 
     def _id_of(self, value: object) -> str | None:
-        if not isinstance(value, dict) or (self._dialect.ref_hides_siblings and "$ref" in value):
+        if not isinstance(value, dict) or (self.dialect.ref_hides_siblings and "$ref" in value):
             return None
-        uri = value.get(self._dialect.id_keyword)
+        uri = value.get(self.dialect.id_keyword)
         return uri if isinstance(uri, str) and uri and not uri.startswith("#") else None
 
     @cached_property
@@ -140,6 +214,9 @@ class Document:
         return [*(value for value in around if value is not self.root and self._id_of(value)), self.root]
 
     def referenced(self, atom: Atom, keyword: str) -> Term:
+        return self.term(self._target(atom, keyword), atom, keyword)
+
+    def _target(self, atom: Atom, keyword: str) -> Any:
         reference = atom.keywords[keyword]
         if not isinstance(reference, str):
             raise self.error(f"`{keyword}` must be a string", atom, keyword)
@@ -148,7 +225,7 @@ class Document:
         if key not in self._targets:
             self._targets[key] = self._look_up(reference, resources, atom, keyword)
         target = self._targets[key]
-        return self.term(target if keyword == "$ref" else self._dynamic(target, atom, keyword), atom, keyword)
+        return target if keyword == "$ref" else self._dynamic(target, atom, keyword)
 
     def _look_up(self, reference: str, resources: list[Any], atom: Atom, keyword: str) -> Any:
         if reference == "#" or reference.startswith("#/"):
@@ -176,7 +253,7 @@ class Document:
     def _registry(self) -> Any:
         import referencing.jsonschema
 
-        resource = getattr(referencing.jsonschema, self._dialect.name).create_resource(self.root)
+        resource = getattr(referencing.jsonschema, self.dialect.name).create_resource(self.root)
         uri = (self._id_of(self.root) or "").partition("#")[0]
         return referencing.Registry().with_resource(uri, resource).crawl()
 
@@ -186,6 +263,7 @@ class Document:
         name = atom.keywords[keyword].partition("#")[2] if keyword == "$dynamicRef" else True
         if not isinstance(target, dict) or target.get(anchor) != name:
             return target
+        spend(len(self._parents) / 32)
         everything = [self.root, *(value for _, _, value in self._parents.values())]
         rivals = [value for value in everything if isinstance(value, dict) and value.get(anchor) == name]
         outermost = [rival for rival in rivals if self._resources_around(rival)[0] is self.root]

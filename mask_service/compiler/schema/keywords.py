@@ -5,10 +5,10 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from mask_service.automata import ANYTHING, Counted, NumberSpec, ecma_pattern, string_format
-from mask_service.compiler.schema import dialects, shapes
-from mask_service.compiler.schema.budget import STATES_PER_STEP, Budget
-from mask_service.compiler.schema.document import Document, Step, shown
+from mask_service.automata import NumberSpec, SchemaPattern, string_format
+from mask_service.compiler.schema import shapes
+from mask_service.compiler.schema.dialects import Step
+from mask_service.compiler.schema.document import Document, shown
 from mask_service.compiler.schema.presence import ALWAYS, Presence
 from mask_service.compiler.schema.shapes import (
     ArrayShape,
@@ -19,11 +19,11 @@ from mask_service.compiler.schema.shapes import (
     Rule,
     Shapes,
     StringShape,
-    tighter,
 )
 from mask_service.compiler.schema.terms import TRUE, Atom, Term, both
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
+from maskwire_proto.keywords import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 
 _TYPES = {
     "null": Shapes(shapes.NULL),
@@ -40,9 +40,8 @@ _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "true or f
 
 
 class KeywordReader:
-    def __init__(self, document: Document, presence: Presence, budget: Budget, limits: Limits) -> None:
-        self._budget = budget
-        self._patterns: dict[str, Counted] = {}
+    def __init__(self, document: Document, presence: Presence, limits: Limits) -> None:
+        self._patterns: dict[str, SchemaPattern] = {}
         self._document = document
         self._presence = presence
         self._limits = limits
@@ -52,13 +51,13 @@ class KeywordReader:
         keywords = atom.keywords
         typed = self._types(atom) if "type" in keywords else shapes.EVERY_VALUE
         constants, numbers, strings, arrays, objects = typed
-        if numbers and not dialects.NUMBER_KEYWORDS.isdisjoint(keywords):
+        if numbers and not NUMBER_KEYWORDS.isdisjoint(keywords):
             numbers = self._numbers(atom, numbers[0].spec.multiples)
-        if strings and not dialects.STRING_KEYWORDS.isdisjoint(keywords):
+        if strings and not STRING_KEYWORDS.isdisjoint(keywords):
             strings = self._strings(atom)
-        if arrays and not dialects.ARRAY_KEYWORDS.isdisjoint(keywords):
+        if arrays and not ARRAY_KEYWORDS.isdisjoint(keywords):
             arrays = (self._array(atom),)
-        if objects and not dialects.OBJECT_KEYWORDS.isdisjoint(keywords):
+        if objects and not OBJECT_KEYWORDS.isdisjoint(keywords):
             objects = (self._object(atom),)
         return Shapes(constants, numbers, strings, arrays, objects)
 
@@ -169,24 +168,21 @@ class KeywordReader:
         # No output is that long.
         return least, None if most is None or most >= _LARGEST_COUNT else most
 
-    def _pattern(self, pattern: str, atom: Atom, *steps: Step) -> Counted:
+    def _pattern(self, pattern: str, atom: Atom, *steps: Step) -> SchemaPattern:
         try:
             if pattern not in self._patterns:
-                self._patterns[pattern] = ecma_pattern(pattern, self._limits)
-                self._budget.spend(self._patterns[pattern].automaton.state_count // STATES_PER_STEP)
+                self._patterns[pattern] = SchemaPattern(pattern, self._limits)
         except GuideError as error:
             raise self._document.error(error.reason, atom, *steps, kind=type(error)) from None
         return self._patterns[pattern]
 
     def _strings(self, atom: Atom) -> tuple[StringShape, ...]:
         least, most = self._counts(atom, "minLength", "maxLength")
-        language = ANYTHING
-        if "pattern" in atom.keywords:
-            language, shortest, longest = self._pattern(self.get(atom, "pattern", str), atom, "pattern")
-            least, most = max(least, shortest), tighter(most, longest)
+        has_pattern = "pattern" in atom.keywords
+        patterns = (self._pattern(self.get(atom, "pattern", str), atom, "pattern"),) if has_pattern else ()
         name = self.get(atom, "format", str)
         formats = frozenset([(name, True)] if string_format(name) else ())
-        return (StringShape(language, least, most, formats=formats),)
+        return (StringShape(least, most, formats=formats, patterns=patterns),)
 
     def tuple_keywords(self, atom: Atom) -> tuple[str, str]:
         """The keywords for the first items and for the rest."""
@@ -208,8 +204,7 @@ class KeywordReader:
 
     def _names(self, names: object, atom: Atom, *steps: Step) -> Sequence[str]:
         if type(names) is not list or not all(type(name) is str for name in names):
-            hint = "; list this property in the `required` of its object" if type(names) is bool else ""
-            raise self._document.error(f"this must be an array of strings, not {shown(names)}{hint}", atom, *steps)
+            raise self._document.error(f"this must be an array of strings, not {shown(names)}", atom, *steps)
         return names
 
     def _rules(self, atom: Atom, members: dict[str, Term]) -> tuple[Rule, ...]:

@@ -8,8 +8,7 @@ the second leaves the numbers below 5, and these are the one shape of the whole.
 from collections.abc import Iterator
 from typing import Any
 
-from mask_service.compiler.schema.budget import Budget
-from mask_service.compiler.schema.dialects import APPLICATORS, REFERENCES, UNEVALUATED
+from mask_service.automata.budget import spend
 from mask_service.compiler.schema.document import Document
 from mask_service.compiler.schema.keywords import KeywordReader
 from mask_service.compiler.schema.presence import Presence
@@ -20,6 +19,7 @@ from mask_service.compiler.schema.unevaluated import UnevaluatedRewriter, having
 from mask_service.compiler.schema.unions import UnionAlgebra
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideTooLarge
+from maskwire_proto.keywords import APPLICATORS, REFERENCES, UNEVALUATED
 
 _DEEPEST_PROOF = 12
 _UNCONDITIONAL = REFERENCES | {"allOf", "enum", "const"}
@@ -32,10 +32,9 @@ class _Circular(Exception):
 class NormalForm:
     def __init__(self, document: Document, limits: Limits) -> None:
         self.document = document
-        self.budget = Budget(limits)
-        self.presence = Presence(self.budget)
-        self.reader = KeywordReader(document, self.presence, self.budget, limits)
-        self.algebra = UnionAlgebra(self.presence, self.budget, self.peek, limits)
+        self.presence = Presence()
+        self.reader = KeywordReader(document, self.presence, limits)
+        self.algebra = UnionAlgebra(self.presence, self.peek, limits)
         self._by_term: dict[Term, Shapes] = {TRUE: EVERY_VALUE, FALSE: NO_VALUE}
         self._in_progress: set[Atom] = set()
         self._proof_depth = 0
@@ -132,7 +131,7 @@ class NormalForm:
         if keyword in REFERENCES:
             return [self.document.referenced(atom, keyword)]
         if keyword in UNEVALUATED:
-            return [UnevaluatedRewriter(self.document, self.reader, self.budget, keyword).rewritten(atom)]
+            return [UnevaluatedRewriter(self.document, self.reader, keyword).rewritten(atom)]
         if keyword == "not":
             return [negated(self.reader.term(atom, keyword))]
         return self.reader.terms(atom, keyword)
@@ -167,7 +166,7 @@ class NormalForm:
         branches = [self._within(shapes, term, comes_first) for term in terms]
         alone = []
         for branch, others in zip(branches, rivals(branches, self.peek), strict=True):
-            self.budget.spend(len(others))
+            spend(len(others))
             for other in others:
                 branch = self._within(branch, negated(terms[other]), may_defer=True)
             alone.append(branch)

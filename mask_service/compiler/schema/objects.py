@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from mask_service.compiler.schema.budget import Budget
+from mask_service.automata.budget import spend
+from mask_service.automata.counted import tighter
 from mask_service.compiler.schema.presence import ALWAYS, NEVER, Formula, Presence
-from mask_service.compiler.schema.shapes import ANY_OBJECT, NO_VALUE, Keys, ObjectShape, Shapes, Witness, tighter
+from mask_service.compiler.schema.shapes import ANY_OBJECT, NO_VALUE, Keys, ObjectShape, Shapes, Witness
 from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both, negated
 
 
 class ObjectAlgebra:
-    def __init__(self, presence: Presence, budget: Budget, peek: Callable[[Term], Shapes]) -> None:
+    def __init__(self, presence: Presence, peek: Callable[[Term], Shapes]) -> None:
         """`peek` gives a term's shapes, or every value if they cannot be had yet."""
         self._presence = presence
-        self._budget = budget
         self._peek = peek
         self._scalar_terms: dict[Shapes, Term] = {NO_VALUE: FALSE}
 
@@ -22,7 +22,7 @@ class ObjectAlgebra:
     def meet(self, first: ObjectShape, second: ObjectShape) -> ObjectShape | None:
         if first is ANY_OBJECT or second is ANY_OBJECT:
             return second if first is ANY_OBJECT else first
-        self._budget.spend(2 + len(first.members) // (8 if second.rules else 32) + len(second.members) // 8)
+        spend(2 + len(first.members) // (8 if second.rules else 32) + len(second.members) // 8)
         required = first.required | second.required
         members = dict(first.members)
         for name in members if second.rules else ():
@@ -62,7 +62,7 @@ class ObjectAlgebra:
         joint = both(term, further)
         if joint in (term, further):
             return joint
-        self._budget.spend()
+        spend()
         if len(further) == 1 and not further[0].is_positive and self._is_empty(both(term, negated(further))):
             return term
         shapes = self._peek(term)
@@ -85,9 +85,9 @@ class ObjectAlgebra:
             able = [
                 name
                 for name, term in shape.members.items()
-                if witness.keys.holds(name) and not self._is_empty(both(term, witness.value))
+                if witness.keys.may_hold(name) and not self._is_empty(both(term, witness.value))
             ]
-            if able and witness.value:
+            if able and (witness.value or not all(map(witness.keys.holds, able))):
                 witnesses.append(witness)
             else:
                 formula = self._presence.both(formula, self._presence.any_of(able))
@@ -110,7 +110,7 @@ class ObjectAlgebra:
 
     def are_disjoint(self, first: ObjectShape, second: ObjectShape) -> bool:
         for name in sorted(first.required | second.required):
-            self._budget.spend()
+            spend()
             mine, theirs = first.value(name), second.value(name)
             if FALSE in (mine, theirs) or (mine and theirs and mine != theirs and self._is_empty(both(mine, theirs))):
                 return True
@@ -143,14 +143,14 @@ class ObjectAlgebra:
                 # Objects that lack a required key are covered above, and leaving them out lets products shrink.
                 present = shape.required | {name}
                 members = dict.fromkeys(sorted(present), TRUE) | {name: negated(term)}
-                self._budget.spend(len(present) // 8)
+                spend(len(present) // 8)
                 yield ObjectShape(members, required=present, incidental=present)
 
     def join(self, shapes: Iterable[ObjectShape]) -> tuple[ObjectShape, ...]:
         """Shapes that differ only in which keys are present become one."""
         merged: dict[Hashable, ObjectShape] = {}
         for shape in shapes:
-            self._budget.spend(1 + len(shape.members) // 8)
+            spend(1 + len(shape.members) // 8)
             declared = frozenset(shape.declared or ())
             values = frozenset(
                 (name, term)
@@ -165,7 +165,7 @@ class ObjectAlgebra:
         """Their union, without the shapes that plainly lie inside another."""
         kept: list[ObjectShape] = []
         for shape in self.join(shapes):
-            self._budget.spend(len(kept) // 8)
+            spend(len(kept) // 8)
             if not any(self._lies_inside(shape, other) for other in kept):
                 kept = [*(other for other in kept if not self._lies_inside(other, shape)), shape]
         return kept
@@ -178,7 +178,7 @@ class ObjectAlgebra:
         lists = (outer.witnesses, inner.witnesses), (outer.rules, inner.rules), (outer.names, inner.names)
         if not all(item in held for needed, held in lists for item in needed):
             return False
-        self._budget.spend(len(outer.members) // 8)
+        spend(len(outer.members) // 8)
         for name, term in outer.members.items():
             if term and both(value := inner.value(name), term) != value:
                 return False

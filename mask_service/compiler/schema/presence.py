@@ -6,7 +6,7 @@
 
 from collections.abc import Callable, Iterable
 
-from mask_service.compiler.schema.budget import Budget
+from mask_service.automata.budget import spend
 
 Formula = int
 NEVER, ALWAYS = 0, 1
@@ -16,8 +16,7 @@ _LEAF = 1 << 62
 class Presence:
     """Keys are ordered by first mention, which keeps the two sides of a dependency close and the diagram small."""
 
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+    def __init__(self) -> None:
         self._names: list[str] = []
         self._levels: dict[str, int] = {}
         self._branches = [(_LEAF, NEVER, NEVER), (_LEAF, ALWAYS, ALWAYS)]
@@ -58,7 +57,7 @@ class Presence:
             return condition
         key = (condition, then, otherwise)
         if key not in self._chosen:
-            self._budget.spend()
+            spend()
             branches = [self._branches[formula] for formula in key]
             level = min(branches)[0]
             sides = [branch[1:] if branch[0] == level else (f, f) for f, branch in zip(key, branches, strict=True)]
@@ -82,7 +81,7 @@ class Presence:
             if (one := pending.pop()) not in seen:
                 seen.add(one)
                 pending += self._branches[one][1:]
-        self._budget.spend(len(seen) // 4)
+        spend(len(seen) // 4)
         return sorted(seen)[2:]
 
     def given(self, formula: Formula, is_present: Callable[[str], bool | None]) -> Formula:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
-from mask_service.automata import ANYTHING, Counted, NumberSpec, number_is_empty, number_matches
-from mask_service.compiler.schema.shapes import NumberShape, StringShape, tighter
+from mask_service.automata import ANYTHING, Counted, NumberSpec, SchemaPattern, number_is_empty, number_matches
+from mask_service.automata.counted import tighter
+from mask_service.compiler.schema.shapes import NumberShape, StringShape
 
 
 def _union(first: tuple[Fraction, ...], second: tuple[Fraction, ...]) -> tuple[Fraction, ...]:
@@ -67,29 +68,39 @@ def meet_strings(first: StringShape, second: StringShape, max_states: int) -> St
         return None
     if second.values is not None:
         first, second = second, first
+    patterns = tuple(dict.fromkeys(first.patterns + second.patterns))
     if first.values is not None:
         if second.values is not None:
             values = first.values & second.values
         else:
             values = first.values - second.excluded
-            if second[:3] != (ANYTHING, 0, None):
-                values = frozenset(filter(Counted(*second[:3]).accepts, values))
-        return StringShape(values=values, formats=formats) if values else None
-    language = first.language if second.language is ANYTHING else second.language
-    if first.language is not ANYTHING and second.language is not ANYTHING:
-        language = first.language.intersect(second.language, max_states)
+            if second.least or second.most is not None:
+                values = frozenset(filter(Counted(ANYTHING, second.least, second.most).accepts, values))
+        for pattern in patterns:
+            values = frozenset(value for value in values if pattern.sure.accepts(value) or pattern.may_accept(value))
+        disputed = tuple(pattern for pattern in patterns if not all(map(pattern.sure.accepts, values)))
+        return StringShape(values=values, formats=formats, patterns=disputed) if values else None
     least, most = max(first.least, second.least), tighter(first.most, second.most)
-    if (most is not None and most < least) or not language.has_length(least, most):
-        return None
-    return StringShape(language, least, most, first.excluded | second.excluded, None, formats)
+    shape = StringShape(least, most, first.excluded | second.excluded, None, formats, patterns)
+    is_empty = matching(shape, max_states).is_empty and matching(shape, max_states, surely=False).is_empty
+    return None if is_empty else shape
+
+
+def matching(shape: StringShape, max_states: int, surely: bool = True) -> Counted:
+    """The strings of the shape's lengths that surely, or possibly, meet its patterns."""
+    language = Counted(ANYTHING, shape.least, shape.most)
+    for pattern in shape.patterns:
+        language = language.intersect(pattern.sure if surely else pattern.possible, max_states)
+    return language
 
 
 def outside_string(shape: StringShape) -> Iterator[StringShape]:
     """Of a shape that one subschema's keywords give."""
     if shape.values is not None:
         yield StringShape(excluded=shape.values)
-    if shape.language != ANYTHING:
-        yield StringShape(shape.language.complement())
+    for pattern in shape.patterns:
+        assert isinstance(pattern, SchemaPattern)
+        yield from (StringShape(patterns=(failure,)) for failure in pattern.failures())
     if shape.least:
         yield StringShape(most=shape.least - 1)
     if shape.most is not None:
@@ -100,10 +111,10 @@ def outside_string(shape: StringShape) -> Iterator[StringShape]:
 
 def join_strings(shapes: Iterable[StringShape]) -> tuple[StringShape, ...]:
     languages: dict[StringShape, None] = {}
-    listed: dict[frozenset[tuple[str, bool]], set[str]] = {}
+    listed: dict[StringShape, set[str]] = {}
     for shape in shapes:
         if shape.values is None:
             languages[shape] = None
         else:
-            listed.setdefault(shape.formats, set()).update(shape.values)
-    return (*languages, *(StringShape(values=frozenset(values), formats=key) for key, values in listed.items()))
+            listed.setdefault(shape._replace(values=None), set()).update(shape.values)
+    return (*languages, *(key._replace(values=frozenset(values)) for key, values in listed.items()))

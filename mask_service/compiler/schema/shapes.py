@@ -1,10 +1,10 @@
-"""The normal form. Every shape is exact: nothing is narrowed until it is written as JSON text."""
+"""The normal form. No shape leaves out a valid value: nothing is narrowed until it is written as JSON text."""
 
 from collections.abc import Hashable
 from fractions import Fraction
 from typing import NamedTuple
 
-from mask_service.automata import ANYTHING, Automaton, Counted, NumberSpec
+from mask_service.automata import NumberSpec, Readings, SchemaPattern
 from mask_service.compiler.schema.presence import ALWAYS, Formula
 from mask_service.compiler.schema.terms import TRUE, Atom, Term, both
 
@@ -21,14 +21,15 @@ class NumberShape(NamedTuple):
 
 
 class StringShape(NamedTuple):
-    language: Automaton = ANYTHING
     least: int = 0
     most: int | None = None
     excluded: frozenset[str] = frozenset()
     values: frozenset[str] | None = None
-    """If given, the shape is those of these that meet `formats`, and the fields above say nothing."""
+    """If given, the shape is those of these that meet `formats` and `patterns`, and the fields above say nothing."""
     formats: frozenset[tuple[str, bool]] = frozenset()
     """Each name, and whether the string is of that format. Many are not regular, so they stay names."""
+    patterns: tuple[Readings, ...] = ()
+    """Patterns that match, and ways in which others fail. A proof takes what is possible, and a text what is sure."""
 
 
 class Contains(NamedTuple):
@@ -58,14 +59,20 @@ class ArrayShape(NamedTuple):
 class Keys(NamedTuple):
     """The keys that match `pattern`, if there is one, and none of `not_patterns` or `not_names`."""
 
-    pattern: Counted | None = None
-    not_patterns: tuple[Counted, ...] = ()
+    pattern: SchemaPattern | None = None
+    not_patterns: tuple[SchemaPattern, ...] = ()
     not_names: frozenset[str] = frozenset()
 
     def holds(self, name: str) -> bool:
-        if name in self.not_names or (self.pattern is not None and not self.pattern.accepts(name)):
+        """Under both readings of the patterns."""
+        if name in self.not_names or (self.pattern is not None and not self.pattern.sure.accepts(name)):
             return False
-        return not any(pattern.accepts(name) for pattern in self.not_patterns)
+        return not any(pattern.may_accept(name) for pattern in self.not_patterns)
+
+    def may_hold(self, name: str) -> bool:
+        if name in self.not_names or (self.pattern is not None and not self.pattern.may_accept(name)):
+            return False
+        return not any(pattern.sure.accepts(name) for pattern in self.not_patterns)
 
 
 class Rule(NamedTuple):
@@ -109,6 +116,21 @@ class ObjectShape(NamedTuple):
         term = self.members.get(name)
         return self.ruled_value(name) if term is None else term
 
+    @property
+    def has_patterns(self) -> bool:
+        return any(keys.pattern or keys.not_patterns for keys, _ in self.rules)
+
+    def under_both_readings(self) -> "ObjectShape":
+        """Narrowed, so that each member also obeys the rules that only one reading of a pattern puts it under."""
+        if not self.has_patterns:
+            return self
+        members = dict(self.members)
+        for keys, value in self.rules:
+            for name, term in members.items():
+                if keys.may_hold(name) and not keys.holds(name):
+                    members[name] = both(term, value)
+        return self._replace(members=members)
+
     def ruled_value(self, name: str) -> Term:
         term = TRUE
         for keys, value in self.rules:
@@ -131,8 +153,3 @@ ANY_NUMBER, ANY_STRING, ANY_ARRAY, ANY_OBJECT = NumberShape(), StringShape(), Ar
 ANY_INTEGER = NumberShape(NumberSpec(multiples=(Fraction(1),)))
 EVERY_VALUE = Shapes(NULL | BOOLEANS, (ANY_NUMBER,), (ANY_STRING,), (ANY_ARRAY,), (ANY_OBJECT,))
 NO_VALUE = Shapes()
-
-
-def tighter(first: int | None, second: int | None) -> int | None:
-    """Of two upper bounds, where None is no bound."""
-    return second if first is None else first if second is None else min(first, second)

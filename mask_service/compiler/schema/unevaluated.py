@@ -16,11 +16,12 @@ Independent conditions multiply the cases. A branch that evaluates nothing adds 
 
 from typing import Any, NamedTuple
 
-from mask_service.compiler.schema.budget import Budget
-from mask_service.compiler.schema.dialects import DRAFT_2019, REFERENCES
+from mask_service.automata.budget import spend
+from mask_service.compiler.schema.dialects import DRAFT_2019
 from mask_service.compiler.schema.document import Document
 from mask_service.compiler.schema.keywords import KeywordReader
 from mask_service.compiler.schema.terms import FALSE, TRUE, Atom, Term, both, negated
+from maskwire_proto.keywords import REFERENCES
 
 _CASE_STEPS = 20
 
@@ -40,10 +41,9 @@ _NOTHING = [_Case()]
 
 
 class UnevaluatedRewriter:
-    def __init__(self, document: Document, reader: KeywordReader, budget: Budget, keyword: str) -> None:
+    def __init__(self, document: Document, reader: KeywordReader, keyword: str) -> None:
         self._document = document
         self._reader = reader
-        self._budget = budget
         self._keyword = keyword
         self._of_keys = keyword == "unevaluatedProperties"
 
@@ -72,7 +72,7 @@ class UnevaluatedRewriter:
             names, patterns = tuple(get(atom, "properties", dict)), tuple(get(atom, "patternProperties", dict))
             return _Case(TRUE, "additionalProperties" in keywords, names, patterns)
         first, rest = self._reader.tuple_keywords(atom)
-        counts = "contains" in keywords and atom.dialect is not DRAFT_2019
+        counts = "contains" in keywords and atom.dialect.name != DRAFT_2019.name
         contained = (self._reader.term(atom, "contains"),) if counts else ()
         return _Case(TRUE, rest in keywords, leading=len(get(atom, first, list)), contained=contained)
 
@@ -113,7 +113,7 @@ class UnevaluatedRewriter:
         return cases
 
     def _product(self, first: list[_Case], second: list[_Case]) -> list[_Case]:
-        self._budget.spend(_CASE_STEPS * len(first) * len(second))
+        spend(_CASE_STEPS * len(first) * len(second))
         return [
             _Case(
                 condition,

@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from mask_service.automata.budget import spend
 from mask_service.compiler.schema import arrays, scalars
-from mask_service.compiler.schema.budget import STATES_PER_STEP, Budget
 from mask_service.compiler.schema.objects import ObjectAlgebra
 from mask_service.compiler.schema.presence import Presence
 from mask_service.compiler.schema.shapes import (
@@ -36,21 +36,19 @@ Shape = TypeVar("Shape")
 
 
 class UnionAlgebra:
-    def __init__(self, presence: Presence, budget: Budget, peek: Callable[[Term], Shapes], limits: Limits) -> None:
-        self._budget = budget
-        self.objects = ObjectAlgebra(presence, budget, peek)
+    def __init__(self, presence: Presence, peek: Callable[[Term], Shapes], limits: Limits) -> None:
+        self.objects = ObjectAlgebra(presence, peek)
         self._max_states = limits.max_automaton_states
         self._meet_arrays = partial(arrays.meet_arrays, is_empty=lambda term: not any(peek(term)))
 
     def _meet_numbers(self, first: NumberShape, second: NumberShape) -> NumberShape | None:
-        self._budget.spend(1 + sum(len(shape.values or shape.spec.excluded) for shape in (first, second)) // 8)
+        spend(1 + sum(len(shape.values or shape.spec.excluded) for shape in (first, second)) // 8)
         return scalars.meet_numbers(first, second)
 
     def _meet_strings(self, first: StringShape, second: StringShape) -> StringShape | None:
         met = scalars.meet_strings(first, second, self._max_states)
         listed = sum(len(shape.values or shape.excluded) for shape in (first, second))
-        states = sum(shape.language.state_count for shape in (first, second, met or first))
-        self._budget.spend(listed // 256 + states // (2 * STATES_PER_STEP))
+        spend(listed // 256)
         return met
 
     def _products(
@@ -65,7 +63,7 @@ class UnionAlgebra:
             return ()
         if first[0] is everything or second[0] is everything:
             return second if first[0] is everything else first
-        self._budget.spend(len(first) * len(second))
+        spend(len(first) * len(second))
         met = [shape for a in first for b in second if (shape := meet(a, b)) is not None]
         return join(met) if len(met) > 1 else tuple(met)
 
@@ -124,7 +122,7 @@ class UnionAlgebra:
         """The shapes that may overlap the others, and those that do not."""
         if not shapes or not others:
             return (), shapes
-        self._budget.spend(len(shapes) * len(others))
+        spend(len(shapes) * len(others))
         sides: tuple[list[Shape], list[Shape]] = ([], [])
         for shape in shapes:
             sides[all(are_disjoint(shape, other) for other in others)].append(shape)

@@ -134,7 +134,7 @@ std::optional<std::string> shortest_word(const Lexeme& lexeme, const Alphabet& a
       return false;
     };
     if (decoder.is_between()) return std::nullopt;
-    decoder.any_pending([&](CharRange range) {
+    lexeme.any_pending(decoder, [&](CharRange range) {
       return at.is_tail() ? consider(at.state, range) : lexeme.automaton().any_edge(at.state, range, consider);
     });
     if (best.length == kUnbounded || !append_rest(word, decoder, lexeme.is_json(), best.character)) return std::nullopt;

@@ -52,7 +52,7 @@ u32 Exclusion::count_reachable(const Lexeme& lexeme, Position position, Window w
     bool read = all_characters(values.items[i].substr(at.range.depth), [&](u32 character) {
       if (!pending) {
         length++;
-      } else if (!at.decoder.any_pending([&](CharRange range) { return range.has(character); })) {
+      } else if (!lexeme.any_pending(at.decoder, [&](CharRange range) { return range.has(character); })) {
         return false;
       }
       if (!pending || !position.is_tail()) state = automaton.next(state, character);

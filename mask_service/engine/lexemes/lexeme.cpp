@@ -22,7 +22,8 @@ Alphabet without_escaped(const Alphabet& alphabet) {
 Lexeme::Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial)
     : key_(key),
       serial_(serial),
-      json_(Reader(key, "lexeme").word_below(2)),
+      json_(Reader(key, "lexeme").word_below(kSpellings) != kBare),
+      terse_(Reader(key, "lexeme").word_below(kSpellings) == kTerseJson),
       escapes_(json_ && alphabet.spells("\"\\/bfnrtu0123456789acde")),
       automaton_(key.substr(4), !json_                  ? alphabet
                                 : escapes_              ? Alphabet::everything()
@@ -31,6 +32,7 @@ Lexeme::Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial)
   ByteSet single;
   for (u8 byte = json_ ? 0x20 : 0; byte < 128; byte++) {
     if (alphabet.has(byte) && !(json_ && (byte == '"' || byte == '\\'))) single.add(byte);
+    if (terse_ && single.has(byte) && byte != 0x7F) never_hex_.add(byte);  // json.dumps escapes DEL.
   }
   plain_ = automaton_.is_driven_by(single);
 }
@@ -62,12 +64,14 @@ Position Lexeme::step_decoding(Position at, u8 byte) const {
     case Position::kAfterQuote:
       return {};
   }
+  bool in_hex = decoder.kind() == Decoder::kHex;
   u32 result = decoder.feed(byte, json_);
+  if (in_hex && result < 128 && never_hex_.has(u8(result))) return {};
   if (result <= kLastCodePoint) return {automaton_.next(at.state, result)};
   if (result == Decoder::kQuote && automaton_.accepts(at.state)) return {0, Position::kAfterQuote};
   if (result != Decoder::kPending || (decoder.kind() == Decoder::kEscape && !escapes_)) return {};
   // Where the rest of the character makes no difference, forgetting its start lets thousands of positions be one.
-  if (decoder.is_unconditional()) {
+  if (decoder.is_unconditional() && !(terse_ && decoder.span().first < 128)) {
     if (u32 next = automaton_.next_for_all(at.state, decoder.span()); next != kNone) {
       u32 tail = decoder.kind() == Decoder::kUtf8 ? Position::kUtf8Tail : Position::kHexTail;
       return {next, Decoder(tail, decoder.left(), 0).bits()};

@@ -30,7 +30,10 @@ struct Position {
 
 class Lexeme {
  public:
-  // `key` is a word that is 1 for a JSON string, and then the automaton.
+  // A terse JSON string takes no \u escape for an ASCII character that the vocabulary can write as itself.
+  enum Spelling : u32 { kBare, kJson, kTerseJson, kSpellings };
+
+  // `key` is a word for the Spelling, and then the automaton.
   Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial);
 
   const std::string& key() const { return key_; }
@@ -62,6 +65,22 @@ class Lexeme {
   // Holds every byte for which `step` is not dead, and maybe others.
   ByteSet next_bytes(Position at) const;
 
+  // As Decoder::any_pending, less the characters that this lexeme does not take in that spelling.
+  template <class Visit>
+  bool any_pending(Decoder decoder, Visit visit) const {
+    if (!terse_ || (decoder.kind() != Decoder::kEscape && decoder.kind() != Decoder::kHex)) {
+      return decoder.any_pending(visit);
+    }
+    return decoder.any_pending([&](CharRange range) {
+      for (u32 character = range.first; character <= std::min(range.last, 127u); character++) {
+        if (!never_hex_.has(u8(character)) || (character == '/' && decoder.kind() == Decoder::kEscape)) continue;
+        if (range.first < character && visit(CharRange{range.first, character - 1})) return true;
+        range.first = character + 1;
+      }
+      return range.first <= range.last && visit(range);
+    });
+  }
+
   // True if `visit(state, count)` is true of some state that `count` endings of the pending character lead to.
   template <class Visit>
   bool any_landing(Position at, Visit visit) const {
@@ -70,7 +89,7 @@ class Lexeme {
     if (decoder.kind() == Position::kHexTail) return visit(at.state, 1u << 4 * decoder.left());
     if (decoder.is_between() || decoder.kind() >= Decoder::kKinds) return visit(at.state, 1u);
     auto visit_edge = [&](u32 state, CharRange characters) { return visit(state, characters.size()); };
-    return decoder.any_pending([&](CharRange range) { return automaton_.any_edge(at.state, range, visit_edge); });
+    return any_pending(decoder, [&](CharRange range) { return automaton_.any_edge(at.state, range, visit_edge); });
   }
 
   // Whether the lexeme can end from here after a number of further characters that lies in the window.
@@ -93,6 +112,8 @@ class Lexeme {
   std::string key_;
   u64 serial_;
   bool json_;
+  bool terse_;
+  ByteSet never_hex_;
   bool escapes_;  // A vocabulary that cannot spell every escape gets none.
   BoundAutomaton automaton_;
   bool plain_;

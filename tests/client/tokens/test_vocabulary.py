@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import transformers
-from tokenizers import Tokenizer, decoders, models
+from tokenizers import Tokenizer, decoders, models, normalizers
 
 from gen_client import VocabularyError, vocabulary_of
 
@@ -92,3 +92,30 @@ def test_a_decoder_that_is_not_concatenation_is_refused():
         vocabulary_of(transformers.TokenizersBackend(tokenizer_object=backend, eos_token="[UNK]"))
     with pytest.raises(VocabularyError, match="not str"):
         vocabulary_of("gpt2")
+
+
+ADDED = ["kinase", "Two Words", "café", " lead", "trail ", "▁mark", "Ġx", "<0x41>x", "\n\n"]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "sentencepiece", "t5", "normalizing", "bytes", "bare"])
+def test_an_added_token_is_what_it_decodes_to_in_context(family, request, mistral_data):
+    if family == "bytes":
+        tokenizer = transformers.ByT5Tokenizer()
+    elif family == "bare":
+        model = str(mistral_data / "tokenizer.model.v1")
+        tokenizer = transformers.SentencePieceBackend(vocab_file=model, eos_token="</s>")
+    elif family == "normalizing":
+        backend = Tokenizer(models.BPE({"</s>": 0, "▁": 1, "a": 2, "b": 3}, []))
+        steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁"), normalizers.Lowercase()]
+        backend.normalizer, backend.decoder = normalizers.Sequence(steps), decoders.Metaspace()
+        tokenizer = transformers.TokenizersBackend(tokenizer_object=backend, eos_token="</s>")
+    else:
+        tokenizer = copy.deepcopy(request.getfixturevalue(f"{family}_tokenizer"))
+    tokenizer.add_tokens(ADDED)
+    vocabulary = vocabulary_of(tokenizer)
+    letter, added = tokenizer.convert_tokens_to_ids("b"), tokenizer.convert_tokens_to_ids(ADDED)
+    assert all(vocabulary.tokens[token_id] for token_id in added)
+    for first in added:
+        for token_ids in ([letter, first, second, letter] for second in [letter, *added]):
+            text = tokenizer.decode(token_ids, clean_up_tokenization_spaces=False)
+            assert spell(vocabulary, token_ids).decode(errors="replace") == text

@@ -1,0 +1,151 @@
+r"""A schema's pattern as two kinds of validator read it: by ECMA-262, and with Python's `re.search`.
+
+Both find `^\d+$` in "12". Only Python finds it in "12\n" and in "١٢", and only ECMA-262 finds `^\D+$` in "١٢". So a
+pattern has *sure* matches, found by both, and *possible* ones, found by either. A string that must match is a sure
+match, and one that must not is no possible match. A pattern that Python cannot read has one reading.
+
+Python's Unicode classes are slow to build. The sure matches of most patterns are ECMA-262's, and the possible ones are
+built only on demand.
+"""
+
+import re
+
+from mask_service._automata import Automaton, Expression, characters, repeat
+from mask_service.automata import assertions
+from mask_service.automata.counted import ANYTHING, Counted, memory_of
+from mask_service.automata.ecma_syntax import ecma_pattern, searching
+from mask_service.automata.memo import memoised
+from mask_service.automata.python_syntax import python_search_expression
+from mask_service.automata.unicode import ranges_of
+from mask_service.limits import Limits
+from maskwire_proto.errors import GuideError, GuideTooLarge
+
+# These three look at a pattern's text, and may find too much.
+_OTHER_SYNTAX = re.compile(r"\{,|\[\^?\]|\\[aBN]|\\u[dD]|\(\?[imsuxU-]")
+"""What the dialects may read otherwise even in plain text."""
+_PYTHON_MAY_REFUSE = re.compile(r"\\[sS]|\(\?<?!")
+_WIDE_CLASS_MAY_REFUSE = re.compile(r"\\[DWbB]|\[\^\]?(?:[^\\\]]|\\[^dw])*+\\[dw]", re.DOTALL)
+_MAY_DIFFER = re.compile(r"[.$]|\\[bdswBDSW]")
+_ASSERTS = re.compile(r"\(\?[^:]|\\[bBZz]|\$")
+
+_ASCII = repeat(characters([(0, 127)]), 0, None).compile(1)
+_PLAIN = repeat(characters([(9, 9), (32, 127)]), 0, None).compile(1)
+"""The texts in which classes and anchors mean the same to both."""
+_FINAL_NEWLINE = Automaton.from_words(["", "\n"])
+_MOST_UNROLLED = 256
+_AGREED_SPACES = repeat(characters(ranges_of("\x1c\x1d\x1e\x1f\x85\ufeff"), negated=True), 0, None).compile(1)
+"""The texts without a character that only one dialect takes for a space."""
+_MOST_PAIRS = 10_000
+
+
+def _may_multiply(ecma: Counted, python: Counted) -> bool:
+    r"""After one disputed space, `(\S+\s+){200}` is at another count in each reading. Such texts are then given up."""
+    return ecma.automaton.state_count * python.automaton.state_count > _MOST_PAIRS
+
+
+def _python_reading(pattern: str, limits: Limits, ascii_words: bool, ends: tuple[Expression, ...]) -> Counted | None:
+    try:
+        expression = python_search_expression(pattern, limits, ascii_words)
+    except GuideTooLarge:
+        raise
+    except GuideError:
+        return None
+    return searching(expression, ends, limits)
+
+
+_STRICT_ENDS = (assertions.END, assertions.END_OR_FINAL_NEWLINE)
+"""Reads a last `$` as the very end."""
+
+
+@memoised(memory_of)
+def _sure_matches(pattern: str, limits: Limits) -> Counted:
+    ecma, max_states = ecma_pattern(pattern, limits), limits.max_automaton_states
+    is_negated = "(?!" in pattern or "(?<!" in pattern
+    needs_unicode = _WIDE_CLASS_MAY_REFUSE.search(pattern) or (is_negated and re.search(r"\\[dw]", pattern))
+    if not (needs_unicode or _PYTHON_MAY_REFUSE.search(pattern) or _OTHER_SYNTAX.search(pattern)):
+        return ecma
+    ascii_words = not needs_unicode or ecma.automaton.subtract(_ASCII, max_states).is_empty
+    python = _python_reading(pattern, limits, ascii_words, _STRICT_ENDS)
+    if python is None or python == ecma:
+        return ecma
+    if _may_multiply(ecma, python):
+        ecma = ecma.intersect(Counted(_AGREED_SPACES), max_states)
+    return ecma.intersect(python, max_states)
+
+
+@memoised(memory_of)
+def _possible_matches(pattern: str, limits: Limits) -> Counted:
+    ecma, max_states = ecma_pattern(pattern, limits), limits.max_automaton_states
+    if not (_MAY_DIFFER.search(pattern) or _OTHER_SYNTAX.search(pattern)):
+        return ecma
+    # A final newline is a second freedom beside a count. A large count is kept, and one more character let in.
+    is_long = max(ecma.min_length, ecma.max_length or 0) > _MOST_UNROLLED and not _ASSERTS.search(pattern[:-1])
+    python = _python_reading(pattern, limits, False, _STRICT_ENDS if is_long else (assertions.END,))
+    if python is None:
+        return ecma
+    if is_long:
+        automaton, least, most = python
+        python = Counted(automaton.concat(_FINAL_NEWLINE, max_states), least, None if most is None else most + 1)
+    elif python[1:] != ecma[1:]:
+        ecma, python = (Counted(side.automaton.with_lengths(*side[1:], max_states)) for side in (ecma, python))
+    if _may_multiply(ecma, python) and re.search(r"\\[sS]", pattern):
+        ecma = ecma._replace(automaton=ecma.automaton.union(_AGREED_SPACES.complement(), max_states))
+    most = None if ecma.max_length is None or python.max_length is None else max(ecma.max_length, python.max_length)
+    return Counted(ecma.automaton.union(python.automaton, max_states), min(ecma.min_length, python.min_length), most)
+
+
+class Readings:
+    """A set of strings on which validators may disagree."""
+
+    def __init__(self, sure: Counted, possible: Counted | None = None) -> None:
+        self.sure = sure
+        self._possible = possible
+
+    @property
+    def possible(self) -> Counted:
+        return self._possible or self.sure
+
+    def may_accept(self, text: str) -> bool:
+        return self.possible.accepts(text)
+
+
+class SchemaPattern(Readings):
+    """The strings in which a pattern finds a match."""
+
+    def __init__(self, pattern: str, limits: Limits) -> None:
+        super().__init__(_sure_matches(pattern, limits))
+        self._pattern = pattern
+        self._limits = limits
+        self._agrees_on_plain = not _OTHER_SYNTAX.search(pattern)
+        self._failures: list[Readings] = []
+
+    @property
+    def possible(self) -> Counted:
+        if self._possible is None:
+            self._possible = _possible_matches(self._pattern, self._limits)
+        return self._possible
+
+    def may_accept(self, text: str) -> bool:
+        return (self.sure if self._agrees_on_plain and _PLAIN.accepts(text) else self.possible).accepts(text)
+
+    def possible_among(self, texts: Automaton) -> Counted:
+        """Equal to `possible` on these texts, and often cheaper."""
+        is_plain = self._agrees_on_plain and texts.subtract(_PLAIN, self._limits.max_automaton_states).is_empty
+        return self.sure if is_plain else self.possible
+
+    def failures(self) -> list[Readings]:
+        """The ways to have no match: by the characters, by being too short, and by being too long."""
+        if not self._failures:
+            ways = zip(_outside(self.possible), _outside(self.sure), strict=True)
+            self._failures = [Readings(sure, possible) for sure, possible in ways if not possible.is_empty]
+        return self._failures
+
+
+def _outside(counted: Counted) -> tuple[Counted, Counted, Counted]:
+    automaton, least, most = counted
+    nothing = Counted(ANYTHING, 1, 0)
+    return (
+        Counted(automaton.complement()),
+        Counted(ANYTHING, 0, least - 1) if least else nothing,
+        nothing if most is None else Counted(ANYTHING, most + 1),
+    )

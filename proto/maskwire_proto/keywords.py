@@ -1,0 +1,22 @@
+"""The keywords of JSON Schema that assert something, in any draft."""
+
+NUMBER_KEYWORDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
+STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format"})
+ARRAY_KEYWORDS = frozenset({"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"})
+OBJECT_KEYWORDS = frozenset(
+    {"properties", "patternProperties", "additionalProperties", "propertyNames", "required"}
+    | {"minProperties", "maxProperties", "dependencies", "dependentRequired"}
+)
+REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
+UNEVALUATED = frozenset({"unevaluatedProperties", "unevaluatedItems"})
+COMBINERS = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "dependencies", "dependentSchemas", "enum", "const"})
+APPLICATORS = REFERENCES | UNEVALUATED | COMBINERS
+
+ASSERTIONS = (
+    NUMBER_KEYWORDS
+    | STRING_KEYWORDS
+    | ARRAY_KEYWORDS
+    | OBJECT_KEYWORDS
+    | APPLICATORS
+    | {"type", "then", "else", "additionalItems", "minContains", "maxContains", "nullable"}
+)
