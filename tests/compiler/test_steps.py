@@ -29,6 +29,10 @@ def test_the_parts_of_a_guide_share_the_steps(part):
     assert not compiles(AnyOf(*map(part, range(200))), 10_000)
 
 
+def test_long_conjunctions_are_charged():
+    assert not compiles(Json({"allOf": [{"items": {"items": {"minimum": n}}} for n in range(2000)]}), 20_000)
+
+
 def test_a_warm_cache_changes_no_answer():
     def guide(name):
         schema = Json({"properties": {name: {"pattern": rf"^{name}\s[ab]*a[ab]{{6}}c?$", "format": "uri"}}})

@@ -6,6 +6,7 @@ many terms, so intersections and complements of recursive schemas come to an end
 
 from typing import Any
 
+from mask_service.automata.budget import spend
 from mask_service.compiler.schema.dialects import UNDECLARED, Dialect
 
 
@@ -45,6 +46,7 @@ def both(first: Term, second: Term) -> Term:
         return second
     if not second or first in (FALSE, second):
         return first
+    spend(len(first) * len(second) / 32)
     added = tuple(atom for atom in second if atom not in first)
     if any(atom._opposite in first for atom in added):
         return FALSE
