@@ -15,6 +15,8 @@ Ranges = tuple[tuple[int, int], ...]
 
 LAST_CODE_POINT = 0x10FFFF
 _LAST_SPACE = 0x3000
+_LAST_LETTER = 0x3FFFF
+"""Later planes hold no letter or digit, and would take most of the time to scan."""
 
 
 def _every_code_point(last: int = LAST_CODE_POINT) -> str:
@@ -41,7 +43,7 @@ def python_class(letter: str, ascii_only: bool) -> Ranges:
     """What `re` matches with a backslash and this letter, one of `dswDSW`."""
     if letter.isupper():
         return complement(python_class(letter.lower(), ascii_only))
-    last = 127 if ascii_only else _LAST_SPACE if letter == "s" else LAST_CODE_POINT
+    last = 127 if ascii_only else _LAST_SPACE if letter == "s" else _LAST_LETTER
     text = _every_code_point(last)
     runs = re.finditer(rf"\{letter}+", text, re.ASCII if ascii_only else re.UNICODE)
     return tuple((run.start(), run.end() - 1) for run in runs)

@@ -6,7 +6,6 @@ But it lets more through under `not`, so there the document takes both: see `Doc
 """
 
 from collections.abc import Iterator
-from enum import Enum
 from typing import Any, NamedTuple
 
 from maskwire_proto.keywords import ASSERTIONS, UNEVALUATED
@@ -29,11 +28,7 @@ _HOLD_BY_NAME = frozenset(
 _HOLD_SCHEMAS = UNEVALUATED | {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contains", "propertyNames"}
 _HOLD_SCHEMAS |= {"items", "prefixItems", "additionalItems", "additionalProperties"}
 
-
-class DraftReading(Enum):
-    BOTH = 0
-    AUTHORS = 1
-    DRAFTS = 2
+BOTH_READINGS, AUTHORS_READING, DRAFTS_READING = range(3)
 
 
 class Dialect(NamedTuple):
@@ -42,17 +37,22 @@ class Dialect(NamedTuple):
     keywords: frozenset[str]
     ref_hides_siblings: bool = False
     id_keyword: str = "$id"
-    reading: DraftReading = DraftReading.BOTH
+    reading: int = BOTH_READINGS
 
     def as_drafted(self, schema: dict[str, Any]) -> dict[str, Any]:
         """The keywords that a validator heeds."""
         if self.ref_hides_siblings and "$ref" in schema:
             return {"$ref": schema["$ref"]}
-        return _among(schema, self.keywords)
+        return {key: value for key, value in schema.items() if key in self.keywords and not _is_flag(key, value)}
 
-    def as_meant(self, schema: dict[str, Any]) -> dict[str, Any]:
+    def as_meant(self, schema: dict[str, Any], may_have_flags: bool) -> dict[str, Any]:
         """With those of later drafts, those beside a `$ref`, and the properties that say `"required": true`."""
-        keywords = _among(schema, ASSERTIONS if "nullable" in self.keywords else _STANDARD)
+        known = ASSERTIONS if self.keywords is ASSERTIONS else _STANDARD
+        keywords = {keyword: value for keyword, value in schema.items() if keyword in known}
+        if not may_have_flags:
+            return keywords
+        if _is_flag("required", keywords.get("required")):
+            del keywords["required"]
         if type(properties := keywords.get("properties")) is dict:
             flagged = [name for name, one in properties.items() if type(one) is dict and one.get("required") is True]
             if flagged and type(listed := keywords.get("required", [])) is list:
@@ -60,11 +60,8 @@ class Dialect(NamedTuple):
         return keywords
 
 
-def _among(schema: dict[str, Any], known: frozenset[str]) -> dict[str, Any]:
-    keywords = {keyword: value for keyword, value in schema.items() if keyword in known}
-    if type(keywords.get("required")) is bool:
-        del keywords["required"]
-    return keywords
+def _is_flag(keyword: str, value: object) -> bool:
+    return keyword == "required" and type(value) is bool
 
 
 def subschemas(keywords: dict[str, Any]) -> Iterator[tuple[tuple[Step, ...], dict[str, Any]]]:

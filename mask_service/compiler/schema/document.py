@@ -11,12 +11,14 @@ from urllib.parse import unquote, urljoin
 
 from mask_service.automata.budget import spend
 from mask_service.compiler.schema.dialects import (
+    AUTHORS_READING,
+    BOTH_READINGS,
     BY_MARKER,
+    DRAFTS_READING,
     MAY_WIDEN,
     UNDECLARED,
     UNSUPPORTED_MARKERS,
     Dialect,
-    DraftReading,
     Step,
     subschemas,
 )
@@ -28,7 +30,8 @@ from maskwire_proto.keywords import ASSERTIONS, REFERENCES
 
 _MISSING = object()
 _MAY_BE_ID = re.compile(r'"\$?id"\s*:\s*"[^#]|\\u00(?:24|69|64)')
-_MAY_READ_TWO_WAYS = re.compile(r'"required"\s*:\s*true|"\$schema"|\\u00[267]')
+_REQUIRED_FLAG = re.compile(r'"required"\s*:\s*[tf]')
+_ESCAPED_NAME = re.compile(r"\\u00[267]")
 _ONLY_REFS_FOLLOWED = 32
 
 
@@ -69,8 +72,9 @@ def _entries(container: Any) -> Iterator[tuple[Step, Any]]:
 class Document:
     def __init__(self, text: str, limits: Limits) -> None:
         self._text = text
+        self._may_have_flags = bool(_REQUIRED_FLAG.search(text) or _ESCAPED_NAME.search(text))
         self.root, self._root_pointer = unwrapped(_parse(text, limits))
-        self._terms: dict[int | tuple[int, DraftReading], Term] = {}
+        self._terms: dict[int | tuple[int, int], Term] = {}
         self._has_two_readings: dict[int, bool] = {}
         self._of_both: dict[Atom, list[Term]] = {}
         self._targets: dict[tuple[int, str], Any] = {}
@@ -90,9 +94,9 @@ class Document:
         raise self.error(f"a schema must be an object, true or false, not {shown(schema)}", parent, *steps)
 
     def _term(self, schema: dict[str, Any], dialect: Dialect) -> Term:
-        if dialect.reading is not DraftReading.BOTH and not self._reads_two_ways(schema, dialect):
-            dialect = dialect._replace(reading=DraftReading.BOTH)
-        key = id(schema) if dialect.reading is DraftReading.BOTH else (id(schema), dialect.reading)
+        if dialect.reading != BOTH_READINGS and not self._reads_two_ways(schema, dialect):
+            dialect = dialect._replace(reading=BOTH_READINGS)
+        key = id(schema) if dialect.reading == BOTH_READINGS else (id(schema), dialect.reading)
         term = self._terms.get(key)
         if term is None:
             term = self._terms[key] = self._new_term(schema, dialect)
@@ -101,15 +105,17 @@ class Document:
     def _new_term(self, schema: dict[str, Any], dialect: Dialect) -> Term:
         if "$schema" in schema:
             dialect = self._declared(schema, dialect)
-        keywords = dialect.as_drafted(schema) if dialect.reading is DraftReading.DRAFTS else dialect.as_meant(schema)
+        keywords = (
+            dialect.as_drafted(schema)
+            if dialect.reading == DRAFTS_READING
+            else dialect.as_meant(schema, self._may_have_flags)
+        )
         if len(keywords) == 1 and (name := keywords.get("type")) in ("string", "integer", "number", "boolean"):
             # Most subschemas are one of these, and sharing them shares all later work.
             return self._by_type.get(name) or self._by_type.setdefault(name, (Atom(keywords, schema),))
-        may_widen = dialect.reading is DraftReading.BOTH and not MAY_WIDEN.isdisjoint(keywords)
+        may_widen = dialect.reading == BOTH_READINGS and not MAY_WIDEN.isdisjoint(keywords)
         if may_widen and self._reads_two_ways(schema, dialect):
-            readings = [
-                self._term(schema, dialect._replace(reading=one)) for one in (DraftReading.AUTHORS, DraftReading.DRAFTS)
-            ]
+            readings = [self._term(schema, dialect._replace(reading=one)) for one in (AUTHORS_READING, DRAFTS_READING)]
             self._of_both[atom := Atom({"allOf": readings}, schema)] = readings
             return (atom,)
         if "$ref" in keywords and len(keywords) == 1:
@@ -131,11 +137,13 @@ class Document:
         """Whether the readings differ in this subschema, or in any that it uses."""
         known = self._has_two_readings
         if id(schema) not in known:
-            if self.dialect is UNDECLARED and not self._may_read_two_ways:
+            if not (self._may_have_flags or self._may_name_a_draft):
                 return False
             reached = []
             for inner, inner_dialect in self.walk(schema, dialect, lambda one: known.get(id(one)) is False):
-                if known.get(id(inner)) or inner_dialect.as_meant(inner) != inner_dialect.as_drafted(inner):
+                if known.get(id(inner)) or inner_dialect.as_meant(
+                    inner, self._may_have_flags
+                ) != inner_dialect.as_drafted(inner):
                     known[id(schema)] = known[id(inner)] = True
                     return True
                 reached.append(id(inner))
@@ -143,8 +151,8 @@ class Document:
         return known[id(schema)]
 
     @cached_property
-    def _may_read_two_ways(self) -> bool:
-        return _MAY_READ_TWO_WAYS.search(self._text) is not None
+    def _may_name_a_draft(self) -> bool:
+        return '"$schema"' in self._text or _ESCAPED_NAME.search(self._text) is not None
 
     def walk(
         self, start: Any, dialect: Dialect, skip: Callable[[object], bool] | None = None, with_definitions: bool = False
