@@ -1,12 +1,15 @@
 """Real `mask-service` and `redis-server` processes on loopback, for tests, load tests and benchmarks."""
 
+import contextlib
 import json
+import math
 import os
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 
@@ -86,13 +89,15 @@ class Process:
 
 
 class Redis(Process):
-    def __init__(self, *arguments):
+    def __init__(self, *arguments, config=()):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
-        super().__init__(["redis-server", "--bind", "127.0.0.1", "--port", self.port, "--save", "", *arguments])
+        super().__init__(
+            ["redis-server", *config, "--bind", "127.0.0.1", "--port", self.port, "--save", "", *arguments]
+        )
 
     def is_ready(self):
-        return "Ready to accept connections" in self.output()
+        return "Ready to accept connections" in self.output() or "+monitor" in self.output()
 
 
 class Service(Process):
@@ -111,12 +116,15 @@ class Service(Process):
         return [line for line in map(json.loads, lines) if line["event"] == name]
 
     def metric(self, name, **labels):
-        """The sum of the samples with this name and these labels."""
+        return sum(self.samples(name, **labels))
+
+    def samples(self, name, **labels):
+        """The values of the series with this name and these labels."""
         url = f"http://{self.events('listening')[0]['metrics_address']}/metrics"
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
             families = text_string_to_metric_families(response.read().decode())
         samples = (sample for family in families for sample in family.samples if sample.name == name)
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return [sample.value for sample in samples if labels.items() <= sample.labels.items()]
 
 
 class PatientService(Service):
@@ -124,3 +132,47 @@ class PatientService(Service):
 
     def __init__(self, **flags):
         super().__init__(**{"compile_workers": 2, "max_queue_seconds": 60, "redis_timeout_seconds": 10} | flags)
+
+
+class SlowLink:
+    """A proxy to a port on loopback. Its connections share one rate in each direction, and a delay that may change."""
+
+    def __init__(self, port, bytes_a_second=math.inf, delay_seconds=0.0):
+        self.delay_seconds = delay_seconds
+        self.connections = 0
+        self._far_port, self._rate = int(port), bytes_a_second
+        self._sockets = []
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.target = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._sockets.append(self._listener)
+        self.drop_connections()
+
+    def drop_connections(self):
+        while self._sockets:
+            with self._sockets.pop() as end, contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        lanes = threading.Lock(), threading.Lock()
+        with contextlib.suppress(OSError):
+            while near := self._listener.accept()[0]:
+                far = socket.create_connection(("127.0.0.1", self._far_port))
+                self._sockets += near, far
+                self.connections += 1
+                for arguments in zip((near, far), (far, near), lanes, strict=True):
+                    threading.Thread(target=self._pump, args=arguments, daemon=True).start()
+
+    def _pump(self, source, sink, lane):
+        with contextlib.suppress(OSError):
+            while chunk := source.recv(2048):
+                with lane:
+                    time.sleep(len(chunk) / self._rate)
+                time.sleep(self.delay_seconds)
+                sink.sendall(chunk)
+            sink.shutdown(socket.SHUT_WR)

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace, guide: Guide | None) -> int:
 
 
 def _connection(args: argparse.Namespace) -> dict[str, Any]:
-    tls = {name: getattr(args, name) for name in ("tls", "tls_ca", "tls_cert", "tls_key")}
+    tls = {name: getattr(args, name) for name in ("tls", "tls_ca", "tls_cert", "tls_key", "allow_insecure")}
     if args.target is not None:
         return {"target": args.target, "token": os.environ.get("MASK_SERVICE_TOKEN") or None, **tls}
     if any(tls.values()):

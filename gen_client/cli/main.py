@@ -60,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     service.add_argument("--tls-ca", metavar="FILE", help="use TLS with these authorities")
     service.add_argument("--tls-cert", metavar="FILE", help="this client's certificate, for mutual TLS")
     service.add_argument("--tls-key", metavar="FILE", help="its key")
+    service.add_argument("--allow-insecure", action="store_true", help="send the token beyond loopback without TLS")
 
     check = commands.add_parser("check", help="say whether a guide compiles, and where a text leaves it")
     _add_guide_options(check, required=True)

@@ -1,4 +1,4 @@
-"""The client's one line to the service: its current connection and stream, and what to do when they fail."""
+"""The client's one line to the service, as callers' threads use it, and what to do when a call on it fails."""
 
 import os
 import random
@@ -10,56 +10,52 @@ from typing import TypeVar
 from gen_client.remote import _remote
 from gen_client.remote.connection import Connection, Deadline, ReplicaFailed
 from gen_client.remote.options import ConnectionOptions
-from gen_client.remote.replicas import Replicas
-from gen_client.remote.stream import Exchange, StepStream, StreamEnded
+from gen_client.remote.route import HELD_UP_SECONDS, Route
+from gen_client.remote.stream import Exchange, StreamEnded
 from maskwire_proto import rpc
 from maskwire_proto.errors import ServiceUnavailable
-from maskwire_proto.v1.mask_service_pb2 import Error, StepRequest
+from maskwire_proto.v1.mask_service_pb2 import Error
 
 T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1.0
-# A stream's masks cannot be freed while it is open, so past this much it is replaced by one that starts empty.
-_MAX_STREAM_BYTES = 8 << 20
 
 
 class Link:
-    """Thread-safe."""
+    """Thread-safe, and safe from interrupts: whatever changes the route is a job for its keeper."""
 
     def __init__(self, target: str, vocabulary: bytes, cache: _remote.Cache, options: ConnectionOptions) -> None:
-        self.vocabulary_id = rpc.vocabulary_id(vocabulary)
+        self.vocabulary_id = vocabulary_id = rpc.vocabulary_id(vocabulary)
         self.max_rows = 1 << 16
         self._target = target
         self._vocabulary = vocabulary
-        self._cache = cache
         self._options = options
-        self._max_stream_bytes = min(_MAX_STREAM_BYTES, options.max_cache_bytes // 2)
-
-        self._lock = threading.Lock()  # Guards the fields below.
-        self._replicas = Replicas(target, options)
-        self._connection: Connection | None = None
-        self._stream: StepStream | None = None
-        self._session = _remote.Session(cache)
-        self._process_id = os.getpid()
+        self._new_route: Callable[[], Route] = lambda: Route(target, vocabulary_id, cache, options)
+        self._route = self._new_route()
+        self._after_fork = threading.Lock()
         self._closed = False
 
     def connection(self) -> Connection:
-        with self._lock:
-            return self._current()
+        route = self._current()
+        stream = route.ready_stream()
+        return stream.connection if stream else route.keeper.run(route.connect)
 
     def send(self, question: _remote.Question) -> Exchange:
-        with self._lock:
-            connection = self._current()
-            if self._stream is not None and self._session.bytes > self._max_stream_bytes:
-                self._stream.end()
-                self._stream = None
-            if self._stream is None:
-                earlier, self._session = self._session, _remote.Session(self._cache)
-                known = self._session.inherit(earlier) if earlier.bytes <= self._max_stream_bytes else []
-                opening = StepRequest(vocabulary_id=self.vocabulary_id, known_bitset_ids=known)
-                self._stream = StepStream(connection, self._session, opening)
-            return self._stream.send(question)
+        route = self._current()
+        return (route.ready_stream() or route.keeper.run(route.stream)).send(question)
+
+    def overtake(self, exchange: Exchange) -> Exchange:
+        """The exchange to wait for: this one, or its question on another stream if an earlier one holds it up."""
+        while not exchange.wait(HELD_UP_SECONDS):
+            oldest = exchange.stream.oldest()
+            if oldest is None or oldest is exchange:
+                break
+            route = self._current()
+            if (stream := route.keeper.run(route.idle_stream)) is None:
+                break
+            exchange = stream.send(exchange.question)
+        return exchange
 
     def retry(self, attempt: Callable[[Deadline], T]) -> T:
         """Repeat the attempt, on other replicas if need be, until it succeeds, is refused for good, or time is up.
@@ -67,12 +63,21 @@ class Link:
         The attempt must run its calls under `on`.
         """
         deadline = Deadline(self._options)
-        pause = 0.0
+        pause, lookup = 0.0, None
         while True:
             try:
                 return attempt(deadline)
             except (ReplicaFailed, StreamEnded) as failure:
-                time.sleep(min(random.uniform(pause / 2, pause), deadline.seconds_left()))
+                if not pause:
+                    lookup = self._route.replicas.lookup
+                # Half of the time is left for another attempt.
+                seconds = min(random.uniform(pause / 2, pause), max(deadline.seconds_left() / 2, _FIRST_PAUSE_SECONDS))
+                if lookup is None or lookup.done:
+                    time.sleep(seconds)
+                else:
+                    # The resolver may yet name a replica that serves, so its first answer is worth the wait.
+                    lookup.wait(seconds)
+                    deadline.extend()
                 if not deadline.seconds_left():
                     raise ServiceUnavailable(
                         f"no replica of the mask service at {self._target} served the request within "
@@ -98,49 +103,29 @@ class Link:
         elif error.kind == Error.REQUEST_TOO_LARGE and error.max_rows:
             self.max_rows = error.max_rows
         elif error.kind == Error.OVERLOADED:
-            self._leave_unless_stepping(connection)
+            route = self._current()
+            route.keeper.run(lambda: route.note_overload(connection))
         else:
             raise rpc.to_exception(error)
         raise ReplicaFailed(f"{connection.address.target}: {error.reason}")
 
     def leave(self, connection: Connection) -> None:
-        with self._lock:
-            if connection is self._connection:
-                self._replicas.report_failure(connection.address)
-                self._drop()
+        route = self._current()
+        route.keeper.run(lambda: route.leave(connection))
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            if self._process_id == os.getpid():
-                self._drop()
+        self._closed = True
+        if self._route.keeper.process_id == os.getpid():
+            self._route.keeper.stop(last_job=self._route.close)
 
     def _upload(self, connection: Connection, deadline: Deadline) -> None:
         connection.call("PutVocabulary", self._vocabulary, deadline, too_large=Error.VOCABULARY_TOO_LARGE)
 
-    def _leave_unless_stepping(self, connection: Connection) -> None:
-        # A full compile queue is no reason to give up a stream that is being served.
-        stream = self._stream
-        if stream is None or stream.ended:
-            self.leave(connection)
-
-    def _current(self) -> Connection:
+    def _current(self) -> Route:
         if self._closed:
             raise ServiceUnavailable("the client is closed")
-        if self._process_id != os.getpid():
-            # After a fork the stream's threads are gone.
-            self._process_id = os.getpid()
-            self._connection = self._stream = None
-        if self._stream is not None and self._stream.ended:
-            # After a refusal, the replica is being given what it lacks. Otherwise it is time to choose again.
-            if not isinstance(self._stream.failure, rpc.Refusal):
-                self._connection = None
-            self._stream = None
-        if self._connection is None:
-            self._connection = self._replicas.connect()
-        return self._connection
-
-    def _drop(self) -> None:
-        if self._stream is not None:
-            self._stream.cancel()
-        self._connection = self._stream = None
+        if self._route.keeper.process_id != os.getpid():
+            with self._after_fork:  # The route's threads are gone.
+                if self._route.keeper.process_id != os.getpid():
+                    self._route = self._new_route()
+        return self._route

@@ -136,25 +136,26 @@ class RemoteMatcher:
 class RemoteBatch:
     def __init__(self, transport: StateSource) -> None:
         self._transport = transport
-        self._guides: list[RemoteGuide] = []
-        self._positions: list[_remote.Waypoint] = []
-        self._sent: Exchange | None = None
+        # The guides, their waypoints, and the request about them: one field, so that an interrupt cannot part them.
+        self._submitted: tuple[list[RemoteGuide], list[_remote.Waypoint], Exchange | None] = ([], [], None)
 
     def submit(self, matchers: Sequence[Matcher]) -> None:
         rows = cast(Sequence[RemoteMatcher], matchers)
         if not all(type(row) is RemoteMatcher and row._transport is self._transport for row in rows):
             raise ValueError("a batch takes only the matchers of its own client")
-        self._guides = [row.guide for row in rows]
-        self._positions = [row.waypoint for row in rows]
-        self._sent = self._transport.send_ahead(self._positions)
+        guides, positions = [row.guide for row in rows], [row.waypoint for row in rows]
+        self._submitted = guides, positions, None
+        self._submitted = guides, positions, self._transport.send_ahead(positions)
 
     def wait(self) -> None:
         # A row that fails stays unknown, and raises when its own mask is asked for.
-        sent, self._sent = self._sent, None
-        self._transport.fetch(self._guides, self._positions, sent=sent)
+        guides, positions, sent = self._submitted
+        self._submitted = guides, positions, None
+        self._transport.fetch(guides, positions, sent=sent)
 
     def collect(self, out: Bitmask) -> None:
-        if not _remote.fill_rows(self._positions, out):
-            sent, self._sent = self._sent, None
-            self._transport.fetch_or_raise(self._guides, self._positions, sent=sent)
-            _remote.fill_rows(self._positions, out)
+        guides, positions, sent = self._submitted
+        if not _remote.fill_rows(positions, out):
+            self._submitted = guides, positions, None
+            self._transport.fetch_or_raise(guides, positions, sent=sent)
+            _remote.fill_rows(positions, out)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+TlsFiles = tuple[bytes | None, ...]
+"""The contents of `tls_ca`, `tls_key` and `tls_cert`."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class ConnectionOptions:
@@ -23,7 +26,9 @@ class ConnectionOptions:
     tls_server_name: str | None = None
     """The name in the service's certificate, if it is not the target's host."""
     token: str | None = field(default=None, repr=False)
-    """A bearer token."""
+    """A bearer token. Space around it is dropped, as the service drops it."""
+    allow_insecure: bool = False
+    """Send the token beyond loopback without TLS, as when a service mesh encrypts the traffic."""
 
     max_cache_bytes: int = 256 << 20
     """The states, transitions and masks that the client remembers. Forgetting them changes no answer."""
@@ -39,3 +44,15 @@ class ConnectionOptions:
                 raise ValueError(f"{name} must not be negative")
         if (self.tls_cert is None) != (self.tls_key is None):
             raise ValueError("tls_cert and tls_key go together")
+        if self.token is not None:
+            object.__setattr__(self, "token", self.token.strip())
+            if not (self.token.isascii() and self.token.isprintable()):
+                raise ValueError("token must be printable ASCII")  # gRPC's own error would quote it.
+
+    @property
+    def uses_tls(self) -> bool:
+        return bool(self.tls or self.tls_server_name or self.tls_ca or self.tls_cert)
+
+    def read_tls_files(self) -> TlsFiles | None:
+        files = (self.tls_ca, self.tls_key, self.tls_cert)
+        return tuple(Path(file).read_bytes() if file else None for file in files) if self.uses_tls else None

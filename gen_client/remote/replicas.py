@@ -1,88 +1,109 @@
 """Finds the replicas behind a target, and chooses one.
 
 Each client ranks the addresses by a hash of its own. It therefore stays with one replica, whose caches are warm for
-it, while a new replica takes its fair share of the clients as they reconnect (rendezvous hashing).
+it, while a new replica takes its fair share of the clients as they choose again (rendezvous hashing).
+
+Names are resolved in threads of their own. Until one answers, its last addresses stand.
 """
 
+import contextlib
 import hashlib
 import os
-import socket
+import threading
 import time
-from typing import Any
-from urllib.parse import urlsplit
+from collections.abc import Callable
 
-from gen_client.remote.connection import Address, Connection, ReplicaFailed, channel_credentials, is_serving
+from gen_client.remote.addresses import Address, names_in, needs_resolver, resolve
+from gen_client.remote.connection import Connection, ReplicaFailed
+from gen_client.remote.keeper import Keeper, Outcome
 from gen_client.remote.options import ConnectionOptions
 
 
 class Replicas:
-    """Not thread-safe."""
+    """Once it is made, only the keeper calls it."""
 
     def __init__(self, target: str, options: ConnectionOptions) -> None:
-        self._names = [name.strip().removeprefix("dns:///") for name in target.split(",")]
-        for name in self._names:
-            if not name.startswith("unix:"):
-                _host_and_port(name)
         self._options = options
-        self._credentials = channel_credentials(options)
+        self._tls = options.read_tls_files()
         self._seed = os.urandom(16)
-        self._addresses: list[Address] = []
+        names = names_in(target)
+        self._names = {name for name in names if needs_resolver(name)}
+        self._addresses = {name: resolve(name) for name in names if name not in self._names}
+        self._known_addresses()
+        self._problem = ""
+        self._resolving: set[str] = set()
+        self.lookup: Outcome[None] | None = None
+        """Ends when a name that is being resolved has its answer."""
         self._failed_at: dict[Address, float] = {}
-        self._checks: dict[Address, Any] = {}
+        self._checks: dict[Address, Outcome[bool | None]] = {}
 
-    def connect(self) -> Connection:
-        """Start connecting to the best address: one that has not failed, or else the one that failed longest ago."""
-        self._look_up()
+    def look_up(self, keeper: Keeper, then: Callable[[], object]) -> None:
+        """Start resolving. The keeper calls `then` after each name."""
+
+        def ask(name: str) -> None:
+            addresses, problem = [], ""
+            try:
+                addresses = resolve(name)
+            except (OSError, ValueError) as error:
+                problem = f"cannot resolve {name}: {error}"
+            finally:
+                keeper.post(lambda: note(name, addresses, problem))
+
+        def note(name: str, addresses: list[Address], problem: str) -> None:
+            self._resolving.discard(name)
+            self._addresses[name] = addresses or self._addresses.get(name, [])
+            self._problem = problem
+            lookup, self.lookup = self.lookup, Outcome() if self._resolving else None
+            if lookup is not None:
+                lookup.give(None)
+            then()
+
+        for name in self._names - self._resolving:
+            threading.Thread(target=ask, args=(name,), name="maskwire-resolver", daemon=True).start()
+            self._resolving.add(name)
+            self.lookup = self.lookup or Outcome()
+
+    def choose(self, keeper: Keeper, current: Connection | None) -> Connection:
+        """A connection to the best address: one that has not failed, or else the one that failed longest ago.
+
+        That is `current` if it will do, since a new one may land on another of the replica's processes.
+        """
+        if not (addresses := self._known_addresses()):
+            raise ReplicaFailed(self._problem or "the resolver has not answered")
+        with contextlib.suppress(OSError):  # A file that is being replaced may be missing for a moment.
+            self._tls = self._options.read_tls_files()
+        recovered = {address for address, check in self._checks.items() if check.done and check.value}
         self._failed_at = {
             address: when
             for address, when in self._failed_at.items()
-            if address in self._addresses and not (address in self._checks and is_serving(self._checks[address]))
+            if address in addresses and address not in recovered
         }
-        best = min(self._addresses, key=lambda address: (self._failed_at.get(address, 0.0), self._rank(address)))
+        best = min(addresses, key=lambda address: (self._failed_at.get(address, 0.0), self._rank(address)))
         self._failed_at.pop(best, None)
+
+        def connect(address: Address) -> Connection:
+            return Connection(address, self._tls, self._options, keeper)
+
         # A replica that failed is checked in the background, so that a step never waits to learn that it is still down.
         self._checks = {
-            address: self._open(address).check_health(self._options.probe_timeout_seconds)
-            for address in self._failed_at
+            address: connect(address).check_health(self._options.probe_timeout_seconds) for address in self._failed_at
         }
-        return self._open(best)
+        return current if current and (current.address, current.tls) == (best, self._tls) else connect(best)
 
     def report_failure(self, address: Address) -> None:
         self._failed_at[address] = time.monotonic()
         self._checks.pop(address, None)
 
-    def _open(self, address: Address) -> Connection:
-        return Connection(address, self._credentials, self._options)
-
     def _rank(self, address: Address) -> bytes:
         return hashlib.sha256(self._seed + address.target.encode()).digest()
 
-    def _look_up(self) -> None:
-        """While no name resolves, the last addresses stand."""
-        addresses, problem = [], ""
-        for name in self._names:
-            try:
-                addresses += _resolve(name)
-            except OSError as error:
-                problem = f"cannot resolve {name}: {error}"
-        self._addresses = addresses or self._addresses
-        if not self._addresses:
-            raise ReplicaFailed(problem)
-
-
-def _host_and_port(name: str) -> tuple[str, int]:
-    parts = urlsplit(f"//{name}")
-    port = name.rpartition(":")[2]
-    if not parts.hostname or parts.netloc != name or not port.isdecimal():
-        raise ValueError(f"a target is HOST:PORT, several of them with commas between, or unix:PATH, not {name!r}")
-    return parts.hostname, int(port)
-
-
-def _resolve(name: str) -> list[Address]:
-    if name.startswith("unix:"):
-        return [Address(name, "localhost")]
-    found: list[Any] = socket.getaddrinfo(*_host_and_port(name), type=socket.SOCK_STREAM)
-    return [
-        Address(f"ipv6:[{host}]:{port}" if family == socket.AF_INET6 else f"ipv4:{host}:{port}", name)
-        for family, _, _, _, (host, port, *_) in found
-    ]
+    def _known_addresses(self) -> list[Address]:
+        addresses = [address for found in self._addresses.values() for address in found]
+        if self._options.token and not (self._options.uses_tls or self._options.allow_insecure):
+            for address in addresses:
+                if not address.is_local:
+                    raise ValueError(
+                        f"the token would travel to {address.authority} in the clear: "
+                        "turn on TLS (tls_ca=FILE, --tls-ca), or allow it (allow_insecure=True, --allow-insecure)"
+                    )
+        return addresses

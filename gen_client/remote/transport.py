@@ -1,8 +1,9 @@
 """Compiles guides and fetches states over gRPC, whichever replica answers."""
 
+import functools
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cachetools import LRUCache
 from google.protobuf.message import DecodeError
@@ -45,17 +46,17 @@ class RemoteTransport:
         source_bytes = options.max_cache_bytes // 4
         self._max_state_bytes = options.max_cache_bytes - source_bytes
         least_bytes = source_bytes // _MAX_RECENT_GUIDES
-        self._lock = threading.Lock()  # Guards the two below.
-        self._recent: LRUCache[bytes, RemoteGuide] = LRUCache(
+        self._new_recent: Callable[[], LRUCache[bytes, RemoteGuide]] = lambda: LRUCache(
             source_bytes, getsizeof=lambda guide: max(len(guide.request), least_bytes)
         )
+        self._lock = threading.Lock()  # Guards the two below.
+        self._recent: LRUCache[bytes, RemoteGuide] | None = None
         self._guides: weakref.WeakSet[RemoteGuide] = weakref.WeakSet()
 
     def compile(self, guide: guide_pb2.Guide) -> RemoteGuide:
         request = CompileRequest(vocabulary_id=self._link.vocabulary_id, guide=guide).SerializeToString()
-        with self._lock:
-            if compiled := self._recent.get(request):
-                return compiled
+        if compiled := self._recall(request):
+            return compiled
         try:
             CompileRequest.FromString(request)
         except DecodeError:
@@ -73,8 +74,7 @@ class RemoteTransport:
         compiled = RemoteGuide(self, request, self._link.retry(attempt))
         with self._lock:
             self._guides.add(compiled)
-            if len(request) <= self._recent.maxsize:
-                self._recent[request] = compiled
+        self._recall(request, compiled)
         return compiled
 
     def batch(self) -> RemoteBatch:
@@ -83,7 +83,7 @@ class RemoteTransport:
     def close(self) -> None:
         self._close()
         with self._lock:
-            self._recent.clear()
+            self._recent = None
 
     def send_ahead(self, waypoints: list[_remote.Waypoint]) -> Exchange | None:
         """Ask without waiting. Whatever goes wrong is left to `fetch`."""
@@ -107,7 +107,8 @@ class RemoteTransport:
             recompiled: set[RemoteGuide] = set()
             while exchange := sent or self._send(waypoints, draft):
                 sent = None
-                failed = self._link.on(exchange.connection, lambda: exchange.result(deadline), deadline)
+                exchange = self._link.overtake(exchange)
+                failed = self._link.on(exchange.connection, functools.partial(exchange.rows, deadline), deadline)
                 if len(failed) < exchange.question.row_count:
                     draft = ()
                     recompiled.clear()
@@ -128,6 +129,17 @@ class RemoteTransport:
     ) -> None:
         if errors := self.fetch(guides, waypoints, draft, sent):
             raise errors[0]
+
+    def _recall(self, request: bytes, compiled: RemoteGuide | None = None) -> RemoteGuide | None:
+        """The recent guide for this request, which `compiled` becomes if it is given."""
+        with self._lock:
+            # The cache is taken out while it changes, so that an interrupt loses it and does not leave it torn.
+            recent, self._recent = self._recent or self._new_recent(), None
+            if compiled is not None and len(request) <= recent.maxsize:
+                recent[request] = compiled
+            found = recent.get(request)
+            self._recent = recent
+        return found
 
     def _send(self, waypoints: list[_remote.Waypoint], draft: Sequence[int]) -> Exchange | None:
         question = _remote.ask(waypoints, draft, self._link.max_rows, _LOOK_AHEAD_STATES if len(waypoints) == 1 else 0)

@@ -128,7 +128,9 @@ def test_a_closed_client_says_so(client):
         client.compile(Regex("a"))
 
 
-@pytest.mark.parametrize("target", ["masks", "http://masks:1", "masks:port", "a:1,,b:2"])
+@pytest.mark.parametrize(
+    "target", ["masks", "http://masks:1", "masks:port", "a:1,,b:2", "a:65536", "dns://b/a:1", "xds:a:1"]
+)
 def test_a_malformed_target_is_refused(tokenizer, target):
     with pytest.raises(ValueError, match="HOST:PORT"):
         MaskClient(tokenizer, target=target)
