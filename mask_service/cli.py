@@ -25,9 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(settings: Settings) -> None:
-    from prometheus_client import start_http_server
-
-    from mask_service.server import security
+    from mask_service.server import metrics, security
     from mask_service.server.redis_cache import RedisCache
     from mask_service.server.serve import log_ready, serve
     from mask_service.server.supervisor import supervise
@@ -48,7 +46,7 @@ def _run(settings: Settings) -> None:
         supervise(settings)
         return
     if settings.metrics_listen is not None:
-        start_http_server(settings.metrics_listen.port, settings.metrics_listen.host)
+        metrics.expose(settings.metrics_listen)
     asyncio.run(serve(settings, lambda: log_ready(settings)))
 
 

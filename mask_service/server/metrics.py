@@ -1,6 +1,11 @@
 """Prometheus metrics. With several serving processes, each figure is their sum."""
 
-from prometheus_client import Counter, Gauge, Histogram
+import socket
+
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, start_http_server
+
+from mask_service.server.settings import Endpoint
+from maskwire_proto.v1.mask_service_pb2 import Error
 
 _SECONDS = (0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
 
@@ -19,6 +24,26 @@ COMPILE_QUEUE = Gauge("maskwire_compile_queue", "Guides being compiled or waitin
 STREAMS = Gauge("maskwire_streams", "Open streams.", multiprocess_mode="livesum")
 QUEUE_SECONDS = Gauge("maskwire_queue_seconds", "How long work waits for its turn.", multiprocess_mode="livemax")
 MEMORY_BYTES = Gauge("maskwire_memory_bytes", "Memory in use.", ["part"], multiprocess_mode="livesum")
+
+
+def start_at_zero() -> None:
+    """A series with labels is absent until it is first used, and `increase()` would miss that first event."""
+    for method in ("PutVocabulary", "Compile", "Step", "StreamMasks"):
+        REQUEST_SECONDS.labels(method)
+    for kind in (*Error.Kind.keys()[1:], "UNAUTHENTICATED"):
+        REFUSALS.labels(kind)
+    for fault in ("down", "slow", "error_reply", "damaged", "dropped_write"):
+        REDIS_FAULTS.labels(fault)
+    for tier, own_item in (("memory", "guide"), ("redis", "indices")):
+        for item in ("vocabulary", "source", "program", own_item):
+            for result in ("hit", "miss"):
+                CACHE_LOOKUPS.labels(tier, item, result)
+
+
+def expose(endpoint: Endpoint, registry: CollectorRegistry = REGISTRY) -> None:
+    """As on gRPC's ports, 0.0.0.0 takes IPv6 too."""
+    host = "::" if endpoint.host == "0.0.0.0" and socket.has_dualstack_ipv6() else endpoint.host
+    start_http_server(endpoint.port, host, registry)
 
 
 def count_lookup(tier: str, item: str, hit: bool) -> None:

@@ -1,15 +1,18 @@
-"""TLS, the bearer token, and the rule that an open port needs one of them."""
+"""TLS, the bearer token, and the rule that an open port needs TLS."""
 
 import hmac
 import ipaddress
+import logging
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 import grpc
 
 from mask_service.server import metrics
+from mask_service.server.logs import log
 from mask_service.server.settings import Settings
 
 # Kubernetes probes cannot send a token, and a health check tells nothing else.
@@ -17,13 +20,14 @@ _OPEN_PREFIX = "/grpc.health.v1.Health/"
 
 
 def check_exposure(settings: Settings) -> None:
-    if settings.allow_insecure or settings.tls_cert or settings.token:
+    if settings.allow_insecure or settings.tls_cert:
         return
     addresses = socket.getaddrinfo(settings.listen.host, None)
     if not all(ipaddress.ip_address(address[4][0]).is_loopback for address in addresses):
+        risk = "read the token on its way" if settings.token else "use the service"
         raise ValueError(
-            f"anyone who can reach {settings.listen} could use the service. "
-            "Give --tls-cert and --tls-key, or --token, or say --allow-insecure"
+            f"others on the network of {settings.listen} could {risk}. "
+            "Give --tls-cert and --tls-key, or say --allow-insecure"
         )
 
 
@@ -33,17 +37,43 @@ def server_credentials(settings: Settings) -> grpc.ServerCredentials | None:
         return None
     if not (cert and key):
         raise ValueError("TLS needs both --tls-cert and --tls-key")
-    pair = (key.read_bytes(), cert.read_bytes())
-    authorities = client_ca.read_bytes() if client_ca else None
-    try:
-        # gRPC would report a bad file as a port that cannot be bound.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(cert, key, password="")
-        if client_ca:
-            context.load_verify_locations(client_ca)
-    except ssl.SSLError as error:
-        raise ValueError(f"the TLS files are not PEM certificates and their unencrypted key: {error}") from None
-    return grpc.ssl_server_credentials([pair], authorities, require_client_auth=client_ca is not None)
+    files = _TlsFiles(cert, key, client_ca)
+    renewed: Any = files.renewed  # gRPC's stubs leave out that it may return None.
+    return grpc.dynamic_ssl_server_credentials(files.load(), renewed, client_ca is not None)
+
+
+class _TlsFiles:
+    def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
+        self._cert, self._key, self._client_ca = cert, key, client_ca
+        self._last_read: tuple[bytes, bytes, bytes | None] | None = None
+
+    def load(self) -> grpc.ServerCertificateConfiguration:
+        key, cert, authorities = self._last_read = self._read()
+        try:
+            # gRPC would report a bad file as a port that cannot be bound.
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(self._cert, self._key, password="")
+            if self._client_ca:
+                context.load_verify_locations(self._client_ca)
+        except ssl.SSLError as error:
+            raise ValueError(f"the TLS files are not PEM certificates and their unencrypted key: {error}") from None
+        return grpc.ssl_server_certificate_configuration([(key, cert)], authorities)
+
+    def renewed(self) -> grpc.ServerCertificateConfiguration | None:
+        """gRPC asks before each handshake. Given None it keeps what it has, as it must halfway through a renewal."""
+        try:
+            if self._read() == self._last_read:
+                return None
+            configuration = self.load()
+        except (OSError, ValueError) as error:
+            log(logging.WARNING, "tls_not_renewed", error=str(error))
+            return None
+        log(logging.INFO, "tls_renewed")
+        return configuration
+
+    def _read(self) -> tuple[bytes, bytes, bytes | None]:
+        authorities = self._client_ca.read_bytes() if self._client_ca else None
+        return self._key.read_bytes(), self._cert.read_bytes(), authorities
 
 
 class RequireToken(grpc.aio.ServerInterceptor):

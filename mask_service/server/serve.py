@@ -24,6 +24,12 @@ from maskwire_proto import rpc
 
 _SHARE_SECONDS = 0.1
 _MEASURE_SECONDS = 2.0
+# gRPC clients look for new replicas only when a connection closes. Ours do at each stream's end, and keep their
+# connection, since the next may land on another process. So one lasts for this many streams.
+_STREAMS_A_CONNECTION = 15
+# After that, calls in progress have this long, which an upload over a slow link may need.
+_GRACE_SECONDS = 3600
+_LARGEST_OPTION = (1 << 31) - 1
 
 
 async def serve(settings: Settings, on_ready: Callable[[], None], parent: int | None = None) -> None:
@@ -35,6 +41,7 @@ async def serve(settings: Settings, on_ready: Callable[[], None], parent: int | 
     if parent is not None:
         loop.add_reader(parent, stop.set)
 
+    metrics.start_at_zero()
     redis = RedisCache(settings) if settings.redis else None
     pool = CompilePool(settings.compile_workers, settings.limits)
     programs = Programs(pool, redis, settings.limits)
@@ -91,18 +98,19 @@ def log_ready(settings: Settings) -> None:
 def _servers(settings: Settings, service: MaskService, healthy: Any) -> list[grpc.aio.Server]:
     """The service's own, and then one for health checks alone if it has an address."""
     sharing = ("grpc.so_reuseport", int(settings.processes > 1))
-    # gRPC clients look for new replicas only when a connection closes. Calls in progress have the grace to finish.
-    age_ms = int(2000 * settings.stream_seconds)
-    grace_ms = int(1000 * max(2 * settings.stream_seconds, 4 * settings.limits.max_compile_seconds))
+    age_ms = int(1000 * _STREAMS_A_CONNECTION * settings.stream_seconds)
+    grace_ms = int(1000 * max(_GRACE_SECONDS, 2 * settings.stream_seconds, 4 * settings.limits.max_compile_seconds))
     server = grpc.aio.server(
         handlers=[service.handler()],
         interceptors=[security.RequireToken(settings.token)] if settings.token else [],
         options=[
             sharing,
-            ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
-            ("grpc.max_connection_age_ms", age_ms),
-            ("grpc.max_connection_age_grace_ms", grace_ms),
+            ("grpc.max_receive_message_length", min(settings.limits.max_message_bytes, _LARGEST_OPTION)),
+            ("grpc.max_connection_age_ms", min(age_ms, _LARGEST_OPTION)),
+            ("grpc.max_connection_age_grace_ms", min(grace_ms, _LARGEST_OPTION)),
             ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+            # gRPC measures the link with pings, whose answers queue behind a slow upload.
+            ("grpc.http2.ping_timeout_ms", 1000 * _GRACE_SECONDS),
         ],
     )
     health_pb2_grpc.add_HealthServicer_to_server(healthy, server)

@@ -11,6 +11,7 @@ from typing import Any
 
 from mask_service.limits import Limits
 
+_CGROUP = Path("/sys/fs/cgroup")
 _SIZE_UNITS = {"KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 
@@ -69,7 +70,7 @@ def parse_settings(arguments: Sequence[str] | None = None) -> Settings:
     add(parser, "log_level", _log_level, "info", "debug, info, warning or error")
 
     redis = parser.add_argument_group("Redis")
-    add(redis, "redis", str, None, "a redis://, rediss:// or unix:// URL", metavar="URL")
+    add(redis, "redis", str, None, "a redis://, redis+cluster://, redis+sentinel:// or unix:// URL", metavar="URL")
     add(redis, "redis_password", _secret, None, "for a URL that has none")
     add(redis, "redis_timeout_seconds", _seconds, 0.05, "how long a request waits for a program from Redis")
     add(redis, "redis_ttl_seconds", _count, 24 * 3600, "how long an unused entry stays")
@@ -79,7 +80,7 @@ def parse_settings(arguments: Sequence[str] | None = None) -> Settings:
     add(security, "tls_key", Path, None, "its private key", metavar="PEM_FILE")
     add(security, "tls_client_ca", Path, None, "require client certificates signed by this", metavar="PEM_FILE")
     add(security, "token", _secret, None, "require this bearer token")
-    about = "listen beyond loopback with neither TLS nor a token"
+    about = "listen beyond loopback without TLS"
     add(security, "allow_insecure", _boolean, False, about, nargs="?", const=True, metavar="true|false")
 
     limits = parser.add_argument_group("limits", "Sizes may end in KiB, MiB or GiB.")
@@ -88,6 +89,8 @@ def parse_settings(arguments: Sequence[str] | None = None) -> Settings:
 
     values = vars(parser.parse_args(arguments))
     chosen = Limits(**{limit.name: values.pop(limit.name) for limit in dataclasses.fields(Limits)})
+    if chosen.max_message_bytes > 2 * _SIZE_UNITS["GiB"]:
+        parser.error("argument --max-message-bytes: gRPC carries at most 2GiB")
     return Settings(**values, limits=chosen)
 
 
@@ -139,6 +142,8 @@ def _processes(text: str) -> int:
         return _count(text)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # A container sees all the machine's cores, and is held to its own share by a quota.
-    quota_file = Path("/sys/fs/cgroup/cpu.max")
-    quota, period = quota_file.read_text().split() if quota_file.exists() else ("max", "")
-    return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # Versions 2 and 1.
+        if (_CGROUP / names[0]).exists():
+            quota, period = " ".join((_CGROUP / name).read_text() for name in names).split()
+            return min(cores, math.ceil(int(quota) / int(period))) if quota.isdecimal() else cores
+    return cores

@@ -10,9 +10,9 @@ import tempfile
 import time
 from multiprocessing.process import BaseProcess
 
-from prometheus_client import CollectorRegistry, multiprocess, start_http_server
+from prometheus_client import CollectorRegistry, multiprocess
 
-from mask_service.server import logs
+from mask_service.server import logs, metrics
 from mask_service.server.serve import log_ready, serve
 from mask_service.server.settings import Settings
 
@@ -28,7 +28,7 @@ def supervise(settings: Settings) -> None:
         if settings.metrics_listen is not None:
             registry = CollectorRegistry()
             multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-            start_http_server(settings.metrics_listen.port, settings.metrics_listen.host, registry)
+            metrics.expose(settings.metrics_listen, registry)
         try:
             processes = _start(settings, settings.processes)
             log_ready(settings)

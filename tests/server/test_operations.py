@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 
 import psutil
 import pytest
@@ -11,7 +12,8 @@ from gen_client import GuideError, Json, MaskClient, Regex, TokenRejected
 from gen_client.tokens.vocabulary import byte_vocabulary
 from harness.fleet import PatientService, wait_until
 from mask_service import cli
-from mask_service.server.settings import parse_settings
+from mask_service.server import metrics
+from mask_service.server.settings import Endpoint, parse_settings
 
 
 def test_flags_win_over_the_environment(monkeypatch):
@@ -25,7 +27,10 @@ def test_flags_win_over_the_environment(monkeypatch):
     assert 1 <= settings.processes <= os.cpu_count()
 
 
-@pytest.mark.parametrize("flag", ["--listen=50051", "--max-streams=0", "--drain-seconds=nan", "--allow-insecure=no"])
+@pytest.mark.parametrize(
+    "flag",
+    ["--listen=50051", "--max-streams=0", "--drain-seconds=nan", "--allow-insecure=no", "--max-message-bytes=3GiB"],
+)
 def test_a_bad_flag_is_named(flag, capsys):
     with pytest.raises(SystemExit):
         parse_settings([flag])
@@ -36,6 +41,41 @@ def test_a_bad_flag_is_named(flag, capsys):
 def test_a_port_in_use_stops_the_start(service, processes):
     with pytest.raises(SystemExit, match=f"cannot listen on {service.target}"):
         cli.main([f"--listen={service.target}", f"--processes={processes}"])
+
+
+@pytest.mark.parametrize(
+    ("files", "processes"),
+    [
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"cpu.max": "max 100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_auto_processes_keep_to_the_containers_quota(files, processes, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr("mask_service.server.settings._CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert parse_settings(["--processes=auto"]).processes == processes
+
+
+def test_metrics_on_every_address_take_ipv6_too(monkeypatch):
+    hosts = []
+    monkeypatch.setattr(metrics, "start_http_server", lambda _port, host, _registry: hosts.append(host))
+    monkeypatch.setattr(socket, "has_dualstack_ipv6", lambda: True)
+    for host in ("0.0.0.0", "127.0.0.1"):
+        metrics.expose(Endpoint(host, 1))
+    assert hosts == ["::", "127.0.0.1"]
+
+
+def test_the_largest_settings_start_and_series_start_at_zero():
+    with PatientService(max_message_bytes="2GiB", stream_seconds=1e9, processes=2, compile_workers=1) as service:
+        assert service.samples("maskwire_refusals_total", kind="FAULT") == [0]
+        assert service.samples("maskwire_redis_faults_total", fault="down") == [0]
+        with MaskClient(byte_vocabulary(), target=service.target) as client:
+            assert client.compile(Json({"type": "null"})).matcher().forced_text() == b"null"
 
 
 def test_metrics_count_and_logs_hold_no_text():

@@ -1,3 +1,4 @@
+import contextlib
 import uuid
 
 import pytest
@@ -5,7 +6,7 @@ import redis as redis_py
 
 from gen_client import Json, MaskClient, Regex, vocabulary_of
 from gen_client.tokens.vocabulary import byte_vocabulary
-from harness.fleet import PatientService, Redis, free_port, wait_until
+from harness.fleet import PatientService, Redis, SlowLink, free_port, wait_until
 from harness.protocol import Stub
 from maskwire_proto.v1 import mask_service_pb2 as pb
 
@@ -62,7 +63,10 @@ def test_costly_indices_are_shared_and_damage_changes_no_mask(redis, tokenizer, 
         return lambda service: service.metric("maskwire_cache_lookups_total", item="indices", result=result)
 
     first_compiles = use_a_new_replica(asked_for_indices("miss"))
+    for key in redis.client.scan_iter():
+        redis.client.expire(key, 1000)
     assert use_a_new_replica(asked_for_indices("hit")) == 0
+    assert all(max(map(redis.client.ttl, redis.client.keys(f"*:{item}:*"))) > 1000 for item in ("indices", "source"))
 
     # Programs are swapped, vocabularies have the wrong type, and indices have a bit flipped.
     keys = redis.client.keys("*:source:*") + redis.client.keys("*:program:*")
@@ -129,3 +133,110 @@ def test_rediss_and_passwords_work_and_are_not_logged(certificates):
             with MaskClient(byte_vocabulary(), target=right.target) as client:
                 wait_until(lambda: compile_new(client) and stored.keys("*:program:*"))
             assert "hunter" not in right.output() + wrong.output()
+
+
+def assert_shared(writer, reader, stores):
+    """What one replica compiles, the other finds."""
+    guides = [Json({"const": uuid.uuid4().hex}) for _ in range(24)]
+
+    def stored():
+        return sum(len(store.keys("*:source:*")) for store in stores)
+
+    before, compiled = stored(), compiles(reader)
+    for service in (writer, reader):
+        with MaskClient(byte_vocabulary(), target=service.target) as client:
+            for guide in guides:
+                client.compile(guide)
+        wait_until(lambda: stored() >= before + len(guides))
+    assert compiles(reader) == compiled
+
+
+def test_a_cluster_is_shared_and_a_plain_url_to_it_is_logged(tmp_path):
+    with contextlib.ExitStack() as stack:
+        buses = [free_port(), free_port()]
+        flags = ["--cluster-enabled", "yes", "--requirepass", "hunter2", "--dir", tmp_path]
+        nodes = [
+            stack.enter_context(Redis(*flags, "--cluster-port", bus, "--cluster-config-file", f"{bus}.conf"))
+            for bus in buses
+        ]
+        stores = [stack.enter_context(redis_py.Redis.from_url(node.url, password="hunter2")) for node in nodes]
+        for half, store in enumerate(stores):
+            store.execute_command("CLUSTER", "ADDSLOTS", *range(8192 * half, 8192 * (half + 1)))
+        stores[0].execute_command("CLUSTER", "MEET", "127.0.0.1", nodes[1].port, buses[1])
+        wait_until(lambda: all("cluster_state:ok" in str(store.execute_command("CLUSTER", "INFO")) for store in stores))
+
+        url = f"redis+cluster://:hunter2@127.0.0.1:{free_port()},127.0.0.1:{nodes[0].port}"
+        with PatientService(redis=url) as first, PatientService(redis=url) as second:
+            assert_shared(first, second, stores)
+            assert all(store.keys() for store in stores)
+            assert first.metric("maskwire_redis_faults_total") == 0
+        with (
+            PatientService(redis=nodes[0].url, redis_password="hunter2") as plain,
+            MaskClient(byte_vocabulary(), target=plain.target) as client,
+        ):
+            assert wait_until(lambda: compile_new(client) and plain.events("redis_errors"))[0]["error"] == "MovedError"
+
+
+def test_sentinels_lead_to_the_master_and_to_the_next(tmp_path):
+    flags = ["--dir", tmp_path, "--repl-diskless-sync-delay", 0]
+    with Redis(*flags) as master, Redis(*flags, "--replicaof", "127.0.0.1", master.port) as spare:
+        stores = [redis_py.Redis.from_url(node.url) for node in (master, spare)]
+        wait_until(lambda: stores[1].info()["master_link_status"] == "up")
+        config = tmp_path / "sentinel.conf"
+        config.write_text(
+            f"requirepass hunter2\nsentinel monitor masks 127.0.0.1 {master.port} 1\n"
+            "sentinel down-after-milliseconds masks 1000\n"
+        )
+        with Redis(config=[config, "--sentinel"]) as sentinel:
+            url = f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/masks?sentinel_password=hunter2"
+            with PatientService(redis=url) as first, PatientService(redis=url) as second:
+                assert_shared(first, second, stores[:1])
+                master.kill()
+                wait_until(lambda: "+switch-master" in sentinel.output())
+                assert_shared(first, second, stores[1:])
+                assert "hunter" not in first.output()
+
+
+def test_a_redis_that_answers_only_errors_is_logged(redis):
+    redis.client.execute_command("ACL", "SETUSER", "barred", "on", ">hunter2", "-@all")
+    with (
+        PatientService(redis=redis.url.replace("//", "//barred:hunter2@")) as service,
+        MaskClient(byte_vocabulary(), target=service.target) as client,
+    ):
+        wait_until(lambda: compile_new(client) and len(service.events("redis_errors")) == 2)
+        assert {(line["of"], line["error"]) for line in service.events("redis_errors")} == {
+            ("read", "NoPermissionError"),
+            ("write", "NoPermissionError"),
+        }
+        assert not service.events("redis_up")
+        redis.client.execute_command("ACL", "SETUSER", "barred", "+get", "+set", "+expire", "+hgetall", "~*")
+        wait_until(lambda: compile_new(client) and redis.client.keys("*:program:*") and service.events("redis_up"))
+
+
+def test_a_handshake_that_outlasts_a_requests_wait_still_finishes(redis):
+    """A round trip takes 80 ms, and a request waits for 200. A handshake and a command take four round trips."""
+    with (
+        SlowLink(redis.port, delay_seconds=0.04) as link,
+        PatientService(redis=f"redis://{link.target}/1?client_name=a", redis_timeout_seconds=0.2) as service,
+        MaskClient(byte_vocabulary(), target=service.target) as client,
+    ):
+        compile_new(client)
+        link.drop_connections()
+
+        def is_answered_in_time():
+            late = service.metric("maskwire_redis_faults_total", fault="slow")
+            compile_new(client)
+            return service.metric("maskwire_redis_faults_total", fault="slow") == late
+
+        wait_until(lambda: not is_answered_in_time() or link.drop_connections())
+        with redis_py.Redis.from_url(redis.url, db=1) as store, PatientService(redis=f"{redis.url}/1") as near:
+
+            def finds_a_program():
+                guide, keys = Json({"const": uuid.uuid4().hex}), len(store.keys("*:source:*"))
+                with MaskClient(byte_vocabulary(), target=near.target) as near_client:
+                    near_client.compile(guide)
+                wait_until(lambda: len(store.keys("*:source:*")) > keys)
+                client.compile(guide)
+                return service.metric("maskwire_cache_lookups_total", tier="redis", item="source", result="hit")
+
+            assert wait_until(finds_a_program)

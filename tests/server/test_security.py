@@ -1,3 +1,7 @@
+import shutil
+import socket
+from types import SimpleNamespace
+
 import grpc
 import pytest
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
@@ -28,6 +32,9 @@ def test_token():
         Stub(service.target) as stub,
     ):
         assert is_served(service.target, token="hunter2")
+        assert is_served(service.target.replace("127.0.0.1", "localhost"), token="hunter2\n")
+        with pytest.raises(ValueError, match=r"^token must be printable ASCII$"):
+            is_served(service.target, token="hunter\n2")
         for token in (None, "hunter"):
             with pytest.raises(ServiceUnavailable, match="token is missing or wrong"):
                 is_served(service.target, token=token)
@@ -75,10 +82,54 @@ def test_mutual_tls(certificates, other_certificates):
 
 @pytest.mark.parametrize("address", ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"])
 def test_an_open_port_takes_an_explicit_flag(address):
-    with pytest.raises(ValueError, match="--allow-insecure"):
-        check_exposure(parse_settings(["--listen", address]))
-    for flag in ("--allow-insecure", "--token=a", "--tls-cert=a"):
+    for flags in ([], ["--token=a"]):
+        with pytest.raises(ValueError, match="--allow-insecure"):
+            check_exposure(parse_settings(["--listen", address, *flags]))
+    for flag in ("--allow-insecure", "--tls-cert=a"):
         check_exposure(parse_settings(["--listen", address, flag]))
+
+
+def test_a_token_leaves_loopback_in_the_clear_only_when_allowed(monkeypatch):
+    class Dialled(Exception):
+        pass
+
+    def dial(*_):
+        raise Dialled
+
+    # No channel is made and no name is looked up, so nothing is sent.
+    monkeypatch.setattr(grpc, "insecure_channel", dial)
+    monkeypatch.setattr(grpc, "secure_channel", dial)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: [(socket.AF_INET, 0, 0, "", ("192.0.2.1", 1))])
+    for target in ("192.0.2.1:1", "masks:1"):
+        with pytest.raises(ValueError, match="in the clear"):
+            is_served(target, token="a")
+        for options in ({}, {"token": "a", "tls": True}, {"token": "a", "allow_insecure": True}):
+            with pytest.raises(Dialled):
+                is_served(target, **options)
+
+
+def test_renewed_certificates_need_no_restart(certificates, other_certificates, tmp_path):
+    files = SimpleNamespace(**{name: shutil.copy(path, tmp_path) for name, path in vars(certificates).items()})
+
+    def as_client(files):
+        return {"tls_ca": files.ca, "tls_cert": files.cert, "tls_key": files.key, "tls_server_name": "localhost"}
+
+    with (
+        PatientService(tls_cert=files.cert, tls_key=files.key, tls_client_ca=files.ca, stream_seconds=0.2) as service,
+        MaskClient(byte_vocabulary(), target=service.target, **as_client(files)) as client,
+    ):
+        client.compile(Json({"const": 1}))
+        shutil.copy(other_certificates.key, files.key)
+        assert is_served(service.target, **as_client(certificates))
+        assert service.events("tls_not_renewed")
+
+        shutil.copy(other_certificates.cert, files.cert)
+        shutil.copy(other_certificates.ca, files.ca)
+        assert is_served(service.target, **as_client(other_certificates))
+        assert_no_handshake(service.target, **as_client(certificates))
+        service.kill()  # So that the client must shake hands again.
+        service.start()
+        assert client.compile(Json({"const": 2})).matcher().forced_text() == b"2"
 
 
 def test_the_default_is_loopback():
