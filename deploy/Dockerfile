@@ -13,7 +13,7 @@ RUN /opt/maskwire/bin/pip install --no-cache-dir --quiet ".[service]"
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/maskwire /opt/maskwire
 USER 10001:10001
-# The service refuses this address until it is given TLS, a token or --allow-insecure.
+# The service refuses this address until it is given TLS or --allow-insecure.
 ENV MASK_SERVICE_LISTEN=0.0.0.0:50051
 EXPOSE 50051
 ENTRYPOINT ["/opt/maskwire/bin/mask-service"]

@@ -15,6 +15,9 @@ x-replica: &replica
     dockerfile: deploy/Dockerfile
   environment:
     MASK_SERVICE_TOKEN: ${MASK_SERVICE_TOKEN:?set it to the token that clients will send}
+    # The ports are published on loopback alone. Before you publish one further, replace this with
+    # MASK_SERVICE_TLS_CERT and MASK_SERVICE_TLS_KEY.
+    MASK_SERVICE_ALLOW_INSECURE: "true"
     MASK_SERVICE_REDIS: redis://redis:6379
     MASK_SERVICE_METRICS_LISTEN: 0.0.0.0:9090
   tmpfs: [/tmp]

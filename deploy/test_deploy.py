@@ -15,12 +15,19 @@ from pathlib import Path
 
 import grpc
 import pytest
+import yaml
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from harness.fleet import Process, Redis, Service, free_port
+from mask_service.server.settings import parse_settings
 
 DEPLOY = Path(__file__).parent
 INSTALL_FOLDER = "/opt/maskwire"
+RESOLVE_TO_LOOPBACK = """
+import socket
+real = socket.getaddrinfo
+socket.getaddrinfo = lambda host, *a, **k: real("127.0.0.1", {port}, **k) if host == "masks" else real(host, *a, **k)
+"""
 VARIANTS = {
     "default": ["exampleWorker.enabled=true", "exampleWorker.image=worker"],
     "mutual-tls": [
@@ -28,11 +35,18 @@ VARIANTS = {
         "tls.mutual=true",
         "redis.mode=external",
         "redis.external.existingSecret=redis-url",
+        "redis.external.otherPorts={26379}",
         "exampleWorker.enabled=true",
         "exampleWorker.image=worker",
         "exampleWorker.tlsSecret=client-tls",
     ],
-    "bare": ["auth.enabled=false", "auth.allowInsecure=true", "redis.mode=none", "autoscaling.enabled=false"],
+    "bare": [
+        "auth.enabled=false",
+        "tls.enabled=false",
+        "auth.allowInsecure=true",
+        "redis.mode=none",
+        "autoscaling.enabled=false",
+    ],
 }
 
 
@@ -159,11 +173,67 @@ def test_chart_installs_at_the_restricted_level(cluster, variant):
 def test_upgrade_keeps_the_secrets(cluster):
     cluster.install("upgraded", [])
     before = cluster.container("upgraded", "deployment/masks")["env"]
+    certificate = cluster.get("upgraded", "secret/masks-tls")["data"]
     cluster.install("upgraded", ["flags.max-batch-rows=2000000"])
     after = cluster.container("upgraded", "deployment/masks")
     assert len(before["MASK_SERVICE_TOKEN"]) == 40
     assert after["env"] == before
+    assert cluster.get("upgraded", "secret/masks-tls")["data"] == certificate
     assert "--max-batch-rows=2000000" in after["args"]
+
+
+def render(*values):
+    """The chart's objects by kind and name, without a cluster."""
+    flags = [f"--set={value}" for value in ["image.repository=maskwire", *values]]
+    objects = yaml.safe_load_all(run("helm", "template", "masks", DEPLOY / "chart", "--kube-version=1.27", *flags))
+    return {f"{each['kind']}/{each['metadata']['name']}": each for each in objects if each}
+
+
+@pytest.mark.parametrize(
+    ("values", "reason"),
+    [
+        (["tls.enabled=false"], "in the clear"),
+        (["auth.enabled=false"], "any client"),
+        (["tls.mutual=true"], "tls.mutual needs"),
+        (["resources.limits.memory=4Gi"], "below the"),
+        (["resources.limits.memory=8G", "flags.max-cache-bytes=1GiB"], "below the"),
+    ],
+)
+def test_chart_refuses_what_is_unsafe(values, reason):
+    with pytest.raises(AssertionError, match=reason):
+        render(*values)
+
+
+def test_cert_manager_issues_the_secret_that_is_mounted():
+    objects = render("tls.issuerRef.name=my-ca", "tls.mutual=true")
+    certificate = objects["Certificate/masks"]["spec"]
+    assert "masks" in certificate["dnsNames"]
+    assert "Secret/masks-tls" not in objects
+    volumes = objects["Deployment/masks"]["spec"]["template"]["spec"]["volumes"]
+    assert {"name": "tls", "secret": {"secretName": certificate["secretName"]}} in volumes
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [],
+        ["flags.max-compile-bytes=null"],
+        ["processes=3", "flags.max-cache-bytes=2147483648", "flags.drain-seconds=90"],
+    ],
+)
+def test_memory_and_shutdown_follow_from_the_services_own_settings(values):
+    deployment = render(*values)["Deployment/masks"]["spec"]
+    pod = deployment["template"]["spec"]
+    [container] = pod["containers"]
+    settings = parse_settings(container["args"])
+    mib = {name: value / 2**20 for name, value in vars(settings.limits).items()}
+    workers = settings.compile_workers * (64 + mib["max_compile_bytes"])
+    process = 128 + 1.25 * (mib["max_cache_bytes"] + mib["max_vocabulary_bytes"]) + mib["max_pending_bytes"] + workers
+    assert container["resources"]["limits"]["memory"] == f"{128 + settings.processes * process:.0f}Mi"
+
+    serves_on = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert min(serves_on, deployment["minReadySeconds"]) > 30
+    assert pod["terminationGracePeriodSeconds"] > serves_on + settings.drain_seconds
 
 
 def test_image_has_no_torch(installed):
@@ -172,7 +242,7 @@ def test_image_has_no_torch(installed):
     assert not packages & {"torch", "transformers"}
 
 
-def test_installed_service_serves_the_example_worker_with_the_rendered_arguments(cluster, installed):
+def test_installed_service_serves_the_example_worker_with_the_rendered_arguments(cluster, installed, tmp_path):
     cluster.install("running", VARIANTS["default"])
     cache = cluster.container("running", "deployment/masks-redis")
     masks = cluster.container("running", "deployment/masks")
@@ -185,13 +255,18 @@ def test_installed_service_serves_the_example_worker_with_the_rendered_arguments
         assert flags["health-listen"].endswith(f":{masks['readinessProbe']['grpc']['port']}")
         flags = {name.replace("-", "_"): value for name, value in flags.items()}
         flags |= {name: f"127.0.0.1:{free_port()}" for name in flags if name.endswith("listen")} | {"redis": redis.url}
+        for name, encoded in cluster.get("running", "secret/masks-tls")["data"].items():
+            (tmp_path / name).write_bytes(base64.b64decode(encoded))
+        flags |= {name: tmp_path / Path(flags[name]).name for name in ("tls_cert", "tls_key")}
         with Service(command=[installed / "bin/mask-service"], env=masks["env"], **flags) as service:
             with grpc.insecure_channel(flags["health_listen"]) as channel:
                 probe = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
             assert probe.status == health_pb2.HealthCheckResponse.SERVING
 
-            env = worker["env"] | {"HOME": str(Path.home()), "MASKS_TARGET": service.target}
-            assert set(json.loads(run(sys.executable, *worker["command"][1:], env=os.environ | env))) == {"name", "age"}
+            # The worker keeps the Service's name, which the certificate must have.
+            env = worker["env"] | {"HOME": str(Path.home()), "MASKS_TLS_CA": str(tmp_path / "ca.crt")}
+            script = RESOLVE_TO_LOOPBACK.format(port=service.target.rpartition(":")[2]) + worker["command"][2]
+            assert set(json.loads(run(sys.executable, "-c", script, env=os.environ | env))) == {"name", "age"}
             assert service.metric("maskwire_rows_total") > 0
         assert "maskwire:" in run("redis-cli", "-p", redis.port, "-a", cache["env"]["REDIS_PASSWORD"], "--scan")
 

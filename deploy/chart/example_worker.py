@@ -22,6 +22,7 @@ with MaskClient(
     tls_ca=os.environ.get("MASKS_TLS_CA"),
     tls_cert=os.environ.get("MASKS_TLS_CERT"),
     tls_key=os.environ.get("MASKS_TLS_KEY"),
+    allow_insecure=os.environ.get("MASKS_ALLOW_INSECURE") == "true",
 ) as client:
     result = generate(model, client, "Maria Lopez is 34. Who is she?", guide=Json(Person), max_new_tokens=48, fit=True)
 print(result.value.model_dump_json())

@@ -9,9 +9,10 @@ image:
 # Serving processes in each pod: one for each requested core.
 processes: 2
 # There is no CPU limit, because throttling a pod for its compiles would stall its steps too.
+# Memory follows from `processes` and the budgets in `flags`. A limit of your own that is below them is refused.
 resources:
-  requests: {cpu: "2", memory: 2Gi}
-  limits: {memory: 4Gi}
+  requests: {cpu: "2"}
+  limits: {}
 # More flags of mask-service, as in `max-cache-bytes: 512MiB`.
 flags:
   max-compile-bytes: 512MiB
@@ -25,29 +26,39 @@ autoscaling:
   targetCPUUtilizationPercentage: 50
 disruptionBudget:
   maxUnavailable: 1
+# How long DNS may give old answers. CoreDNS caches for 30 s; add the time of any cache in front of it.
+# A new pod counts as available, and an old one stops serving, only this long after DNS has changed.
+dnsCacheSeconds: 30
 
 auth:
   # Require a bearer token.
   enabled: true
   # A Secret with the key `token`. When empty, the chart makes one with a random token and keeps it across upgrades.
   existingSecret: ""
-  # Must be true to run with neither a token nor TLS.
+  # Must be true to run without TLS, as under a service mesh that encrypts.
   allowInsecure: false
 
+# By default the chart makes an authority and a certificate for ten years, and keeps them across upgrades.
 tls:
-  # A Secret with the keys tls.crt and tls.key. The certificate must name the Service as clients do.
+  enabled: true
+  # Or cert-manager issues and renews it, as with `{name: my-ca, kind: ClusterIssuer}`.
+  issuerRef: {}
+  # Or a Secret with the keys tls.crt and tls.key has it. It must name the Service as clients do.
   existingSecret: ""
-  # Require client certificates signed by that Secret's ca.crt.
+  # Require client certificates signed by the Secret's ca.crt. It needs issuerRef or existingSecret.
   mutual: false
+  clusterDomain: cluster.local
 
 redis:
   # bundled, external or none.
   mode: bundled
   external:
-    # A Secret whose key `url` is a redis:// or rediss:// URL, with its password.
+    # A Secret whose key `url` is the value for --redis, with its password.
     existingSecret: ""
     # The NetworkPolicy lets the pods reach this port.
     port: 6379
+    # And these, such as 26379 for Sentinels.
+    otherPorts: []
   bundled:
     image: redis:7.2-alpine
     maxMemory: 512mb
@@ -59,7 +70,8 @@ networkPolicy:
   enabled: true
   # NetworkPolicy peers that may call the service, and that may read its metrics.
   clients:
-    - podSelector:
+    - namespaceSelector: {}
+      podSelector:
         matchLabels: {maskwire/client: "true"}
   scrapers:
     - namespaceSelector:
@@ -74,5 +86,5 @@ exampleWorker:
   # An image with CUDA torch and maskwire[client].
   image: ""
   model: HuggingFaceTB/SmolLM2-135M-Instruct
-  # With TLS: a Secret with ca.crt and, for mutual TLS, the client's tls.crt and tls.key.
+  # A Secret with ca.crt and, for mutual TLS, the client's tls.crt and tls.key. When empty, the service's ca.crt.
   tlsSecret: ""

@@ -13,6 +13,10 @@ app.kubernetes.io/component: {{ last . }}
 {{ .Values.auth.existingSecret | default (printf "%s-token" (include "maskwire.name" .)) }}
 {{- end }}
 
+{{- define "maskwire.tlsSecret" -}}
+{{ .Values.tls.existingSecret | default (printf "%s-%s" (include "maskwire.name" .) (empty .Values.tls.issuerRef | ternary "tls" "issued-tls")) }}
+{{- end }}
+
 {{/* A Secret with one random value that upgrades keep. Takes (list $ "name" "key"). */}}
 {{- define "maskwire.randomSecret" -}}
 {{- $root := index . 0 }}{{ $name := index . 1 }}{{ $key := index . 2 -}}

@@ -1,11 +1,7 @@
 {{- $name := include "maskwire.name" . }}
 {{- $labels := include "maskwire.labels" (list . "service") }}
-{{- if not (or .Values.auth.enabled .Values.tls.existingSecret .Values.auth.allowInsecure) }}
-{{- fail "set auth.enabled, tls.existingSecret or auth.allowInsecure" }}
-{{- end }}
-{{- if and .Values.tls.mutual (not .Values.tls.existingSecret) }}
-{{- fail "tls.mutual needs tls.existingSecret" }}
-{{- end }}
+{{- /* DNS itself takes a moment to learn of a pod. */}}
+{{- $staleSeconds := add .Values.dnsCacheSeconds 5 }}
 {{- if not (has .Values.redis.mode (list "bundled" "external" "none")) }}
 {{- fail "redis.mode is bundled, external or none" }}
 {{- end }}
@@ -20,6 +16,7 @@ spec:
   {{- end }}
   selector:
     matchLabels: {{- $labels | nindent 6 }}
+  minReadySeconds: {{ $staleSeconds }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   template:
@@ -30,6 +27,7 @@ spec:
         prometheus.io/port: "9090"
     spec:
       {{- include "maskwire.confinedPod" . | nindent 6 }}
+      terminationGracePeriodSeconds: {{ add $staleSeconds (get .Values.flags "drain-seconds" | default 10 | float64 | ceil) 5 }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
@@ -52,7 +50,7 @@ spec:
             {{- if eq .Values.redis.mode "bundled" }}
             - --redis=redis://{{ $name }}-redis:6379
             {{- end }}
-            {{- if .Values.tls.existingSecret }}
+            {{- if .Values.tls.enabled }}
             - --tls-cert=/etc/maskwire/tls/tls.crt
             - --tls-key=/etc/maskwire/tls/tls.key
             {{- end }}
@@ -100,16 +98,20 @@ spec:
             grpc: {port: 50052}
             periodSeconds: 10
             timeoutSeconds: 5
-          resources: {{ toJson .Values.resources }}
+          # DNS drops the pod as this starts, and it serves for as long as caches may still name it.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "{{ $staleSeconds }}"]}
+          resources: {{ include "maskwire.resources" . }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
-            {{- if .Values.tls.existingSecret }}
+            {{- if .Values.tls.enabled }}
             - {name: tls, mountPath: /etc/maskwire/tls, readOnly: true}
             {{- end }}
       volumes:
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 64Mi}
-        {{- with .Values.tls.existingSecret }}
+        {{- if .Values.tls.enabled }}
         - name: tls
-          secret: {secretName: {{ . }}}
+          secret: {secretName: {{ include "maskwire.tlsSecret" . }}}
         {{- end }}

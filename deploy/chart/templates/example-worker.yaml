@@ -37,8 +37,10 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ include "maskwire.tokenSecret" . }}, key: token}
             {{- end }}
-            {{- if .Values.tls.existingSecret }}
+            {{- if .Values.tls.enabled }}
             - {name: MASKS_TLS_CA, value: /etc/maskwire/tls/ca.crt}
+            {{- else }}
+            - {name: MASKS_ALLOW_INSECURE, value: "true"}
             {{- end }}
             {{- if .Values.tls.mutual }}
             - {name: MASKS_TLS_CERT, value: /etc/maskwire/tls/tls.crt}
@@ -49,13 +51,19 @@ spec:
             limits: {memory: 8Gi, nvidia.com/gpu: 1}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
-            {{- if .Values.tls.existingSecret }}
+            {{- if .Values.tls.enabled }}
             - {name: tls, mountPath: /etc/maskwire/tls, readOnly: true}
             {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
-        {{- if .Values.tls.existingSecret }}
+        {{- if .Values.tls.enabled }}
         - name: tls
+          {{- if or .Values.tls.mutual .Values.exampleWorker.tlsSecret }}
           secret: {secretName: {{ required "set exampleWorker.tlsSecret" .Values.exampleWorker.tlsSecret }}}
+          {{- else }}
+          secret:
+            secretName: {{ include "maskwire.tlsSecret" . }}
+            items: [{key: ca.crt, path: ca.crt}]
+          {{- end }}
         {{- end }}
 {{- end }}

@@ -31,7 +31,10 @@ spec:
             matchLabels: {{- $redis | nindent 14 }}
       ports: [{port: 6379}]
     {{- else if eq .Values.redis.mode "external" }}
-    - ports: [{port: {{ .Values.redis.external.port }}}]
+    - ports:
+        {{- range prepend .Values.redis.external.otherPorts .Values.redis.external.port }}
+        - port: {{ . }}
+        {{- end }}
     {{- end }}
 {{- if eq .Values.redis.mode "bundled" }}
 ---

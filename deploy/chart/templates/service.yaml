@@ -8,5 +8,7 @@ spec:
   clusterIP: None
   selector: {{- include "maskwire.labels" (list . "service") | nindent 4 }}
   ports:
-    - {name: grpc, port: 50051, appProtocol: grpc}
+    # A mesh reads `grpc` as HTTP/2 in the clear, from the port's name too.
+    {{- $protocol := ternary "tls" "grpc" .Values.tls.enabled }}
+    - {name: {{ $protocol }}, port: 50051, appProtocol: {{ $protocol }}}
     - {name: metrics, port: 9090}
