@@ -6,7 +6,7 @@ from typing import Self
 
 from cachetools import LRUCache
 
-from gen_client.matcher import Bitmask, Matcher
+from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher
 from gen_client.tokens.vocabulary import Vocabulary
 from gen_client.transport import ForcedTokens
 from mask_service import _engine
@@ -32,6 +32,10 @@ class EmbeddedMatcher(_engine.Matcher):
         fork = type(self)(self)
         fork.split_forced = self.split_forced
         return fork
+
+    @property
+    def mask_id(self) -> int:
+        return self.keyed_mask_id(MASK_ID_KEY)
 
     def forced_tokens(self) -> list[int]:
         return self.split_forced(self)
@@ -78,8 +82,8 @@ class EmbeddedTransport:
             sorted(vocabulary.special_ids),
             vocabulary.eos_ids,
             vocabulary.drops_first_space,
-            self._limits.max_cache_bytes - guide_bytes,
-            self._limits.max_state_bytes,
+            _engine.CacheBudget(self._limits.max_cache_bytes - guide_bytes),
+            self._limits,
         )
         self._split_forced = split_forced
         self._guides: LRUCache[bytes, tuple[EmbeddedGuide, int]] = LRUCache(guide_bytes, lambda entry: entry[1])

@@ -1,5 +1,6 @@
 """What a matcher offers, whether the engine is in this process or behind gRPC."""
 
+import secrets
 from collections.abc import Sequence
 from typing import Protocol, Self
 
@@ -8,6 +9,9 @@ import numpy.typing as npt
 
 Bitmask = npt.NDArray[np.int32]
 """Bit `t % 32` of word `t // 32` allows token `t`."""
+
+MASK_ID_KEY = secrets.randbits(64)
+"""Mask ids depend on it, so that the author of a guide cannot search for a mask with another's id."""
 
 
 def mask_words(token_count: int) -> int:
@@ -51,7 +55,7 @@ class Matcher(Protocol):
 
     @property
     def mask_id(self) -> int:
-        """A 64-bit name of the current mask's content, the same for all guides of one vocabulary."""
+        """A 64-bit name of the current mask's content, the same for all guides of one vocabulary in this process."""
 
     @property
     def is_complete(self) -> bool:

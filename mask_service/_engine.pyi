@@ -1,10 +1,23 @@
 from collections.abc import Sequence
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 import numpy.typing as npt
 
+from mask_service.limits import Limits
+
 FORMAT_VERSION: int
+
+class CacheBudget:
+    """One budget for the indices and states of any number of engines. Thread-safe."""
+
+    def __init__(self, max_bytes: int) -> None: ...
+    def tidy(self) -> None:
+        """Evict and free what is over the budget. Matchers do this themselves, and workers do not."""
+    @property
+    def is_untidy(self) -> bool: ...
+    @property
+    def used_bytes(self) -> int: ...
 
 class Engine:
     """A vocabulary, with the indices that all its guides share. Thread-safe."""
@@ -15,15 +28,15 @@ class Engine:
         special_ids: Sequence[int],
         eos_ids: Sequence[int],
         drops_first_space: bool,
-        max_cache_bytes: int,
-        max_state_bytes: int,
+        budget: CacheBudget,
+        limits: Limits,
     ) -> None: ...
     def bind(self, program: bytes) -> Guide: ...
     def take_costly_indices(self) -> list[tuple[bytes, int, bytes]]:
         """(lexeme, position, index) for each index built since the last call that is quicker to fetch than to build."""
     def add_index(self, lexeme: bytes, position: int, index: bytes) -> None: ...
     @property
-    def cache_bytes(self) -> int: ...
+    def vocabulary_bytes(self) -> int: ...
 
 class Guide:
     """A program bound to a vocabulary."""
@@ -48,8 +61,7 @@ class Matcher:
     def last_tokens(self, count: int) -> list[int]: ...
     @property
     def token_count(self) -> int: ...
-    @property
-    def mask_id(self) -> int: ...
+    def keyed_mask_id(self, key: int, /) -> int: ...
     @property
     def is_complete(self) -> bool: ...
     @property
@@ -62,30 +74,48 @@ def dead_nodes(program: bytes, /) -> list[int]:
     """The nodes that match no text, whatever the vocabulary."""
 
 class GuideTable:
-    """One vocabulary's bound guides by id, within a budget. `tag` starts each state on the wire."""
+    """Bound guides by engine and id, within a budget. `tag` starts each state on the wire."""
 
     def __init__(self, tag: bytes, max_bytes: int, max_count: int, /) -> None: ...
     def add(self, guide_id: bytes, guide: Guide, /) -> None: ...
-    def touch(self, guide_id: bytes, /) -> bool:
+    def drop(self, engine: Engine, /) -> None: ...
+    def touch(self, engine: Engine, guide_id: bytes, /) -> bool:
         """Whether the guide is here. If so, it now counts as the most recently used."""
     @property
     def size_bytes(self) -> int: ...
 
 class StepSession:
-    """Answers one Step stream. For each request, call `start`, `find_guides`, and `resume` until it answers."""
+    """Answers one Step stream. For each request, call `start`, `find_guides`, and a worker's `answer`."""
 
     def __init__(self, max_rows: int, max_response_bytes: int, /) -> None: ...
     def start(self, request: bytes, /) -> int:
         """Return the number of rows. Raise ValueError if the message is malformed outside its rows."""
     @property
     def vocabulary_id(self) -> bytes: ...
-    def find_guides(self, table: GuideTable, /) -> list[bytes]:
+    def find_guides(self, table: GuideTable, engine: Engine, /) -> list[bytes]:
         """Return the ids that the table lacks. Their rows fail unless a later call finds them."""
-    def resume(self) -> bytes | None:
-        """Work for about a millisecond, without the GIL. Return the StepResponse once it is whole."""
     def failed_kinds(self) -> list[int]: ...
 
 class StateWalk:
-    def __init__(self, table: GuideTable, guide_id: bytes, max_states: int, full_bitsets: bool, /) -> None: ...
-    def next(self) -> bytes | None:
-        """The next StreamMasksResponse."""
+    def __init__(
+        self, table: GuideTable, engine: Engine, guide_id: bytes, max_states: int, full_bitsets: bool, id_key: int, /
+    ) -> None: ...
+
+class Worker:
+    """A thread that never takes the GIL, and ends with this object.
+
+    A task's method returns whether it ended within the patience. If not, it writes the ticket's four bytes to the
+    descriptor when it does.
+    """
+
+    def __init__(self, descriptor: int, ticket: int, patience_microseconds: int, /) -> None: ...
+    def answer(self, session: StepSession, /) -> bool:
+        """The result is the StepResponse."""
+    def walk_on(self, walk: StateWalk, /) -> bool:
+        """The result is the next StreamMasksResponse, or None."""
+    def bind(self, engine: Engine, program: bytes, /) -> bool:
+        """The result is the Guide."""
+    def result(self) -> Any: ...
+    def close(self) -> None: ...
+    @property
+    def thread_id(self) -> int: ...

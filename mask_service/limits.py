@@ -22,8 +22,12 @@ class Limits:
 
     # Matching.
     max_state_bytes: int = 1 * MIB
+    max_step_work: int = 100_000_000
+    """Work on one token, one mask, 4 KiB of a prefix or binding one guide, at about 10 nanoseconds a unit."""
+    max_step_bytes: int = 32 * MIB
+    """What the same may add to a guide's states."""
     max_cache_bytes: int = 256 * MIB
-    """Compiled guides, states, masks and indices. The least recently used go first, which changes no answer."""
+    """Guides, states, masks and indices, of all vocabularies. Evicting them changes no mask."""
 
     # The service. Each holds for one process. docs/operations.md says what happens past it.
     max_compile_seconds: float = 15.0
@@ -31,8 +35,9 @@ class Limits:
     max_compile_bytes: int = 1024 * MIB
     max_compile_queue: int = 64
     """Distinct guides that are being compiled or wait for it."""
-    max_vocabularies: int = 8
-    """Each has its own `max_cache_bytes`."""
+    max_vocabularies: int = 256
+    max_vocabulary_bytes: int = 1024 * MIB
+    """The tokens and tries of all vocabularies, at about 20 MiB for 131,072 tokens."""
     max_message_bytes: int = 16 * MIB
     max_pending_bytes: int = 128 * MIB
     """The requests of all PutVocabulary and Compile calls in progress."""

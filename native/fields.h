@@ -32,6 +32,9 @@ enum : uint32_t {
   kFullBitsets = 3,
   kLookAhead = 4,
   kKnownBitsetIds = 5,
+  kRequestId = 6,
+  kIdKey = 7,
+  kReferences = 8,
 };
 }
 
@@ -43,6 +46,7 @@ enum : uint32_t {
   kTokens = 4,
   kTokensLeft = 5,
   kDraft = 6,
+  kCheckpoint = 7,
 };
 }
 
@@ -51,6 +55,7 @@ enum : uint32_t {
   kBitsets = 1,
   kMasks = 2,
   kRows = 3,
+  kRequestId = 4,
 };
 }
 
@@ -72,6 +77,7 @@ enum : uint32_t {
   kToken = 7,
   kHeadroom = 8,
   kUnbudgetedMaskId = 9,
+  kIsReference = 10,
 };
 }
 
@@ -99,6 +105,7 @@ enum : uint32_t {
   kMaxStates = 3,
   kMaxBytes = 4,
   kFullBitsets = 5,
+  kIdKey = 6,
 };
 }
 
@@ -142,6 +149,7 @@ enum class ErrorKind : uint32_t {
   kResponseFull = 11,
   kOverloaded = 12,
   kFault = 13,
+  kStateForgotten = 14,
 };
 
 }  // namespace maskwire::fields

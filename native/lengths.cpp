@@ -2,11 +2,14 @@
 
 #include <numeric>
 
+#include "native/meter.h"
+
 namespace maskwire {
 namespace {
 
 // Edges visited to tabulate one graph: about a second.
 constexpr u64 kMaxLayerWork = 1 << 28;
+constexpr size_t kMaxLayerBytes = 4 << 20;
 
 LengthGraph reversed(const LengthGraph& graph) {
   LengthGraph result{graph.accepting, std::vector<u32>(graph.size() + 1), std::vector<u32>(graph.targets.size())};
@@ -21,7 +24,11 @@ LengthGraph reversed(const LengthGraph& graph) {
 }  // namespace
 
 Lengths::Lengths(LengthGraph graph)
-    : graph_(std::move(graph)), shortest_(graph_.size(), kUnbounded), longest_(graph_.size(), 0) {
+    : graph_(std::move(graph)),
+      shortest_(graph_.size(), kUnbounded),
+      longest_(graph_.size(), 0),
+      layers_(std::make_unique<Layers>()) {
+  spend(graph_.size() + graph_.targets.size());
   LengthGraph back = reversed(graph_);
   std::vector<u32> queue, unsettled(graph_.size());
   for (u32 state = 0; state < graph_.size(); state++) {
@@ -36,6 +43,7 @@ Lengths::Lengths(LengthGraph graph)
   }
   // A state is settled once all its live successors are. Those that never are can reach a cycle.
   std::erase_if(queue, [&](u32 state) { return unsettled[state] > 0; });
+  all_endless_ = queue.empty();
   for (size_t i = 0; i < queue.size(); i++) {
     for (u32 source : back.successors(queue[i])) {
       longest_[source] = std::max(longest_[source], longest_[queue[i]] + 1);
@@ -47,30 +55,36 @@ Lengths::Lengths(LengthGraph graph)
   }
 }
 
-u32 Lengths::layer(u64 length) const {
-  if (!layers_) layers_.emplace();
-  while (cycle_start_ == kNone && layers_->size() <= length) {
-    u32 count = layers_->size();
-    if (u64(count) * (graph_.size() + graph_.targets.size() + 64) > kMaxLayerWork) {
-      throw Error(Error::Kind::kTooLarge, "a pattern is too intricate to combine with its length bounds");
-    }
-    std::vector<u32> next(words_for(graph_.size()));
-    const u32* previous = count ? (*layers_)[count - 1].data() : nullptr;
-    auto was_in = [&](u32 state) { return has_bit(previous, state); };
-    for (u32 state = 0; state < graph_.size(); state++) {
-      if (count ? std::ranges::any_of(graph_.successors(state), was_in) : graph_.accepting[state]) {
-        set_bit(next.data(), state);
-      }
-    }
-    if (u32 id = layers_->intern(next); id < count) cycle_start_ = id;
+// Needs the layers' lock.
+void Lengths::add_layer() const {
+  auto& [mutex, words, count, cycle_start] = *layers_;
+  size_t width = words_for(graph_.size());
+  if (u64(count) * (graph_.size() + graph_.targets.size()) > kMaxLayerWork || 4 * words.size() > kMaxLayerBytes) {
+    throw Error(Error::Kind::kTooLarge, "a pattern is too intricate to combine with its length bounds");
   }
-  if (length < layers_->size()) return length;
-  return cycle_start_ + (length - cycle_start_) % (layers_->size() - cycle_start_);
+  words.resize(words.size() + width);
+  u32* next = words.data() + count * width;
+  auto was_in = [&](u32 state) { return has_bit(next - width, state); };
+  for (u32 state = 0; state < graph_.size(); state++) {
+    if (count ? std::ranges::any_of(graph_.successors(state), was_in) : graph_.accepting[state]) set_bit(next, state);
+  }
+  u32 earlier = count ? std::bit_floor(count) - 1 : kNone;
+  if (count && std::equal(next, next + width, words.data() + earlier * width)) {
+    cycle_start = earlier;
+  } else {
+    count++;
+  }
 }
 
 bool Lengths::accepts_after(u32 state, u64 length) const {
-  u32 id = layer(length);
-  return has_bit((*layers_)[id].data(), state);
+  for (Layers& layers = *layers_;; spend(3 + (graph_.size() + graph_.targets.size()) / 4)) {
+    std::lock_guard lock(layers.mutex);
+    if (length >= layers.count && layers.cycle_start != kNone) {
+      length = layers.cycle_start + (length - layers.cycle_start) % (layers.count - layers.cycle_start);
+    }
+    if (length < layers.count) return has_bit(layers.words.data() + length * words_for(graph_.size()), state);
+    add_layer();
+  }
 }
 
 bool Lengths::has_length(u32 state, u64 least, u64 most) const {
@@ -85,6 +99,7 @@ bool Lengths::has_length(u32 state, u64 least, u64 most) const {
 u32 Lengths::least(u32 state, Window window) const {
   if (shortest_[state] >= window.min) return shortest_[state] <= window.max ? shortest_[state] : kUnbounded;
   for (u64 length = window.min; length <= std::min({window.max, longest_[state], kUnbounded - 1}); length++) {
+    spend(3);
     if (accepts_after(state, length)) return u32(length);
   }
   return kUnbounded;
@@ -92,12 +107,15 @@ u32 Lengths::least(u32 state, Window window) const {
 
 void Lengths::prepare(Window window) const {
   // As a window moves its width stays the same, until `min` is 0 and the shortest length decides.
-  if (window.min > 0 && window.max != kUnbounded && window.max - window.min < graph_.size()) layer(window.max);
+  if (window.min > 0 && window.max != kUnbounded && window.max - window.min < graph_.size())
+    accepts_after(0, window.max);
 }
 
 size_t Lengths::bytes() const {
+  if (!layers_) return 0;
+  std::lock_guard lock(layers_->mutex);
   return bytes_of(graph_.accepting) + bytes_of(graph_.starts) + bytes_of(graph_.targets) + bytes_of(shortest_) +
-         bytes_of(longest_) + (layers_ ? layers_->bytes() : 0);
+         bytes_of(longest_) + sizeof(Layers) + bytes_of(layers_->words);
 }
 
 }  // namespace maskwire

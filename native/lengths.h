@@ -4,12 +4,12 @@
 // edge, but its target needs one more character and none is left.
 #pragma once
 
-#include <optional>
+#include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
 #include "native/common.h"
-#include "native/lists.h"
 
 namespace maskwire {
 
@@ -29,6 +29,7 @@ struct LengthGraph {
   }
 };
 
+// Thread-safe.
 class Lengths {
  public:
   Lengths() = default;
@@ -37,6 +38,7 @@ class Lengths {
   const LengthGraph& graph() const { return graph_; }
   bool is_live(u32 state) const { return shortest_[state] != kUnbounded; }
   bool is_endless(u32 state) const { return longest_[state] == kUnbounded; }
+  bool are_all_endless() const { return all_endless_; }
   u32 longest(u32 state) const { return longest_[state]; }
   // The most steps that any live state needs.
   u32 farthest() const { return farthest_; }
@@ -61,18 +63,24 @@ class Lengths {
   size_t bytes() const;
 
  private:
-  u32 layer(u64 length) const;
+  // Layer k is the set of states that accept in exactly k steps. Each follows from the one before, so once a layer
+  // comes again, they repeat. Brent's method finds that out by comparing each with one earlier layer.
+  struct Layers {
+    std::mutex mutex;
+    std::vector<u32> words;
+    u32 count = 0;
+    u32 cycle_start = kNone;
+  };
+
   bool accepts_after(u32 state, u64 length) const;
+  void add_layer() const;
 
   LengthGraph graph_;
   std::vector<u32> shortest_;
   std::vector<u32> longest_;
   u32 farthest_ = 0;
-
-  // Layer k is the set of states that accept in exactly k steps. Each follows from the one before, so once a layer
-  // comes again, as layer `cycle_start_` did, they repeat.
-  mutable std::optional<Interner<u32>> layers_;
-  mutable u32 cycle_start_ = kNone;
+  bool all_endless_ = false;
+  std::unique_ptr<Layers> layers_;
 };
 
 }  // namespace maskwire

@@ -15,4 +15,8 @@ struct Progress {
   Progress after(bool is_eos) const { return {tokens_left - (is_budgeted() && tokens_left > 0), finished || is_eos}; }
 };
 
+// A sequence keeps its whole state now and then, and replays the tokens since if the engine has forgotten it. This is
+// how many tokens apart, so that keeping them costs a few bytes a token however large the states grow.
+constexpr u32 tokens_between_checkpoints(size_t state_bytes) { return std::max(64u, saturate(state_bytes / 4)); }
+
 }  // namespace maskwire

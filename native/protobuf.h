@@ -53,6 +53,7 @@ class FieldReader {
 
   bool boolean() const { return expect(WireType::kVarint).number_ != 0; }
   uint32_t uint32() const { return narrow(expect(WireType::kVarint).number_); }
+  uint64_t uint64() const { return expect(WireType::kVarint).number_; }
   uint64_t fixed64() const { return expect(WireType::kFixed64).number_; }
   std::string_view bytes() const { return expect(WireType::kBytes).bytes_; }
 

@@ -6,6 +6,7 @@ answers come quickly, and take more when a request has been unanswered for `HELD
 
 import time
 
+from gen_client.matcher import MASK_ID_KEY
 from gen_client.remote import _remote
 from gen_client.remote.connection import Connection
 from gen_client.remote.keeper import Keeper
@@ -104,7 +105,8 @@ class Route:
             return None
         earlier, session = self._session, _remote.Session(self._cache)
         known = session.inherit(earlier) if earlier.bytes <= self._session_share(len(self._streams) + 1) else []
-        stream = StepStream(connection, session, StepRequest(vocabulary_id=self._vocabulary_id, known_bitset_ids=known))
+        opening = StepRequest(vocabulary_id=self._vocabulary_id, known_bitset_ids=known, id_key=MASK_ID_KEY)
+        stream = StepStream(connection, session, opening)
         self._session, self._streams = session, (*self._streams, stream)
         return stream
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from cachetools import LRUCache
 from google.protobuf.message import DecodeError
 
-from gen_client.matcher import mask_words
+from gen_client.matcher import MASK_ID_KEY, mask_words
 from gen_client.remote import _remote
 from gen_client.remote.connection import Connection, Deadline, ReplicaFailed
 from gen_client.remote.link import Link
@@ -166,7 +166,7 @@ class RemoteTransport:
             error = Error.FromString(serialized)
             if error.kind in (Error.UNKNOWN_GUIDE, Error.OTHER_VERSION):
                 lacking.setdefault(guides[row], []).append(row)
-            elif error.kind != Error.RESPONSE_FULL:
+            elif error.kind not in (Error.RESPONSE_FULL, Error.STATE_FORGOTTEN):
                 refused[row] = rpc.to_exception(error)
         if lacking and recompiled.issuperset(lacking):
             # As behind a proxy that sends each call to another replica.
@@ -192,6 +192,7 @@ class RemoteTransport:
             guide_id=guide_id,
             max_states=self._options.prefetch_states,
             max_bytes=_MAX_PREFETCH_BYTES,
+            id_key=MASK_ID_KEY,
         )
         try:
             _remote.Session(self._cache).read_states(graph, connection.stream_masks(request.SerializeToString()))

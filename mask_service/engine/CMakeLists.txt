@@ -5,4 +5,5 @@ target_link_libraries(maskwire_engine PUBLIC maskwire_native)
 
 file(GLOB wire_sources CONFIGURE_DEPENDS ../wire/*.cpp)
 maskwire_module(mask_service _engine bindings.cpp ${wire_sources})
-target_link_libraries(_engine PRIVATE maskwire_engine)
+find_package(Threads REQUIRED)
+target_link_libraries(_engine PRIVATE maskwire_engine Threads::Threads)

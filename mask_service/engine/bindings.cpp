@@ -1,4 +1,4 @@
-// The Python module. Steps take about a microsecond, so they keep the GIL unless the engine announces long work.
+// The Python module.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -15,51 +15,62 @@ void bind_wire(nb::module_& module);
 namespace maskwire {
 namespace {
 
-// Holds the engine's lock. The GIL is taken back only after the lock is released, so the two never deadlock.
-class Locked {
- public:
-  explicit Locked(Engine& engine) : lock_(engine, &release_gil_) {}
-  void expect_long_work() { release_gil_(); }
+// Steps take about a microsecond, so a call keeps the GIL until it has worked for longer than getting it back takes.
+class GilRelease : Watcher {
+  void on_tick() override {
+    if (!released_ && spent() >= Meter::kStepsPerTick) released_.emplace();
+  }
 
- private:
   std::optional<nb::gil_scoped_release> released_;
-  std::function<void()> release_gil_ = [this] {
-    if (!released_) released_.emplace();
-  };
-  Engine::Lock lock_;
 };
+
+// `action` must not touch Python. The GIL is taken back only once it holds no lock, so the two never deadlock.
+template <class Action>
+auto in_engine(Engine& engine, Action action) {
+  GilRelease release;
+  struct Tidying {
+    CacheBudget& budget;
+    ~Tidying() { budget.tidy(); }
+  } tidying{engine.budget()};
+  return action();
+}
+
+template <class Action>
+auto at_place(Matcher& matcher, Action action) {
+  return in_engine(matcher.engine(), [&] { return matcher.visit(action); });
+}
 
 u32 mask_words(const Matcher& matcher) { return matcher.engine().vocabulary().mask_words(); }
 u32 token_of(int64_t id) { return id < 0 ? kNone : saturate(u64(id)); }
 
-template <class Action>
-auto locked(Engine& engine, Action action) {
-  Locked lock(engine);
-  return action();
-}
-
 void bind_engine(nb::module_& module) {
+  nb::class_<CacheBudget>(module, "CacheBudget")
+      .def(nb::new_([](size_t max_bytes) { return std::make_shared<CacheBudget>(max_bytes); }), "max_bytes"_a)
+      .def(
+          "tidy", [](CacheBudget& self) { self.tidy(); }, nb::call_guard<nb::gil_scoped_release>())
+      .def_prop_ro("is_untidy", &CacheBudget::is_untidy)
+      .def_prop_ro("used_bytes", &CacheBudget::bytes);
+
   nb::class_<Engine>(module, "Engine")
       .def(nb::new_([](nb::iterable tokens, const std::vector<u32>& special_ids, std::vector<u32> eos_ids,
-                       bool drops_first_space, size_t max_cache_bytes, size_t max_state_bytes) {
+                       bool drops_first_space, CacheBudget& budget, nb::handle limits) {
              std::vector<std::string> texts;
              for (nb::handle token : tokens) texts.emplace_back(view_of(nb::cast<nb::bytes>(token)));
+             auto limit = [&](const char* name) { return nb::cast<u64>(limits.attr(name)); };
+             StepLimits step{limit("max_state_bytes"), limit("max_step_work"), limit("max_step_bytes")};
              nb::gil_scoped_release released;
              return std::make_shared<Engine>(std::move(texts), special_ids, std::move(eos_ids), drops_first_space,
-                                             max_cache_bytes, max_state_bytes);
+                                             budget.shared_from_this(), step);
            }),
-           "tokens"_a, "special_ids"_a, "eos_ids"_a, "drops_first_space"_a, "max_cache_bytes"_a, "max_state_bytes"_a)
+           "tokens"_a, "special_ids"_a, "eos_ids"_a, "drops_first_space"_a, "budget"_a, "limits"_a)
       .def("bind",
            [](Engine& engine, nb::bytes program) {
-             std::string copy(view_of(program));
-             Locked lock(engine);
-             if (copy.size() > 1 << 18) lock.expect_long_work();
-             return engine.bind(std::move(copy));
+             return in_engine(engine, [&, encoded = view_of(program)] { return engine.bind(std::string(encoded)); });
            })
       .def("take_costly_indices",
            [](Engine& engine) {
              nb::list result;
-             for (const StoredIndex& stored : locked(engine, [&] { return engine.indices().take_costly(); })) {
+             for (const StoredIndex& stored : engine.indices().take_costly()) {
                result.append(nb::make_tuple(to_bytes(stored.lexeme), stored.position, to_bytes(stored.index)));
              }
              return result;
@@ -67,9 +78,11 @@ void bind_engine(nb::module_& module) {
       .def("add_index",
            [](Engine& engine, nb::bytes lexeme, u64 position, nb::bytes index) {
              StoredIndex stored{std::string(view_of(lexeme)), position, std::string(view_of(index))};
-             locked(engine, [&] { engine.indices().add(stored); });
+             nb::gil_scoped_release released;
+             engine.indices().add(stored);
+             engine.budget().tidy();
            })
-      .def_prop_ro("cache_bytes", [](Engine& engine) { return locked(engine, [&] { return engine.cache_bytes(); }); });
+      .def_prop_ro("vocabulary_bytes", [](Engine& engine) { return engine.vocabulary().bytes(); });
 
   nb::class_<Guide>(module, "Guide")
       .def("lexemes",
@@ -80,32 +93,37 @@ void bind_engine(nb::module_& module) {
            })
       .def_prop_ro("program_bytes", [](const Guide& guide) { return guide.program().bytes(); });
 
-  module.def("dead_nodes", [](nb::bytes program) { return dead_nodes(std::string(view_of(program))); });
+  module.def("dead_nodes", [](nb::bytes program) {
+    std::string encoded(view_of(program));
+    GilRelease release;
+    return dead_nodes(std::move(encoded));
+  });
+}
+
+void fill(Matcher& matcher, std::span<u32> out) {
+  matcher.visit([&](const Sequence& at) { at.mask().fill(out); });
 }
 
 size_t fill_draft_masks(const Matcher& matcher, const std::vector<int64_t>& draft, nb::handle out) {
   MaskRows rows(out, 2, mask_words(matcher));
   rows.expect_rows(draft.size() + 1);
-  Locked lock(matcher.engine());
   Matcher fork = matcher;
-  for (size_t taken = 0;; taken++) {
-    fork.mask().fill(rows.row(taken));
-    if (taken == draft.size() || !fork.try_advance(token_of(draft[taken]))) return taken;
-  }
+  return in_engine(matcher.engine(), [&] {
+    for (size_t taken = 0;; taken++) {
+      fill(fork, rows.row(taken));
+      if (taken == draft.size() || !fork.try_advance(token_of(draft[taken]))) return taken;
+    }
+  });
 }
 
 void bind_matcher(nb::module_& module) {
-  // A method or property that takes the lock and has no arguments.
-  auto simple = [](auto method) {
-    return [method](Matcher& self) { return locked(self.engine(), [&] { return (self.*method)(); }); };
-  };
   nb::class_<Matcher>(module, "Matcher")
       .def(
           "__init__",
-          [](Matcher* self, std::shared_ptr<Guide> guide, nb::bytes prefix, std::optional<u64> max_tokens) {
+          [](Matcher* self, Guide& guide, nb::bytes prefix, std::optional<u64> max_tokens) {
             std::string text(view_of(prefix));
-            Locked lock(guide->engine());
-            new (self) Matcher(guide, std::move(text), max_tokens ? Progress::within(*max_tokens) : Progress());
+            Progress start = max_tokens ? Progress::within(*max_tokens) : Progress();
+            in_engine(guide.engine(), [&] { new (self) Matcher(guide.shared_from_this(), std::move(text), start); });
           },
           "guide"_a, "prefix"_a, "max_tokens"_a.none())
       .def(nb::init<const Matcher&>())
@@ -113,14 +131,13 @@ void bind_matcher(nb::module_& module) {
           "fill_mask",
           [](Matcher& self, nb::handle out) {
             MaskRows rows(out, 1, mask_words(self));
-            Locked lock(self.engine());
-            self.mask().fill(rows.row(0));
+            in_engine(self.engine(), [&] { fill(self, rows.row(0)); });
           },
           "out"_a)
       .def(
           "advance",
           [](Matcher& self, int64_t token_id) {
-            if (locked(self.engine(), [&] { return self.try_advance(token_of(token_id)); })) return;
+            if (in_engine(self.engine(), [&] { return self.try_advance(token_of(token_id)); })) return;
             throw Error(Error::Kind::kRejected, "the guide does not allow token " + std::to_string(token_id) +
                                                     " after " + std::to_string(self.token_count()) + " tokens");
           },
@@ -133,18 +150,27 @@ void bind_matcher(nb::module_& module) {
                                      std::to_string(self.token_count()) + " tokens")
                                         .c_str());
             }
-            locked(self.engine(), [&] { self.rollback(u32(count)); });
+            self.rollback(u32(count));
           },
           "count"_a)
       .def("allowed_tokens",
-           [](Matcher& self) { return locked(self.engine(), [&] { return self.mask().tokens(mask_words(self)); }); })
-      .def("forced_text", [forced = simple(&Matcher::forced_text)](Matcher& self) { return to_bytes(forced(self)); })
+           [](Matcher& self) {
+             return at_place(self, [&](const Sequence& at) { return at.mask().tokens(mask_words(self)); });
+           })
+      .def("forced_text",
+           [](Matcher& self) {
+             return to_bytes(at_place(self, [](const Sequence& at) { return at.states.forced_text(at.state); }));
+           })
       .def("fill_draft_masks", &fill_draft_masks, "draft"_a, "out"_a)
       .def(
           "last_tokens", [](const Matcher& self, u64 count) { return self.last_tokens(saturate(count)); }, "count"_a)
-      .def_prop_ro("mask_id", [](Matcher& self) { return locked(self.engine(), [&] { return self.mask().seal(); }); })
-      .def_prop_ro("is_complete", simple(&Matcher::is_complete))
-      .def_prop_ro("budget_binds", simple(&Matcher::budget_binds))
+      .def("keyed_mask_id",
+           [](Matcher& self, u64 key) {
+             return keyed_id(
+                 key, at_place(self, [&](const Sequence& at) { return self.engine().indices().digest(at.mask()); }));
+           })
+      .def_prop_ro("is_complete", [](Matcher& self) { return at_place(self, std::mem_fn(&Sequence::is_complete)); })
+      .def_prop_ro("budget_binds", [](Matcher& self) { return at_place(self, std::mem_fn(&Sequence::budget_binds)); })
       .def_prop_ro("is_finished", &Matcher::is_finished)
       .def_prop_ro("token_count", &Matcher::token_count);
 
@@ -157,8 +183,9 @@ void bind_matcher(nb::module_& module) {
     for (Matcher* matcher : matchers) {
       if (&matcher->engine() != &engine) throw nb::value_error("the matchers of a batch must come from one client");
     }
-    Locked lock(engine);
-    for (size_t row = 0; row < matchers.size(); row++) matchers[row]->mask().fill(rows.row(row));
+    in_engine(engine, [&] {
+      for (size_t row = 0; row < matchers.size(); row++) fill(*matchers[row], rows.row(row));
+    });
   });
 }
 

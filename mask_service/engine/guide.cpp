@@ -1,17 +1,46 @@
 #include "mask_service/engine/guide.h"
 
+#include "native/meter.h"
+
 namespace maskwire {
+namespace {
+
+class WorkLimit : Watcher {
+ public:
+  explicit WorkLimit(const StepLimits& limits) : limits_(limits) {}
+
+ private:
+  void on_tick() override { limits_.check_work(spent()); }
+
+  const StepLimits& limits_;
+};
+
+}  // namespace
+
+void StepLimits::check_state(size_t bytes) const {
+  if (bytes <= max_state_bytes) return;
+  throw Error(Error::Kind::kTooLarge, "a state takes " + std::to_string(bytes) + " bytes; max_state_bytes is " +
+                                          std::to_string(max_state_bytes));
+}
+
+void StepLimits::check_work(u64 steps) const {
+  if (steps <= max_step_work) return;
+  throw Error(Error::Kind::kTooLarge,
+              "one step under this guide takes more work than max_step_work, " + std::to_string(max_step_work));
+}
 
 Engine::Engine(std::vector<std::string> tokens, const std::vector<u32>& special_ids, std::vector<u32> eos_ids,
-               bool drops_first_space, size_t max_cache_bytes, size_t max_state_bytes)
+               bool drops_first_space, std::shared_ptr<CacheBudget> budget, StepLimits limits)
     : vocabulary_(std::move(tokens), special_ids, std::move(eos_ids), drops_first_space),
-      max_cache_bytes_(max_cache_bytes),
-      max_state_bytes_(max_state_bytes),
-      indices_(vocabulary_),
-      builder_(vocabulary_, indices_),
-      eos_mask_(Mask::of(vocabulary_.eos_ids(), vocabulary_.mask_words())) {}
+      limits_(limits),
+      budget_(std::move(budget)),
+      indices_(vocabulary_, *budget_),
+      eos_mask_(Mask::of(vocabulary_.eos_ids(), vocabulary_.mask_words())) {
+  indices_.digest(eos_mask_);
+}
 
 std::shared_ptr<Guide> Engine::bind(std::string encoded) {
+  WorkLimit limit(limits_);
   auto source = [&](std::string_view key) { return indices_.lexeme(key); };
   auto program = std::make_shared<const Program>(std::move(encoded), vocabulary_.alphabet(), source, true);
   if (!program->is_live(program->root())) {
@@ -22,35 +51,24 @@ std::shared_ptr<Guide> Engine::bind(std::string encoded) {
     throw Error(Error::Kind::kGuide, "this tokenizer cannot spell any text that the guide matches" +
                                          (missing.empty() ? "" : "; it has no token for" + missing));
   }
-  if (guides_.size() == guides_.capacity()) {
-    std::erase_if(guides_, [](const auto& guide) { return guide.expired(); });
-    guides_.reserve(2 * guides_.size());
-  }
-  auto guide = std::make_shared<Guide>(shared_from_this(), std::move(program));
-  guides_.push_back(guide);
-  return guide;
+  return std::make_shared<Guide>(shared_from_this(), std::move(program));
 }
 
-// Frees a quarter of the budget at a time, so that sorting by age is rare. States are far cheaper to build again than
-// indices, which therefore may take up half before any is evicted.
-void Engine::evict() {
-  size_t target = max_cache_bytes_ / 4 * 3;
-  if (indices_.bytes() > max_cache_bytes_ / 2) indices_.trim(target / 2);
-  std::vector<std::shared_ptr<Guide>> holders;
-  for (const auto& weak : guides_) {
-    if (auto guide = weak.lock(); guide && guide->states_) holders.push_back(std::move(guide));
-  }
-  std::ranges::sort(holders, {}, [](const auto& guide) { return guide->last_used_; });
-  for (size_t i = 0; i < holders.size() && cache_bytes() > target; i++) {
-    holders[i]->states_->detach();
-    holders[i]->states_.reset();
-  }
+Guide::~Guide() {
+  for (const auto& shelf : shelves_) engine_->budget().remove(*shelf);
 }
 
-void Engine::limit_state(size_t bytes) const {
-  if (bytes <= max_state_bytes_) return;
-  throw Error(Error::Kind::kTooLarge, "a state takes " + std::to_string(bytes) + " bytes; max_state_bytes is " +
-                                          std::to_string(max_state_bytes_));
+Shelf* Guide::shelf(u32 number) {
+  std::lock_guard lock(mutex_);
+  return number < shelves_.size() ? shelves_[number].get() : nullptr;
+}
+
+Shelf& Guide::take_shelf() {
+  std::lock_guard lock(mutex_);
+  for (size_t number = 0;; number++) {
+    if (number == shelves_.size()) shelves_.push_back(engine_->budget().add_shelf(u32(number)));
+    if (shelves_[number]->mutex.try_lock()) return *shelves_[number];
+  }
 }
 
 std::vector<u32> dead_nodes(std::string encoded) {

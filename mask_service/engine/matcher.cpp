@@ -8,50 +8,45 @@ Matcher::Step::~Step() {
 }
 
 Matcher::Matcher(std::shared_ptr<Guide> guide, std::string prefix, Progress start)
-    : guide_(std::move(guide)), prefix_(std::make_shared<const std::string>(std::move(prefix))), start_(start) {
-  replay();
-  place().require_fit();
+    : guide_(std::move(guide)), last_(std::make_shared<Step>()) {
+  last_->progress = start;
+  last_->next_checkpoint = prefix.empty() ? tokens_between_checkpoints(0) : 1;
+  last_->saved = std::make_unique<const std::string>(std::move(prefix));
+  visit([](const Sequence& at) { at.require_fit(); });
+  last_->bookmark = bookmark_;
 }
 
-void Matcher::replay() {
-  states_ = guide_->states();
-  Sequence at{*states_, states_->start()};
-  at.take_prefix(*prefix_);
-  for (u32 token : last_tokens(token_count())) at.advance(token);
-  state_ = at.state;
-}
-
-Sequence Matcher::place() {
-  const std::shared_ptr<States>& current = guide_->states();
-  if (current != states_) {
-    state_ = current->adopt(*states_, state_);
-    states_ = current;
+void Matcher::replay(Lease& lease) {
+  const Step* from = last_.get();
+  while (!from->saved) from = from->previous.get();
+  Sequence at{lease.states(), from->previous ? lease.read(*from->saved) : lease.after_prefix(*from->saved)};
+  for (u32 token : last_tokens(token_count() - from->count)) {
+    at.advance(token);
+    lease.next_step();
   }
-  return {*states_, state_, progress()};
+  bookmark_ = lease.bookmark(at.state);
 }
 
 bool Matcher::try_advance(u32 token) {
-  Sequence at = place();
+  Lease lease(*guide_, bookmark_);
+  Sequence at = place(lease);
   if (!at.advance(token)) return false;
-  state_ = at.state;
-  u32 count = token_count() + 1;
-  last_ = std::make_shared<Step>(std::move(last_), at.states.serial(), at.state, token, count, at.progress);
+  u32 count = token_count() + 1, next_checkpoint = last_->next_checkpoint;
+  std::unique_ptr<std::string> saved;
+  if (count == next_checkpoint) {
+    at.states.write(at.state, *(saved = std::make_unique<std::string>()));
+    next_checkpoint += tokens_between_checkpoints(saved->size());
+  }
+  bookmark_.state = at.state;
+  last_ =
+      std::make_shared<Step>(std::move(last_), bookmark_, token, count, at.progress, next_checkpoint, std::move(saved));
   return true;
 }
 
 void Matcher::rollback(u32 count) {
   if (count == 0) return;
   for (; count; count--) last_ = std::shared_ptr(last_->previous);
-  if (last_ && last_->table == states_->serial()) {
-    state_ = last_->state;
-  } else {
-    replay();
-  }
-}
-
-std::string Matcher::forced_text() {
-  Sequence at = place();
-  return at.states.forced_text(at.state);
+  bookmark_ = last_->bookmark;
 }
 
 std::vector<u32> Matcher::last_tokens(u32 count) const {

@@ -5,46 +5,49 @@
 
 namespace maskwire {
 
-// All but the accessors of its history need the engine's lock.
+// One thread at a time may use it. Its forks may be used by others.
 class Matcher {
  public:
   Matcher(std::shared_ptr<Guide> guide, std::string prefix, Progress start);
 
   Engine& engine() const { return guide_->engine(); }
 
-  Mask& mask() { return place().mask(); }
+  // Calls `action` with the sequence, under a lease.
+  template <class Action>
+  auto visit(Action action) {
+    Lease lease(*guide_, bookmark_);
+    return action(place(lease));
+  }
   bool try_advance(u32 token);
   void rollback(u32 count);
-  bool is_complete() { return place().is_complete(); }
-  bool budget_binds() { return place().budget_binds(); }
-  std::string forced_text();
 
-  bool is_finished() const { return progress().finished; }
-  u32 token_count() const { return last_ ? last_->count : 0; }
+  bool is_finished() const { return last_->progress.finished; }
+  u32 token_count() const { return last_->count; }
   std::vector<u32> last_tokens(u32 count) const;
 
  private:
-  // Forks share their history.
+  // Forks share their history, which never changes. The first step is the prefix.
   struct Step {
     std::shared_ptr<Step> previous;
-    u64 table;  // Which of the guide's tables `state` is a number in.
-    u32 state;
+    Bookmark bookmark;
     u32 token;
     u32 count;
     Progress progress;
+    u32 next_checkpoint;  // A count.
+    // The state's bytes, at a checkpoint. For the first step, the prefix.
+    std::unique_ptr<const std::string> saved;
 
     ~Step();
   };
 
-  Sequence place();
-  void replay();
-  Progress progress() const { return last_ ? last_->progress : start_; }
+  Sequence place(Lease& lease) {
+    if (!lease.holds(bookmark_)) replay(lease);
+    return {lease.states(), bookmark_.state, last_->progress};
+  }
+  void replay(Lease& lease);
 
   std::shared_ptr<Guide> guide_;
-  std::shared_ptr<const std::string> prefix_;
-  Progress start_;
-  std::shared_ptr<States> states_;
-  u32 state_ = kNone;
+  Bookmark bookmark_;
   std::shared_ptr<Step> last_;
 };
 

@@ -1,12 +1,12 @@
 // A sequence's place in a table of states. Matchers and the service both step through it.
 #pragma once
 
-#include "mask_service/engine/guide.h"
+#include "mask_service/engine/lease.h"
 #include "native/progress.h"
 
 namespace maskwire {
 
-// Valid while the engine's lock is held.
+// Valid during a Lease.
 struct Sequence {
   States& states;
   u32 state;
@@ -30,12 +30,6 @@ struct Sequence {
     state = next;
     progress = progress.after(is_eos);
     return true;
-  }
-
-  // Raises kRejected if the guide does not allow the text.
-  void take_prefix(std::string_view text) {
-    state = states.after_text(state, text);
-    if (state == kNone) throw Error(Error::Kind::kRejected, "no text that the guide matches starts with the prefix");
   }
 
   // Raises kGuide unless a completion is known to fit the budget.

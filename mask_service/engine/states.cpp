@@ -5,6 +5,7 @@
 #include "mask_service/engine/budget/token_budget.h"
 #include "mask_service/engine/guide.h"
 #include "mask_service/engine/parser/state_codec.h"
+#include "native/meter.h"
 
 namespace maskwire {
 namespace {
@@ -14,23 +15,19 @@ constexpr size_t kThreadWords = sizeof(Thread) / 4;
 }  // namespace
 
 States::States(Engine& engine, std::shared_ptr<const Program> program)
-    : engine_(engine), serial_(++engine.clock_), program_(std::move(program)), pushdown_(*program_) {
+    : engine_(engine), program_(std::move(program)), pushdown_(*program_) {
+  static std::atomic<u64> count{0};
+  serial_ = ++count;
   info_.reserve(64);
   intern(std::array{pushdown_.start()}, engine.vocabulary().drops_first_space());
-  account();
 }
 
-States::~States() { detach(); }
+States::~States() = default;
 
-void States::detach() {
-  if (std::exchange(attached_, false)) engine_.state_bytes_ -= accounted_bytes_;
-}
-
-void States::account() {
-  size_t bytes = sizeof(States) + pushdown_.bytes() + table_.bytes() + bytes_of(info_) + transitions_.bytes() +
-                 bases_held_.bytes() + mask_bytes_ + (budget_ ? budget_->bytes() : 0);
-  if (attached_ && bytes != accounted_bytes_) engine_.state_bytes_ += bytes - accounted_bytes_;
-  accounted_bytes_ = bytes;
+size_t States::bytes() const {
+  return sizeof(States) + pushdown_.bytes() + table_.bytes() + bytes_of(info_) + transitions_.bytes() +
+         bases_held_.bytes() + mask_bytes_ + (budget_ ? budget_->bytes() : 0) + bytes_of(threads_) + bytes_of(ready_) +
+         bytes_of(words_);
 }
 
 void States::load(u32 state, std::vector<Thread>& threads) const {
@@ -63,9 +60,8 @@ u32 States::step(u32 state, u32 token) {
 
 u32 States::after_token(u32 state, u32 token) {
   if (const u32* known = transitions_.find(pair_key(state, token))) return *known;
-  u32 next = step(state, token);
+  u32 next = within_limit(step(state, token));
   if (next != kNone) transitions_.set(pair_key(state, token), next);
-  account();
   return next;
 }
 
@@ -73,9 +69,7 @@ u32 States::after_text(u32 state, std::string_view text) {
   if (text.empty()) return state;
   load(state, threads_);
   pushdown_.read(threads_, text, false);
-  u32 next = intern(threads_, false);
-  account();
-  return next;
+  return within_limit(intern(threads_, false));
 }
 
 bool States::is_complete(u32 state) {
@@ -101,20 +95,24 @@ u32 States::far_from_bounds(u32 state) {
   return changed ? intern(threads_, is_first(state)) : state;
 }
 
+Mask States::build(u32 state, bool thorough) {
+  load(state, threads_);
+  return MaskBuilder::of_this_thread().build(engine_.indices(), pushdown_, threads_, is_first(state), thorough);
+}
+
 void States::build_mask(u32 state) {
   u32 twin = far_from_bounds(state);
   if (!info_[twin].mask) {
-    load(twin, threads_);
-    Mask& built = keep(engine_.builder_.build(pushdown_, threads_, is_first(twin)));
+    Mask& built = keep(build(twin));
     info_[twin].mask = &built;
-    if (budget_) info_[twin].headroom = budget_->ceiling(engine_.builder_.parts());
+    if (budget_) info_[twin].headroom = budget_->ceiling(MaskBuilder::of_this_thread().parts());
   }
   info_[state].mask = info_[twin].mask;
-  account();
 }
 
 Mask& States::keep(Mask mask) {
-  mask_bytes_ += mask.bytes();
+  spend(1);
+  mask_bytes_ += mask.bytes() + 32;
   // The index cache may evict a base that lives on here.
   if (mask.base && !bases_held_.find(mask.base->serial())) {
     bases_held_.set(mask.base->serial(), 0);
@@ -134,24 +132,20 @@ u32 States::headroom(u32 state) {
   mask(state);
   u32 twin = far_from_bounds(state);
   if (!info_[twin].headroom) {
-    load(twin, threads_);
-    engine_.builder_.build(pushdown_, threads_, is_first(twin));
-    info_[twin].headroom = budget_->ceiling(engine_.builder_.parts());
+    build(twin);
+    info_[twin].headroom = budget_->ceiling(MaskBuilder::of_this_thread().parts());
   }
   return info_[state].headroom = info_[twin].headroom;
 }
 
 Mask& States::mask_within(u32 state, u32 tokens_left) {
   if (tokens_left >= headroom(state)) return mask(state);
-  Mask& narrowed = budget_->mask(state, tokens_left);
-  account();
-  return narrowed;
+  return budget_->mask(state, tokens_left);
 }
 
 void States::require_fit(u32 state, u32 tokens_left) {
   if (tokens_left >= headroom(state)) return;
   u32 cap = saturating_add(tokens_left, TokenBudget::kSpareTokens), needed = budget().tokens_needed(state, cap);
-  account();
   if (needed == kUnbounded) {
     throw Error(Error::Kind::kGuide, "max_tokens needs a guide that can end, and no ending of this one is known");
   }
@@ -181,7 +175,6 @@ std::string States::forced_text(u32 state, size_t max_bytes) {
     text.push_back(forced);
     threads.swap(only);
   }
-  account();
   return text;
 }
 
@@ -189,7 +182,8 @@ u32 States::longest_token(u32 state, std::string_view text) const {
   return engine_.vocabulary().trie(is_first(state)).longest_prefix(text);
 }
 
-const Mask* States::loop_tokens(u32 state) {
+Mask* States::loop_tokens(u32 state) {
+  if (info_[state].loop) return info_[state].loop;
   load(state, threads_);
   const Thread& thread = threads_[0];
   if (threads_.size() > 1 || is_first(state) || !pushdown_.is_lexeme(thread) || thread.guard) return nullptr;
@@ -200,39 +194,36 @@ const Mask* States::loop_tokens(u32 state) {
     return nullptr;
   u32 here = thread.position.state;
   if (!std::ranges::count(node.lexeme->automaton().lengths().graph().successors(here), here)) return nullptr;
-  return &engine_.indices_.returning(*node.lexeme, thread.position);
+  return info_[state].loop = &keep(engine_.indices().returning(*node.lexeme, thread.position)->inside);
 }
 
 bool States::captures_freely(u32 state) {
-  load(state, threads_);
-  engine_.builder_.build(pushdown_, threads_, is_first(state));
-  return std::ranges::any_of(engine_.builder_.parts(), [&](const MaskBuilder::Part& part) {
-    return part.base && part.thread.guard && pushdown_.frames().exclusion(part.thread.guard.exclusion()).captures;
-  });
+  build(state);
+  return std::ranges::any_of(MaskBuilder::of_this_thread().parts(),
+                             [&](const MaskBuilder::Part& part) { return part.base && part.thread.guard; });
 }
 
 std::optional<std::vector<Transition>> States::partition(u32 state) {
   if (captures_freely(state)) return std::nullopt;
-  std::vector<Transition> transitions = group_tokens(state, {});
-  account();
-  return transitions;
+  return group_tokens(state, {});
 }
 
 std::vector<Transition> States::group_tokens(u32 state, std::span<const u32> apart) {
   const Vocabulary& vocabulary = engine_.vocabulary();
-  MaskBuilder& builder = engine_.builder_;
-  load(state, threads_);
-  Mask allowed = builder.build(pushdown_, threads_, is_first(state), true);
+  Mask allowed = build(state, true);
+  const MaskBuilder& builder = MaskBuilder::of_this_thread();
+  spend(allowed.base ? vocabulary.size() / 2 : 0);
 
   // Tokens of one class end alike in every leaf. Class 0 is that of the tokens that are read one by one.
   std::vector<u32> classes(allowed.base ? vocabulary.size() : 0);
   Interner<u32> class_table;
   class_table.intern({});
-  const Forest& root = engine_.indices_.root(is_first(state));
+  const Forest& root = engine_.indices().root(is_first(state));
   for (const MaskBuilder::Part& part : builder.parts()) {
     if (!part.base || part.forest != &root) continue;
-    const Profile& profile =
-        engine_.indices_.profile(root, *program_->lexeme(part.thread.node).lexeme, part.thread.position);
+    auto held = engine_.indices().profile(root, *program_->lexeme(part.thread.node).lexeme, part.thread.position);
+    const Profile& profile = *held;
+    spend(profile.tokens.size() / 4);
     u32 part_number = u32(&part - builder.parts().data());
     for (u32 group = 0; group < profile.groups.size(); group++) {
       u32 before = kNone, after = 0;
@@ -273,29 +264,25 @@ void States::write(u32 state, std::string& out) {
   load(state, threads_);
   out.push_back(is_first(state));
   write_threads(pushdown_, threads_, out);
-  engine_.limit_state(out.size() - before);
+  engine_.limits().check_state(out.size() - before);
 }
 
-u32 States::adopt(States& earlier, u32 state) {
-  std::string bytes;
-  earlier.load(state, threads_);
-  write_threads(earlier.pushdown_, threads_, bytes);
-  Reader reader(bytes, "state");
-  return intern(read_threads(pushdown_, reader), earlier.is_first(state));
+size_t States::written_bytes(u32 state) {
+  load(state, threads_);
+  return pushdown_.state_bytes(threads_);
+}
+
+u32 States::within_limit(u32 state) {
+  if (state != kNone) engine_.limits().check_state(written_bytes(state));
+  return state;
 }
 
 u32 States::read(std::string_view bytes) {
-  engine_.limit_state(bytes.size());
+  engine_.limits().check_state(bytes.size());
+  spend(10);
   Reader reader(bytes, "state");
   bool first = reader.varint_below(1 + engine_.vocabulary().drops_first_space());
-  try {
-    u32 state = intern(read_threads(pushdown_, reader), first);
-    account();
-    return state;
-  } catch (const Error&) {
-    account();
-    throw;
-  }
+  return intern(read_threads(pushdown_, reader), first);
 }
 
 }  // namespace maskwire

@@ -1,7 +1,7 @@
 // The states of one guide that have been reached, with their masks and transitions.
 //
-// A state is a number that means something only in this table. Everything here needs the engine's lock, and the
-// references that it returns last as long as the table.
+// A state is a number that means something only in this table. Everything here needs a Lease, and the references
+// that it returns last as long as the table.
 #pragma once
 
 #include <deque>
@@ -30,7 +30,7 @@ class States {
   static u32 start() { return 0; }
   // The next state, or kNone if the token is not allowed. EOS leads to no state: see `is_complete`.
   u32 after_token(u32 state, u32 token);
-  // The same for text that was not sampled.
+  // The same for text that was not sampled. Both raise kTooLarge past `max_state_bytes`.
   u32 after_text(u32 state, std::string_view text);
   bool is_complete(u32 state);
 
@@ -52,8 +52,8 @@ class States {
   std::string forced_text(u32 state, size_t max_bytes = 4096);
   // The longest ordinary token that starts `text` in this state, or kNone.
   u32 longest_token(u32 state, std::string_view text) const;
-  // Some tokens that lead back to the state, or null. Quick, but valid only until the engine's lock is released.
-  const Mask* loop_tokens(u32 state);
+  // Some tokens that lead back to the state, or null.
+  Mask* loop_tokens(u32 state);
   // Every allowed token but EOS. It takes about a millisecond in free text. Nothing if the state remembers its text,
   // as an item of a unique array does, so that each token leads to a state of its own.
   std::optional<std::vector<Transition>> partition(u32 state);
@@ -64,19 +64,19 @@ class States {
   // Raises kMalformed for bytes that no state writes.
   u32 read(std::string_view bytes);
 
-  // This table's number for a state of an earlier table of the same guide.
-  u32 adopt(States& earlier, u32 state);
+  // About how many bytes `write` takes, without the cost of writing them.
+  size_t written_bytes(u32 state);
 
-  // Never used twice by one engine.
+  // Never used twice in a process.
   u64 serial() const { return serial_; }
-  // Stops counting towards the engine's budget, for a table that has been evicted.
-  void detach();
+  size_t bytes() const;
 
  private:
   friend class TokenBudget;
 
   struct Info {
     Mask* mask = nullptr;
+    Mask* loop = nullptr;
     u32 headroom = 0;  // 0 until it is known.
     enum : u8 { kUnknown, kYes, kNo } complete = kUnknown;
   };
@@ -94,7 +94,8 @@ class States {
   std::vector<Transition> group_tokens(u32 state, std::span<const u32> apart);
   bool captures_freely(u32 state);
   TokenBudget& budget();
-  void account();
+  Mask build(u32 state, bool thorough = false);
+  u32 within_limit(u32 state);
 
   Engine& engine_;
   u64 serial_;
@@ -108,8 +109,6 @@ class States {
   std::unique_ptr<TokenBudget> budget_;
 
   size_t mask_bytes_ = 0;
-  size_t accounted_bytes_ = 0;
-  bool attached_ = true;
 
   std::vector<Thread> threads_;
   std::vector<Thread> ready_;

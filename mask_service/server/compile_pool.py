@@ -15,6 +15,7 @@ from mask_service.limits import Limits
 from mask_service.server import compile_worker, metrics
 from mask_service.server.compile_worker import HEADER, Flags
 from mask_service.server.logs import describe, log
+from mask_service.server.priority import put_behind_steps
 from maskwire_proto import rpc
 from maskwire_proto.v1.mask_service_pb2 import Error
 
@@ -121,7 +122,7 @@ class CompilePool:
             process_group=0,  # Ctrl-C drains the service, and must not reach its workers.
         )
         self._workers.add(worker)
-        _put_behind_steps(worker)
+        put_behind_steps(worker.pid)  # From its start, since its imports take as long as a slow compile.
         try:
             await _read_reply(worker)
         except asyncio.IncompleteReadError:
@@ -134,15 +135,6 @@ class CompilePool:
             worker.kill()
         await worker.communicate()
         self._workers.discard(worker)
-
-
-def _put_behind_steps(worker: Worker) -> None:
-    """From its start, since its imports take as long as a slow compile."""
-    with contextlib.suppress(ProcessLookupError):
-        os.setpriority(os.PRIO_PROCESS, worker.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
-        if sys.platform == "linux" and len(cores := sorted(os.sched_getaffinity(0))) > 1:
-            # A step that wakes may wait out the time slice of even a nice process, so one core is kept free.
-            os.sched_setaffinity(worker.pid, cores[1:])
 
 
 async def _is_quick(attempt: asyncio.Task[bytes], worker: Worker) -> bool:

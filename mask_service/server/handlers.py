@@ -12,8 +12,9 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from mask_service import _engine
-from mask_service.server import metrics
+from mask_service.server import metrics, version
 from mask_service.server.admission import Admission
+from mask_service.server.lanes import Lane, Lanes
 from mask_service.server.logs import describe, log
 from mask_service.server.programs import Programs
 from mask_service.server.settings import Settings
@@ -33,11 +34,13 @@ M = TypeVar("M", bound=Message)
 
 class MaskService:
     def __init__(
-        self, vocabularies: Vocabularies, programs: Programs, admission: Admission, settings: Settings
+        self, vocabularies: Vocabularies, programs: Programs, admission: Admission, lanes: Lanes, settings: Settings
     ) -> None:
         self._vocabularies = vocabularies
         self._programs = programs
         self._admission = admission
+        self._lanes = lanes
+        self._guides = vocabularies.guides
         self._limits = settings.limits
         self._stream_seconds = settings.stream_seconds
         self._lifetimes: set[asyncio.Timeout] = set()
@@ -71,7 +74,9 @@ class MaskService:
             with self._admission.request(len(serialized)), metrics.REQUEST_SECONDS.labels("Compile").time():
                 request = _parse(CompileRequest, serialized)
                 vocabulary = await self._vocabularies.get(request.vocabulary_id)
-                guide_id = await vocabulary.bind(await self._programs.of_guide(request.guide.SerializeToString()))
+                guide_id = await self._bind(
+                    vocabulary, await self._programs.of_guide(request.guide.SerializeToString())
+                )
         return CompileResponse(guide_id=guide_id).SerializeToString()
 
     async def _step(self, _requests: Any, context: Any) -> None:
@@ -79,12 +84,12 @@ class MaskService:
             with self._admission.stream():
                 await context.send_initial_metadata(())
                 session = _engine.StepSession(self._limits.max_batch_rows, self._limits.max_response_bytes)
-                async with self._lifetime():
+                async with self._lane() as lane:
                     # The next request is read only once this response is on its way, so a slow reader is held back.
                     while (request := await context.read()) is not grpc.aio.EOF:
-                        await context.write(await self._answer(session, request))
+                        await context.write(await self._answer(session, lane, request))
 
-    async def _answer(self, session: _engine.StepSession, request: bytes) -> bytes:
+    async def _answer(self, session: _engine.StepSession, lane: Lane, request: bytes) -> bytes:
         started = time.perf_counter()
         try:
             rows = session.start(request)
@@ -95,11 +100,10 @@ class MaskService:
             raise rpc.Refusal(Error(kind=Error.REQUEST_TOO_LARGE, reason=reason, max_rows=max_rows))
 
         vocabulary = await self._vocabularies.get(session.vocabulary_id)
-        if missing := session.find_guides(vocabulary.guides):
+        if missing := session.find_guides(self._guides, vocabulary.engine):
             await self._restore(vocabulary, missing)
-            session.find_guides(vocabulary.guides)
-        while (response := session.resume()) is None:
-            await asyncio.sleep(0)
+            session.find_guides(self._guides, vocabulary.engine)
+        response: bytes = await lane.run(_engine.Worker.answer, session)
 
         for kind in session.failed_kinds():
             metrics.REFUSALS.labels(Error.Kind.Name(Error.Kind.ValueType(kind))).inc()
@@ -113,18 +117,20 @@ class MaskService:
             with self._admission.stream(), metrics.REQUEST_SECONDS.labels("StreamMasks").time():
                 request = _parse(StreamMasksRequest, serialized)
                 vocabulary = await self._vocabularies.get(request.vocabulary_id)
-                if not vocabulary.guides.touch(request.guide_id):
+                if not self._guides.touch(vocabulary.engine, request.guide_id):
                     await self._restore(vocabulary, [request.guide_id])
-                if not vocabulary.guides.touch(request.guide_id):
+                if not self._guides.touch(vocabulary.engine, request.guide_id):
                     raise rpc.refusal(Error.UNKNOWN_GUIDE, "this replica lacks the guide: call Compile")
 
                 most = self._limits.max_streamed_states
                 max_states = min(request.max_states or most, most)
-                walk = _engine.StateWalk(vocabulary.guides, request.guide_id, max_states, request.full_bitsets)
+                walk = _engine.StateWalk(
+                    self._guides, vocabulary.engine, request.guide_id, max_states, request.full_bitsets, request.id_key
+                )
                 sent_bytes = 0
                 await context.send_initial_metadata(())
-                async with self._lifetime():
-                    while (response := walk.next()) is not None:
+                async with self._lane() as lane:
+                    while (response := await lane.run(_engine.Worker.walk_on, walk)) is not None:
                         await context.write(response)
                         sent_bytes += len(response)
                         if 0 < request.max_bytes <= sent_bytes:
@@ -134,17 +140,28 @@ class MaskService:
         """Bind those of the guides whose programs are still to be had. The client sends the others again."""
         for program in (await self._programs.with_ids(guide_ids)).values():
             with contextlib.suppress(GuideError):
-                await vocabulary.bind(program)
+                await self._bind(vocabulary, program)
             await asyncio.sleep(0)
 
+    async def _bind(self, vocabulary: ServedVocabulary, program: bytes) -> bytes:
+        """Make the program's guide ready for steps, and return its id."""
+        guide_id = version.guide_id(program)
+        bound = self._guides.touch(vocabulary.engine, guide_id)
+        metrics.count_lookup("memory", "guide", bound)
+        if not bound:
+            guide = await Lane(self._lanes).run(_engine.Worker.bind, vocabulary.engine, program)
+            self._guides.add(guide_id, guide)
+            vocabulary.note_lexemes(guide.lexemes())
+        return guide_id
+
     @contextlib.asynccontextmanager
-    async def _lifetime(self) -> AsyncIterator[None]:
+    async def _lane(self) -> AsyncIterator[Lane]:
         """Ends the block quietly when the stream's time is up, which differs so that clients do not move together."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._stream_seconds * random.uniform(0.8, 1.2)) as lifetime:
                 self._lifetimes.add(lifetime)
                 try:
-                    yield
+                    yield Lane(self._lanes, lifetime)
                 finally:
                     self._lifetimes.remove(lifetime)
 

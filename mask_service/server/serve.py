@@ -15,6 +15,7 @@ from mask_service.server import metrics, security, version
 from mask_service.server.admission import Admission
 from mask_service.server.compile_pool import CompilePool
 from mask_service.server.handlers import MaskService
+from mask_service.server.lanes import Lanes
 from mask_service.server.logs import log
 from mask_service.server.programs import Programs
 from mask_service.server.redis_cache import RedisCache
@@ -47,7 +48,8 @@ async def serve(settings: Settings, on_ready: Callable[[], None], parent: int | 
     programs = Programs(pool, redis, settings.limits)
     vocabularies = Vocabularies(redis, settings.limits)
     admission = Admission(settings.limits)
-    service = MaskService(vocabularies, programs, admission, settings)
+    lanes = Lanes(vocabularies.budget)
+    service = MaskService(vocabularies, programs, admission, lanes, settings)
     healthy: Any = health.aio.HealthServicer()
 
     try:
@@ -56,7 +58,7 @@ async def serve(settings: Settings, on_ready: Callable[[], None], parent: int | 
         await healthy.set(rpc.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         # A task that fails ends the process, which is better than serving without it.
         async with asyncio.TaskGroup() as group:
-            chores = [admission.watch_forever(), _measure_forever(vocabularies, programs)]
+            chores = [admission.watch_forever(), lanes.tidy_forever(), _measure_forever(vocabularies, programs)]
             if redis is not None:
                 chores += [redis.write_forever(), _share_forever(vocabularies, redis)]
             tasks = [group.create_task(chore) for chore in chores]
@@ -146,6 +148,7 @@ async def _measure_forever(vocabularies: Vocabularies, programs: Programs) -> No
     while True:
         metrics.MEMORY_BYTES.labels("resident").set(process.memory_info().rss)
         metrics.MEMORY_BYTES.labels("programs").set(programs.size_bytes)
-        metrics.MEMORY_BYTES.labels("guides").set(sum(vocabulary.guides.size_bytes for vocabulary in vocabularies))
-        metrics.MEMORY_BYTES.labels("engines").set(sum(vocabulary.engine.cache_bytes for vocabulary in vocabularies))
+        metrics.MEMORY_BYTES.labels("guides").set(vocabularies.guides.size_bytes)
+        metrics.MEMORY_BYTES.labels("vocabularies").set(vocabularies.size_bytes)
+        metrics.MEMORY_BYTES.labels("engines").set(vocabularies.budget.used_bytes)
         await asyncio.sleep(_MEASURE_SECONDS)

@@ -1,4 +1,4 @@
-"""The vocabularies that this process serves, each with its engine and the guides bound to it."""
+"""The vocabularies that this process serves, each with its engine, and the caches that they share."""
 
 import asyncio
 import logging
@@ -18,15 +18,13 @@ from maskwire_proto.errors import MaskError
 from maskwire_proto.v1 import guide_pb2
 from maskwire_proto.v1.mask_service_pb2 import Error
 
-# A larger program is bound in a thread, so that health checks are still answered.
-_INLINE_PROGRAM_BYTES = 256 << 10
 _MAX_GUIDES = 4096
 _MAX_ASKED_LEXEMES = 16384
 _MAX_LEXEMES_TO_ASK = 256
 
 
 class ServedVocabulary:
-    def __init__(self, vocabulary_id: bytes, serialized: bytes, limits: Limits) -> None:
+    def __init__(self, vocabulary_id: bytes, serialized: bytes, budget: _engine.CacheBudget, limits: Limits) -> None:
         try:
             vocabulary = guide_pb2.Vocabulary.FromString(serialized)
         except DecodeError:
@@ -43,29 +41,18 @@ class ServedVocabulary:
             list(vocabulary.special_ids),
             list(vocabulary.eos_ids),
             vocabulary.drops_first_space,
-            limits.max_cache_bytes * 3 // 4,
-            limits.max_state_bytes,
+            budget,
+            limits,
         )
-        self.guides = _engine.GuideTable(version.state_tag(), limits.max_cache_bytes * 3 // 16, _MAX_GUIDES)
+        self.size_bytes = self.engine.vocabulary_bytes
         self._lexemes_to_ask: list[bytes] = []
-        self._asked_lexemes: LRUCache[bytes, None] = LRUCache(_MAX_ASKED_LEXEMES)
+        self._asked_lexemes: LRUCache[int, None] = LRUCache(_MAX_ASKED_LEXEMES)  # By hash: a clash costs one walk.
 
-    async def bind(self, program: bytes) -> bytes:
-        """Make the program's guide ready for steps, and return its id."""
-        guide_id = version.guide_id(program)
-        bound = self.guides.touch(guide_id)
-        metrics.count_lookup("memory", "guide", bound)
-        if not bound:
-            if len(program) <= _INLINE_PROGRAM_BYTES:
-                guide = self.engine.bind(program)
-            else:
-                guide = await asyncio.to_thread(self.engine.bind, program)
-            self.guides.add(guide_id, guide)
-            for lexeme in guide.lexemes():
-                if lexeme not in self._asked_lexemes and len(self._lexemes_to_ask) < _MAX_LEXEMES_TO_ASK:
-                    self._asked_lexemes[lexeme] = None
-                    self._lexemes_to_ask.append(lexeme)
-        return guide_id
+    def note_lexemes(self, lexemes: list[bytes]) -> None:
+        for lexeme in lexemes:
+            if hash(lexeme) not in self._asked_lexemes and len(self._lexemes_to_ask) < _MAX_LEXEMES_TO_ASK:
+                self._asked_lexemes[hash(lexeme)] = None
+                self._lexemes_to_ask.append(lexeme)
 
     async def share_indices(self, redis: RedisCache) -> None:
         """Publish the indices built here, and fetch those of new lexemes. No step waits for this."""
@@ -74,24 +61,31 @@ class ServedVocabulary:
         lexemes, self._lexemes_to_ask = self._lexemes_to_ask, []
         for lexeme, position, index in await redis.get_indices(self.id, lexemes) if lexemes else ():
             try:
-                self.engine.add_index(lexeme, position, index)
+                await asyncio.to_thread(self.engine.add_index, lexeme, position, index)
             except (MaskError, ValueError, TypeError):
                 metrics.REDIS_FAULTS.labels("damaged").inc()
-            await asyncio.sleep(0)
 
 
 class Vocabularies:
     def __init__(self, redis: RedisCache | None, limits: Limits) -> None:
         self._redis = redis
         self._limits = limits
+        self.budget = _engine.CacheBudget(limits.max_cache_bytes * 3 // 4)
+        self.guides = _engine.GuideTable(version.state_tag(), limits.max_cache_bytes * 3 // 16, _MAX_GUIDES)
         self._served: OrderedDict[bytes, ServedVocabulary] = OrderedDict()  # The least recently used is first.
         self._loading = asyncio.Lock()  # A fleet of workers that start together must build one engine, not one each.
 
     def __iter__(self) -> Iterator[ServedVocabulary]:
         return iter(list(self._served.values()))
 
+    @property
+    def size_bytes(self) -> int:
+        return sum(served.size_bytes for served in self._served.values())
+
     async def put(self, serialized: bytes) -> bytes:
         vocabulary_id = rpc.vocabulary_id(serialized)
+        if self._use(vocabulary_id):
+            return vocabulary_id
         async with self._loading:
             if self._use(vocabulary_id) is None:
                 await self._load(vocabulary_id, serialized)
@@ -118,9 +112,11 @@ class Vocabularies:
         return served
 
     async def _load(self, vocabulary_id: bytes, serialized: bytes) -> ServedVocabulary:
-        served = await asyncio.to_thread(ServedVocabulary, vocabulary_id, serialized, self._limits)
+        served = await asyncio.to_thread(ServedVocabulary, vocabulary_id, serialized, self.budget, self._limits)
         self._served[vocabulary_id] = served
-        if len(self._served) > self._limits.max_vocabularies:
-            self._served.popitem(last=False)
+        while len(self._served) > (
+            self._limits.max_vocabularies if self.size_bytes <= self._limits.max_vocabulary_bytes else 1
+        ):
+            self.guides.drop(self._served.popitem(last=False)[1].engine)
         log(logging.INFO, "vocabulary_loaded", id=vocabulary_id.hex(), bytes=len(serialized))
         return served

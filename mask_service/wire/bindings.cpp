@@ -1,10 +1,10 @@
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include "mask_service/wire/state_walk.h"
 #include "mask_service/wire/step_session.h"
+#include "mask_service/wire/worker.h"
 #include "native/python.h"
 
 namespace nb = nanobind;
@@ -13,15 +13,50 @@ using namespace maskwire::wire;
 
 namespace {
 
-template <class Worker>
-std::optional<nb::bytes> without_gil(Worker& worker, std::optional<std::string> (Worker::*work)()) {
-  std::optional<std::string> message;
-  {
-    nb::gil_scoped_release released;
-    message = (worker.*work)();
-  }
-  if (!message) return std::nullopt;
-  return to_bytes(*message);
+// A worker's thread may outlive the Python object, and never takes the GIL, so it shares only what this holds.
+template <class T>
+struct Handle {
+  std::shared_ptr<T> shared;
+};
+
+bool start(Worker& worker, Worker::Task task) {
+  nb::gil_scoped_release released;
+  return worker.start(std::move(task));
+}
+
+void bind_worker(nb::module_& module) {
+  nb::class_<Worker>(module, "Worker")
+      .def("__init__",
+           [](Worker* self, int descriptor, u32 ticket, u32 patience_microseconds) {
+             new (self) Worker(descriptor, ticket, std::chrono::microseconds(patience_microseconds));
+           })
+      .def("answer",
+           [](Worker& self, Handle<StepSession>& session) {
+             return start(self, [session] { return session.shared->answer(); });
+           })
+      .def("walk_on",
+           [](Worker& self, Handle<StateWalk>& walk) {
+             return start(self, [walk]() -> Worker::Result {
+               if (std::optional<std::string> response = walk.shared->next()) return std::move(*response);
+               return {};
+             });
+           })
+      .def("bind",
+           [](Worker& self, Engine& engine, const nb::bytes& program) {
+             return start(self,
+                          [engine = engine.shared_from_this(), encoded = std::string(view_of(program))]() mutable {
+                            return engine->bind(std::move(encoded));
+                          });
+           })
+      .def("result",
+           [](Worker& self) -> nb::object {
+             Worker::Result result = self.result();
+             if (auto* message = std::get_if<std::string>(&result)) return to_bytes(*message);
+             if (auto* guide = std::get_if<std::shared_ptr<Guide>>(&result)) return nb::cast(*guide);
+             return nb::none();
+           })
+      .def("close", &Worker::close)
+      .def_prop_ro("thread_id", &Worker::thread_id);
 }
 
 }  // namespace
@@ -34,29 +69,36 @@ void bind_wire(nb::module_& module) {
              new (self) GuideTable(std::string(view_of(tag)), max_bytes, max_count);
            })
       .def("add", [](GuideTable& self, const nb::bytes& id,
-                     std::shared_ptr<maskwire::Guide> guide) { self.add(std::string(view_of(id)), std::move(guide)); })
-      .def("touch", [](GuideTable& self, const nb::bytes& id) { return self.find(view_of(id)) != nullptr; })
+                     Guide& guide) { self.add(std::string(view_of(id)), guide.shared_from_this()); })
+      .def("touch", [](GuideTable& self, const Engine& engine,
+                       const nb::bytes& id) { return self.find(engine, view_of(id)) != nullptr; })
+      .def("drop", &GuideTable::drop)
       .def_prop_ro("size_bytes", &GuideTable::bytes);
 
-  nb::class_<StepSession>(module, "StepSession")
-      .def(nb::init<size_t, size_t>())
-      .def("start", [](StepSession& self, const nb::bytes& request) { return self.start(view_of(request)); })
-      .def_prop_ro("vocabulary_id", [](const StepSession& self) { return to_bytes(self.vocabulary_id()); })
+  using SessionHandle = Handle<StepSession>;
+  nb::class_<SessionHandle>(module, "StepSession")
+      .def("__init__",
+           [](SessionHandle* self, size_t max_rows, size_t max_response_bytes) {
+             new (self) SessionHandle{std::make_shared<StepSession>(max_rows, max_response_bytes)};
+           })
+      .def("start", [](SessionHandle& self, const nb::bytes& request) { return self.shared->start(view_of(request)); })
+      .def_prop_ro("vocabulary_id", [](const SessionHandle& self) { return to_bytes(self.shared->vocabulary_id()); })
       .def("find_guides",
-           [](StepSession& self, GuideTable& table) {
+           [](SessionHandle& self, GuideTable& table, const Engine& engine) {
              nb::list missing;
-             for (std::string_view id : self.find_guides(table)) missing.append(to_bytes(id));
+             for (std::string_view id : self.shared->find_guides(table, engine)) missing.append(to_bytes(id));
              return missing;
            })
-      .def("resume", [](StepSession& self) { return without_gil(self, &StepSession::resume); })
-      .def("failed_kinds", &StepSession::failed_kinds);
+      .def("failed_kinds", [](const SessionHandle& self) { return self.shared->failed_kinds(); });
 
-  nb::class_<StateWalk>(module, "StateWalk")
-      .def("__init__",
-           [](StateWalk* self, GuideTable& table, const nb::bytes& id, size_t max_states, bool full_bitsets) {
-             std::shared_ptr<maskwire::Guide> guide = table.find(view_of(id));
-             if (!guide) throw nb::key_error("the table lacks the guide");
-             new (self) StateWalk(std::move(guide), table.tag() + std::string(view_of(id)), max_states, full_bitsets);
-           })
-      .def("next", [](StateWalk& self) { return without_gil(self, &StateWalk::next); });
+  nb::class_<Handle<StateWalk>>(module, "StateWalk")
+      .def("__init__", [](Handle<StateWalk>* self, GuideTable& table, const Engine& engine, const nb::bytes& id,
+                          size_t max_states, bool full_bitsets, u64 id_key) {
+        std::shared_ptr<Guide> guide = table.find(engine, view_of(id));
+        if (!guide) throw nb::key_error("the table lacks the guide");
+        std::string header = table.tag() + std::string(view_of(id));
+        new (self) Handle<StateWalk>{
+            std::make_shared<StateWalk>(std::move(guide), std::move(header), max_states, full_bitsets, id_key)};
+      });
+  bind_worker(module);
 }

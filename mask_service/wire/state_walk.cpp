@@ -11,36 +11,36 @@ constexpr size_t kMaxTransitionBytes = 2 << 20;
 
 }  // namespace
 
-StateWalk::StateWalk(std::shared_ptr<Guide> guide, std::string header, size_t max_states, bool full_bitsets)
-    : guide_(std::move(guide)), header_(std::move(header)), max_states_(max_states), full_bitsets_(full_bitsets) {}
+StateWalk::StateWalk(std::shared_ptr<Guide> guide, std::string header, size_t max_states, bool full_bitsets, u64 id_key)
+    : guide_(std::move(guide)),
+      header_(std::move(header)),
+      max_states_(max_states),
+      full_bitsets_(full_bitsets),
+      writer_(id_key) {}
 
 std::optional<std::string> StateWalk::next() {
-  Engine::Lock lock(guide_->engine());
-  Sequence at{*guide_->states(), States::start()};
-  if (seen_.empty()) {
-    std::string start;
-    append_state(at, header_, start);
-    visit_later(start);
-  }
+  Lease lease(*guide_);
+  if (seen_.empty()) visit_later(lease, {lease.states(), States::start()});
   if (unvisited_.empty()) return std::nullopt;
-  read_state(at, header_, unvisited_.front());
+  std::string_view state = unvisited_.front();
   unvisited_.pop_front();
+  Sequence at = read_state(lease, state);
 
   protobuf::FieldWriter out;
   writer_.start_response();
-  out.message(fields::stream_masks_response::kState, [&] { writer_.write_state(out, at, header_, full_bitsets_); });
-  write_transitions(out, at);
+  out.message(fields::stream_masks_response::kState, [&] {
+    out.bytes(fields::state::kState, state);
+    writer_.describe(out, at, full_bitsets_);
+  });
+  write_transitions(out, lease, at);
   return writer_.definitions() + out.data();
 }
 
-void StateWalk::write_transitions(protobuf::FieldWriter& out, const Sequence& at) {
+void StateWalk::write_transitions(protobuf::FieldWriter& out, Lease& lease, const Sequence& at) {
   auto write = [&](Mask& tokens, const Sequence& target) {
-    std::string state;
-    append_state(target, header_, state);
-    visit_later(state);
     out.message(fields::stream_masks_response::kTransitions, [&] {
-      out.fixed64(fields::transition::kMaskId, writer_.name(tokens));
-      out.bytes(fields::transition::kTarget, state);
+      out.fixed64(fields::transition::kMaskId, writer_.name(guide_->engine(), tokens));
+      out.bytes(fields::transition::kTarget, visit_later(lease, target));
     });
   };
 
@@ -56,12 +56,15 @@ void StateWalk::write_transitions(protobuf::FieldWriter& out, const Sequence& at
   }
 }
 
-void StateWalk::visit_later(const std::string& state) {
-  if (seen_.size() == max_states_ || seen_bytes_ > kMaxSeenBytes) return;
+std::string StateWalk::visit_later(Lease& lease, const Sequence& at) {
+  std::string state = header_;
+  append_state(lease, at, false, state);
+  if (seen_.size() == max_states_ || seen_bytes_ > kMaxSeenBytes) return state;
   if (auto [entry, is_new] = seen_.insert(state); is_new) {
     seen_bytes_ += state.size();
     unvisited_.push_back(*entry);
   }
+  return state;
 }
 
 }  // namespace maskwire::wire

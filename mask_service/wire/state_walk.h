@@ -12,14 +12,15 @@ namespace maskwire::wire {
 
 class StateWalk {
  public:
-  StateWalk(std::shared_ptr<Guide> guide, std::string header, size_t max_states, bool full_bitsets);
+  StateWalk(std::shared_ptr<Guide> guide, std::string header, size_t max_states, bool full_bitsets, u64 id_key);
 
   // Nothing once the walk is over. It does not touch Python.
   std::optional<std::string> next();
 
  private:
-  void write_transitions(protobuf::FieldWriter& out, const Sequence& at);
-  void visit_later(const std::string& state);
+  void write_transitions(protobuf::FieldWriter& out, Lease& lease, const Sequence& at);
+  // Returns the state's bytes.
+  std::string visit_later(Lease& lease, const Sequence& at);
 
   std::shared_ptr<Guide> guide_;
   std::string header_;
@@ -27,7 +28,7 @@ class StateWalk {
   bool full_bitsets_;
   StateWriter writer_;
 
-  // States are kept as bytes, because their numbers do not outlive the engine's lock.
+  // States are kept as bytes, because their numbers do not outlive a lease.
   std::unordered_set<std::string> seen_;
   size_t seen_bytes_ = 0;
   std::deque<std::string_view> unvisited_;  // These point into `seen_`.

@@ -28,16 +28,6 @@ size_t distance(std::span<const u32> first, std::span<const u32> second, size_t 
 
 }  // namespace
 
-void read_state(Sequence& at, std::string_view header, std::string_view bytes) {
-  at.progress.finished = bytes.size() == header.size();
-  if (!at.progress.finished) at.state = at.states.read(bytes.substr(header.size()));
-}
-
-void append_state(const Sequence& at, std::string_view header, std::string& out) {
-  out += header;
-  if (!at.progress.finished) at.states.write(at.state, out);
-}
-
 bool StateWriter::is_new(std::unordered_set<u64>& sent, u64 id) {
   if (sent.size() == kMaxRemembered) sent.clear();
   return sent.insert(id).second;
@@ -54,7 +44,7 @@ void StateWriter::define(const std::shared_ptr<const Bitset>& bitset) {
     if (size_t flips = distance(words, earlier->words(), least); flips < least) least = flips, nearest = earlier;
   }
   definitions_.message(fields::step_response::kBitsets, [&] {
-    definitions_.fixed64(fields::bitset::kId, bitset->id());
+    definitions_.fixed64(fields::bitset::kId, id_of(*bitset));
     if (!nearest) return definitions_.bytes(fields::bitset::kBits, as_bytes(words));
     words_.clear();
     for (u32 i = 0; i < words.size(); i++) {
@@ -62,43 +52,40 @@ void StateWriter::define(const std::shared_ptr<const Bitset>& bitset) {
         words_.push_back(32 * i + u32(std::countr_zero(bits)));
       }
     }
-    definitions_.fixed64(fields::bitset::kLikeId, nearest->id());
+    definitions_.fixed64(fields::bitset::kLikeId, id_of(*nearest));
     definitions_.packed(fields::bitset::kFlips, words_);
   });
   recent_bitsets_.push_front(bitset);
   if (recent_bitsets_.size() > kMaxRecentBitsets) recent_bitsets_.pop_back();
 }
 
-u64 StateWriter::name(Mask& mask) {
-  u64 id = mask.seal();
+u64 StateWriter::name(Engine& engine, Mask& mask) {
+  u64 id = id_of(engine, mask);
   if (!is_new(sent_masks_, id)) return id;
-  if (mask.base && is_new(sent_bitsets_, mask.base->id())) define(mask.base);
+  u64 base_id = mask.base ? id_of(*mask.base) : 0;
+  if (mask.base && is_new(sent_bitsets_, base_id)) define(mask.base);
   words_.clear();
   std::ranges::merge(mask.removed, mask.added, std::back_inserter(words_));
   definitions_.message(fields::step_response::kMasks, [&] {
     definitions_.fixed64(fields::mask::kId, id);
-    if (mask.base) definitions_.fixed64(fields::mask::kBitsetId, mask.base->id());
+    if (mask.base) definitions_.fixed64(fields::mask::kBitsetId, base_id);
     definitions_.packed(fields::mask::kFlips, words_);
   });
   return id;
 }
 
-std::string StateWriter::write_state(protobuf::FieldWriter& out, const Sequence& at, std::string_view header,
-                                     bool full_bitset) {
-  state_bytes_.clear();
-  append_state(at, header, state_bytes_);
-  out.bytes(fields::state::kState, state_bytes_);
-
+std::string StateWriter::describe(protobuf::FieldWriter& out, const Sequence& at, bool full_bitset) {
+  Engine& engine = at.states.engine();
   Mask& mask = at.mask();
-  out.fixed64(fields::state::kMaskId, full_bitset ? mask.seal() : name(mask));
+  out.fixed64(fields::state::kMaskId, full_bitset ? id_of(engine, mask) : name(engine, mask));
   if (full_bitset) {
-    words_.resize(at.states.engine().vocabulary().mask_words());
+    words_.resize(engine.vocabulary().mask_words());
     mask.fill(words_);
     out.bytes(fields::state::kBitset, as_bytes(words_));
   }
   if (at.is_complete()) out.varint(fields::state::kComplete, 1);
   if (at.progress.finished) {
-    if (!full_bitset) out.fixed64(fields::state::kLoopMaskId, name(mask));
+    if (!full_bitset) out.fixed64(fields::state::kLoopMaskId, name(engine, mask));
     return {};
   }
 
@@ -108,12 +95,11 @@ std::string StateWriter::write_state(protobuf::FieldWriter& out, const Sequence&
     u32 headroom = at.states.headroom(at.state);
     out.varint(fields::state::kHeadroom, headroom);
     if (at.progress.tokens_left < headroom && !full_bitset) {
-      out.fixed64(fields::state::kUnbudgetedMaskId, name(at.states.mask(at.state)));
+      out.fixed64(fields::state::kUnbudgetedMaskId, name(engine, at.states.mask(at.state)));
     }
   }
-  if (const Mask* loop = full_bitset ? nullptr : at.states.loop_tokens(at.state)) {
-    Mask sealable = *loop;
-    out.fixed64(fields::state::kLoopMaskId, name(sealable));
+  if (Mask* loop = full_bitset ? nullptr : at.states.loop_tokens(at.state)) {
+    out.fixed64(fields::state::kLoopMaskId, name(engine, *loop));
   }
   return forced_text;
 }

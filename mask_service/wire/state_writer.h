@@ -7,24 +7,21 @@
 #include <string>
 #include <unordered_set>
 
-#include "mask_service/engine/sequence.h"
+#include "mask_service/wire/wire_state.h"
 #include "native/protobuf.h"
 
 namespace maskwire::wire {
 
-// `header` is the tag and the guide's id, with which a state on the wire starts.
-void read_state(Sequence& at, std::string_view header, std::string_view bytes);
-void append_state(const Sequence& at, std::string_view header, std::string& out);
-
 class StateWriter {
  public:
+  explicit StateWriter(u64 id_key = 0) : id_key_(id_key) {}
+
   void assume_sent(u64 bitset_id) { is_new(sent_bitsets_, bitset_id); }
 
-  // Writes the fields of a State, and returns its forced text.
-  std::string write_state(protobuf::FieldWriter& out, const Sequence& at, std::string_view header, bool full_bitset);
-  size_t last_state_bytes() const { return state_bytes_.size(); }
+  // Writes the fields of a State but its bytes, and returns its forced text.
+  std::string describe(protobuf::FieldWriter& out, const Sequence& at, bool full_bitset);
   // Returns the mask's id, and sees to it that the client will have the mask.
-  u64 name(Mask& mask);
+  u64 name(Engine& engine, Mask& mask);
 
   // The `bitsets` and `masks` fields that the response must carry for what has been named.
   const std::string& definitions() const { return definitions_.data(); }
@@ -32,13 +29,16 @@ class StateWriter {
 
  private:
   static bool is_new(std::unordered_set<u64>& sent, u64 id);
+  u64 id_of(Engine& engine, Mask& mask) const { return keyed_id(id_key_, engine.indices().digest(mask)); }
+  u64 id_of(const Bitset& bitset) const { return keyed_id(id_key_, bitset.digest()); }
   void define(const std::shared_ptr<const Bitset>& bitset);
 
+  u64 id_key_;
   std::unordered_set<u64> sent_masks_;
   std::unordered_set<u64> sent_bitsets_;
   std::deque<std::weak_ptr<const Bitset>> recent_bitsets_;  // The last one sent is first.
   protobuf::FieldWriter definitions_;
-  std::string state_bytes_;
+
   std::vector<u32> words_;
 };
 

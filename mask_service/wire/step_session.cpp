@@ -8,10 +8,9 @@ namespace {
 
 using fields::ErrorKind;
 
-constexpr auto kTimeSlice = std::chrono::milliseconds(1);
 constexpr u32 kMaxLookAhead = 16;
 constexpr size_t kMaxPrefixBytes = 1 << 20;
-constexpr size_t kPrefixBytesAtOnce = 16 << 10;
+
 // A step costs time in proportion to its state's size, so a row follows no guess once its states add up to this.
 constexpr size_t kMaxGuessedBytes = 256 << 10;
 
@@ -31,19 +30,26 @@ ErrorKind kind_of(const Error& error) {
 }  // namespace
 
 size_t StepSession::start(std::string_view request) {
-  paused_.reset();
   rows_.clear();
-  answered_ = 0;
   failed_kinds_.clear();
-  full_bitsets_ = false;
+  request_id_ = 0;
+  full_bitsets_ = references_ = false;
   look_ahead_ = 0;
   request_ = request;
 
+  // Fields may come in any order, and ids depend on the key.
+  for (protobuf::FieldReader in(request_); !started_ && in.next();) {
+    if (in.field() == fields::step_request::kVocabularyId) vocabulary_id_ = in.bytes();
+    if (in.field() == fields::step_request::kIdKey) writer_ = StateWriter(in.fixed64());
+  }
   size_t row_count = 0;
   for (protobuf::FieldReader in(request_); in.next();) {
     switch (in.field()) {
-      case fields::step_request::kVocabularyId:
-        if (!started_) vocabulary_id_ = in.bytes();
+      case fields::step_request::kRequestId:
+        request_id_ = in.uint64();
+        break;
+      case fields::step_request::kReferences:
+        references_ = in.boolean();
         break;
       case fields::step_request::kRows:
         if (++row_count <= max_rows_) rows_.emplace_back().message = in.bytes();
@@ -84,6 +90,9 @@ void StepSession::read_origin(RequestRow& row) {
       case fields::row::kPrefix:
         row.prefix = in.bytes();
         break;
+      case fields::row::kCheckpoint:
+        row.checkpoint = in.boolean();
+        break;
       case fields::row::kTokensLeft:
         row.budget = Progress::within(in.uint32());
         break;
@@ -93,19 +102,19 @@ void StepSession::read_origin(RequestRow& row) {
     if (row.guide_id.size() != kGuideIdBytes) throw protobuf::Malformed("the guide_id is not one that Compile gave");
     return;
   }
-  if (row.state.size() < kTagBytes + kGuideIdBytes) throw protobuf::Malformed("a row needs a state or a guide_id");
+  if (row.state.size() < kHeaderBytes) throw protobuf::Malformed("a row needs a state or a guide_id");
   if (!row.prefix.empty()) throw protobuf::Malformed("a prefix goes with a guide_id, not with a state");
   row.guide_id = row.state.substr(kTagBytes, kGuideIdBytes);
 }
 
-std::vector<std::string_view> StepSession::find_guides(GuideTable& table) {
+std::vector<std::string_view> StepSession::find_guides(GuideTable& table, const Engine& engine) {
   tag_ = table.tag();
   std::vector<std::string_view> missing;
   for (RequestRow& row : rows_) {
     if (row.failure || row.guide) continue;
     if (!row.from_start && !row.state.starts_with(tag_)) {
       row.failure = {ErrorKind::kOtherVersion, "another version wrote the state: call Compile and replay the tokens"};
-    } else if (!(row.guide = table.find(row.guide_id))) {
+    } else if (!(row.guide = table.find(engine, row.guide_id))) {
       missing.push_back(row.guide_id);
     }
   }
@@ -114,19 +123,12 @@ std::vector<std::string_view> StepSession::find_guides(GuideTable& table) {
   return missing;
 }
 
-std::optional<std::string> StepSession::resume() {
-  pause_at_ = std::chrono::steady_clock::now() + kTimeSlice;
-  while (answered_ < rows_.size()) {
-    size_t before = results_.size();
-    results_.message(fields::step_response::kRows, [&] { answer(rows_[answered_]); });
-    if (paused_) {
-      results_.truncate(before);
-      return std::nullopt;
-    }
-    if (++answered_ < rows_.size() && is_time_to_pause()) return std::nullopt;
-  }
+std::string StepSession::answer() {
+  for (RequestRow& row : rows_) results_.message(fields::step_response::kRows, [&] { answer_row(row); });
+  if (request_id_) results_.varint(fields::step_response::kRequestId, request_id_);
   std::string response = writer_.definitions() + results_.data();
   // An idle stream holds no guide and no large message.
+  std::string().swap(state_);
   writer_.start_response();
   results_ = {};
   rows_.clear();
@@ -134,15 +136,15 @@ std::optional<std::string> StepSession::resume() {
   return response;
 }
 
-void StepSession::answer(RequestRow& row) {
+void StepSession::answer_row(RequestRow& row) {
   size_t start = results_.size();
   try {
     if (row.failure) throw *row.failure;
     if (!row.guide) throw Failure{ErrorKind::kUnknownGuide, "this replica lacks the guide: call Compile"};
-    if (start + writer_.definitions().size() > max_response_bytes_ && answered_ > 0) {
+    if (start + writer_.definitions().size() > max_response_bytes_ && &row != rows_.data()) {
       throw Failure{ErrorKind::kResponseFull, "the response has reached max_response_bytes: ask again"};
     }
-    if (!paused_) read_tokens(row);
+    read_tokens(row);
     return write_states(row);
   } catch (const Failure& failure) {
     row.failure = failure;
@@ -171,7 +173,7 @@ void StepSession::read_tokens(const RequestRow& row) {
   };
   tokens_.clear();
   draft_.clear();
-  taken_tokens_ = 0;
+
   for (protobuf::FieldReader in(row.message); in.next();) {
     if (in.field() == fields::row::kTokens) read(in, tokens_, kMaxRowTokens, "a row");
     if (in.field() == fields::row::kDraft) read(in, draft_, kMaxDraftTokens, "a draft");
@@ -179,41 +181,26 @@ void StepSession::read_tokens(const RequestRow& row) {
   if (row.prefix.size() > kMaxPrefixBytes) throw Failure{ErrorKind::kGuideTooLarge, "a prefix is at most 1 MiB"};
 }
 
-bool StepSession::take_tokens(RequestRow& row, Sequence& at) {
-  if (auto paused = std::exchange(paused_, std::nullopt)) {
-    at.state = paused->state;
-    at.progress.finished = paused->finished;
-    if (paused->states.get() != &at.states) {
-      // The table was evicted. Working for as long as the move takes keeps a small cache from making the row crawl.
-      auto started = std::chrono::steady_clock::now();
-      at.state = at.states.adopt(*paused->states, paused->state);
-      pause_at_ += 2 * (std::chrono::steady_clock::now() - started);
-    }
-  } else if (!row.from_start) {
-    read_state(at, header_, row.state);
+Sequence StepSession::take_tokens(const RequestRow& row, Lease& lease, const std::optional<Bookmark>& reference) {
+  if (reference && !lease.holds(*reference)) {
+    throw Failure{ErrorKind::kStateForgotten, "this replica cannot follow the reference: replay the tokens"};
   }
-  auto is_done = [&] { return row.prefix.empty() && taken_tokens_ == tokens_.size(); };
-  while (!is_done()) {
-    if (!row.prefix.empty()) {
-      std::string_view piece = row.prefix.substr(0, kPrefixBytesAtOnce);
-      row.prefix.remove_prefix(piece.size());
-      at.take_prefix(piece);
-    } else if (u32 token = tokens_[taken_tokens_++]; !at.advance(token)) {
+  Sequence at = reference        ? Sequence{lease.states(), reference->state}
+                : row.from_start ? Sequence{lease.states(), lease.after_prefix(row.prefix)}
+                                 : read_state(lease, row.state);
+  for (u32 token : tokens_) {
+    if (!at.advance(token)) {
       throw Failure{ErrorKind::kTokenRejected, "the guide does not allow token " + std::to_string(token) + " here"};
     }
-    if (!is_done() && is_time_to_pause()) {
-      paused_ = {row.guide->states(), at.state, at.progress.finished};
-      return false;
-    }
+    lease.next_step();
   }
-  return true;
+  return at;
 }
 
-void StepSession::write_states(RequestRow& row) {
-  header_.assign(tag_).append(row.guide_id);
-  Engine::Lock lock(row.guide->engine());
-  Sequence at{*row.guide->states(), States::start()};
-  if (!take_tokens(row, at)) return;
+void StepSession::write_states(const RequestRow& row) {
+  std::optional<Bookmark> reference = row.from_start ? std::nullopt : find_reference(*row.guide, row.state);
+  Lease lease(*row.guide, reference.value_or(Bookmark{}));
+  Sequence at = take_tokens(row, lease, reference);
   at.progress.tokens_left = row.budget.tokens_left;
   at.require_fit();
 
@@ -221,16 +208,21 @@ void StepSession::write_states(RequestRow& row) {
   size_t state_bytes = 0;
   auto describe = [&](std::optional<u32> token) {
     results_.message(fields::row_result::kStates, [&] {
-      forced_text = writer_.write_state(results_, at, header_, full_bitsets_);
+      state_.assign(tag_).append(row.guide_id);
+      if (append_state(lease, at, references_ && (token || !row.checkpoint), state_))
+        results_.varint(fields::state::kIsReference, 1);
+      results_.bytes(fields::state::kState, state_);
+      forced_text = writer_.describe(results_, at, full_bitsets_);
       if (token) results_.varint(fields::state::kToken, *token);
     });
-    state_bytes += writer_.last_state_bytes();
+    state_bytes += state_.size();
   };
+  // All the guesses together have the limits of one step.
   auto follow = [&](u32 token) {
-    if (state_bytes > kMaxGuessedBytes || !at.advance(token)) return false;
     // A state that is only a guess must not fail the row. It fails when it is asked about.
     size_t before = results_.size();
     try {
+      if (state_bytes > kMaxGuessedBytes || !at.advance(token)) return false;
       describe(token);
     } catch (const Error&) {
       results_.truncate(before);

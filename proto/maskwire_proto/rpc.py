@@ -29,6 +29,7 @@ STATUS = {
     Error.TOKEN_REJECTED: grpc.StatusCode.INVALID_ARGUMENT,
     Error.UNKNOWN_VOCABULARY: grpc.StatusCode.NOT_FOUND,
     Error.UNKNOWN_GUIDE: grpc.StatusCode.NOT_FOUND,
+    Error.STATE_FORGOTTEN: grpc.StatusCode.NOT_FOUND,
     Error.OTHER_VERSION: grpc.StatusCode.FAILED_PRECONDITION,
     Error.REQUEST_TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Error.RESPONSE_FULL: grpc.StatusCode.RESOURCE_EXHAUSTED,

@@ -19,16 +19,10 @@ BEFORE_QUOTE, INSIDE, AFTER_QUOTE = range(3)
 MOST_FRESH_VALUES = 6
 
 
-class Fresh(NamedTuple):
-    """A lexeme's value must be none of `taken`. If it is `kept`, the task that follows remembers it."""
-
-    taken: frozenset
-    kept: bool
-
-
 class Start(NamedTuple):
     node: int
-    fresh: Fresh | None = None
+    taken: frozenset | None = None
+    """A lexeme's value must be none of these, and the task that follows remembers it."""
 
 
 class InWord(NamedTuple):
@@ -38,7 +32,7 @@ class InWord(NamedTuple):
 class InLexeme(NamedTuple):
     node: int
     quote: int
-    fresh: Fresh | None
+    taken: frozenset | None
     state: int = 0
     pending: bytes = b""
     length: int = 0
@@ -123,13 +117,13 @@ class Language:
         if isinstance(task, InObject):
             return list(self._object_options(node, task))
         if node.kind == LEXEME:
-            return [(InLexeme(task.node, BEFORE_QUOTE if node.opens_quote else INSIDE, task.fresh),)]
+            return [(InLexeme(task.node, BEFORE_QUOTE if node.opens_quote else INSIDE, task.taken),)]
         if node.kind == WORDS:
             return [(InWord(word),) for word in node.words if spells(self._alphabet, word.decode())]
         if node.kind == SEQUENCE:
             return [tuple(map(Start, node.children))]
         if node.kind == CHOICE:
-            return [(Start(child, task.fresh),) for child in node.children]
+            return [(Start(child, task.taken),) for child in node.children]
         return {REPEAT: [(InRepeat(task.node),)], OBJECT: [(InObject(task.node),)], FOREVER: []}[node.kind]
 
     def _repeat_options(self, node, task):
@@ -138,8 +132,8 @@ class Language:
             yield ()
         separator = (Start(node.separator),) if task.items and node.separator is not None else ()
         for item, target in edges if task.items != node.most else ():
-            fresh = Fresh(task.taken, True) if node.distinct else None
-            yield *separator, Start(item, fresh), task._replace(state=target, items=_counted(node, task.items))
+            taken = task.taken if node.distinct else None
+            yield *separator, Start(item, taken), task._replace(state=target, items=_counted(node, task.items))
 
     def _object_options(self, node, task):
         if task.value_due is not None:
@@ -154,9 +148,6 @@ class Language:
         if task.keys == node.most:
             return
         lead, after = Start(node.comma if task.keys else node.open), task._replace(keys=_counted(node, task.keys))
-        # An unnamed key may come twice once that can no longer make the object invalid.
-        kept = bool(node.all_marks) or after.keys < node.least
-        after = after if kept else after._replace(taken=frozenset())
         for member, spelling in node.spellings:
             if member >= task.cursor and member not in task.members and spells(self._alphabet, spelling.decode()):
                 seen = after._replace(members=task.members | {member}, cursor=min(member + 1, node.ordered))
@@ -164,7 +155,7 @@ class Language:
         names = {(True, json.loads(b'"' + spelling)) for _, spelling in node.spellings}
         for key, value, marks in node.unnamed:
             seen = after._replace(cursor=node.ordered, marks=task.marks | marks, value_due=value)
-            yield lead, Start(key, Fresh(task.taken | names, kept)), seen
+            yield lead, Start(key, task.taken | names), seen
 
     def ready(self, stack):
         """The stacks that this one stands for, with a leaf on top. The empty one means that the text may end."""
@@ -184,10 +175,10 @@ class Language:
         return {stack}
 
     def _is_fresh(self, task, text):
-        return task.fresh is None or (self.nodes[task.node].is_json, text) not in task.fresh.taken
+        return task.taken is None or (self.nodes[task.node].is_json, text) not in task.taken
 
     def _after(self, task, text, rest):
-        if task.fresh is None or not task.fresh.kept:
+        if task.taken is None:
             return rest
         return rest[0]._replace(taken=rest[0].taken | {(self.nodes[task.node].is_json, text)}), *rest[1:]
 
@@ -213,10 +204,8 @@ class Language:
         target = next((to for first, last, to in node.edges[task.state] if first <= ord(character) <= last), None)
         if target is None:
             return None
-        fresh, text = task.fresh, task.text + character
-        if not (fresh and (fresh.kept or any(value.startswith(text) for _, value in fresh.taken))):
-            fresh, text = None, ""
-        return InLexeme(task.node, INSIDE, fresh, target, b"", length, task.tokens, text)
+        text = "" if task.taken is None else task.text + character
+        return InLexeme(task.node, INSIDE, task.taken, target, b"", length, task.tokens, text)
 
     def end_token(self, task):
         limit = self.nodes[task.node].token_limit if isinstance(task, InLexeme) else None
@@ -242,7 +231,7 @@ class Language:
         if node.is_json and not spells(self._alphabet, '"'):
             return None
         least = max(node.least - task.length, 0)
-        most = least + len(node.edges) * (len(task.fresh.taken) + 1 if task.fresh else 1)
+        most = least + len(node.edges) * (len(task.taken) + 1 if task.taken else 1)
         if task.quote == AFTER_QUOTE or task.tokens == node.token_limit:
             most = 0
         elif node.most is not None:
@@ -260,13 +249,13 @@ class Language:
             return [rest]
         if isinstance(top, InLexeme):
             return [] if (text := self._some_ending(top)) is None else [self._after(top, text, rest)]
-        if isinstance(top, Start) and top.fresh is None:
+        if isinstance(top, Start) and top.taken is None:
             return [rest] if top.node in self._live else []
         return [option + rest for option in self._options(top)]
 
     def _search(self, stack):
         def remembered(stack):
-            return max((len(getattr(task, "taken", ())) for task in stack), default=0)
+            return max((len(task.taken) for task in stack if isinstance(task, InRepeat | InObject)), default=0)
 
         queue, seen, most = deque([stack]), set(), remembered(stack) + MOST_FRESH_VALUES
         while queue:

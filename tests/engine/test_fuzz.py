@@ -10,7 +10,7 @@ import pytest
 
 from engine import samples
 from engine.comparing import satisfiable
-from engine.native import engine_of, program_of
+from engine.native import GUIDE_ID, Served, engine_of, program_of
 from gen_client import Concat, Json, MaskError, Regex
 from mask_service import _engine
 from maskwire_proto.errors import MalformedData
@@ -18,13 +18,6 @@ from maskwire_proto.v1 import mask_service_pb2 as pb
 from support.fuzzing import cases, damage_bytes, damage_words
 
 VOCABULARIES = [*samples.json_vocabularies().values(), samples.text_vocabularies()["dropped space"]]
-GUIDE_ID = bytes(16)
-
-
-def table_of(guide):
-    table = _engine.GuideTable(b"v1", 1 << 24, 1)
-    table.add(GUIDE_ID, guide)
-    return table
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +28,7 @@ def programs():
     return [program_of(guide) for guide in guides]
 
 
-def run(guide, random):
+def run(engine, guide, random):
     """Uses a guide in each way that a client or the service would."""
     with contextlib.suppress(MaskError):
         matcher = _engine.Matcher(guide, b"", random.choice([None, None, None, 12, 40]))
@@ -45,11 +38,11 @@ def run(guide, random):
             matcher.advance(random.choice(allowed))
         matcher.forced_text()
         if random.random() < 0.2:
-            list(iter(_engine.StateWalk(table_of(guide), GUIDE_ID, 6, False).next, None))
+            Served(engine, guide).walk(6)
 
 
 def test_the_program_reader(programs):
-    # With no cache, each step also writes its state and reads it back.
+    # With no cache, each step also replays its tokens.
     engines = [engine_of(vocabulary, size) for vocabulary in VOCABULARIES for size in (1 << 22, 0)]
     mutants, outcomes = list(programs), Counter()
     for random in cases(3000):
@@ -60,11 +53,11 @@ def test_the_program_reader(programs):
         with contextlib.suppress(MaskError):
             _engine.dead_nodes(program)
         try:
-            guide = random.choice(engines).bind(program)
+            guide = (engine := random.choice(engines)).bind(program)
         except MaskError as error:
             outcomes[type(error)] += 1
             continue
-        run(guide, random)
+        run(engine, guide, random)
         outcomes["ran"] += 1
         # Damage that passes is damaged further.
         mutants[random.randrange(len(mutants))] = program
@@ -94,18 +87,9 @@ def test_the_index_reader():
         except MalformedData:
             outcomes["refused"] += 1
             continue
-        run(guide, random)
+        run(engine, guide, random)
         outcomes["ran"] += 1
     assert outcomes["ran"] > 100 and outcomes["refused"] > 100
-
-
-def step(table, **row):
-    session = _engine.StepSession(1, 1 << 20)
-    session.start(pb.StepRequest(rows=[pb.Row(**row)], look_ahead=2, full_bitsets=True).SerializeToString())
-    session.find_guides(table)
-    while (response := session.resume()) is None:
-        pass
-    return pb.StepResponse.FromString(response).rows[0]
 
 
 def allowed_in(state):
@@ -113,11 +97,11 @@ def allowed_in(state):
     return [token for token in range(bits.bit_length()) if bits >> token & 1]
 
 
-def states_along_a_walk(table, state, random, steps, **budget):
+def states_along_a_walk(served, state, random, steps, **budget):
     for _ in range(steps):
         if not (allowed := allowed_in(state)):
             return
-        if not (states := step(table, state=state.state, tokens=[random.choice(allowed)], **budget).states):
+        if not (states := served.step(state=state.state, tokens=[random.choice(allowed)], **budget).states):
             return
         yield (state := states[0]).state
 
@@ -126,22 +110,28 @@ def test_the_state_reader(programs):
     random, seeds, outcomes = Random(0), [], Counter()
     for engine, program in itertools.product(map(engine_of, VOCABULARIES[:2]), programs):
         with contextlib.suppress(MaskError):
-            table = table_of(engine.bind(program))
-            start = step(table, guide_id=GUIDE_ID).states[0]
-            seeds.append((table, [start.state, *dict.fromkeys(states_along_a_walk(table, start, random, 30))]))
+            served = Served(engine, engine.bind(program))
+            start = served.step(guide_id=GUIDE_ID).states[0]
+            seeds.append((served, [start.state, *dict.fromkeys(states_along_a_walk(served, start, random, 30))]))
     assert len(seeds) >= len(programs)
     header = b"v1" + GUIDE_ID
     for random in cases(20_000):
-        table, states = random.choice(seeds)
+        served, states = random.choice(seeds)
         body = random.choice(states).removeprefix(header)
         for _ in range(random.choice([1, 1, 2, 3])):
             body = damage_bytes(random, body, [random.choice(states).removeprefix(header)])
         budget = {"tokens_left": random.randrange(40)} if random.random() < 0.3 else {}
-        result = step(table, state=header + body, **budget)
+        result = served.step(state=header + body, **budget)
         outcomes[result.error.kind] += 1
-        assert result.error.kind in (0, pb.Error.BAD_REQUEST, pb.Error.BAD_GUIDE, pb.Error.GUIDE_TOO_LARGE)
+        assert result.error.kind in (
+            0,
+            pb.Error.BAD_REQUEST,
+            pb.Error.BAD_GUIDE,
+            pb.Error.GUIDE_TOO_LARGE,
+            pb.Error.STATE_FORGOTTEN,
+        )
         if result.states:
-            reached = [result.states[0].state, *states_along_a_walk(table, result.states[0], random, 5, **budget)]
+            reached = [result.states[0].state, *states_along_a_walk(served, result.states[0], random, 5, **budget)]
             # The latest states that pass are damaged further.
             states.append(random.choice(reached))
             del states[31:-30]
@@ -149,9 +139,10 @@ def test_the_state_reader(programs):
 
 
 def test_a_state_inside_a_character_holds_no_more_bits_than_were_read():
-    table = table_of(engine_of(VOCABULARIES[0]).bind(program_of(Regex("😀"))))
-    state = step(table, guide_id=GUIDE_ID, prefix=b"\xf0").states[0].state
+    engine = engine_of(VOCABULARIES[0])
+    served = Served(engine, engine.bind(program_of(Regex("😀"))))
+    state = served.step(guide_id=GUIDE_ID, prefix=b"\xf0").states[0].state
     # The varint of the decoder's phase, whose second byte holds bits 7 to 13.
     phase, forged = b"\xb1\x80\x80\x0c", b"\xb1\xff\x80\x0c"
     assert phase in state
-    assert step(table, state=state.replace(phase, forged)).error.kind == pb.Error.BAD_REQUEST
+    assert served.step(state=state.replace(phase, forged)).error.kind == pb.Error.BAD_REQUEST

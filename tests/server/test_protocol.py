@@ -61,7 +61,7 @@ def test_compact_masks_and_full_bitsets_agree_with_the_embedded_engine(stub, tok
             [state] = response.rows[0].states
             [full] = step(pb.StepRequest(rows=[row], full_bitsets=True)).rows[0].states
             assert masks[state.mask_id] == tokens_of(full.bitset) == set(matcher.allowed_tokens())
-            assert (state.mask_id, state.forced_text) == (matcher.mask_id, matcher.forced_text())
+            assert (state.mask_id, state.forced_text) == (matcher.keyed_mask_id(0), matcher.forced_text())
             matcher.advance(token)
             row = pb.Row(state=state.state, tokens=[token])
     assert len(sent) == len(set(sent))

@@ -62,7 +62,7 @@ void bind_graph(nb::module_& module) {
            [](CacheHandle* self, uint32_t token_count, std::vector<uint32_t> eos_ids) {
              new (self) CacheHandle{std::make_shared<Cache>(Cache{token_count, std::move(eos_ids)})};
            })
-      .def_prop_ro("bytes", [](const CacheHandle& self) { return self.cache->bytes; });
+      .def_prop_ro("bytes", [](const CacheHandle& self) { return self.cache->ledger->load(); });
 
   nb::class_<GraphHandle>(module, "Graph")
       .def("__init__",

@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "native/charge.h"
 #include "native/common.h"
 
 namespace maskwire::remote {
@@ -26,32 +27,14 @@ constexpr size_t kEntryBytes = 64;
 struct Cache {
   uint32_t token_count;
   std::vector<uint32_t> eos_ids;
-  size_t bytes = 0;  // The sum of all live charges.
+  std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
 
   size_t word_count() const { return words_for(token_count); }
 };
 
-// Counts an object's memory against the cache for as long as the object lives.
-class Charge {
- public:
-  Charge(std::shared_ptr<Cache> cache, size_t bytes) : cache_(std::move(cache)) { add(bytes); }
-  Charge(const Charge&) = delete;
-  ~Charge() { release(); }
-
-  void add(size_t bytes) {
-    bytes_ += bytes;
-    cache_->bytes += bytes;
-  }
-  void release() { cache_->bytes -= std::exchange(bytes_, 0); }
-
- private:
-  std::shared_ptr<Cache> cache_;
-  size_t bytes_ = 0;
-};
-
 struct KnownBitset {
   KnownBitset(const std::shared_ptr<Cache>& cache)
-      : words(cache->word_count()), charge(cache, kEntryBytes + 4 * cache->word_count()) {}
+      : words(cache->word_count()), charge(cache->ledger, kEntryBytes + 4 * cache->word_count()) {}
 
   std::vector<uint32_t> words;
   Charge charge;
@@ -63,7 +46,7 @@ struct KnownMask {
       : id(id),
         base(std::move(base)),
         flips(std::move(flipped)),
-        charge(cache, sizeof(KnownMask) + kEntryBytes + 4 * flips.capacity()) {}
+        charge(cache->ledger, sizeof(KnownMask) + kEntryBytes + 4 * flips.capacity()) {}
 
   // The token must be in the vocabulary.
   bool contains(uint32_t token) const {
@@ -88,11 +71,12 @@ using MaskPtr = std::shared_ptr<const KnownMask>;
 // A state. The graph and the waypoints at it own it; transitions do not, so cycles leak nothing.
 struct KnownState {
   KnownState(const std::shared_ptr<Cache>& cache, std::string_view state, uint32_t epoch)
-      : state(state), epoch(epoch), charge(cache, sizeof(KnownState) + 2 * kEntryBytes + state.size()) {}
+      : state(state), epoch(epoch), charge(cache->ledger, sizeof(KnownState) + 2 * kEntryBytes + state.size()) {}
 
   std::string state;
   uint32_t epoch;
   MaskPtr mask;
+  bool is_reference = false;
   bool complete = false;
   std::string forced_text;
 
@@ -122,7 +106,7 @@ inline StatePtr follow(const StatePtr& node, uint32_t token) {
 class Graph {
  public:
   Graph(std::shared_ptr<Cache> cache, std::string guide_id)
-      : cache_(cache), guide_id_(std::move(guide_id)), starts_charge_(cache, 0) {}
+      : cache_(cache), guide_id_(std::move(guide_id)), starts_charge_(cache->ledger) {}
 
   const std::shared_ptr<Cache>& cache() const { return cache_; }
   const std::string& guide_id() const { return guide_id_; }
@@ -140,7 +124,7 @@ class Graph {
   void clear() {
     nodes_ = Nodes();
     starts_.clear();
-    starts_charge_.release();
+    starts_charge_.set(0);
   }
 
   StatePtr find(std::string_view state) const {

@@ -16,11 +16,15 @@ using protobuf::Malformed;
 // States may be a megabyte each, and a request must stay well inside the service's limit on messages.
 constexpr size_t kRequestBytes = 1 << 20;
 
-// Returns the waypoint that the row asks about. That is an earlier one when, after a change of version, there are
+// Returns the waypoint that the row asks about. That is an earlier one when, after a change of version or with a
+// reference forgotten, there are
 // more tokens to replay than a row holds.
 WaypointPtr write_row(FieldWriter& out, WaypointPtr waypoint, std::span<const uint32_t> draft) {
   const Origin& origin = *waypoint->origin;
-  auto has_state = [&](const Waypoint* at) { return at->node && at->node->epoch == origin.graph->epoch(); };
+  bool shuns_references = waypoint->shuns_references;
+  auto has_state = [&](const Waypoint* at) {
+    return at->node && at->node->epoch == origin.graph->epoch() && !(shuns_references && at->node->is_reference);
+  };
   const Waypoint* from = waypoint.get();
   while (!has_state(from) && from->parent) from = from->parent.get();
   while (waypoint->count - from->count > kMaxRowTokens) {
@@ -36,6 +40,7 @@ WaypointPtr write_row(FieldWriter& out, WaypointPtr waypoint, std::span<const ui
   }
   out.packed(fields::row::kTokens, waypoint->last_tokens(waypoint->count - from->count));
   if (waypoint->progress.is_budgeted()) out.varint(fields::row::kTokensLeft, waypoint->progress.tokens_left);
+  if (shuns_references || waypoint->count >= waypoint->next_checkpoint) out.varint(fields::row::kCheckpoint, 1);
   out.packed(fields::row::kDraft, draft.first(std::min(draft.size(), kMaxDraftTokens)));
   return waypoint;
 }
@@ -56,17 +61,20 @@ void read_flips(const FieldReader& in, uint32_t token_count, std::vector<uint32_
 
 Question ask(std::span<const WaypointPtr> waypoints, std::span<const uint32_t> draft, size_t max_rows,
              uint32_t look_ahead) {
-  Question question;
+  static uint64_t asked = 0;
+  Question question{++asked};
   FieldWriter out;
   for (size_t index = 0; index < waypoints.size(); ++index) {
     if (waypoints[index]->known() && draft.empty()) continue;
     if (question.rows.size() == max_rows || out.size() > kRequestBytes) break;
     out.message(fields::step_request::kRows, [&] {
       uint32_t epoch = waypoints[index]->origin->graph->epoch();
-      question.rows.push_back({index, write_row(out, waypoints[index], draft), epoch});
+      question.rows.push_back({index, waypoints[index], write_row(out, waypoints[index], draft), epoch});
     });
   }
   if (look_ahead) out.varint(fields::step_request::kLookAhead, look_ahead);
+  out.varint(fields::step_request::kRequestId, question.id);
+  out.varint(fields::step_request::kReferences, 1);
   question.message = out.data();
   return question;
 }
@@ -88,6 +96,10 @@ std::vector<uint64_t> Session::inherit(const Session& earlier) {
 }
 
 Session::Failures Session::read_step(const Question& question, std::string_view response) {
+  for (FieldReader in(response); in.next();) {
+    if (in.field() == fields::step_response::kRequestId && in.uint64() != question.id)
+      throw Malformed("the response is to another request");
+  }
   read_masks(response);
   Failures failures;
   size_t answered = 0;
@@ -110,6 +122,12 @@ void Session::read_row(const Question::Row& row, std::string_view result, Failur
   Progress progress = waypoint.progress;
   for (FieldReader in(result); in.next();) {
     if (in.field() == fields::row_result::kError) {
+      for (FieldReader error(in.bytes()); error.next();) {
+        if (error.field() != fields::error::kKind ||
+            fields::ErrorKind(error.uint32()) != fields::ErrorKind::kStateForgotten)
+          continue;
+        row.wanted->shuns_references = true;
+      }
       failures.emplace_back(row.index, in.bytes());
       return;
     }
@@ -121,6 +139,8 @@ void Session::read_row(const Question::Row& row, std::string_view result, Failur
     } else {
       waypoint.node = reached.node;
       waypoint.mask = reached.mask;
+      if (!reached.node->is_reference)
+        waypoint.next_checkpoint = waypoint.count + tokens_between_checkpoints(reached.node->state.size());
       if (waypoint.parent) {
         connect(*waypoint.parent->node, waypoint.token, reached.node);
       } else {
@@ -138,7 +158,7 @@ Session::Reached Session::read_state(Graph& graph, std::string_view message, Pro
   std::string_view state, forced_text;
   MaskPtr loop, unbudgeted;
   std::optional<uint32_t> headroom;
-  bool complete = false;
+  bool complete = false, is_reference = false;
   for (FieldReader in(message); in.next();) {
     switch (in.field()) {
       case fields::state::kState:
@@ -149,6 +169,9 @@ Session::Reached Session::read_state(Graph& graph, std::string_view message, Pro
         break;
       case fields::state::kComplete:
         complete = in.boolean();
+        break;
+      case fields::state::kIsReference:
+        is_reference = in.boolean();
         break;
       case fields::state::kForcedText:
         forced_text = in.bytes();
@@ -173,6 +196,7 @@ Session::Reached Session::read_state(Graph& graph, std::string_view message, Pro
   if (!reached.node) {
     reached.node = std::make_shared<KnownState>(cache_, state, graph.epoch());
     reached.node->mask = unbudgeted ? unbudgeted : reached.mask;
+    reached.node->is_reference = is_reference;
     reached.node->complete = complete;
     reached.node->forced_text = forced_text;
     reached.node->charge.add(forced_text.size());

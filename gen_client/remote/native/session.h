@@ -18,10 +18,12 @@ namespace maskwire::remote {
 struct Question {
   struct Row {
     size_t index;  // Among the waypoints asked about.
-    WaypointPtr waypoint;
+    WaypointPtr wanted;
+    WaypointPtr waypoint;  // The same, or one on the way there.
     uint32_t epoch;
   };
 
+  uint64_t id;
   std::vector<Row> rows;
   std::string message;
 };

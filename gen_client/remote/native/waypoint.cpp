@@ -42,6 +42,7 @@ WaypointPtr after(const WaypointPtr& waypoint, int64_t token) {
   next->parent = waypoint;
   next->token = static_cast<uint32_t>(token);
   next->count = waypoint->count + 1;
+  next->next_checkpoint = waypoint->next_checkpoint;
   next->progress = waypoint->progress.after(std::ranges::count(cache.eos_ids, next->token));
   return next;
 }

@@ -35,6 +35,8 @@ struct Waypoint {
   uint32_t token = 0;  // The one that led here from `parent`.
   uint32_t count = 0;
   Progress progress;
+  uint32_t next_checkpoint = 0;   // From this count on, the service is asked for a state that is no reference.
+  bool shuns_references = false;  // The service has forgotten one that led here.
   StatePtr node;
   MaskPtr mask;  // Within the budget. Null until known; then `node` is set too.
 };

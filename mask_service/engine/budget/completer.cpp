@@ -2,32 +2,23 @@
 
 #include <utility>
 
+#include "native/meter.h"
+
 namespace maskwire {
 namespace {
 
 // Each pass settles one more level of mutual recursion.
 constexpr int kMaxPasses = 256;
-// Each value of a completion is sought among all those before it.
-constexpr u32 kMaxDistinctValues = 200;
 
-bool needs_many_distinct_values(const Program& program, u32 node) {
-  if (program.kind(node) == NodeKind::kRepeat) {
-    return program.repeat(node).distinct && program.repeat(node).count.min > kMaxDistinctValues;
-  }
-  if (program.kind(node) != NodeKind::kObject) return false;
-  const ObjectKeys& keys = program.object(node).keys;
-  return !keys.others.empty() && keys.count.min > kMaxDistinctValues;
-}
+Word whole(std::string_view text) { return {std::string(text), u32(text.size())}; }
 
 }  // namespace
 
 Completer::Completer(Pushdown& pushdown, const Alphabet& alphabet)
-    : pushdown_(pushdown), program_(pushdown.program()), alphabet_(alphabet), costs_(program_.size(), kUnbounded) {
-  for (u32 node = 0; node < program_.size(); node++) {
-    if (!needs_many_distinct_values(program_, node)) continue;
-    throw Error(Error::Kind::kTooLarge, "max_tokens takes no guide that needs over " +
-                                            std::to_string(kMaxDistinctValues) + " unique items or unnamed keys");
-  }
+    : pushdown_(pushdown),
+      program_(pushdown.program()),
+      words_(program_, alphabet),
+      costs_(program_.size(), kUnbounded) {
   bool changed = true;
   for (int pass = 0; changed; pass++, changed &= program_.is_recursive()) {
     if (pass == kMaxPasses)
@@ -46,15 +37,16 @@ u32 Completer::evaluate(u32 node) {
   switch (program_.kind(node)) {
     case NodeKind::kLexeme:
     case NodeKind::kWords: {
-      std::optional<Ending> ending = ending_of(pushdown_.enter(node, {}, 0), {});
+      std::optional<Ending> ending = ending_of(pushdown_.enter(node, {}, 0), {}, kMaxCompletionBytes);
       if (!ending) return kUnbounded;
-      text_bytes_ += 96 + ending->text.size();
-      return u32((leaf_texts_[node] = std::move(ending->text)).size());
+      heap_bytes_ += 96 + ending->word.text.size();
+      leaf_texts_[node] = std::move(ending->word.text);
+      return ending->word.bytes;
     }
     case NodeKind::kChoice:
       return costs_[std::ranges::min(program_.children(node), {}, [&](u32 child) { return costs_[child]; })];
     default:
-      return finish_length(pushdown_.frames().start(node, 0), kNone);
+      return rest_of(pushdown_.frames().start(node, 0), kNone).bytes;
   }
 }
 
@@ -62,6 +54,7 @@ std::vector<u32> Completer::member_costs(u32 object) const {
   const ObjectKeys& keys = program_.object(object).keys;
   std::span<const u32> children = program_.children(object);
   u64 glue = u64(costs_[children[ObjectNode::kComma]]) + costs_[children[ObjectNode::kColon]];
+  spend(keys.spellings.items.size());
   std::vector<u32> costs(keys.members.size(), kUnbounded);
   for (size_t i = 0; i < keys.spellings.items.size(); i++) {
     u32 member = keys.member_of_spelling[i];
@@ -95,27 +88,30 @@ std::optional<Completer::Ending> Completer::ending_of_key(const Thread& thread, 
   }
   auto [score, member, size, spelling] = best;
   if (spelling == kNone) return std::nullopt;
-  return Ending{std::string(keys.spellings.items[spelling].substr(thread.count)), member, score};
+  return Ending{whole(keys.spellings.items[spelling].substr(thread.count)), member, score};
 }
 
 // `frame` is the one that waits for the thread.
-std::optional<Completer::Ending> Completer::ending_of(const Thread& thread, const Frame& frame) {
+std::optional<Completer::Ending> Completer::ending_of(const Thread& thread, const Frame& frame, size_t wanted_bytes) {
   if (program_.kind(thread.node) == NodeKind::kObject) return ending_of_key(thread, frame);
   if (!pushdown_.is_lexeme(thread)) {
     auto words = std::span(program_.words(thread.node).items)
                      .subspan(thread.range().begin, thread.range().end - thread.range().begin);
-    return Ending{std::string(std::ranges::min(words, {}, &std::string_view::size).substr(thread.count))};
+    spend(words.size() / 4);
+    return Ending{whole(std::ranges::min(words, {}, &std::string_view::size).substr(thread.count))};
   }
-  Frames& frames = pushdown_.frames();
-  const Lexeme& lexeme = *program_.lexeme(thread.node).lexeme;
-  const Exclusion* exclusion = thread.guard ? &frames.exclusion(thread.guard.exclusion()) : nullptr;
-  ExclusionCursor cursor = exclusion ? pushdown_.cursor(thread) : ExclusionCursor{};
-  auto word = shortest_word(lexeme, alphabet_, thread.position, pushdown_.window(thread), exclusion, cursor);
+  SeenValues& seen = pushdown_.frames().seen();
+  const Exclusion* exclusion = thread.guard ? &seen.exclusion(thread.guard) : nullptr;
+  GuardedPlace place{thread.node, kNone, thread.position, pushdown_.window(thread)};
+  if (exclusion) place.owner = exclusion->node, place.cursor = pushdown_.cursor(thread);
+  bool is_kept = exclusion && pushdown_.frames().needs_fresh_values(frame);
+  std::optional<Word> word = words_.shortest(place, exclusion, is_kept ? kMaxCompletionBytes : wanted_bytes);
   if (!word) return std::nullopt;
-  if (!exclusion || !exclusion->captures) return Ending{std::move(*word)};
+  if (!is_kept) return Ending{std::move(*word)};
   // Decoding drops the quotes.
-  u32 value = frames.intern_text(value_of(frames.text(thread.text) + *word, lexeme.is_json()));
-  return Ending{std::move(*word), value};
+  const Lexeme& lexeme = *program_.lexeme(thread.node).lexeme;
+  u32 result = SeenValues::result_of(seen.append(thread.guard, lexeme, thread.text, word->text), lexeme);
+  return Ending{std::move(*word), result};
 }
 
 u64 Completer::score(const Move& move, const Preference& step) {
@@ -146,13 +142,14 @@ Completer::Preference Completer::prefer(const Frame& frame, u32 result) {
   u64 best_score = UINT64_MAX;
   for (const Move& move : moves_) {
     for (u32 child : program_.alternatives(move.child)) {
+      spend(5);
       if (!program_.is_live(child)) continue;
       Preference step{move, {}, costs_[child]};
       step.move->child = child;
       if (move.guard) {
-        std::optional<Ending> ending = ending_of(pushdown_.enter(child, move.guard, 0), move.next);
+        std::optional<Ending> ending = ending_of(pushdown_.enter(child, move.guard, 0), move.next, kMaxCompletionBytes);
         if (!ending) continue;
-        step.cost = u32(ending->text.size());
+        step.cost = ending->word.bytes;
         step.ending = std::move(*ending);
       }
       u64 its_score = score(move, step);
@@ -163,38 +160,107 @@ Completer::Preference Completer::prefer(const Frame& frame, u32 result) {
   return best;
 }
 
-// After an item of a repeat that stays in its state, all the items that are still due are alike. Returns their bytes.
-u64 Completer::skip_equal_items(Frame& frame) const {
-  if (program_.kind(frame.node) != NodeKind::kRepeat || phase_of(frame) != kAfterItem) return 0;
-  const RepeatNode& repeat = program_.repeat(frame.node);
-  if (repeat.distinct || frame.progress >= repeat.count.min) return 0;
-  const auto& edges = repeat.edges[operand_of(frame)];
-  if (edges.size() != 1 || edges[0].target != operand_of(frame)) return 0;
-  u64 each = u64(costs_[edges[0].child]) + (repeat.separator == kNone ? 0 : costs_[repeat.separator]);
-  u32 due = repeat.count.min - std::exchange(frame.progress, repeat.count.min);
-  return saturate(saturate(each) * u64(due));
+// The most bytes that the values numbered `from` up to `to` take, whichever came before them.
+u64 Completer::fresh_bytes(u32 owner, u32 child, u32 from, u32 to) {
+  if (to > kMaxCompletionBytes) return kUnbounded;
+  std::vector<u64>& kept = fresh_sums_[pair_key(owner, child)];
+  if (kept.size() > to) return kept[to] - kept[from];
+  SeenValues& seen = pushdown_.frames().seen();
+  // Before any value, every frame that keeps some needs more.
+  Frame first = pushdown_.frames().start(owner, 0);
+  std::vector<u64> sums{0};
+  for (u32 most = 0; sums.size() <= to; sums.push_back(sums.back() + most)) {
+    Ending best{{.bytes = kUnbounded}};
+    for (u32 leaf : program_.alternatives(child)) {
+      if (!program_.is_live(leaf)) continue;
+      std::optional<Ending> ending =
+          ending_of(pushdown_.enter(leaf, seen.exclusion_for(owner, first.seen), 0), first, 0);
+      if (ending && ending->word.bytes < best.word.bytes) best = std::move(*ending);
+    }
+    most = std::max(most, best.word.bytes);
+    first.seen = seen.with_result(first.seen, best.result);
+  }
+  heap_bytes_ += 96 + bytes_of(sums);
+  kept = std::move(sums);
+  return kept[to] - kept[from];
 }
 
-u32 Completer::finish_length(Frame frame, u32 result) {
+// After an item of a repeat that stays in its state, all the items that are still due are alike.
+std::optional<Completer::Rest> Completer::skip_items(const Frame& frame) {
+  if (program_.kind(frame.node) != NodeKind::kRepeat || phase_of(frame) != kAfterItem || !frame.progress)
+    return std::nullopt;
+  const RepeatNode& repeat = program_.repeat(frame.node);
+  const auto& edges = repeat.edges[operand_of(frame)];
+  u64 due = repeat.count.after(frame.progress).min;
+  if (due <= (repeat.distinct ? kFewValues : 0) || edges.size() != 1 || edges[0].target != operand_of(frame))
+    return std::nullopt;
+  u64 items = repeat.distinct ? fresh_bytes(frame.node, edges[0].child, frame.progress, repeat.count.min)
+                              : due * costs_[edges[0].child];
+  return Rest{saturating_add(saturate(items), saturate(repeat.separator == kNone ? 0 : due * costs_[repeat.separator])),
+              repeat.distinct};
+}
+
+// After a value of an object that needs many more keys, none that the completer takes costs more than an unnamed one.
+std::optional<Completer::Rest> Completer::skip_keys(const Frame& frame) {
+  if (program_.kind(frame.node) != NodeKind::kObject || phase_of(frame) != kValue) return std::nullopt;
+  const ObjectNode& object = program_.object(frame.node);
+  const ObjectKeys& keys = object.keys;
+  if (keys.count.min <= kFewValues || object.scarce || keys.all_marks || !keys.formula.empty()) return std::nullopt;
+  auto usable = std::ranges::find(keys.others, true, &ObjectKeys::Other::usable);
+  if (usable == keys.others.end()) return std::nullopt;
+  KeyProgress progress;
+  pushdown_.frames().load_progress(frame.progress, progress);
+  std::span<const u32> children = program_.children(frame.node);
+  std::vector<u32> costs = member_costs(frame.node);
+  u64 total = costs_[children[ObjectNode::kClose]];
+  u32 certain = progress.count, other = u32(usable - keys.others.begin());
+  for (u32 member = 0; member < costs.size(); member++) {
+    if (keys.is_missing(progress, member)) total += costs[member], certain = saturating_add(certain, 1);
+  }
+  u64 due = keys.count.after(certain).min;
+  if (due <= kFewValues) return std::nullopt;
+  for (u32 slot : {u32(ObjectNode::kComma), u32(ObjectNode::kColon), object.other_value(other)})
+    total += saturate(due * costs_[children[slot]]);
+  return Rest{saturate(total + fresh_bytes(frame.node, children[object.other_key(other)], certain, keys.count.min)),
+              true};
+}
+
+bool Completer::depends_on_value(Frame frame) {
+  if (!pushdown_.frames().needs_fresh_values(frame)) return false;
+  if (program_.kind(frame.node) == NodeKind::kRepeat) return !skip_items(frame);
+  KeyProgress after;
+  pushdown_.frames().load_progress(frame.progress, after);
+  program_.object(frame.node).keys.add_other(after, operand_of(frame));
+  return !skip_keys({frame.node, kValue, pushdown_.frames().intern_progress(after)});
+}
+
+Completer::Rest Completer::rest_of(Frame frame, u32 result) {
   u64 total = 0;
-  u32 fresh_values = 0;
   for (u32 steps = 0; total <= kMaxCompletionBytes && steps <= kMaxCompletionBytes; steps++) {
-    Preference step = prefer(frame, result);
+    if (frame.node == kNone) return {};
+    std::optional<Rest> skipped = skip_items(frame);
+    if (!skipped) skipped = skip_keys(frame);
+    Preference step = skipped ? Preference{.cost = skipped->bytes} : prefer(frame, result);
     total += step.cost;
-    if (!step.move || step.move->is_last) return total <= kMaxCompletionBytes ? u32(total) : kUnbounded;
+    if (!step.move || step.move->is_last) {
+      return {total <= kMaxCompletionBytes ? u32(total) : kUnbounded, skipped && skipped->is_bounded};
+    }
     frame = step.move->next;
     result = step.ending.result;
-    bool is_member = program_.kind(frame.node) == NodeKind::kObject && phase_of(frame) == kMemberKey;
-    fresh_values += step.move->guard && !is_member;
-    if (fresh_values > kMaxDistinctValues + ObjectKeys::kMaxMarks) break;
-    total += skip_equal_items(frame);
   }
-  return kUnbounded;
+  return {kUnbounded};
+}
+
+// The rest of the frame, and of those that it waits in.
+Completer::Rest Completer::rest_from(const Frame& frame, u32 result) {
+  Rest own = rest_of(frame, result), outer = way_out(frame.parent).rest;
+  return {saturating_add(own.bytes, outer.bytes), own.is_bounded || outer.is_bounded};
 }
 
 Completer::WayOut Completer::way_out(u32 context) {
   ways_out_.resize(pushdown_.context_count());
-  ways_out_[Pushdown::kRootContext] = {0, Pushdown::kRootFrame};
+  ways_out_[Pushdown::kRootContext] = {{}, Pushdown::kRootFrame};
+  if (ways_out_[context].frame != kNone) return ways_out_[context];
   // The stack has no fixed depth, so this does not recurse.
   for (std::vector<u32> pending{context}; ways_out_[context].frame == kNone;) {
     u32 top = pending.back();
@@ -206,33 +272,34 @@ Completer::WayOut Completer::way_out(u32 context) {
     pending.pop_back();
     if (ways_out_[top].frame != kNone) continue;
     for (u32 id : pushdown_.context(top)) {
-      Frame frame = pushdown_.frame(id);
-      u32 length = saturating_add(finish_length(frame, kNone), ways_out_[frame.parent].length);
-      if (ways_out_[top].frame == kNone || length < ways_out_[top].length) ways_out_[top] = {length, id};
+      Rest rest = rest_from(pushdown_.frame(id), kNone);
+      if (ways_out_[top].frame == kNone || rest.bytes < ways_out_[top].rest.bytes) ways_out_[top] = {rest, id};
     }
   }
   return ways_out_[context];
 }
 
-std::optional<std::string> Completer::complete(std::span<const Thread> threads, size_t max_bytes) {
-  u32 shortest = kUnbounded;
+std::optional<Completion> Completer::complete(std::span<const Thread> threads, size_t wanted_bytes) {
+  Rest shortest{kUnbounded};
   Ending ending;
   std::vector<Frame> stack;
   for (const Thread& thread : threads) {
     for (u32 id : pushdown_.context(thread.context)) {
       Frame frame = pushdown_.frame(id);
-      std::optional<Ending> own = ending_of(thread, frame);
+      std::optional<Ending> own = ending_of(thread, frame, wanted_bytes);
       if (!own) continue;
-      u32 length = saturate(own->text.size() + finish_length(frame, own->result) + way_out(frame.parent).length);
-      if (length < shortest) shortest = length, ending = std::move(*own), stack = {frame};
+      Rest rest = rest_from(frame, own->result);
+      rest.bytes = saturating_add(rest.bytes, own->word.bytes);
+      if (rest.bytes < shortest.bytes) shortest = rest, ending = std::move(*own), stack = {frame};
     }
   }
-  if (shortest == kUnbounded) return std::nullopt;
+  if (shortest.bytes == kUnbounded) return std::nullopt;
 
-  std::string text = std::move(ending.text);
+  std::string text = std::move(ending.word.text);
   u32 result = ending.result, outer = stack[0].parent;
-  for (u32 steps = 0; text.size() < std::min<size_t>(max_bytes, shortest); steps++) {
+  for (u32 steps = 0; text.size() < std::min<size_t>(wanted_bytes, shortest.bytes); steps++) {
     if (stack.empty()) {
+      if (outer == Pushdown::kRootContext) break;
       stack.push_back(pushdown_.frame(way_out(outer).frame));
       outer = stack[0].parent;
     }
@@ -243,14 +310,14 @@ std::optional<std::string> Completer::complete(std::span<const Thread> threads, 
     if (!step.move) continue;
     if (!step.move->is_last) stack.push_back(step.move->next);
     if (step.move->guard) {
-      text += step.ending.text;
+      text += step.ending.word.text;
     } else if (program_.kind(step.move->child) <= NodeKind::kWords) {
       text += leaf_texts_[step.move->child];
     } else {
       stack.push_back(pushdown_.frames().start(step.move->child, 0));
     }
   }
-  return text;
+  return Completion{std::move(text), shortest.bytes, shortest.is_bounded};
 }
 
 }  // namespace maskwire

@@ -6,6 +6,9 @@
 // Each frame has one preferred move, which depends only on the frame. So the completion after part of that text is
 // never longer than the rest of it. It is the shortest for most guides, and close where `minProperties`, dependencies
 // and `contains` leave a choice.
+//
+// Where many new values are still due, as under `uniqueItems` with `minItems: 100`, their bytes are bounded by their
+// count alone: after n values, one of the first n + 1 that the completer would choose is still free.
 #pragma once
 
 #include <optional>
@@ -16,23 +19,34 @@
 
 namespace maskwire {
 
+struct Completion {
+  std::string text;  // At least as much of it as was asked for.
+  u32 bytes;         // Of all of it, or more if `is_bounded`.
+  bool is_bounded;   // An array or object that is open now needs many new values.
+};
+
 class Completer {
  public:
+  // Up to here, the new values that are due are worked out one by one.
+  static constexpr u32 kFewValues = 16;
   Completer(Pushdown& pushdown, const Alphabet& alphabet);
 
-  // At least the first `max_bytes` of the completion, or nothing if none is known.
-  std::optional<std::string> complete(std::span<const Thread> threads, size_t max_bytes);
+  // Nothing if none is known.
+  std::optional<Completion> complete(std::span<const Thread> threads, size_t wanted_bytes);
+
+  // Whether the rest of the frame may take more or fewer bytes, by which value its child ends with.
+  bool depends_on_value(Frame frame);
 
   // The bytes of a whole node's completion, or kUnbounded.
   u32 cost(u32 node) const { return costs_[node]; }
   // For each member: a comma, its key, a colon and its value.
   std::vector<u32> member_costs(u32 object) const;
 
-  size_t bytes() const { return bytes_of(costs_) + bytes_of(ways_out_) + text_bytes_; }
+  size_t bytes() const { return bytes_of(costs_) + bytes_of(ways_out_) + words_.bytes() + heap_bytes_; }
 
  private:
   struct Ending {
-    std::string text;
+    Word word;
     u32 result = kNone;
     u64 score = 0;  // For a member's key.
   };
@@ -42,29 +56,38 @@ class Completer {
     Ending ending;
     u32 cost = 0;
   };
+  struct Rest {
+    u32 bytes = 0;
+    bool is_bounded = false;
+  };
   struct WayOut {
-    u32 length = 0;
+    Rest rest;
     u32 frame = kNone;  // kNone until it is known.
   };
 
   u32 evaluate(u32 node);
-  std::optional<Ending> ending_of(const Thread& thread, const Frame& frame);
+  std::optional<Ending> ending_of(const Thread& thread, const Frame& frame, size_t wanted_bytes);
   std::optional<Ending> ending_of_key(const Thread& thread, const Frame& frame);
   u64 score_keys(const ObjectKeys& keys, const KeyProgress& after, std::span<const u32> member_costs) const;
   u64 score(const Move& move, const Preference& step);
   Preference prefer(const Frame& frame, u32 result);
-  u64 skip_equal_items(Frame& frame) const;
-  u32 finish_length(Frame frame, u32 result);
+  u64 fresh_bytes(u32 owner, u32 child, u32 from, u32 to);
+  std::optional<Rest> skip_items(const Frame& frame);
+  std::optional<Rest> skip_keys(const Frame& frame);
+  Rest rest_of(Frame frame, u32 result);
+  Rest rest_from(const Frame& frame, u32 result);
   WayOut way_out(u32 context);
 
   Pushdown& pushdown_;
   const Program& program_;
-  const Alphabet& alphabet_;
+  WordFinder words_;
   std::vector<u32> costs_;
   std::unordered_map<u32, std::string> leaf_texts_;
   std::vector<WayOut> ways_out_;  // By context.
   std::vector<Move> moves_;
-  size_t text_bytes_ = 0;
+  // By an array or object and its child: running sums of the most bytes that each next value takes.
+  std::unordered_map<u64, std::vector<u64>> fresh_sums_;
+  size_t heap_bytes_ = 0;
 };
 
 }  // namespace maskwire

@@ -2,6 +2,8 @@
 
 #include <cstdio>
 
+#include "native/meter.h"
+
 namespace maskwire {
 namespace {
 
@@ -11,75 +13,24 @@ constexpr u32 kMaxCharacterBytes = 12;
 constexpr u32 kMaxDetour = 1024;
 
 // Characters that take one byte and tokenise well come first.
-constexpr CharRange kPreferred[] = {{'a', 'z'},  {'0', '9'}, {'A', 'Z'},         {'#', '['},
-                                    {']', 0x7F}, {' ', '!'}, {0, kLastCodePoint}};
+constexpr CharRange kPreferred[] = {{'a', 'z'},  {'0', '9'}, {'A', 'Z'},     {'#', '['},
+                                    {']', 0x7F}, {' ', '!'}, {0xA1, 0xD7FF}, {0, kLastCodePoint}};
 
 u32 rank_of(u32 character) {
   return u32(std::ranges::find_if(kPreferred, [&](CharRange range) { return range.has(character); }) - kPreferred);
 }
 
-struct WordPlace {
-  u32 state;
-  Window window;
-  WordRange excluded;
-};
+std::pair<u32, u32> order_of(u32 character) { return {rank_of(character), character}; }
 
-// The next character of an ending.
-struct Pick {
-  u32 length = kUnbounded;  // Of the ending, in characters.
-  u32 character = kNone;    // kNone if it is empty.
-  WordPlace next{};
-};
+// The preferred character of a range.
+u32 best_of(CharRange characters) {
+  auto meets = [&](CharRange range) { return range.first <= characters.last && characters.first <= range.last; };
+  return std::max(characters.first, std::ranges::find_if(kPreferred, meets)->first);
+}
 
-class Search {
- public:
-  Search(const Lexeme& lexeme, const Exclusion* exclusion) : automaton_(lexeme.automaton()), exclusion_(exclusion) {}
-
-  Pick pick(WordPlace place, u32 depth = 0) const {
-    bool is_excluded = !place.excluded.empty() && exclusion_->values.ends_at(place.excluded);
-    if (automaton_.accepts(place.state) && place.window.min == 0 && !is_excluded) return {0};
-    Pick best;
-    if (place.window.max == 0 || depth > kMaxDetour) return best;
-    place.window = place.window.after(1);
-    automaton_.any_edge(place.state, {0, kLastCodePoint}, [&](u32 target, CharRange characters) {
-      consider({target, place.window, place.excluded}, characters, depth, best);
-      return false;
-    });
-    return best;
-  }
-
-  // Improves `best` with the characters, all of which lead to `next` but for its `excluded`.
-  void consider(WordPlace next, CharRange characters, u32 depth, Pick& best) const {
-    u32 least = saturating_add(automaton_.lengths().least(next.state, next.window), 1);
-    if (least == kUnbounded) return;
-    for (u32 rank = 0; rank < std::size(kPreferred); rank++) {
-      u32 last = std::min(characters.last, kPreferred[rank].last);
-      for (u32 character = std::max(characters.first, kPreferred[rank].first); character <= last; character++) {
-        if (rank_of(character) != rank) continue;
-        if (!beats(least, character, best)) return;
-        WordPlace after{next.state, next.window, step(next.excluded, character)};
-        u32 length = after.excluded.empty() ? least : saturating_add(pick(after, depth + 1).length, 1);
-        if (length != kUnbounded && beats(length, character, best)) best = {length, character, after};
-      }
-    }
-  }
-
- private:
-  static bool beats(u32 length, u32 character, const Pick& best) {
-    if (length != best.length) return length < best.length;
-    return std::pair(rank_of(character), character) < std::pair(rank_of(best.character), best.character);
-  }
-
-  WordRange step(WordRange range, u32 character) const {
-    if (range.empty()) return range;
-    std::string spelled;
-    append_utf8(spelled, character);
-    return exclusion_->values.step(range, spelled);
-  }
-
-  const BoundAutomaton& automaton_;
-  const Exclusion* exclusion_;
-};
+u32 widest_character(const Lexeme& lexeme) {
+  return !lexeme.is_json() && lexeme.automaton().is_ascii() ? 1 : kMaxCharacterBytes;
+}
 
 void append_escaped(std::string& out, u32 character) {
   if (size_t at = std::string_view("\"\\\b\f\n\r\t").find(char(character));
@@ -115,53 +66,183 @@ bool append_rest(std::string& out, Decoder decoder, bool json, u32 character) {
 
 }  // namespace
 
-std::optional<std::string> shortest_word(const Lexeme& lexeme, const Alphabet& alphabet, Position at, Window window,
-                                         const Exclusion* exclusion, ExclusionCursor cursor) {
-  std::string word;
-  if (at.phase == Position::kAfterQuote) return word;
-  Search search(lexeme, exclusion);
-  WordPlace place{at.state, window, cursor.range};
-  if (at.phase == Position::kBeforeQuote) {
-    word = '"';
-  } else if (at.is_tail() && cursor.has_diverged()) {
-    Decoder tail(at.phase);
-    word.assign(tail.left(), tail.kind() == Position::kHexTail ? '0' : '\x80');
-  } else if (!at.is_between()) {
-    Decoder decoder = at.is_tail() ? cursor.decoder : Decoder(at.phase);
-    Pick best;
-    auto consider = [&](u32 target, CharRange characters) {
-      search.consider({target, window, cursor.range}, characters, 0, best);
-      return false;
-    };
-    if (decoder.is_between()) return std::nullopt;
-    lexeme.any_pending(decoder, [&](CharRange range) {
-      return at.is_tail() ? consider(at.state, range) : lexeme.automaton().any_edge(at.state, range, consider);
-    });
-    if (best.length == kUnbounded || !append_rest(word, decoder, lexeme.is_json(), best.character)) return std::nullopt;
-    place = best.next;
-  }
-  for (Pick pick; (pick = search.pick(place)).length > 0; place = pick.next) {
-    if (pick.length > kMaxCompletionBytes) return std::nullopt;
-    u32 character = pick.character;
-    bool is_escaped = character < 0x20 || character == '"' || character == '\\' || !alphabet.has(character);
-    lexeme.is_json() && is_escaped ? append_escaped(word, character) : append_utf8(word, character);
-  }
-  if (lexeme.is_json()) word.push_back('"');
-  return word;
+u32 WordFinder::number(GuardedPlace place) {
+  if (place.cursor.has_diverged()) place.owner = kNone, place.cursor = {};
+  place.position.phase = 0;
+  place.cursor.decoder = {};
+  u32 id = places_.intern_value(place);
+  picks_.resize(places_.size());
+  return id;
 }
 
-u32 longest_shortest_word(const Lexeme& lexeme, Window window, const Words* excluded) {
+// For each target, its preferred character. The most preferred is first.
+const std::vector<WordFinder::BestEdge>& WordFinder::best_edges(const GuardedPlace& place) {
+  const Lexeme& lexeme = lexeme_of(place);
+  std::pair key(lexeme.serial(), place.position.state);
+  if (auto known = edges_.find(key); known != edges_.end()) return known->second;
+  std::vector<BestEdge> edges;
+  lexeme.automaton().any_edge(place.position.state, {0, kLastCodePoint}, [&](u32 target, CharRange characters) {
+    spend(2 + edges.size());
+    u32 best = best_of(characters);
+    auto same = std::ranges::find(edges, target, &BestEdge::target);
+    if (same == edges.end()) {
+      edges.push_back({best, target});
+    } else if (order_of(best) < order_of(same->character)) {
+      same->character = best;
+    }
+    return false;
+  });
+  std::ranges::sort(edges, {}, [](BestEdge edge) { return order_of(edge.character); });
+  edge_bytes_ += 96 + bytes_of(edges);
+  return edges_[key] = std::move(edges);
+}
+
+// `place` has the window that is left after the character.
+WordFinder::Pick WordFinder::pick_freely(GuardedPlace place) {
+  const Lengths& lengths = lexeme_of(place).automaton().lengths();
+  BestEdge best{};
+  u32 least = kUnbounded;
+  for (BestEdge edge : best_edges(place)) {
+    spend(2);
+    if (u32 length = lengths.least(edge.target, place.window); length < least) least = length, best = edge;
+    if (least == place.window.min) break;
+  }
+  if (least == kUnbounded) return {};
+  place.position.state = best.target;
+  return {least + 1, best.character, number(place)};
+}
+
+// Improves `best` with the characters, all of which lead to `next` but for its cursor.
+void WordFinder::consider(GuardedPlace next, CharRange characters, u32 depth, Pick& best) {
+  auto beats = [&](u32 length, u32 character) {
+    return length != best.length ? length < best.length : order_of(character) < order_of(best.character);
+  };
+  spend(3);
+  u32 least = saturating_add(lexeme_of(next).automaton().lengths().least(next.position.state, next.window), 1);
+  if (least == kUnbounded) return;
+  for (u32 rank = 0; rank < std::size(kPreferred); rank++) {
+    u32 last = std::min(characters.last, kPreferred[rank].last);
+    for (u32 character = std::max(characters.first, kPreferred[rank].first); character <= last; character++) {
+      if (rank_of(character) != rank) continue;
+      if (!beats(least, character)) return;
+      spend(10);
+      GuardedPlace after = next;
+      if (!next.cursor.has_diverged()) after.cursor = exclusion_->after(next.cursor, character);
+      u32 place = number(after);
+      u32 length = after.cursor.has_diverged() ? least : saturating_add(pick(place, depth + 1).length, 1);
+      if (length != kUnbounded && beats(length, character)) best = {length, character, place};
+    }
+  }
+}
+
+WordFinder::Pick WordFinder::pick(u32 id, u32 depth) {
+  if (picks_[id]) return *picks_[id];
+  if (depth > kMaxDetour) return {};
+  spend(10);
+  auto place = places_.value<GuardedPlace>(id);
+  const BoundAutomaton& automaton = lexeme_of(place).automaton();
+  bool is_free = place.cursor.has_diverged();
+  Pick best;
+  if (automaton.accepts(place.position.state) && place.window.min == 0 &&
+      (is_free || !exclusion_->is_excluded(place.cursor))) {
+    best = {.length = 0, .bytes = 0};
+  } else if (place.window.max > 0) {
+    place.window = place.window.after(1);
+    if (is_free) {
+      best = pick_freely(place);
+    } else {
+      automaton.any_edge(place.position.state, {0, kLastCodePoint}, [&](u32 target, CharRange characters) {
+        GuardedPlace next = place;
+        next.position.state = target;
+        consider(next, characters, depth, best);
+        return false;
+      });
+    }
+  }
+  return *(picks_[id] = best);
+}
+
+void WordFinder::spell(std::string& out, const Lexeme& lexeme, u32 character) const {
+  bool is_escaped = character < 0x20 || character == '"' || character == '\\' || !alphabet_.has(character);
+  lexeme.is_json() && is_escaped ? append_escaped(out, character) : append_utf8(out, character);
+}
+
+u32 WordFinder::ending_bytes(u32 place, const Lexeme& lexeme) {
+  if (pick(place).length > kMaxCompletionBytes) return kUnbounded;
+  std::vector<u32> path;
+  for (; pick(place).bytes == kNone; place = picks_[place]->next) {
+    if (picks_[place]->next == kNone) return kUnbounded;
+    path.push_back(place);
+  }
+  u32 bytes = picks_[place]->bytes;
+  for (size_t i = path.size(); i--;) {
+    std::string spelled;
+    spell(spelled, lexeme, picks_[path[i]]->character);
+    picks_[path[i]]->bytes = bytes += u32(spelled.size());
+  }
+  return bytes;
+}
+
+std::optional<Word> WordFinder::shortest(GuardedPlace place, const Exclusion* exclusion, size_t wanted_bytes) {
+  exclusion_ = exclusion;
+  const Lexeme& lexeme = lexeme_of(place);
+  Position at = place.position;
+  if (at.phase == Position::kAfterQuote) return Word{};
+  std::string text;
+  u32 id = kNone;
+  if (at.phase == Position::kBeforeQuote) {
+    text = '"';
+  } else if (at.is_tail() && place.cursor.has_diverged()) {
+    Decoder tail(at.phase);
+    text.assign(tail.left(), tail.kind() == Position::kHexTail ? '0' : '\x80');
+  } else if (!at.is_between()) {
+    Decoder decoder = at.is_tail() ? place.cursor.decoder : Decoder(at.phase);
+    if (decoder.is_between()) return std::nullopt;
+    Pick best;
+    auto consider_edge = [&](u32 target, CharRange characters) {
+      place.position.state = target;
+      consider(place, characters, 0, best);
+      return false;
+    };
+    lexeme.any_pending(decoder, [&](CharRange range) {
+      return at.is_tail() ? consider_edge(at.state, range)
+                          : lexeme.automaton().any_edge(at.state, range, consider_edge);
+    });
+    if (best.length == kUnbounded || !append_rest(text, decoder, lexeme.is_json(), best.character)) return std::nullopt;
+    id = best.next;
+  }
+  if (id == kNone) id = number(place);
+  u32 rest = ending_bytes(id, lexeme), bytes = u32(text.size()) + rest + lexeme.is_json();
+  if (rest == kUnbounded) return std::nullopt;
+  for (; picks_[id]->length > 0 && text.size() < wanted_bytes; id = picks_[id]->next)
+    spell(text, lexeme, picks_[id]->character);
+  if (lexeme.is_json() && picks_[id]->length == 0) text.push_back('"');
+  spend(5 + text.size());
+  return Word{std::move(text), bytes};
+}
+
+u32 longest_shortest_word(const Lexeme& lexeme, Window window, u32 excluded_count,
+                          const std::function<size_t()>& longest_excluded) {
   const BoundAutomaton& automaton = lexeme.automaton();
   u64 characters = window.min ? u64(window.min) + automaton.size() : automaton.lengths().farthest();
-  u64 bytes = characters * (lexeme.is_plain() ? 1 : kMaxCharacterBytes) + kMaxCharacterBytes + 2;
-  if (!excluded) return saturate(bytes);
+  if (!excluded_count)
+    return saturate(characters * (lexeme.is_plain() ? 1 : kMaxCharacterBytes) + kMaxCharacterBytes + 2);
   // One character leaves all the excluded values if there are enough to choose from. Otherwise one may be run to its
   // end.
-  size_t detour = 0;
-  if (automaton.size() > 1 || automaton.count_words(0, {1, 1}, kLastCodePoint) <= excluded->items.size()) {
-    for (std::string_view value : excluded->items) detour = std::max(detour, value.size());
+  bool is_wide = automaton.size() == 1 && automaton.count_words(0, {1, 1}, kLastCodePoint) > excluded_count;
+  u64 detour = 2 + (is_wide ? 0 : longest_excluded());
+  return saturate(characters * (lexeme.is_plain() ? 1 : kMaxCharacterBytes) + detour * widest_character(lexeme) + 2);
+}
+
+u32 longest_fresh_word(const LexemeNode& node, u32 excluded_count) {
+  const BoundAutomaton& automaton = node.lexeme->automaton();
+  u32 most = std::min(node.length.max, automaton.lengths().longest(0));
+  u64 least = automaton.lengths().least(0, node.length), length = least;
+  while (length < std::min(most, kMaxCompletionBytes) &&
+         automaton.count_words(0, {node.length.min, u32(length)}, excluded_count + 1) <= excluded_count) {
+    length += std::max<u64>(1, length - least);
   }
-  return saturate(bytes + (detour + 1) * kMaxCharacterBytes);
+  return saturate(std::min<u64>(length, most) * widest_character(*node.lexeme) + 2);
 }
 
 }  // namespace maskwire

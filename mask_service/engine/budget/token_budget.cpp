@@ -1,5 +1,7 @@
 #include "mask_service/engine/budget/token_budget.h"
 
+#include "native/meter.h"
+
 namespace maskwire {
 
 TokenBudget::TokenBudget(States& states, const Vocabulary& vocabulary)
@@ -9,23 +11,73 @@ TokenBudget::TokenBudget(States& states, const Vocabulary& vocabulary)
       program_(pushdown_.program()),
       completer_(pushdown_, vocabulary.alphabet()),
       node_ceilings_(program_.size()),
-      context_ceilings_{0} {}
+      context_ceilings_{0} {
+  for (u32 node = 0; node < program_.size(); node++) {
+    if (program_.kind(node) != NodeKind::kLexeme || !program_.lexeme(node).length.min) continue;
+    lengths_bytes_ += program_.lexeme(node).lexeme->automaton().lengths().bytes();
+  }
+}
 
 u32 TokenBudget::ceiling(const std::vector<MaskBuilder::Part>& parts) {
-  u32 most = 0;
+  u32 most = 0, longest_text = 0;
+  for (const MaskBuilder::Part& part : parts)
+    longest_text = std::max(longest_text, pushdown_.frames().seen().length(part.thread.text));
   for (const MaskBuilder::Part& part : parts) {
-    most = std::max(most, saturating_add(leaf_ceiling(part.thread), context_ceiling(part.thread.context)));
+    most = std::max(most, saturating_add(leaf_ceiling(part, longest_text), context_ceiling(part.thread.context)));
   }
   // The token itself, EOS, and a first token that is nothing but its dropped space.
   return saturating_add(most, 3);
 }
 
-u32 TokenBudget::leaf_ceiling(const Thread& thread) {
+// `longest_text` is that of any value in hand.
+u32 TokenBudget::leaf_ceiling(const MaskBuilder::Part& part, u32 longest_text) {
+  const Thread& thread = part.thread;
   // An object's own ceiling has room for its keys.
   if (program_.kind(thread.node) == NodeKind::kObject) return 0;
   if (!pushdown_.is_lexeme(thread)) return node_ceiling(thread.node);
-  const Words* excluded = thread.guard ? &pushdown_.frames().exclusion(thread.guard.exclusion()).values : nullptr;
-  return longest_shortest_word(*program_.lexeme(thread.node).lexeme, pushdown_.window(thread), excluded);
+  const Lexeme& lexeme = *program_.lexeme(thread.node).lexeme;
+  if (!thread.guard) return longest_shortest_word(lexeme, pushdown_.window(thread), 0, {});
+  const Exclusion& exclusion = pushdown_.frames().seen().exclusion(thread.guard);
+  u32 in_token = part.follows_value ? vocabulary_.longest_token_bytes() : 0;
+  u32 count = in_token + (part.follows_value ? exclusion.size() : exclusion.count(pushdown_.cursor(thread)));
+  return longest_shortest_word(lexeme, pushdown_.window(thread), count, [&] {
+    return std::max<size_t>(exclusion.longest_bytes(), in_token ? longest_text + in_token : 0);
+  });
+}
+
+u32 TokenBudget::fresh_ceiling(u32 child, u64 excluded_count) {
+  // The token in hand may add values too.
+  u32 power = std::bit_width(excluded_count + vocabulary_.longest_token_bytes());
+  if (power > 30) return kUnbounded;
+  if (const u32* known = fresh_ceilings_.find(pair_key(child, power))) return *known;
+  u32 most = 0;
+  for (u32 leaf : program_.alternatives(child)) {
+    if (program_.is_live(leaf)) most = std::max(most, longest_fresh_word(program_.lexeme(leaf), 1u << power));
+  }
+  return fresh_ceilings_.set(pair_key(child, power), most);
+}
+
+// The node's ceiling, and the bytes of the new values that may be due.
+u32 TokenBudget::frame_ceiling(const Frame& frame) {
+  if (!program_.keeps_values(frame.node)) return node_ceiling(frame.node);
+  u64 seen = pushdown_.frames().seen().sets().size(frame.seen), due, most = 0;
+  if (program_.kind(frame.node) == NodeKind::kRepeat) {
+    const RepeatNode& repeat = program_.repeat(frame.node);
+    due = u64(repeat.count.after(frame.progress).min) + repeat.edges.size();
+    for (const auto& edges : repeat.edges) {
+      for (RepeatNode::Edge edge : edges) most = std::max<u64>(most, fresh_ceiling(edge.child, seen + due));
+    }
+    most += repeat.separator == kNone ? 0 : completer_.cost(repeat.separator);
+    return saturate(saturate(due) * u64(saturate(most)));
+  }
+  const ObjectNode& object = program_.object(frame.node);
+  const ObjectKeys& keys = object.keys;
+  due = u64(keys.count.min) + std::popcount(keys.all_marks) + 1;
+  for (u32 other = 0; other < keys.others.size(); other++) {
+    u32 key = program_.children(frame.node)[object.other_key(other)];
+    if (keys.others[other].usable) most = std::max<u64>(most, fresh_ceiling(key, seen + due + keys.names.items.size()));
+  }
+  return saturating_add(node_ceiling(frame.node), saturate(saturate(due) * most));
 }
 
 // The most bytes that a completion spends on the rest of a node, from any place in it.
@@ -44,15 +96,16 @@ u32 TokenBudget::node_ceiling(u32 node) {
       for (RepeatNode::Edge edge : edges) most = std::max<u64>(most, completer_.cost(edge.child));
     }
     most = saturating_add(u32(most), repeat.separator == kNone ? 0 : completer_.cost(repeat.separator));
-    most = repeat.distinct ? kUnbounded : most * saturate(repeat.count.min + repeat.edges.size());
+    most *= saturate(repeat.count.min + repeat.edges.size());
   }
   return node_ceilings_[node] = std::max(1u, saturate(most));
 }
 
+// Without the bytes of unnamed keys, which depend on the frame.
 u32 TokenBudget::object_ceiling(u32 node) {
   const ObjectNode& object = program_.object(node);
   const ObjectKeys& keys = object.keys;
-  if (!keys.others.empty() && keys.needs_distinct(1)) return kUnbounded;
+
   std::span<const u32> children = program_.children(node);
   u64 glue = 0, certain = 0, largest = 0;
   for (u32 child : children.first(ObjectNode::kGlueCount)) glue += completer_.cost(child);
@@ -67,11 +120,12 @@ u32 TokenBudget::object_ceiling(u32 node) {
   for (std::string_view spelling : keys.spellings.items) longest_key = std::max<u64>(longest_key, spelling.size());
   for (u32 other = 0; other < keys.others.size(); other++) {
     if (!keys.others[other].usable) continue;
-    const LexemeNode& key = program_.lexeme(children[object.other_key(other)]);
+
     u64 value = completer_.cost(children[object.other_value(other)]);
-    largest = std::max(largest, glue + longest_shortest_word(*key.lexeme, key.length, &keys.names) + value);
+    largest = std::max(largest, glue + value);
   }
-  return saturate(glue + certain + longest_key + saturate((u64(keys.count.min) + 1) * saturate(largest)));
+  return saturate(glue + certain + longest_key +
+                  saturate(saturate(u64(keys.count.min) + std::popcount(keys.all_marks) + 1) * u64(saturate(largest))));
 }
 
 u32 TokenBudget::context_ceiling(u32 context) {
@@ -79,24 +133,56 @@ u32 TokenBudget::context_ceiling(u32 context) {
   for (u32 next = u32(context_ceilings_.size()); next <= context; next++) {
     u32 most = 0;
     for (u32 id : pushdown_.context(next)) {
+      spend(5);
       Frame frame = pushdown_.frame(id);
       if (frame.node != kNone)
-        most = std::max(most, saturating_add(node_ceiling(frame.node), context_ceilings_[frame.parent]));
+        most = std::max(most, saturating_add(frame_ceiling(frame), context_ceilings_[frame.parent]));
     }
     context_ceilings_.push_back(most);
   }
   return context_ceilings_[context];
 }
 
-std::optional<std::string> TokenBudget::completion(u32 state, size_t max_bytes) {
+std::optional<Completion> TokenBudget::completion(u32 state, size_t wanted_bytes) {
   states_.load(state, states_.threads_);
-  return completer_.complete(states_.threads_, max_bytes);
+  return completer_.complete(states_.threads_, wanted_bytes);
+}
+
+// A state that needs as many tokens, and lacks the values that no completion will meet. Each token in an unnamed key
+// leads to a state of its own, and this makes them one again.
+u32 TokenBudget::without_idle_values(u32 state) {
+  std::vector<Thread>& threads = states_.threads_;
+  states_.load(state, threads);
+  bool changed = false;
+  std::vector<u32> frames;
+  for (Thread& thread : threads) {
+    if (thread.guard && (!pushdown_.is_lexeme(thread) || !pushdown_.cursor(thread).has_diverged())) continue;
+    frames.assign(pushdown_.context(thread.context).begin(), pushdown_.context(thread.context).end());
+    bool has_values = bool(thread.guard), are_idle = true;
+    for (u32 id : frames) {
+      Frame frame = pushdown_.frame(id);
+      has_values |= frame.seen != SetId::kEmpty;
+      are_idle &= !pushdown_.frames().needs_fresh_values(frame) && !pushdown_.frames().awaits_value(frame);
+    }
+    if (!has_values || !are_idle) continue;
+    for (u32& id : frames) {
+      Frame frame = pushdown_.frame(id);
+      frame.seen = SetId::kEmpty;
+      id = pushdown_.intern_frame(frame);
+    }
+    thread.guard = {}, thread.text = {}, thread.context = pushdown_.intern_context(frames);
+    changed = true;
+  }
+  return changed ? states_.intern(threads, states_.is_first(state)) : state;
 }
 
 u32 TokenBudget::tokens_needed(u32 state, u32 cap) {
+  // Most tokens are shorter than this, and the text costs by the byte.
+  constexpr size_t kFirstBytes = 16;
   std::vector<u32> path;
   u32 needed = kUnbounded;
   while (state != kNone && path.size() <= kMaxCompletionBytes) {
+    state = without_idle_values(state);
     if (state < needed_.size() && needed_[state]) {
       needed = needed_[state];
       break;
@@ -105,13 +191,22 @@ u32 TokenBudget::tokens_needed(u32 state, u32 cap) {
       needed = 1;
       break;
     }
-    if (path.size() >= cap) return cap + 1;
+    std::optional<Completion> found = completion(state, kFirstBytes);
+    if (found && found->is_bounded) {
+      // EOS, and a first token that is nothing but its dropped space.
+      needed = found->bytes + 1 + states_.is_first(state);
+      break;
+    }
+    if (path.size() >= cap || (found && found->bytes > u64(cap) * vocabulary_.longest_token_bytes())) return cap + 1;
     path.push_back(state);
-    std::optional<std::string> text = completion(state, vocabulary_.longest_token_bytes());
-    if (text && text->size() > u64(cap) * vocabulary_.longest_token_bytes()) return cap + 1;
-    state = text ? states_.step(state, states_.longest_token(state, *text)) : kNone;
+    if (found && found->text.size() < found->bytes &&
+        vocabulary_.trie(states_.is_first(state)).goes_past(found->text)) {
+      found = completion(state, vocabulary_.longest_token_bytes());
+    }
+    state = found ? states_.step(state, states_.longest_token(state, found->text)) : kNone;
   }
   needed_.resize(states_.info_.size());
+  if (state != kNone) needed_[state] = needed;
   for (size_t i = path.size(); i--;) needed_[path[i]] = needed = saturating_add(needed, 1);
   return needed;
 }
@@ -119,18 +214,22 @@ u32 TokenBudget::tokens_needed(u32 state, u32 cap) {
 // Tokens that differ only in the value they leave to be remembered need as much as each other, unless the value is one
 // that the completion would have used later. Such a token lies in the completion, or spells it with an escape.
 std::vector<u32> TokenBudget::tokens_that_may_collide(u32 state) {
-  std::vector<u32> tokens;
-  if (!states_.captures_freely(state)) return tokens;
+  states_.build(state);
+  auto bears_on_completion = [&](const MaskBuilder::Part& part) {
+    if (!part.base || !part.thread.guard) return false;
+    return std::ranges::any_of(pushdown_.context(part.thread.context),
+                               [&](u32 id) { return completer_.depends_on_value(pushdown_.frame(id)); });
+  };
+  if (std::ranges::none_of(MaskBuilder::of_this_thread().parts(), bears_on_completion)) return {};
+  std::vector<u32> tokens(vocabulary_.tokens_with_backslash().begin(), vocabulary_.tokens_with_backslash().end());
   const Trie& trie = vocabulary_.trie();
-  std::string text = completion(state, kMaxCompletionBytes).value_or("");
+  std::string text = completion(state, kMaxCompletionBytes).value_or(Completion{}).text;
+  spend(4 * text.size());
   for (size_t begin = 0; begin < text.size(); begin++) {
     u32 node = Trie::kRoot;
     for (size_t at = begin; at < text.size() && (node = trie.child(node, text[at])) != kNone; at++) {
       std::ranges::copy(trie.tokens_at(node), std::back_inserter(tokens));
     }
-  }
-  for (u32 token = 0; token < vocabulary_.size(); token++) {
-    if (vocabulary_.text(token).find('\\') != std::string_view::npos) tokens.push_back(token);
   }
   return tokens;
 }
@@ -138,6 +237,7 @@ std::vector<u32> TokenBudget::tokens_that_may_collide(u32 state) {
 Mask& TokenBudget::mask(u32 state, u32 tokens_left) {
   if (const u32* known = mask_numbers_.find(pair_key(state, tokens_left))) return *masks_[*known];
   if (grouped_state_ != state) {
+    grouped_state_ = kNone;
     grouped_ = states_.group_tokens(state, tokens_that_may_collide(state));
     grouped_state_ = state;
     grouped_bytes_ = bytes_of(grouped_);
@@ -164,7 +264,7 @@ Mask& TokenBudget::mask(u32 state, u32 tokens_left) {
 
 size_t TokenBudget::bytes() const {
   return completer_.bytes() + bytes_of(node_ceilings_) + bytes_of(context_ceilings_) + bytes_of(needed_) +
-         mask_numbers_.bytes() + bytes_of(masks_) + grouped_bytes_;
+         mask_numbers_.bytes() + bytes_of(masks_) + grouped_bytes_ + fresh_ceilings_.bytes() + lengths_bytes_;
 }
 
 }  // namespace maskwire

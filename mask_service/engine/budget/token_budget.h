@@ -4,6 +4,8 @@
 // the way for its own completion. So a state that needs n tokens always has a token that leads to one that needs n - 1,
 // and the answer depends on nothing but the state.
 //
+// A state whose completion is only bounded needs a token for each byte of the bound.
+//
 // Finding that for every allowed token takes about a millisecond, so most steps stop at a ceiling instead: a bound in
 // bytes, from figures that are fixed for each node.
 #pragma once
@@ -29,11 +31,14 @@ class TokenBudget {
   size_t bytes() const;
 
  private:
-  u32 leaf_ceiling(const Thread& thread);
+  u32 leaf_ceiling(const MaskBuilder::Part& part, u32 longest_text);
+  u32 fresh_ceiling(u32 child, u64 excluded_count);
+  u32 frame_ceiling(const Frame& frame);
   u32 node_ceiling(u32 node);
   u32 object_ceiling(u32 node);
   u32 context_ceiling(u32 context);
-  std::optional<std::string> completion(u32 state, size_t max_bytes);
+  std::optional<Completion> completion(u32 state, size_t wanted_bytes);
+  u32 without_idle_values(u32 state);
   std::vector<u32> tokens_that_may_collide(u32 state);
 
   States& states_;
@@ -45,13 +50,15 @@ class TokenBudget {
   std::vector<u32> node_ceilings_;  // 0 until known, as are the entries of `needed_`.
   std::vector<u32> context_ceilings_;
   std::vector<u32> needed_;
-  FlatMap mask_numbers_;  // By state and tokens left.
+  FlatMap fresh_ceilings_;  // By node and power of two.
+  FlatMap mask_numbers_;    // By state and tokens left.
   std::vector<Mask*> masks_;
 
   // A string stays in one state while the budget runs down.
   u32 grouped_state_ = kNone;
   std::vector<Transition> grouped_;
   size_t grouped_bytes_ = 0;
+  size_t lengths_bytes_ = 0;  // What the completer made the lexemes' tables of lengths grow to.
 };
 
 }  // namespace maskwire

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "native/bytes.h"
+#include "native/meter.h"
 
 namespace maskwire {
 
@@ -47,6 +48,7 @@ void BoundAutomaton::Row::tabulate() {
 }
 
 BoundAutomaton::BoundAutomaton(std::string_view bytes, const Alphabet& alphabet) {
+  spend(bytes.size() / 4);
   Reader reader(bytes, "automaton");
   rows_.resize(reader.count(4));
   for (Row& row : rows_) {
@@ -130,6 +132,10 @@ bool BoundAutomaton::is_driven_by(const ByteSet& ascii) const {
   });
 }
 
+bool BoundAutomaton::is_ascii() const {
+  return std::ranges::all_of(rows_, [](const Row& row) { return row.ranges.empty() || row.ranges.back().last < 128; });
+}
+
 u32 BoundAutomaton::count_words(u32 state, Window window, u32 cap) const {
   if (!lengths_.fits(state, window)) return 0;
   if (lengths_.is_endless(state) && window.max == kUnbounded) return cap;
@@ -139,6 +145,7 @@ u32 BoundAutomaton::count_words(u32 state, Window window, u32 cap) const {
     std::map<u32, u64> longer;
     u64 promised = 0;
     for (const auto& prefix : prefixes) {
+      spend(10 + 2 * row(prefix.first).ranges.size());
       if (accepts(prefix.first) && length >= window.min) total += prefix.second;
       if (length == window.max) continue;
       any_edge(prefix.first, {0, kLastCodePoint}, [&](u32 next, CharRange characters) {

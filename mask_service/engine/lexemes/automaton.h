@@ -63,6 +63,8 @@ class BoundAutomaton {
   // Whether every step from one state to another can be taken on one of these ASCII characters.
   bool is_driven_by(const ByteSet& ascii) const;
 
+  bool is_ascii() const;
+
   // How many words of a length in the window lead from the state to acceptance, or `cap` if that is less.
   u32 count_words(u32 state, Window window, u32 cap) const;
 

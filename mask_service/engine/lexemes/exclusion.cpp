@@ -1,5 +1,7 @@
 #include "mask_service/engine/lexemes/exclusion.h"
 
+#include "native/meter.h"
+
 namespace maskwire {
 
 std::string value_of(std::string_view text, bool json) {
@@ -15,30 +17,45 @@ std::string value_of(std::string_view text, bool json) {
   return value;
 }
 
-ExclusionCursor Exclusion::cursor(const Lexeme& lexeme, std::string_view text) const {
-  ExclusionCursor at{lexeme.is_json() ? values.all() : values.step(values.all(), u8(kBareValue)), {}};
-  for (size_t i = 0; i < text.size() && !at.has_diverged(); i++) at = step(lexeme, at, text[i]);
+namespace {
+
+ExclusionCursor after_byte(const Exclusion& exclusion, ExclusionCursor at, u8 byte) {
+  return {exclusion.names.step(at.names, byte), exclusion.sets.step(at.seen, byte), at.decoder};
+}
+
+}  // namespace
+
+ExclusionCursor Exclusion::start(const Lexeme& lexeme) const {
+  ExclusionCursor at{names.all(), {seen}, {}};
+  return lexeme.is_json() ? at : after_byte(*this, at, kBareValue);
+}
+
+ExclusionCursor Exclusion::after(ExclusionCursor at, u32 character) const {
+  if (character < 128) return after_byte(*this, at, u8(character));
+  std::string spelled;
+  append_utf8(spelled, character);
+  for (u8 byte : spelled) at = after_byte(*this, at, byte);
   return at;
 }
 
 ExclusionCursor Exclusion::step(const Lexeme& lexeme, ExclusionCursor at, u8 byte) const {
+  if (at.has_diverged()) return {};
   u32 character = at.decoder.feed(byte, lexeme.is_json());
-  if (character < 128) {
-    at.range = values.step(at.range, u8(character));
-  } else if (character <= kLastCodePoint) {
-    std::string spelled;
-    append_utf8(spelled, character);
-    at.range = values.step(at.range, spelled);
-  } else if (character != Decoder::kPending && !is_excluded(at)) {
-    at.range = {};
-  }
-  return at;
+  if (character <= kLastCodePoint) return after(at, character);
+  return character == Decoder::kPending || is_excluded(at) ? at : ExclusionCursor{};
+}
+
+size_t Exclusion::longest_bytes() const {
+  size_t longest = sets.longest_bytes(seen);
+  for (std::string_view name : names.items) longest = std::max(longest, name.size());
+  return longest;
 }
 
 ByteSet Exclusion::next_bytes(ExclusionCursor at) const {
-  ByteSet bytes;
   if (!at.decoder.is_between()) return {{~u64{0}, ~u64{0}, ~u64{0}, 0}};
-  values.for_each_branch(at.range, [&](u8 byte, WordRange) { bytes.add(byte), bytes.add('\\'); });
+  ByteSet bytes = sets.next_bytes(at.seen);
+  names.for_each_branch(at.names, [&](u8 byte, WordRange) { bytes.add(byte); });
+  if (bytes.size()) bytes.add('\\');
   if (is_excluded(at)) bytes.add('"');
   return bytes;
 }
@@ -46,10 +63,11 @@ ByteSet Exclusion::next_bytes(ExclusionCursor at) const {
 u32 Exclusion::count_reachable(const Lexeme& lexeme, Position position, Window window, ExclusionCursor at) const {
   const BoundAutomaton& automaton = lexeme.automaton();
   u32 count = 0;
-  for (u32 i = at.range.begin; i < at.range.end; i++) {
+  auto visit = [&](std::string_view rest) {
+    spend(3 + rest.size());
     u32 state = position.state, length = 0;
     bool pending = !at.decoder.is_between();
-    bool read = all_characters(values.items[i].substr(at.range.depth), [&](u32 character) {
+    bool read = all_characters(rest, [&](u32 character) {
       if (!pending) {
         length++;
       } else if (!lexeme.any_pending(at.decoder, [&](CharRange range) { return range.has(character); })) {
@@ -60,14 +78,16 @@ u32 Exclusion::count_reachable(const Lexeme& lexeme, Position position, Window w
       return state != kNone;
     });
     count += read && !pending && automaton.accepts(state) && length >= window.min && length <= window.max;
-  }
+  };
+  for (u32 i = at.names.begin; i < at.names.end; i++) visit(names.items[i].substr(at.names.depth));
+  sets.for_each(at.seen, visit);
   return count;
 }
 
 bool Exclusion::leaves_room(const Lexeme& lexeme, Position position, Window window, ExclusionCursor at) const {
   if (at.has_diverged()) return true;
   if (position.phase == Position::kAfterQuote) return !is_excluded(at);
-  u32 most = at.range.end - at.range.begin;
+  u32 most = count(at);
   u64 words = 0;
   bool plenty = lexeme.any_landing(position, [&](u32 state, u32 count) {
     words += u64(count) * lexeme.automaton().count_words(state, window, most + 1);

@@ -1,6 +1,7 @@
 // A lexeme reads bytes: an automaton over characters, behind the decoder for plain UTF-8 or for a JSON string.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -28,7 +29,7 @@ struct Position {
   bool operator==(const Position&) const = default;
 };
 
-class Lexeme {
+class Lexeme : public std::enable_shared_from_this<Lexeme> {
  public:
   // A terse JSON string takes no \u escape for an ASCII character that the vocabulary can write as itself.
   enum Spelling : u32 { kBare, kJson, kTerseJson, kSpellings };
@@ -43,6 +44,9 @@ class Lexeme {
   // Every step of the automaton can be spelled with one byte.
   bool is_plain() const { return plain_; }
   const BoundAutomaton& automaton() const { return automaton_; }
+
+  // From every state it can go on for ever.
+  bool is_endless() const { return automaton_.lengths().are_all_endless(); }
 
   bool is_valid(Position position) const;
   bool accepts(Position at) const {

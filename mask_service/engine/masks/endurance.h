@@ -5,6 +5,7 @@
 #include "mask_service/engine/lexemes/lexeme.h"
 #include "native/flat_map.h"
 #include "native/lists.h"
+#include "native/meter.h"
 
 namespace maskwire {
 
@@ -44,6 +45,7 @@ class Endurance {
   const KindEdges& row_of(u32 state) {
     if (const u32* known = row_numbers_.find(state)) return rows_[*known];
     row_numbers_.set(state, u32(rows_.size()));
+    spend(200);
     KindEdges& row = rows_.emplace_back();
     if (exits_ && automaton_.accepts(state)) return row;
     row.whole = kOther - 1;

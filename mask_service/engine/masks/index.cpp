@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "mask_service/engine/masks/endurance.h"
+#include "native/meter.h"
 
 namespace maskwire {
 namespace {
@@ -24,7 +25,7 @@ class Walker {
 
   void walk(u32 node, Position at, u32 characters) {
     for_each_step(trie_, lexeme_, node, at, characters, [&](u32 child, Position next, u32 count) {
-      result.nodes_visited++;
+      if (++result.nodes_visited % 256 == 0) spend(256);
       if (!trie_.has_children(child)) return add(trie_.run_at(child), count);
       if (at.is_between() && stays_throughout(child, at.state)) {
         return add(trie_.run_from(child), count + trie_.below(child).height);
@@ -70,6 +71,7 @@ class Profiler {
 
   void walk(u32 node, Position at, u32 characters) {
     for_each_step(trie_, lexeme_, node, at, characters, [&](u32 child, Position next, u32 count) {
+      if (++nodes_visited_ % 256 == 0) spend(512);
       bool exits = trie_.has_children(child) && lexeme_.accepts(next);
       if (exits || !trie_.tokens_at(child).empty()) {
         u32 group = group_of(next, count);
@@ -106,6 +108,7 @@ class Profiler {
   const Trie& trie_;
   const Lexeme& lexeme_;
   Interner<u32> keys_;
+  size_t nodes_visited_ = 0;
   std::vector<u32> recent_;
   std::vector<std::pair<u32, u32>> found_;
   Profile profile_;
@@ -113,12 +116,16 @@ class Profiler {
 
 }  // namespace
 
-const std::vector<u32>& Forest::children(u8 byte) const {
-  auto [entry, is_new] = children_.try_emplace(byte);
-  for (size_t i = 0; is_new && i < nodes.size(); i++) {
-    if (u32 child = trie->child(nodes[i], byte); child != kNone) entry->second.push_back(child);
-  }
-  return entry->second;
+std::span<const u32> Forest::children(u8 byte) const {
+  std::call_once(sorted_, [&] {
+    children_ = Lists<u32>::grouped(256, [&](auto put) {
+      for (u32 node : nodes) {
+        for (u32 child = trie->first_child(node); child < trie->children_end(node); child++)
+          put(trie->byte(child), child);
+      }
+    });
+  });
+  return children_[byte];
 }
 
 Walk walk_forest(const Forest& forest, const Lexeme& lexeme, Position start, bool exits) {

@@ -5,28 +5,29 @@
 // notes that `}` ends at `."}`, and so on. A mask is the union of a short chain of indices, which all guides share.
 #pragma once
 
-#include <map>
 #include <memory>
-#include <unordered_map>
+#include <mutex>
 
 #include "mask_service/engine/lexemes/lexeme.h"
 #include "mask_service/engine/tokens/token_set.h"
 #include "mask_service/engine/tokens/trie.h"
+#include "native/lists.h"
 
 namespace maskwire {
 
 // Trie nodes from which tokens go on.
-struct Forest : std::enable_shared_from_this<Forest> {
+struct Forest {
   const Trie* trie = nullptr;
   std::vector<u32> nodes;
   ByteSet next_bytes;
   u64 serial = 0;  // Never used twice by one engine.
 
-  // The children of `nodes` on one byte. It adds at most as much memory again as the children of `nodes`.
-  const std::vector<u32>& children(u8 byte) const;
+  // The children of `nodes` on one byte. They are sorted out on first use.
+  std::span<const u32> children(u8 byte) const;
 
  private:
-  mutable std::map<u8, std::vector<u32>> children_;
+  mutable std::once_flag sorted_;
+  mutable Lists<u32> children_;
 };
 
 // One lexeme position run over the tokens below one forest, for at least one byte.

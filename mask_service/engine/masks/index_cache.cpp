@@ -3,16 +3,72 @@
 #include <utility>
 
 #include "native/bytes.h"
+#include "native/meter.h"
 
 namespace maskwire {
 namespace {
 
-constexpr size_t kEntryOverhead = 192;
 // A walk of this many nodes takes about as long as a round trip to Redis.
 constexpr size_t kCostlyNodes = 20'000;
 constexpr size_t kMaxCostlyWaiting = 256;
 
-size_t forest_bytes(const Forest& forest) { return kEntryOverhead + sizeof(Forest) + 2 * bytes_of(forest.nodes); }
+// The first word of a key.
+enum class KeyKind : u32 {
+  kLexeme,
+  kForest,
+  kIndex,
+  kIndexWithExits,
+  kProfile,
+  kShortcut,
+  kNarrowed,
+  kReturning,
+  kUnion,
+  kDigest
+};
+
+// A key that is built on the stack, since each mask looks up several.
+struct [[gnu::packed]] PlaceKey {
+  KeyKind entry;
+  u64 forest;
+  u64 lexeme;
+  u64 position;
+  u64 window;
+
+  PlaceKey(KeyKind entry, const Forest& forest, const Lexeme& lexeme, Position position, Window window = {})
+      : entry(entry),
+        forest(forest.serial),
+        lexeme(lexeme.serial()),
+        position(position.key()),
+        window(pair_key(window.min, window.max)) {}
+  operator std::string_view() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
+};
+
+template <class... Spans>
+std::string key_of(KeyKind entry, const Spans&... spans) {
+  std::string key;
+  write_word(key, u32(entry));
+  (key.append(reinterpret_cast<const char*>(spans.data()), spans.size() * sizeof spans[0]), ...);
+  return key;
+}
+
+KeyKind index_entry(bool exits) { return exits ? KeyKind::kIndexWithExits : KeyKind::kIndex; }
+
+size_t index_bytes(const Index& index) {
+  return index.inside.bytes() + (index.inside.base ? index.inside.base->bytes() : 0);
+}
+
+// Two bits for each group: whether its tokens stay within the window, and whether its exits do.
+std::vector<u32> living_groups(const Profile& profile, const Lexeme& lexeme, Window window) {
+  spend(5 * profile.groups.size());
+  std::vector<u32> alive(words_for(2 * u32(profile.groups.size())));
+  for (u32 i = 0; i < profile.groups.size(); i++) {
+    const Profile::Group& group = profile.groups[i];
+    if (group.characters > window.max || !lexeme.fits(group.position, window.after(group.characters))) continue;
+    set_bit(alive.data(), 2 * i);
+    if (group.characters >= window.min && lexeme.accepts(group.position)) set_bit(alive.data(), 2 * i + 1);
+  }
+  return alive;
+}
 
 std::string json_string_key() {
   std::string key;
@@ -24,26 +80,12 @@ std::string json_string_key() {
 
 }  // namespace
 
-template <class Map, class MapKey>
-auto* IndexCache::find(Map& map, const MapKey& key) {
-  auto entry = map.find(key);
-  if (entry != map.end()) entry->second.last_used = ++clock_;
-  return entry == map.end() ? nullptr : &entry->second.value;
-}
-
-template <class Map, class MapKey, class T>
-T& IndexCache::insert(Map& map, MapKey key, T value, size_t bytes) {
-  auto [entry, is_new] = map.emplace(std::move(key), Entry<T>{std::move(value), bytes + kEntryOverhead, ++clock_});
-  if (is_new) bytes_ += entry->second.bytes;
-  return entry->second.value;
-}
-
-IndexCache::IndexCache(const Vocabulary& vocabulary) : vocabulary_(vocabulary), every_token_(vocabulary.mask_words()) {
+IndexCache::IndexCache(const Vocabulary& vocabulary, CacheBudget& budget)
+    : vocabulary_(vocabulary), budget_(budget), cache_(budget.add_cache()), every_token_(vocabulary.mask_words()) {
   for (u32 token : vocabulary.trie().tokens()) set_bit(every_token_.words().data(), token);
-  auto root_of = [&](const Trie& trie) { return forest(trie, std::array{Trie::kRoot})->shared_from_this(); };
-  root_ = root_of(vocabulary.trie());
-  first_root_ = root_of(vocabulary.trie(true));
-  special_root_ = root_of(vocabulary.special_trie());
+  root_ = forest(vocabulary.trie(), std::array{Trie::kRoot});
+  first_root_ = forest(vocabulary.trie(true), std::array{Trie::kRoot});
+  special_root_ = forest(vocabulary.special_trie(), std::array{Trie::kRoot});
   // Nearly every schema needs these, and they are the dearest.
   auto json_string = lexeme(json_string_key());
   free_index(*root_, *json_string, {0}, true);
@@ -52,46 +94,39 @@ IndexCache::IndexCache(const Vocabulary& vocabulary) : vocabulary_(vocabulary), 
 }
 
 std::shared_ptr<const Lexeme> IndexCache::lexeme(std::string_view key) {
-  if (auto* known = find(lexemes_, key)) return *known;
+  std::string whole_key = key_of(KeyKind::kLexeme, key);
+  if (auto known = cache_->find<Lexeme>(whole_key)) return known;
   auto built = std::make_shared<const Lexeme>(key, vocabulary_.alphabet(), ++serial_);
-  return insert(lexemes_, std::string_view(built->key()), built, built->bytes());
+  return cache_->insert(whole_key, built, built->bytes());
 }
 
-const Forest* IndexCache::forest(const Trie& trie, std::span<const u32> nodes) {
+std::shared_ptr<const Forest> IndexCache::forest(const Trie& trie, std::span<const u32> nodes) {
   if (nodes.empty()) return nullptr;
-  u64 hash = hash_items<u32>(nodes);
-  for (auto [entry, end] = forests_.equal_range(hash); entry != end; ++entry) {
-    if (entry->second->trie == &trie && std::ranges::equal(entry->second->nodes, nodes)) return entry->second.get();
-  }
+  u32 which = &trie == &vocabulary_.trie() ? 0 : &trie == &vocabulary_.special_trie() ? 1 : 2;
+  std::string key = key_of(KeyKind::kForest, std::array{which}, nodes);
+  if (auto known = cache_->find<Forest>(key)) return known;
   auto built = std::make_shared<Forest>();
   built->trie = &trie;
   built->nodes.assign(nodes.begin(), nodes.end());
   built->serial = ++serial_;
+  size_t children = 0;
   for (u32 node : nodes) {
-    for (u32 child = trie.first_child(node); child < trie.children_end(node); child++) {
+    for (u32 child = trie.first_child(node); child < trie.children_end(node); child++, children++) {
       built->next_bytes.add(trie.byte(child));
     }
   }
-  bytes_ += forest_bytes(*built);
-  return forests_.emplace(hash, std::move(built))->second.get();
+  size_t sorted_bytes = nodes.size() > 1 ? 4 * (children + 256) : 0;
+  return cache_->insert<Forest>(key, built, sizeof(Forest) + bytes_of(built->nodes) + sorted_bytes);
 }
 
-std::shared_ptr<const Index> IndexCache::make_index(const Trie& trie, Mask inside, std::vector<u32> exits,
-                                                    u32 most_characters) {
+IndexCache::IndexPtr IndexCache::store(std::string_view key, const Trie& trie, Mask inside, std::vector<u32> exits,
+                                       u32 most_characters) {
+  spend(exits.size());
   sort_unique(exits);
-  const Forest* rest = forest(trie, exits);
   inside.added.shrink_to_fit();
-  return std::make_shared<const Index>(std::move(inside), rest ? rest->shared_from_this() : nullptr, most_characters);
-}
-
-const Index& IndexCache::store(const Key& key, std::shared_ptr<const Index> index) {
-  size_t bytes = index->inside.bytes() + (index->inside.base ? index->inside.base->bytes() : 0);
-  return *insert(indices_, key, std::move(index), bytes);
-}
-
-void IndexCache::announce_walk(const Forest& forest, const Lexeme& lexeme, Position position) const {
-  bool is_wide = forest.nodes[0] == Trie::kRoot ? lexeme.next_bytes(position).size() > 16 : forest.nodes.size() > 4096;
-  if (is_wide && on_long_work) (*on_long_work)();
+  auto index = std::make_shared<const Index>(std::move(inside), forest(trie, exits), most_characters);
+  // Its forest lives as long as it does, though that may have left the cache.
+  return cache_->insert(key, index, index_bytes(*index) + 4 * exits.size());
 }
 
 Mask IndexCache::mask_of(const Forest& forest, const Walk& walk) const {
@@ -122,61 +157,64 @@ Mask IndexCache::mask_of(const Forest& forest, const Walk& walk) const {
   return mask;
 }
 
-const Index& IndexCache::free_index(const Forest& forest, const Lexeme& lexeme, Position position, bool exits) {
+IndexCache::IndexPtr IndexCache::free_index(const Forest& forest, const Lexeme& lexeme, Position position, bool exits) {
   // A JSON string's exits cost nothing to find, so one index serves both ways.
-  Key key{forest.serial, lexeme.serial(), position, {}, exits || lexeme.is_json()};
-  if (auto* known = find(indices_, key)) return **known;
-  announce_walk(forest, lexeme, position);
-  Walk walk = walk_forest(forest, lexeme, position, key.exits);
-  if (&forest == root_.get() && walk.nodes_visited >= kCostlyNodes && costly_.size() < kMaxCostlyWaiting) {
-    costly_.push_back({std::string(lexeme.key()), key});
+  exits |= lexeme.is_json();
+  PlaceKey key(index_entry(exits), forest, lexeme, position);
+  if (auto known = cache_->find<Index>(key)) return known;
+  Walk walk = walk_forest(forest, lexeme, position, exits);
+  IndexPtr index = store(key, *forest.trie, mask_of(forest, walk), std::move(walk.exits), walk.most_characters);
+  if (&forest == root_.get() && walk.nodes_visited >= kCostlyNodes) {
+    std::lock_guard lock(costly_mutex_);
+    if (costly_.size() < kMaxCostlyWaiting) costly_.push_back({lexeme.weak_from_this(), position, exits, index});
   }
-  return store(key, make_index(*forest.trie, mask_of(forest, walk), std::move(walk.exits), walk.most_characters));
+  return index;
 }
 
-IndexCache::Counted& IndexCache::counted(const Forest& forest, const Lexeme& lexeme, Position position) {
-  Key key{forest.serial, lexeme.serial(), position, {}, true};
-  if (auto* known = find(profiles_, key)) return *known;
-  announce_walk(forest, lexeme, position);
-  Profile built = profile_forest(forest, lexeme, position);
-  size_t bytes = bytes_of(built.groups) + bytes_of(built.tokens) + bytes_of(built.exits);
-  return insert(profiles_, key, Counted{std::move(built), {}}, bytes);
+std::shared_ptr<const Profile> IndexCache::profile(const Forest& forest, const Lexeme& lexeme, Position position) {
+  PlaceKey key(KeyKind::kProfile, forest, lexeme, position);
+  if (auto known = cache_->find<Profile>(key)) return known;
+  auto built = std::make_shared<Profile>(profile_forest(forest, lexeme, position));
+  return cache_->insert<Profile>(key, built,
+                                 bytes_of(built->groups) + bytes_of(built->tokens) + bytes_of(built->exits));
 }
 
-const Profile& IndexCache::profile(const Forest& forest, const Lexeme& lexeme, Position position) {
-  return counted(forest, lexeme, position).profile;
-}
-
-const Index& IndexCache::index(const Forest& forest, const Lexeme& lexeme, Position position, Window window,
-                               bool exits) {
-  const Index& free = free_index(forest, lexeme, position, exits);
-  window = lexeme.relax(window, free.most_characters);
+IndexCache::IndexPtr IndexCache::index(const Forest& forest, const Lexeme& lexeme, Position position, Window window,
+                                       bool exits) {
+  IndexPtr free = free_index(forest, lexeme, position, exits);
+  window = lexeme.relax(window, free->most_characters);
   if (window.is_free()) return free;
 
-  Key key{forest.serial, lexeme.serial(), position, window, true};
-  if (auto* known = find(indices_, key)) return **known;
-  Counted& entry = counted(forest, lexeme, position);
-  const Profile& profile = entry.profile;
-  // The first half says whose tokens stay, the second whose exits do.
-  size_t group_count = profile.groups.size(), dropped = 0;
-  std::vector<bool> alive(2 * group_count);
-  for (size_t i = 0; i < group_count; i++) {
-    const Profile::Group& group = profile.groups[i];
-    alive[i] = group.characters <= window.max && lexeme.fits(group.position, window.after(group.characters));
-    alive[group_count + i] = alive[i] && group.characters >= window.min && lexeme.accepts(group.position);
-    if (!alive[i]) dropped += group.end - group.begin;
+  // Many windows leave the same groups alive. They share an index, which only that set's entry keeps.
+  using Shortcut = std::string;
+  PlaceKey key(KeyKind::kShortcut, forest, lexeme, position, window);
+  if (auto shortcut = cache_->find<Shortcut>(key)) {
+    if (auto known = cache_->find<Index>(*shortcut)) return known;
   }
-  std::weak_ptr<const Index>& shared = entry.narrowed[alive];
-  if (auto same = shared.lock()) return *insert(indices_, key, std::move(same), 0);
+  std::shared_ptr<const Profile> groups = profile(forest, lexeme, position);
+  std::vector<u32> alive = living_groups(*groups, lexeme, window);
+  auto shared_key = std::make_shared<const Shortcut>(
+      key_of(KeyKind::kNarrowed, std::string_view(PlaceKey(KeyKind::kProfile, forest, lexeme, position)), alive));
+  cache_->insert(key, shared_key, shared_key->size());
+  if (auto known = cache_->find<Index>(*shared_key)) return known;
+  return narrow(*shared_key, *free, forest, *groups, alive.data());
+}
 
-  Mask inside;
+IndexCache::IndexPtr IndexCache::narrow(std::string_view key, const Index& free, const Forest& forest,
+                                        const Profile& profile, const u32* alive) {
+  u32 group_count = u32(profile.groups.size());
+  size_t dropped = 0;
+  for (u32 i = 0; i < group_count; i++)
+    dropped += has_bit(alive, 2 * i) ? 0 : profile.tokens_of(profile.groups[i]).size();
   // A token below two nodes of a forest is in two groups, so only a single tree can be subtracted from.
   bool subtracts = free.inside.base && forest.nodes.size() == 1 && 2 * dropped < profile.tokens.size();
   std::vector<u32> tokens, exit_nodes;
-  for (size_t i = 0; i < group_count; i++) {
+  for (u32 i = 0; i < group_count; i++) {
     std::span<const u32> members = profile.tokens_of(profile.groups[i]);
-    if (alive[i] != subtracts) tokens.insert(tokens.end(), members.begin(), members.end());
+    if (has_bit(alive, 2 * i) != subtracts) tokens.insert(tokens.end(), members.begin(), members.end());
   }
+  spend((tokens.size() + profile.exits.size()) / 4);
+  Mask inside;
   if (subtracts) {
     auto base = std::make_shared<Bitset>(vocabulary_.mask_words());
     free.inside.fill(base->words());
@@ -186,52 +224,65 @@ const Index& IndexCache::index(const Forest& forest, const Lexeme& lexeme, Posit
     inside = Mask::of(std::move(tokens), vocabulary_.mask_words());
   }
   for (auto [node, group] : profile.exits) {
-    if (alive[group_count + group]) exit_nodes.push_back(node);
+    if (has_bit(alive, 2 * group + 1)) exit_nodes.push_back(node);
   }
-  auto built = make_index(*forest.trie, std::move(inside), std::move(exit_nodes), free.most_characters);
-  shared = built;
-  return store(key, std::move(built));
+  return store(key, *forest.trie, std::move(inside), std::move(exit_nodes), free.most_characters);
 }
 
-const Mask& IndexCache::returning(const Lexeme& lexeme, Position position) {
-  // No real window is empty.
-  Key key{root_->serial, lexeme.serial(), position, {1, 0}, false};
-  if (auto* known = find(indices_, key)) return (*known)->inside;
-  const Profile& all = profile(*root_, lexeme, position);
+IndexCache::IndexPtr IndexCache::returning(const Lexeme& lexeme, Position position) {
+  PlaceKey key(KeyKind::kReturning, *root_, lexeme, position);
+  if (auto known = cache_->find<Index>(key)) return known;
+  std::shared_ptr<const Profile> all = profile(*root_, lexeme, position);
   std::vector<u32> tokens;
-  for (const Profile::Group& group : all.groups) {
-    if (group.position == position) std::ranges::copy(all.tokens_of(group), std::back_inserter(tokens));
+  for (const Profile::Group& group : all->groups) {
+    if (group.position == position) std::ranges::copy(all->tokens_of(group), std::back_inserter(tokens));
   }
-  return store(key, make_index(*root_->trie, Mask::of(std::move(tokens), vocabulary_.mask_words()), {}, 0)).inside;
+  return store(key, *root_->trie, Mask::of(std::move(tokens), vocabulary_.mask_words()), {}, 0);
 }
 
 std::shared_ptr<const Bitset> IndexCache::union_of(std::vector<const Bitset*> parts) {
-  std::vector<u64> key;
-  for (const Bitset* part : parts) key.push_back(part->serial());
-  sort_unique(key);
-  if (auto* known = find(unions_, key)) return *known;
+  std::vector<u64> serials;
+  for (const Bitset* part : parts) serials.push_back(part->serial());
+  sort_unique(serials);
+  std::string key = key_of(KeyKind::kUnion, serials);
+  if (auto known = cache_->find<Bitset>(key)) return known;
+  spend(parts.size() * vocabulary_.mask_words() / 32);
   auto all = std::make_shared<Bitset>(vocabulary_.mask_words());
   for (const Bitset* part : parts) {
     std::ranges::transform(part->words(), all->words(), all->words().begin(), std::bit_or{});
   }
-  return insert(unions_, std::move(key), std::shared_ptr<const Bitset>(all), all->bytes());
+  return cache_->insert<Bitset>(key, all, all->bytes());
+}
+
+const Digest& IndexCache::digest(Mask& mask) {
+  if (mask.digest) return *mask.digest;
+  mask.seal();
+  if (!mask.base) return mask.digest.emplace(mask.compute_digest());
+  // A flip is told from the base, so the two lists need nothing between them.
+  std::string key = key_of(KeyKind::kDigest, std::array{mask.base->serial()}, mask.removed, mask.added);
+  auto known = cache_->find<Digest>(key);
+  if (!known) known = cache_->insert(key, std::make_shared<const Digest>(mask.compute_digest()), 0);
+  return mask.digest.emplace(*known);
 }
 
 // A stored index is words: whether it has exits, `most_characters`, the mask, the number of exits and the exits.
 std::vector<StoredIndex> IndexCache::take_costly() {
+  std::unique_lock lock(costly_mutex_);
+  std::vector<Costly> waiting = std::exchange(costly_, {});
+  lock.unlock();
   std::vector<StoredIndex> taken;
-  for (Costly& costly : std::exchange(costly_, {})) {
-    auto entry = indices_.find(costly.key);
-    if (entry == indices_.end()) continue;
-    const Index& index = *entry->second.value;
+  for (const Costly& costly : waiting) {
+    std::shared_ptr<const Lexeme> owner = costly.lexeme.lock();
+    IndexPtr index = costly.index.lock();
+    if (!owner || !index) continue;
     std::vector<u32> words(2 + vocabulary_.mask_words());
-    words[0] = costly.key.exits;
-    words[1] = index.most_characters;
-    index.inside.fill(std::span(words).subspan(2));
-    words.push_back(index.exits ? u32(index.exits->nodes.size()) : 0);
-    if (index.exits) words.insert(words.end(), index.exits->nodes.begin(), index.exits->nodes.end());
+    words[0] = costly.exits;
+    words[1] = index->most_characters;
+    index->inside.fill(std::span(words).subspan(2));
+    words.push_back(index->exits ? u32(index->exits->nodes.size()) : 0);
+    if (index->exits) words.insert(words.end(), index->exits->nodes.begin(), index->exits->nodes.end());
     std::string bytes(reinterpret_cast<const char*>(words.data()), 4 * words.size());
-    taken.push_back({std::move(costly.lexeme), costly.key.position.key(), std::move(bytes)});
+    taken.push_back({owner->key(), costly.position.key(), std::move(bytes)});
   }
   return taken;
 }
@@ -241,8 +292,8 @@ void IndexCache::add(const StoredIndex& stored) {
   Reader reader(stored.index, "index");
   Position position{u32(stored.position >> 32), u32(stored.position)};
   reader.expect(owner->is_valid(position));
-  Key key{root_->serial, owner->serial(), position, {}, reader.word_below(2) == 1};
-  if (indices_.contains(key)) return;
+  PlaceKey key(index_entry(reader.word_below(2)), *root_, *owner, position);
+  if (cache_->find<Index>(key)) return;
   u32 most_characters = reader.word_below(vocabulary_.longest_token_bytes() + 1);
   Bitset bits(vocabulary_.mask_words());
   for (u32& word : bits.words()) word = reader.word();
@@ -258,38 +309,7 @@ void IndexCache::add(const StoredIndex& stored) {
   }
   reader.expect(reader.at_end());
   Mask inside = Mask::of(std::move(tokens), vocabulary_.mask_words());
-  store(key, make_index(vocabulary_.trie(), std::move(inside), std::move(exits), most_characters));
-}
-
-void IndexCache::trim(size_t max_bytes) {
-  auto for_each_map = [&](auto visit) { visit(lexemes_), visit(indices_), visit(profiles_), visit(unions_); };
-  // A lexeme that a guide holds stays, or the next guide would make a second one and index it again.
-  for (auto& [key, entry] : lexemes_) {
-    if (entry.value.use_count() > 1) entry.last_used = clock_;
-  }
-  std::vector<std::pair<u64, size_t>> ages;
-  size_t total = 0;
-  for_each_map([&](auto& map) {
-    for (auto& [key, entry] : map) ages.emplace_back(entry.last_used, entry.bytes), total += entry.bytes;
-  });
-  std::ranges::sort(ages);
-  // Forests go with the indices that hold them, in about the same proportion.
-  double excess = bytes_ > max_bytes ? double(total) * double(bytes_ - max_bytes) / double(bytes_) : 0;
-  u64 oldest_kept = 0;
-  for (size_t i = 0; i < ages.size() && excess > 0; i++)
-    oldest_kept = ages[i].first + 1, excess -= double(ages[i].second);
-  for_each_map([&](auto& map) {
-    std::erase_if(map, [&](const auto& item) {
-      bool old = item.second.last_used < oldest_kept;
-      if (old) bytes_ -= item.second.bytes;
-      return old;
-    });
-  });
-  std::erase_if(forests_, [&](const auto& item) {
-    bool unused = item.second.use_count() == 1;
-    if (unused) bytes_ -= forest_bytes(*item.second);
-    return unused;
-  });
+  store(key, vocabulary_.trie(), std::move(inside), std::move(exits), most_characters);
 }
 
 }  // namespace maskwire

@@ -1,30 +1,47 @@
 #include "mask_service/engine/masks/mask_builder.h"
 
+#include "native/meter.h"
+
 namespace maskwire {
 namespace {
 
 // An ambiguous guide reaches one forest by exponentially many ways. Few masks take this many, so the rest never pay
 // for remembering them.
 constexpr size_t kContinuationsBeforeMemo = 64;
+constexpr size_t kMaxRestingBytes = 64 << 10;
 
 }  // namespace
 
-Mask MaskBuilder::build(Pushdown& pushdown, std::span<const Thread> threads, bool first, bool thorough) {
+MaskBuilder& MaskBuilder::of_this_thread() {
+  thread_local MaskBuilder builder;
+  return builder;
+}
+
+void MaskBuilder::rest() {
+  held_.clear(), bases_.clear();
+  if (bytes_of(listed_) + bytes_of(doubtful_) + bytes_of(parts_) + bytes_of(ready_) > kMaxRestingBytes) *this = {};
+}
+
+Mask MaskBuilder::build(IndexCache& indices, Pushdown& pushdown, std::span<const Thread> threads, bool first,
+                        bool thorough) {
+  indices_ = &indices;
+  vocabulary_ = &indices.vocabulary();
+  held_.clear();
   pushdown_ = &pushdown;
   thorough_ = thorough;
   parts_.clear(), bases_.clear(), listed_.clear(), doubtful_.clear(), touched_.clear(), visited_.clear();
   continuations_ = 0;
 
-  if (pushdown.expand(threads, ready_)) add(vocabulary_.eos_ids(), Trust::kExact);
-  if (first) add(vocabulary_.trie(true).tokens_at(Trie::kRoot), Trust::kExact);
+  if (pushdown.expand(threads, ready_)) add(vocabulary_->eos_ids(), Trust::kExact);
+  if (first) add(vocabulary_->trie(true).tokens_at(Trie::kRoot), Trust::kExact);
   for (const Thread& thread : ready_) {
-    collect(indices_.root(first), thread, Trust::kExact);
+    collect(indices_->root(first), thread, Trust::kExact);
     if (!pushdown.is_lexeme(thread) || !pushdown.program().lexeme(thread.node).is_literal) continue;
     const Lexeme& literal = *pushdown.program().lexeme(thread.node).lexeme;
-    if (!indices_.special_root().next_bytes.intersects(literal.next_bytes(thread.position))) continue;
-    const Mask& specials = indices_.index(indices_.special_root(), literal, thread.position, {}, false).inside;
-    add(specials.base ? specials.tokens(vocabulary_.mask_words()) : specials.added, Trust::kExact);
-    parts_.push_back({thread, &indices_.special_root(), nullptr});
+    if (!indices_->special_root().next_bytes.intersects(literal.next_bytes(thread.position))) continue;
+    const Mask& specials = hold(indices_->index(indices_->special_root(), literal, thread.position, {}, false))->inside;
+    add(specials.base ? specials.tokens(vocabulary_->mask_words()) : specials.added, Trust::kExact);
+    parts_.push_back({thread, &indices_->special_root(), nullptr, false});
   }
   Mask mask = finish(threads, first);
   listed_.insert(listed_.end(), touched_.begin(), touched_.end());
@@ -33,13 +50,15 @@ Mask MaskBuilder::build(Pushdown& pushdown, std::span<const Thread> threads, boo
 }
 
 void MaskBuilder::add(std::span<const u32> tokens, Trust trust) {
+  spend(1 + tokens.size() / 4);
   std::vector<u32>& into = trust == Trust::kNone ? doubtful_ : listed_;
   into.insert(into.end(), tokens.begin(), tokens.end());
 }
 
 void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trust) {
+  spend(10);
   if (pushdown_->is_lexeme(thread)) return collect_lexeme(forest, thread, trust);
-  parts_.push_back({thread, &forest, nullptr});
+  parts_.push_back({thread, &forest, nullptr, trust != Trust::kExact});
   pushdown_->program().words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange branch) {
     if (!forest.next_bytes.has(byte) || !pushdown_->allows(thread, branch.begin, branch.end)) return;
     if (forest.nodes.size() == 1) {
@@ -63,7 +82,7 @@ void MaskBuilder::collect_words(const Trie& trie, u32 node, const Thread& thread
   const Words& words = pushdown_->program().words(thread.node);
   if (words.ends_at(range) && pushdown_->allows(thread, range.begin, range.begin + 1)) {
     u32 result = pushdown_->result_of_word(thread, range.begin);
-    collect_after(*indices_.forest(trie, std::array{node}), thread.context, result, trust);
+    collect_after(*hold(indices_->forest(trie, std::array{node})), thread.context, result, trust);
   }
   words.for_each_branch(range, [&](u8 byte, WordRange branch) {
     if (!pushdown_->allows(thread, branch.begin, branch.end)) return;
@@ -79,27 +98,28 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
   Corrections corrections;
   Trust trust_after = trust;
   if (thread.guard) {
-    const Exclusion& exclusion = pushdown_->frames().exclusion(thread.guard.exclusion());
+    const Exclusion& exclusion = pushdown_->frames().seen().exclusion(thread.guard);
     if (trust != Trust::kExact) trust_after = trust = Trust::kNone;
-    if (exclusion.captures) trust_after = std::max(trust, exclusion.scarce ? Trust::kNone : Trust::kUnlessGuarded);
+    trust_after = std::max(trust, exclusion.scarce ? Trust::kNone : Trust::kUnlessGuarded);
     if (ExclusionCursor cursor = pushdown_->cursor(thread); !cursor.has_diverged()) {
       for (u32 node : forest.nodes) correct(*forest.trie, node, thread, thread.position, window, cursor, corrections);
     }
     // One token may lie below two nodes, and be excluded from only one of them.
     if (forest.nodes.size() > 1 && !(corrections.removed.empty() && corrections.blocked_exits.empty())) {
-      for (u32 node : forest.nodes) collect_lexeme(*indices_.forest(*forest.trie, std::array{node}), thread, trust);
+      for (u32 node : forest.nodes)
+        collect_lexeme(*hold(indices_->forest(*forest.trie, std::array{node})), thread, trust);
       return;
     }
   }
 
   const Index& index =
-      indices_.index(forest, lexeme, thread.position, window, thread.context != Pushdown::kRootContext);
+      *hold(indices_->index(forest, lexeme, thread.position, window, thread.context != Pushdown::kRootContext));
   bool has_base = index.inside.base && trust != Trust::kNone;
-  parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr});
+  parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr, trust != Trust::kExact});
   if (has_base) {
     bases_.push_back({index.inside.base, std::move(corrections.removed)});
   } else if (index.inside.base) {
-    add(index.inside.tokens(vocabulary_.mask_words()), trust);
+    add(index.inside.tokens(vocabulary_->mask_words()), trust);
   } else if (corrections.removed.empty()) {
     add(index.inside.added, trust);
   } else {
@@ -111,9 +131,11 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
 
   const Forest* exits = index.exits.get();
   if (exits && !corrections.blocked_exits.empty()) {
-    std::vector<u32> open = exits->nodes;
-    std::erase_if(open, [&](u32 node) { return std::ranges::count(corrections.blocked_exits, node); });
-    exits = indices_.forest(*forest.trie, open);
+    spend(exits->nodes.size());
+    std::ranges::sort(corrections.blocked_exits);
+    std::vector<u32> open;
+    std::ranges::set_difference(exits->nodes, corrections.blocked_exits, std::back_inserter(open));
+    exits = hold(indices_->forest(*forest.trie, open));
   }
   if (exits) collect_after(*exits, thread.context, kNone, trust_after);
 }
@@ -122,11 +144,11 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
 void MaskBuilder::correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window,
                           ExclusionCursor cursor, Corrections& corrections) {
   const Lexeme& lexeme = *pushdown_->program().lexeme(thread.node).lexeme;
-  const Exclusion& exclusion = pushdown_->frames().exclusion(thread.guard.exclusion());
+  const Exclusion& exclusion = pushdown_->frames().seen().exclusion(thread.guard);
   // In a string that can always go on, only the closing quote can be wrong.
-  bool only_quotes = !thorough_ && lexeme.is_json() && window.max == kUnbounded && lexeme.automaton().size() == 1 &&
-                     lexeme.automaton().has_edges(0);
+  bool only_quotes = !thorough_ && lexeme.is_json() && window.max == kUnbounded && lexeme.is_endless();
   if (only_quotes && !trie.below(node).has('"')) return;
+  spend(10 + trie.children_end(node) - trie.first_child(node));
   bool opening = at.phase == Position::kBeforeQuote;
   ByteSet along = opening ? lexeme.next_bytes(at) : exclusion.next_bytes(cursor);
   for (u32 child = trie.first_child(node); child < trie.children_end(node); child++) {
@@ -140,7 +162,7 @@ void MaskBuilder::correct(const Trie& trie, u32 node, const Thread& thread, Posi
     Window rest = window.after(starts);
     std::span<const u32> tokens = trie.tokens_at(child);
     if (thorough_) touched_.insert(touched_.end(), tokens.begin(), tokens.end());
-    if (!tokens.empty() && !exclusion.leaves_room(lexeme, next, rest, moved)) {
+    if (!tokens.empty() && !pushdown_->frames().seen().leaves_room(thread.guard, thread.node, next, rest, moved)) {
       corrections.removed.insert(corrections.removed.end(), tokens.begin(), tokens.end());
     }
     if (lexeme.accepts(next) && exclusion.is_excluded(moved)) corrections.blocked_exits.push_back(child);
@@ -153,13 +175,15 @@ Mask MaskBuilder::finish(std::span<const Thread> threads, bool first) {
   std::vector<Thread> moved;
   for (u32 token : doubtful_) {
     moved.assign(threads.begin(), threads.end());
-    pushdown_->read(moved, vocabulary_.text(token, first), true);
+    pushdown_->read(moved, vocabulary_->text(token, first), true);
     if (!moved.empty()) listed_.push_back(token);
   }
 
   Mask mask;
   std::vector<const Bitset*> distinct;
+  for (Base& base : bases_) std::ranges::sort(base.removed);
   for (const Base& base : bases_) {
+    spend(base.removed.size() * bases_.size());
     if (!mask.base) {
       mask.base = base.bits;
     } else if (base.bits != mask.base) {
@@ -167,18 +191,18 @@ Mask MaskBuilder::finish(std::span<const Thread> threads, bool first) {
     }
     for (u32 token : base.removed) {
       auto keeps = [&](const Base& other) {
-        return other.bits->has(token) && !std::ranges::count(other.removed, token);
+        return other.bits->has(token) && !std::ranges::binary_search(other.removed, token);
       };
       if (std::ranges::none_of(bases_, keeps)) mask.removed.push_back(token);
     }
   }
   if (!distinct.empty()) {
     distinct.push_back(mask.base.get());
-    mask.base = indices_.union_of(std::move(distinct));
+    mask.base = indices_->union_of(std::move(distinct));
   }
   mask.added = listed_;
   if (listed_.size() > 4 * Mask::kMaxListed) {
-    auto all = std::make_shared<Bitset>(vocabulary_.mask_words());
+    auto all = std::make_shared<Bitset>(vocabulary_->mask_words());
     mask.fill(all->words());
     mask = {};
     mask.base = std::move(all);

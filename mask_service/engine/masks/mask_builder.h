@@ -21,17 +21,22 @@ class MaskBuilder {
     Thread thread;
     const Forest* forest;
     const Bitset* base;  // Null if the tokens are in `listed`.
+    bool follows_value;  // Its tokens complete a value that its guard, or its frames, do not know of.
   };
 
-  MaskBuilder(const Vocabulary& vocabulary, IndexCache& indices) : vocabulary_(vocabulary), indices_(indices) {}
+  // Each thread has one, for the sake of its scratch space.
+  static MaskBuilder& of_this_thread();
 
   // `first` is for the first token of a vocabulary that drops its space. With `thorough`, `listed` also holds every
   // token that runs along an excluded value.
-  Mask build(Pushdown& pushdown, std::span<const Thread> threads, bool first, bool thorough = false);
+  Mask build(IndexCache& indices, Pushdown& pushdown, std::span<const Thread> threads, bool first,
+             bool thorough = false);
 
   // Of the last mask. Any other allowed token is in the base of a part. `listed` may hold tokens that are not allowed.
   const std::vector<Part>& parts() const { return parts_; }
   const std::vector<u32>& listed() const { return listed_; }
+  // Lets go of the indices that `parts` points into, and of any large scratch space.
+  void rest();
 
  private:
   // How far the mask can trust what follows a captured value, which differs from token to token and is left out.
@@ -55,11 +60,19 @@ class MaskBuilder {
   void add(std::span<const u32> tokens, Trust trust);
   Mask finish(std::span<const Thread> threads, bool first);
 
-  const Vocabulary& vocabulary_;
-  IndexCache& indices_;
+  template <class T>
+  const T* hold(std::shared_ptr<const T> shared) {
+    const T* held = shared.get();
+    held_.push_back(std::move(shared));
+    return held;
+  }
+
+  const Vocabulary* vocabulary_ = nullptr;
+  IndexCache* indices_ = nullptr;
   Pushdown* pushdown_ = nullptr;
   bool thorough_ = false;
 
+  std::vector<std::shared_ptr<const void>> held_;  // Another thread may evict them.
   std::vector<Thread> ready_;
   std::vector<Part> parts_;
   std::vector<Base> bases_;

@@ -1,5 +1,7 @@
 #include "mask_service/engine/parser/frames.h"
 
+#include "native/meter.h"
+
 namespace maskwire {
 namespace {
 
@@ -8,11 +10,7 @@ constexpr u32 make_step(u32 phase, u32 operand = 0) { return phase | operand << 
 
 }  // namespace
 
-Frames::Frames(const Program& program) : program_(program) {
-  texts_.intern({});
-  values_.intern({});
-  last_values_.emplace_back();
-}
+Frames::Frames(const Program& program) : program_(program), seen_(program) {}
 
 Frame Frames::start(u32 node, u32 parent) {
   Frame frame{.node = node, .parent = parent};
@@ -38,18 +36,14 @@ bool Frames::resume(Frame frame, u32 result, std::vector<Move>& moves) {
   }
 }
 
-// A captured text is already the value, as `value_of` gives it.
-u32 Frames::capture(u32 values, u32 result) {
-  return result < texts_.size() ? append_value(values, text(result)) : values;
-}
-
 bool Frames::resume_repeat(Frame frame, u32 result, std::vector<Move>& moves) {
   const RepeatNode& repeat = program_.repeat(frame.node);
   u32 state = operand_of(frame), count = frame.progress;
   bool after_item = phase_of(frame) == kAfterItem;
-  if (repeat.distinct && after_item) frame.values = capture(frame.values, result);
+  if (repeat.distinct && after_item) frame.seen = seen_.with_result(frame.seen, result);
   bool needs_separator = after_item && count > 0 && repeat.separator != kNone;
-  Guard guard = repeat.distinct ? exclusion_for(frame.node, frame.values, true) : Guard();
+  Guard guard = repeat.distinct ? seen_.exclusion_for(frame.node, frame.seen) : Guard();
+  spend(repeat.edges[state].size());
   for (RepeatNode::Edge edge : repeat.edges[state]) {
     if (count >= repeat.count.max || !repeat.lengths.fits(edge.target, repeat.count.after(count + 1))) continue;
     if (repeat.scarce && !has_fresh_value(edge.child, guard)) continue;
@@ -83,11 +77,7 @@ void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
     load_progress(frame.progress, progress);
     phase == kMemberKey ? keys.add_member(progress, result) : keys.add_other(progress, operand);
     frame.progress = intern_progress(progress);
-    if (!keys.needs_distinct(progress.count)) {
-      frame.values = 0;
-    } else if (phase == kOtherKey) {
-      frame.values = capture(frame.values, result);
-    }
+    if (phase == kOtherKey) frame.seen = seen_.with_result(frame.seen, result);
     u32 value = phase == kMemberKey ? ObjectNode::member_value(result) : object.other_value(operand);
     return move(children[ObjectNode::kColon], make_step(kColon, value));
   }
@@ -98,7 +88,7 @@ void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
   if (phase == kLead) {
     if (options[1]) move(frame.node, make_step(kMemberKey), guard);
     for (u32 other : others)
-      move(children[object.other_key(other)], make_step(kOtherKey, other), unnamed_key_guard(frame));
+      move(children[object.other_key(other)], make_step(kOtherKey, other), seen_.exclusion_for(frame.node, frame.seen));
     return;
   }
   if (options[0])
@@ -108,16 +98,18 @@ void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
 }
 
 KeyOptionsId Frames::key_options(const Frame& frame) {
-  u32 key = option_keys_.intern(std::array{frame.node, frame.progress, frame.values});
+  const ObjectNode& object = program_.object(frame.node);
+  SetId seen = object.scarce ? frame.seen : SetId::kEmpty;
+  u32 key = option_keys_.intern(std::array{frame.node, frame.progress, u32(seen)});
   if (key < options_by_key_.size() && options_by_key_[key] != kNone) return KeyOptionsId(options_by_key_[key]);
 
-  const ObjectNode& object = program_.object(frame.node);
   const ObjectKeys& keys = object.keys;
+  spend(10 + keys.members.size() * (1 + keys.formula.size() / 4));
   KeyChoices& choices = scratch_choices_;
   load_progress(frame.progress, scratch_progress_);
   keys.choose(scratch_progress_, choices);
-  if (frame.values && object.scarce) {
-    Guard guard = unnamed_key_guard(frame);
+  if (seen != SetId::kEmpty) {
+    Guard guard = seen_.exclusion_for(frame.node, frame.seen);
     std::erase_if(choices.others, [&](u32 other) {
       return !has_fresh_value(program_.children(frame.node)[object.other_key(other)], guard);
     });
@@ -144,75 +136,31 @@ bool Frames::allows(KeyOptionsId options, u32 begin, u32 end) const {
   return false;
 }
 
-Guard Frames::unnamed_key_guard(const Frame& frame) {
-  const ObjectKeys& keys = program_.object(frame.node).keys;
-  // The count is the third word of a KeyProgress.
-  bool captures = keys.needs_distinct(saturating_add(progress_[frame.progress][2], 1));
-  return captures || frame.values || !keys.names.items.empty() ? exclusion_for(frame.node, frame.values, captures)
-                                                               : Guard();
-}
-
 Guard Frames::guard_of(const Frame& frame) {
-  if (program_.kind(frame.node) == NodeKind::kRepeat) {
-    bool is_guarded = program_.repeat(frame.node).distinct && phase_of(frame) == kAfterItem;
-    return is_guarded ? exclusion_for(frame.node, frame.values, true) : Guard();
-  }
-  if (program_.kind(frame.node) != NodeKind::kObject) return {};
-  return phase_of(frame) == kMemberKey  ? key_options(frame)
-         : phase_of(frame) == kOtherKey ? unnamed_key_guard(frame)
-                                        : Guard();
+  NodeKind kind = program_.kind(frame.node);
+  if (kind == NodeKind::kObject && phase_of(frame) == kMemberKey) return key_options(frame);
+  bool excludes = kind == NodeKind::kObject ? phase_of(frame) == kOtherKey
+                                            : program_.keeps_values(frame.node) && phase_of(frame) == kAfterItem;
+  return excludes ? seen_.exclusion_for(frame.node, frame.seen) : Guard();
 }
 
-ExclusionId Frames::exclusion_for(u32 node, u32 list, bool captures) {
-  u64 key = pair_key(node << 1 | captures, list);
-  if (const u32* known = exclusion_numbers_.find(key)) return ExclusionId(*known);
-  Exclusion exclusion{{values(list)}, captures};
-  std::vector<std::string_view>& items = exclusion.values.items;
-  if (program_.kind(node) == NodeKind::kObject) {
-    const ObjectNode& object = program_.object(node);
-    items.insert(items.end(), object.keys.names.items.begin(), object.keys.names.items.end());
-    exclusion.scarce = object.scarce;
-  } else {
-    exclusion.scarce = program_.repeat(node).scarce;
+bool Frames::needs_fresh_values(const Frame& frame) {
+  if (frame.node == kNone || !program_.keeps_values(frame.node)) return false;
+  if (program_.kind(frame.node) == NodeKind::kRepeat) {
+    const RepeatNode& repeat = program_.repeat(frame.node);
+    return frame.progress < repeat.count.min || !repeat.accepting[operand_of(frame)];
   }
-  if (list) sort_unique(items);
-  heap_bytes_ += sizeof(Exclusion) + bytes_of(items);
-  exclusions_.push_back(std::move(exclusion));
-  return ExclusionId(exclusion_numbers_.set(key, u32(exclusions_.size() - 1)));
+  const ObjectKeys& keys = program_.object(frame.node).keys;
+  load_progress(frame.progress, scratch_progress_);
+  return scratch_progress_.count < keys.count.min || scratch_progress_.marks != keys.all_marks;
 }
 
 bool Frames::has_fresh_value(u32 child, Guard guard) {
   return std::ranges::any_of(program_.alternatives(child), [&](u32 node) {
     const LexemeNode& entry = program_.lexeme(node);
-    const Exclusion& excluded = exclusion(guard.exclusion());
     return program_.is_live(node) &&
-           excluded.leaves_room(*entry.lexeme, entry.start, entry.length, excluded.cursor(*entry.lexeme, ""));
+           seen_.leaves_room(guard, node, entry.start, entry.length, seen_.exclusion(guard).start(*entry.lexeme));
   });
-}
-
-u32 Frames::intern_text(std::string_view bytes, u32 text) {
-  for (u8 byte : bytes) text = append_text(text, byte);
-  return text;
-}
-
-std::string Frames::text(u32 text) const {
-  std::string bytes;
-  for (; text; text = texts_[text][0]) bytes.push_back(char(texts_[text][1]));
-  std::ranges::reverse(bytes);
-  return bytes;
-}
-
-u32 Frames::append_value(u32 values, std::string_view value) {
-  u32 list = values_.intern(std::array{values, intern_text(value)});
-  if (list == last_values_.size()) heap_bytes_ += sizeof(std::string) + last_values_.emplace_back(value).size();
-  return list;
-}
-
-std::vector<std::string_view> Frames::values(u32 list) const {
-  std::vector<std::string_view> items;
-  for (; list; list = values_[list][0]) items.push_back(last_values_[list]);
-  std::ranges::reverse(items);
-  return items;
 }
 
 u32 Frames::intern_progress(const KeyProgress& progress) {
@@ -228,8 +176,7 @@ void Frames::load_progress(u32 id, KeyProgress& progress) const {
 }
 
 size_t Frames::bytes() const {
-  return texts_.bytes() + values_.bytes() + progress_.bytes() + options_.bytes() + option_keys_.bytes() +
-         bytes_of(options_by_key_) + exclusion_numbers_.bytes() + heap_bytes_;
+  return seen_.bytes() + progress_.bytes() + options_.bytes() + option_keys_.bytes() + bytes_of(options_by_key_);
 }
 
 }  // namespace maskwire

@@ -6,13 +6,7 @@
 // the bounds.
 #pragma once
 
-#include <deque>
-#include <string>
-
-#include "mask_service/engine/lexemes/exclusion.h"
-#include "mask_service/engine/parser/guard.h"
-#include "mask_service/engine/parser/program.h"
-#include "native/flat_map.h"
+#include "mask_service/engine/parser/seen_values.h"
 #include "native/lists.h"
 
 namespace maskwire {
@@ -21,9 +15,9 @@ namespace maskwire {
 struct Frame {
   u32 node;
   u32 step = 0;  // A sequence's next child; a repeat's state and RepeatPhase; an object's ObjectPhase and its operand.
-  u32 progress = 0;  // A repeat's clamped count, or an object's interned KeyProgress.
-  u32 values = 0;    // The interned list of values that must not come again.
-  u32 parent = 0;    // The context that waits for this node.
+  u32 progress = 0;            // A repeat's clamped count, or an object's interned KeyProgress.
+  SetId seen = SetId::kEmpty;  // Values that must not come again.
+  u32 parent = 0;              // The context that waits for this node.
 };
 
 enum RepeatPhase : u32 { kAfterItem, kAfterSeparator };
@@ -52,18 +46,19 @@ class Frames {
   // The guard of the child for which the frame waits.
   Guard guard_of(const Frame& frame);
 
-  const Exclusion& exclusion(ExclusionId id) const { return exclusions_[u32(id)]; }
+  // Whether a new value is still due after the frame's child, so that the values so far bear on its completion.
+  bool needs_fresh_values(const Frame& frame);
+
+  // Whether it has read a separator, so that a value must follow.
+  bool awaits_value(const Frame& frame) const {
+    if (frame.node == kNone || !program_.keeps_values(frame.node)) return false;
+    return phase_of(frame) == (program_.kind(frame.node) == NodeKind::kRepeat ? u32(kAfterSeparator) : u32(kLead));
+  }
+
+  SeenValues& seen() { return seen_; }
+  const SeenValues& seen() const { return seen_; }
   // Whether the KeyOptions allow any of these spellings.
   bool allows(KeyOptionsId options, u32 begin, u32 end) const;
-
-  // Texts are interned a byte at a time; 0 is the empty one.
-  u32 append_text(u32 text, u8 byte) { return texts_.intern(std::array<u32, 2>{text, byte}); }
-  u32 intern_text(std::string_view bytes, u32 text = 0);
-  std::string text(u32 text) const;
-
-  // Lists of values are interned a value at a time; 0 is the empty one.
-  u32 append_value(u32 values, std::string_view value);
-  std::vector<std::string_view> values(u32 values) const;
 
   u32 intern_progress(const KeyProgress& progress);
   void load_progress(u32 id, KeyProgress& progress) const;
@@ -73,24 +68,17 @@ class Frames {
  private:
   bool resume_repeat(Frame frame, u32 result, std::vector<Move>& moves);
   void resume_object(Frame frame, u32 result, std::vector<Move>& moves);
-  u32 capture(u32 values, u32 result);
+
   KeyOptionsId key_options(const Frame& frame);
-  ExclusionId exclusion_for(u32 node, u32 values, bool captures);
-  Guard unnamed_key_guard(const Frame& frame);
   bool has_fresh_value(u32 child, Guard guard);
 
   const Program& program_;
-  Interner<u32> texts_;
-  Interner<u32> values_;
-  std::deque<std::string> last_values_;  // By list. Exclusions point into these.
+  SeenValues seen_;
   Interner<u32> progress_;
   // KeyOptions are words: whether it may close, whether any member may come, a bit for each spelling, then `others`.
   Interner<u32> options_;
   Interner<u32> option_keys_;
   std::vector<u32> options_by_key_;
-  std::deque<Exclusion> exclusions_;
-  FlatMap exclusion_numbers_;
-  size_t heap_bytes_ = 0;
 
   KeyProgress scratch_progress_;
   KeyChoices scratch_choices_;

@@ -104,7 +104,7 @@ void ObjectKeys::choose(const KeyProgress& progress, KeyChoices& choices) const 
   u32 missing_marks = std::popcount(all_marks & ~progress.marks);
   u64 needed = missing_marks, spare = unnamed_supply - std::min(unnamed_supply, progress.unnamed);
   for (u32 member = progress.cursor; member < members.size(); member++) {
-    if (members[member].role == Role::kRequired && !has_seen(progress, member)) {
+    if (is_missing(progress, member)) {
       if (!members[member].usable) return;
       needed++;
     }

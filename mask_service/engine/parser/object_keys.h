@@ -68,8 +68,9 @@ struct ObjectKeys {
   KeyProgress start() const;
   void add_member(KeyProgress& progress, u32 member) const;
   void add_other(KeyProgress& progress, u32 other) const;
-  // A repeated key would count twice, or replace the value that earned a mark.
-  bool needs_distinct(u32 key_count) const { return all_marks || key_count < count.min; }
+  bool is_missing(const KeyProgress& progress, u32 member) const {
+    return members[member].role == Role::kRequired && member >= progress.cursor && !has_seen(progress, member);
+  }
 
   // `others` lists those that fit the conditions, whether or not a fresh key of theirs is left.
   void choose(const KeyProgress& progress, KeyChoices& choices) const;

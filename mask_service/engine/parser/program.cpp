@@ -1,6 +1,7 @@
 #include "mask_service/engine/parser/program.h"
 
 #include "mask_service/engine/lexemes/exclusion.h"
+#include "native/meter.h"
 
 namespace maskwire {
 namespace {
@@ -36,6 +37,7 @@ class Program::Trimmer {
 
  private:
   bool evaluate(u32 node) {
+    spend(5 + program_.children(node).size());
     auto is_live = [&](u32 child) { return program_.is_live(child); };
     switch (program_.kind(node)) {
       case NodeKind::kLexeme: {
@@ -110,11 +112,12 @@ class Program::Trimmer {
 
   // The keys of a class that are not members.
   u32 count_unnamed(const ObjectKeys& keys, u32 key_node, u32 cap) {
-    Exclusion members{keys.names};
+    static const ValueSets kNoSets;
+    Exclusion members{kNone, keys.names, kNoSets};
     u32 all = count_values(key_node, saturating_add(cap, u32(keys.names.items.size())));
     if (all >= u64(cap) + keys.names.items.size()) return cap;
     const LexemeNode& entry = program_.lexeme(key_node);
-    return all - members.count_reachable(*entry.lexeme, entry.start, entry.length, members.cursor(*entry.lexeme, ""));
+    return all - members.count_reachable(*entry.lexeme, entry.start, entry.length, members.start(*entry.lexeme));
   }
 
   bool evaluate(ObjectNode& object, std::span<const u32> children) {
@@ -127,7 +130,7 @@ class Program::Trimmer {
     for (u32 other = 0; other < keys.others.size(); other++) {
       u32 key = children[object.other_key(other)];
       if (!program_.is_live(key) || !program_.is_live(children[object.other_value(other)])) continue;
-      u32 supply = count_unnamed(keys, key, keys.needs_distinct(1) ? kPlenty : 1);
+      u32 supply = count_unnamed(keys, key, kPlenty);
       keys.others[other].usable = supply > 0;
       object.scarce |= supply < kPlenty;
       if (std::ranges::count(counted, key)) continue;
@@ -168,7 +171,9 @@ Program::Program(std::string encoded, const Alphabet& alphabet, const LexemeSour
 
 void Program::read_node(Reader& reader, u32 node_count, const Alphabet& alphabet) {
   Node node{NodeKind(reader.word_below(u32(NodeKind::kForever) + 1))};
-  Reader payload(reader.text(), "program");
+  std::string_view bytes = reader.text();
+  spend(10 + (node.kind == NodeKind::kLexeme ? 0 : bytes.size()));
+  Reader payload(bytes, "program");
   node.first_child = u32(children_.size());
   node.child_count = reader.count(4);
   for (u32 i = 0; i < node.child_count; i++) {
@@ -260,6 +265,11 @@ std::vector<std::string_view> Program::lexeme_keys() const {
 
 size_t Program::measure() const {
   size_t total = sizeof(Program) + encoded_.size() + bytes_of(nodes_) + bytes_of(children_) + bytes_of(lexemes_);
+  // Lexemes are shared, but a guide keeps its own alive.
+  std::vector<const Lexeme*> held;
+  for (const LexemeNode& entry : lexemes_) held.push_back(entry.lexeme.get());
+  sort_unique(held);
+  for (const Lexeme* lexeme : held) total += lexeme ? lexeme->bytes() : 0;
   for (const Words& words : words_) total += sizeof(Words) + bytes_of(words.items);
   for (const RepeatNode& entry : repeats_)
     total += sizeof(RepeatNode) + 2 * entry.lengths.bytes() + bytes_of(entry.edges);

@@ -75,6 +75,11 @@ class Program {
   bool is_recursive() const { return recursive_; }
 
   NodeKind kind(u32 node) const { return nodes_[node].kind; }
+  // Its frames remember the values of its items or unnamed keys, so that none comes twice.
+  bool keeps_values(u32 node) const {
+    if (kind(node) == NodeKind::kObject) return !object(node).keys.others.empty();
+    return kind(node) == NodeKind::kRepeat && repeat(node).distinct;
+  }
   // Some text matches the node. Matching never enters one that is not live.
   bool is_live(u32 node) const { return nodes_[node].live; }
   std::span<const u32> children(u32 node) const {

@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "mask_service/engine/parser/covered_counts.h"
+#include "native/meter.h"
+
 namespace maskwire {
 namespace {
 
@@ -40,11 +43,6 @@ Window Pushdown::window(const Thread& thread) const {
   return thread.count < node.token_limit ? Window{} : Window{0, 0};
 }
 
-ExclusionCursor Pushdown::cursor(const Thread& thread) {
-  return frames_.exclusion(thread.guard.exclusion())
-      .cursor(*program_.lexeme(thread.node).lexeme, frames_.text(thread.text));
-}
-
 bool Pushdown::can_continue(const Thread& thread) const {
   if (is_lexeme(thread)) return program_.lexeme(thread.node).lexeme->can_continue(thread.position);
   return !program_.words(thread.node).longer(thread.range()).empty();
@@ -68,10 +66,8 @@ bool Pushdown::ends(const Thread& thread, u32& result) {
   if (!lexeme.accepts(thread.position) || window(thread).min > 0) return false;
   result = kNone;
   if (!thread.guard) return true;
-  const Exclusion& exclusion = frames_.exclusion(thread.guard.exclusion());
-  if (exclusion.is_excluded(cursor(thread))) return false;
-  if (exclusion.captures) result = frames_.intern_text(value_of(frames_.text(thread.text), lexeme.is_json()));
-  return true;
+  result = SeenValues::result_of(thread.text, lexeme);
+  return !frames_.seen().exclusion(thread.guard).is_excluded(cursor(thread));
 }
 
 bool Pushdown::step(Thread& thread, u8 byte) {
@@ -89,7 +85,7 @@ bool Pushdown::step(Thread& thread, u8 byte) {
     if (node.token_limit == kUnbounded) thread.count = node.length.clamp(thread.count + 1);
   }
   if (thread.guard && from.phase != Position::kBeforeQuote && thread.position.phase != Position::kAfterQuote) {
-    thread.text = frames_.append_text(thread.text, byte);
+    thread.text = frames_.seen().append(thread.guard, *node.lexeme, thread.text, {reinterpret_cast<char*>(&byte), 1});
   }
   return true;
 }
@@ -101,14 +97,9 @@ bool Pushdown::settle(Thread& thread, bool is_token) {
   if (is_token && node.token_limit != kUnbounded && thread.count < node.token_limit) thread.count++;
   Window rest = window(thread);
   if (!rest.is_free() && !node.lexeme->fits(thread.position, rest)) return false;
-  bool has_ended = !node.lexeme->can_continue(thread.position);
-  if (thread.guard) {
-    const Exclusion& exclusion = frames_.exclusion(thread.guard.exclusion());
-    ExclusionCursor at = cursor(thread);
-    if (!exclusion.leaves_room(*node.lexeme, thread.position, rest, at)) return false;
-    if (!exclusion.captures && (at.has_diverged() || has_ended)) thread.guard = {}, thread.text = 0;
-  }
-  if (has_ended) thread.count = node.length.min;
+  if (thread.guard && !frames_.seen().leaves_room(thread.guard, thread.node, thread.position, rest, cursor(thread)))
+    return false;
+  if (!node.lexeme->can_continue(thread.position)) thread.count = node.length.min;
   return true;
 }
 
@@ -127,6 +118,7 @@ bool Pushdown::expand(std::span<const Thread> threads, std::vector<Thread>& read
     can_end |= next.can_end;
   }
   limit_alternatives(ready.size());
+  spend(2 + 2 * (threads.size() + ready.size()));
   return can_end;
 }
 
@@ -177,13 +169,43 @@ void Pushdown::merge(std::vector<Thread>& threads) {
     threads[kept++] = merged;
   }
   threads.resize(kept);
+  drop_covered_threads(threads);
+}
+
+void Pushdown::drop_covered_threads(std::vector<Thread>& threads) const {
+  auto are_alike = [](const Thread& a, const Thread& b) {
+    return a.node == b.node && a.position == b.position && a.context == b.context && !a.guard && !b.guard;
+  };
+  auto bounds_of = [&](const Thread& thread) -> std::optional<Window> {
+    if (!is_lexeme(thread)) return std::nullopt;
+    const LexemeNode& node = program_.lexeme(thread.node);
+    return node.token_limit == kUnbounded ? node.length : Window{0, node.token_limit};
+  };
+  drop_covered(threads, are_alike, bounds_of, [](const Thread& thread) { return thread.count; });
+}
+
+void Pushdown::drop_covered_frames(std::vector<u32>& frames) const {
+  auto are_alike = [&](u32 first, u32 second) {
+    Frame a = frame(first), b = frame(second);
+    return a.node == b.node && a.step == b.step && a.parent == b.parent && a.seen == b.seen;
+  };
+  auto bounds_of = [&](u32 id) -> std::optional<Window> {
+    if (program_.kind(frame(id).node) != NodeKind::kRepeat) return std::nullopt;
+    return program_.repeat(frame(id).node).count;
+  };
+  drop_covered(frames, are_alike, bounds_of, [&](u32 id) { return frame(id).progress; });
 }
 
 u32 Pushdown::intern_context(std::vector<u32>& frames) {
   if (frames.size() > 1) {
     // By place in the program first, so that replicas mostly write a state as the same bytes.
-    std::ranges::sort(frames, {}, [&](u32 id) { return std::tuple(frame(id).node, frame(id).step, id); });
+    spend(frames.size() * std::bit_width(frames.size()));
+    std::ranges::sort(frames, {}, [&](u32 id) {
+      Frame at = frame(id);
+      return std::tuple(at.node, at.step, at.parent, at.seen, at.progress);
+    });
     frames.erase(std::unique(frames.begin(), frames.end()), frames.end());
+    drop_covered_frames(frames);
   }
   return contexts_.intern(frames);
 }
@@ -215,6 +237,7 @@ void Pushdown::run(const Frame& frame, u32 result) {
   if (frames_.resume(frame, result, moves_)) {
     for (u32 waiting : context(frame.parent)) wake(waiting);
   }
+  spend(5 + 5 * moves_.size() + context(frame.parent).size());
   for (const Move& move : moves_) {
     u32 next = move.is_last ? kNone : intern_frame(move.next);
     for (u32 child : program_.alternatives(move.child)) {
@@ -255,6 +278,7 @@ Follow Pushdown::close(u32 first_context, u32 result) {
     round_.swap(calls_);
     calls_.clear();
     limit_alternatives(work += round_.size());
+    spend(5 * round_.size());
     if (round_.size() > 1) std::ranges::sort(round_);
     for (size_t i = 0; i < round_.size();) {
       Call first = round_[i];
@@ -271,9 +295,31 @@ Follow Pushdown::close(u32 first_context, u32 result) {
   return next;
 }
 
+size_t Pushdown::state_bytes(std::span<const Thread> threads) {
+  constexpr size_t kBytesEach = 4;  // For a frame or a thread.
+  const ValueSets& sets = frames_.seen().sets();
+  for (u32 next = u32(context_bytes_.size()); next < context_count(); next++) {
+    u64 own = 0, outer = 0;
+    for (u32 id : context(next)) {
+      Frame at = frame(id);
+      if (at.node == kNone) continue;
+      own += kBytesEach + sets.size(at.seen) + sets.total_bytes(at.seen);
+      outer = std::max<u64>(outer, context_bytes_[at.parent]);
+    }
+    context_bytes_.push_back(saturate(own + outer));
+  }
+  size_t own = 0, outer = 0;
+  for (const Thread& thread : threads) {
+    own += kBytesEach + frames_.seen().length(thread.text);
+    outer = std::max<size_t>(outer, context_bytes_[thread.context]);
+  }
+  return own + outer;
+}
+
 size_t Pushdown::bytes() const {
   return frames_.bytes() + frame_table_.bytes() + contexts_.bytes() + bytes_of(follows_) + bytes_of(followers_) +
-         bytes_of(follow_by_context_) + follow_by_result_.bytes() + bytes_of(woken_in_);
+         bytes_of(follow_by_context_) + follow_by_result_.bytes() + bytes_of(woken_in_) + bytes_of(context_bytes_) +
+         bytes_of(calls_) + bytes_of(round_) + bytes_of(entered_) + bytes_of(ready_) + bytes_of(frame_set_);
 }
 
 }  // namespace maskwire

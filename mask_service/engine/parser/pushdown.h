@@ -18,7 +18,7 @@ struct Thread {
   Position position;  // For words: the begin and end of a WordRange.
   u32 count = 0;      // A lexeme's clamped characters, or its tokens if it has a token limit. For words: the depth.
   Guard guard;
-  u32 text = 0;  // What a guarded lexeme has read, without quotes.
+  TextId text = TextId::kEmpty;
   u32 context = 0;
 
   WordRange range() const { return {position.state, position.phase, count}; }
@@ -50,7 +50,9 @@ class Pushdown {
   bool is_lexeme(const Thread& thread) const { return program_.kind(thread.node) == NodeKind::kLexeme; }
   // For a lexeme: how many more characters it takes.
   Window window(const Thread& thread) const;
-  ExclusionCursor cursor(const Thread& thread);
+  ExclusionCursor cursor(const Thread& thread) const {
+    return frames_.seen().cursor(thread.guard, *program_.lexeme(thread.node).lexeme, thread.text);
+  }
   // For words: whether the thread may still become one of these.
   bool allows(const Thread& thread, u32 begin, u32 end) const {
     return !thread.guard || frames_.allows(thread.guard.key_options(), begin, end);
@@ -85,6 +87,9 @@ class Pushdown {
   // Reorders `frames`.
   u32 intern_context(std::vector<u32>& frames);
 
+  // About how many bytes the state takes to write. It costs a step only what the step added.
+  size_t state_bytes(std::span<const Thread> threads);
+
   size_t bytes() const;
 
  private:
@@ -98,6 +103,8 @@ class Pushdown {
   bool step(Thread& thread, u8 byte);
   bool settle(Thread& thread, bool is_token);
   void merge(std::vector<Thread>& threads);
+  void drop_covered_threads(std::vector<Thread>& threads) const;
+  void drop_covered_frames(std::vector<u32>& frames) const;
 
   Follow close(u32 context, u32 result);
   void wake(u32 frame);
@@ -112,6 +119,7 @@ class Pushdown {
   std::vector<Thread> followers_;
   std::vector<u32> follow_by_context_;  // For the result kNone.
   FlatMap follow_by_result_;
+  std::vector<u32> context_bytes_;  // With the largest of the contexts that its frames wait in.
 
   // Scratch space of `close`.
   u32 closure_number_ = 0;

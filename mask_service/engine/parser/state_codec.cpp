@@ -4,17 +4,14 @@
 
 #include <queue>
 
+#include "native/meter.h"
+
 namespace maskwire {
 namespace {
 
 void write_text(std::string& out, std::string_view text) {
   write_varint(out, u32(text.size()));
   out += text;
-}
-
-bool keeps_values(const Program& program, u32 node) {
-  if (program.kind(node) == NodeKind::kObject) return program.object(node).keys.needs_distinct(1);
-  return program.kind(node) == NodeKind::kRepeat && program.repeat(node).distinct;
 }
 
 // In ascending order, without the root's.
@@ -35,6 +32,7 @@ std::vector<u32> reachable_contexts(const Pushdown& pushdown, std::span<const Th
 
 void write_frame(Pushdown& pushdown, const Frame& frame, u32 parent_number, std::string& out) {
   const Program& program = pushdown.program();
+  spend(10);
   write_varint(out, frame.node + 1);
   if (frame.node == kNone) return;
   write_varint(out, frame.step);
@@ -49,10 +47,10 @@ void write_frame(Pushdown& pushdown, const Frame& frame, u32 parent_number, std:
     if (!keys.count.is_free()) write_varint(out, progress.count), write_varint(out, progress.unnamed);
     for (u32 word : progress.seen) write_varint(out, word);
   }
-  if (!keeps_values(program, frame.node)) return;
-  std::vector<std::string_view> values = pushdown.frames().values(frame.values);
-  write_varint(out, u32(values.size()));
-  for (std::string_view value : values) write_text(out, value);
+  if (!program.keeps_values(frame.node)) return;
+  const ValueSets& sets = pushdown.frames().seen().sets();
+  write_varint(out, sets.size(frame.seen));
+  sets.for_each({frame.seen}, [&](std::string_view value) { write_text(out, value); });
 }
 
 bool is_valid_step(const Program& program, const Frame& frame) {
@@ -72,6 +70,7 @@ bool is_valid_step(const Program& program, const Frame& frame) {
 
 u32 read_frame(Pushdown& pushdown, Reader& reader, const std::vector<u32>& contexts) {
   const Program& program = pushdown.program();
+  spend(10);
   Frame frame{reader.varint_below(program.size() + 1) - 1};
   if (frame.node == kNone) return Pushdown::kRootFrame;
   frame.step = reader.varint();
@@ -87,9 +86,10 @@ u32 read_frame(Pushdown& pushdown, Reader& reader, const std::vector<u32>& conte
     for (u32& word : progress.seen) word = reader.varint();
     frame.progress = pushdown.frames().intern_progress(progress);
   }
-  for (u32 left = keeps_values(program, frame.node) ? reader.varint_count() : 0; left; left--) {
-    frame.values = pushdown.frames().append_value(frame.values, reader.take(reader.varint()));
-  }
+  std::vector<std::string_view> values(program.keeps_values(frame.node) ? reader.varint_count() : 0);
+  for (std::string_view& value : values) value = reader.take(reader.varint());
+  reader.expect(std::ranges::adjacent_find(values, std::greater_equal{}) == values.end());
+  frame.seen = pushdown.frames().seen().sets().of(values);
   return pushdown.intern_frame(frame);
 }
 
@@ -114,7 +114,10 @@ Thread read_thread(Pushdown& pushdown, Reader& reader, const std::vector<u32>& c
     reader.expect(for_members ? frame.node == thread.node : kind == NodeKind::kLexeme);
     thread.guard = pushdown.frames().guard_of(frame);
     reader.expect(bool(thread.guard));
-    if (!for_members) thread.text = pushdown.frames().intern_text(reader.take(reader.varint()));
+    if (!for_members) {
+      const Lexeme& lexeme = *program.lexeme(thread.node).lexeme;
+      thread.text = pushdown.frames().seen().append(thread.guard, lexeme, {}, reader.take(reader.varint()));
+    }
   }
   if (kind == NodeKind::kLexeme) {
     const LexemeNode& node = program.lexeme(thread.node);
@@ -143,7 +146,7 @@ void write_threads(Pushdown& pushdown, std::span<const Thread> threads, std::str
     for (u32 value : {head, thread.position.state, thread.position.phase, thread.count, number(thread.context)}) {
       write_varint(out, value);
     }
-    if (thread.guard && pushdown.is_lexeme(thread)) write_text(out, pushdown.frames().text(thread.text));
+    if (thread.guard && pushdown.is_lexeme(thread)) write_text(out, pushdown.frames().seen().spell(thread.text));
   }
 }
 

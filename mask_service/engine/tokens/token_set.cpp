@@ -1,21 +1,44 @@
 #include "mask_service/engine/tokens/token_set.h"
 
-#include <atomic>
+#include <cstring>
 
 namespace maskwire {
+namespace {
+
+// A set is hashed as a list of its tokens if that is short, and otherwise as its bits.
+enum Form : u64 { kListed = 1, kBits };
+
+Digest digest_as(Form form, std::span<const u32> words) { return digest_of(std::as_bytes(words), form); }
+
+}  // namespace
 
 Bitset::Bitset(u32 word_count) : words_(new u32[word_count]()), word_count_(word_count) {
   static std::atomic<u64> count{0};
   serial_ = ++count;
 }
 
-u64 Bitset::id() const {
-  if (id_ == 0) {
-    u64 sum = 0;
-    for_each([&](u32 token) { sum += token_hash(token); });
-    id_ = sum;
+u32 Bitset::size() const {
+  if (size_.load(std::memory_order_relaxed) == kNone) {
+    u32 count = 0;
+    for (u32 word : words()) count += std::popcount(word);
+    size_.store(count, std::memory_order_relaxed);
   }
-  return id_;
+  return size_.load(std::memory_order_relaxed);
+}
+
+const Digest& Bitset::digest() const {
+  std::call_once(digested_, [&] {
+    std::span<const u32> used = words();
+    while (!used.empty() && !used.back()) used = used.first(used.size() - 1);
+    digest_ = size() <= Mask::kMaxListed ? digest_as(kListed, tokens()) : digest_as(kBits, used);
+  });
+  return digest_;
+}
+
+std::vector<u32> Bitset::tokens() const {
+  std::vector<u32> result;
+  for_each([&](u32 token) { result.push_back(token); });
+  return result;
 }
 
 Mask Mask::of(std::vector<u32> tokens, u32 word_count) {
@@ -41,23 +64,25 @@ void Mask::fill(std::span<u32> out) const {
 std::vector<u32> Mask::tokens(u32 word_count) const {
   Bitset bits(word_count);
   fill(bits.words());
-  std::vector<u32> result;
-  bits.for_each([&](u32 token) { result.push_back(token); });
-  return result;
+  return bits.tokens();
 }
 
-u64 Mask::seal() {
-  if (sealed_) return id_;
+void Mask::seal() {
+  if (sealed_) return;
   sort_unique(added);
   sort_unique(removed);
   std::erase_if(removed,
                 [&](u32 token) { return !base || !base->has(token) || std::ranges::binary_search(added, token); });
   if (base) std::erase_if(added, [&](u32 token) { return base->has(token); });
-  id_ = base ? base->id() : 0;
-  for (u32 token : added) id_ += token_hash(token);
-  for (u32 token : removed) id_ -= token_hash(token);
   sealed_ = true;
-  return id_;
+}
+
+Digest Mask::compute_digest() const {
+  if (!base && added.size() <= kMaxListed) return digest_as(kListed, added);
+  if (base && added.empty() && removed.empty()) return base->digest();
+  Bitset bits(std::max(base ? u32(base->words().size()) : 0, added.empty() ? 0 : added.back() / 32 + 1));
+  fill(bits.words());
+  return bits.digest();
 }
 
 bool Mask::has(u32 token) const {

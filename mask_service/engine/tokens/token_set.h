@@ -1,17 +1,16 @@
 // Sets of tokens. Bit `t % 32` of word `t / 32` stands for token `t`, and bits past the vocabulary are zero.
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "native/flat_map.h"
-#include "native/lists.h"
+#include "native/digest.h"
 
 namespace maskwire {
-
-// A set's id is the sum of this over its tokens, so it does not depend on how the set is stored.
-constexpr u64 token_hash(u32 token) { return mix(token + 0x9E3779B97F4A7C15); }
 
 class Bitset {
  public:
@@ -23,8 +22,10 @@ class Bitset {
   size_t bytes() const { return 4 * size_t(word_count_); }
   // Never used twice in a process.
   u64 serial() const { return serial_; }
-  // Names the content. Call it only once the bits are final.
-  u64 id() const;
+  // Call these only once the bits are final. They are thread-safe.
+  u32 size() const;
+  const Digest& digest() const;
+  std::vector<u32> tokens() const;
 
   template <class Visit>
   void for_each(Visit visit) const {
@@ -37,7 +38,9 @@ class Bitset {
   std::unique_ptr<u32[]> words_;
   u32 word_count_;
   u64 serial_;
-  mutable u64 id_ = 0;
+  mutable std::atomic<u32> size_ = kNone;
+  mutable std::once_flag digested_;
+  mutable Digest digest_;
 };
 
 // A bitset that many masks share, or none, with a few tokens taken out and a few put in.
@@ -57,16 +60,20 @@ struct Mask {
   std::vector<u32> tokens(u32 word_count) const;
 
   // Sorts both lists and leaves in them just the bits that differ from the base, so that together they are its
-  // flips. Returns the id of the content.
-  u64 seal();
-  // After `seal`.
+  // flips.
+  void seal();
+  // These come after `seal`.
   bool has(u32 token) const;
+
+  // Names the content, however it is stored. With a base it hashes a whole bitset, so IndexCache remembers it.
+  Digest compute_digest() const;
 
   size_t bytes() const { return sizeof(Mask) + bytes_of(removed) + bytes_of(added); }
 
+  std::optional<Digest> digest;  // Once it has been asked for.
+
  private:
   bool sealed_ = false;
-  u64 id_ = 0;
 };
 
 }  // namespace maskwire

@@ -68,6 +68,12 @@ u32 Trie::longest_prefix(std::string_view text) const {
   return token;
 }
 
+bool Trie::goes_past(std::string_view text) const {
+  u32 node = kRoot;
+  for (size_t at = 0; at < text.size() && node != kNone; at++) node = child(node, text[at]);
+  return node != kNone && has_children(node);
+}
+
 size_t Trie::bytes() const { return bytes_of(nodes_) + bytes_of(bytes_) + bytes_of(below_) + bytes_of(tokens_); }
 
 }  // namespace maskwire

@@ -28,6 +28,7 @@ Vocabulary::Vocabulary(std::vector<std::string> tokens, const std::vector<u32>& 
   assign(special_ids, Role::kSpecial, "special");
   for (u32 id = 0; id < size(); id++) {
     if (tokens_[id].empty()) roles_[id] = Role::kUnused;
+    if (tokens_[id].find('\\') != std::string::npos) with_backslash_.push_back(id);
     longest_token_bytes_ = std::max(longest_token_bytes_, saturate(tokens_[id].size()));
   }
   assign(eos_ids_, Role::kEos, "EOS");
@@ -71,7 +72,9 @@ Trie Vocabulary::trie_of(Role role, bool first) const {
 }
 
 size_t Vocabulary::bytes() const {
-  return bytes_of(tokens_) + bytes_of(roles_) + trie_.bytes() + first_trie_.bytes() + special_trie_.bytes();
+  size_t texts = 0;
+  for (const std::string& token : tokens_) texts += token.size() < 16 ? 0 : token.size() + 16;
+  return texts + bytes_of(tokens_) + bytes_of(roles_) + trie_.bytes() + first_trie_.bytes() + special_trie_.bytes();
 }
 
 }  // namespace maskwire

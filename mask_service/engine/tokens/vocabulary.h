@@ -32,6 +32,8 @@ class Vocabulary {
   }
   u32 longest_token_bytes() const { return longest_token_bytes_; }
 
+  std::span<const u32> tokens_with_backslash() const { return with_backslash_; }
+
   const Trie& trie(bool first = false) const { return first ? first_trie_ : trie_; }
   const Trie& special_trie() const { return special_trie_; }
   // The characters that tokens can spell one at a time. A guide cut down to them has no dead end.
@@ -46,6 +48,7 @@ class Vocabulary {
   std::vector<std::string> tokens_;
   std::vector<Role> roles_;
   std::vector<u32> eos_ids_;
+  std::vector<u32> with_backslash_;
   bool drops_first_space_;
   u32 longest_token_bytes_ = 0;
   Trie trie_;

@@ -89,6 +89,9 @@ class StepRequest(google.protobuf.message.Message):
     FULL_BITSETS_FIELD_NUMBER: builtins.int
     LOOK_AHEAD_FIELD_NUMBER: builtins.int
     KNOWN_BITSET_IDS_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    ID_KEY_FIELD_NUMBER: builtins.int
+    REFERENCES_FIELD_NUMBER: builtins.int
     vocabulary_id: builtins.bytes
     """Read from a stream's first request. It holds for the whole stream."""
     full_bitsets: builtins.bool
@@ -96,6 +99,16 @@ class StepRequest(google.protobuf.message.Message):
     look_ahead: builtins.int
     """Where text is forced, describe up to this many more states along it, taking the longest token each time.
     The service may give fewer.
+    """
+    request_id: builtins.int
+    """Comes back in the response."""
+    id_key: builtins.int
+    """Read from a stream's first request. The ids of masks and bitsets depend on it. A client that serves other people's
+    guides draws it at random once and keeps it secret, so that nobody can search for two sets with one id.
+    """
+    references: builtins.bool
+    """A large state may come as a reference of a few bytes, which only this replica understands, and only for a while.
+    The client must then handle STATE_FORGOTTEN.
     """
     @property
     def rows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Row]: ...
@@ -111,8 +124,11 @@ class StepRequest(google.protobuf.message.Message):
         full_bitsets: builtins.bool = ...,
         look_ahead: builtins.int = ...,
         known_bitset_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        request_id: builtins.int = ...,
+        id_key: builtins.int = ...,
+        references: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["full_bitsets", b"full_bitsets", "known_bitset_ids", b"known_bitset_ids", "look_ahead", b"look_ahead", "rows", b"rows", "vocabulary_id", b"vocabulary_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["full_bitsets", b"full_bitsets", "id_key", b"id_key", "known_bitset_ids", b"known_bitset_ids", "look_ahead", b"look_ahead", "references", b"references", "request_id", b"request_id", "rows", b"rows", "vocabulary_id", b"vocabulary_id"]) -> None: ...
 
 Global___StepRequest: typing_extensions.TypeAlias = StepRequest
 
@@ -128,6 +144,7 @@ class Row(google.protobuf.message.Message):
     TOKENS_FIELD_NUMBER: builtins.int
     TOKENS_LEFT_FIELD_NUMBER: builtins.int
     DRAFT_FIELD_NUMBER: builtins.int
+    CHECKPOINT_FIELD_NUMBER: builtins.int
     state: builtins.bytes
     """A state from an earlier response, of any stream or replica."""
     guide_id: builtins.bytes
@@ -136,6 +153,8 @@ class Row(google.protobuf.message.Message):
     """With `guide_id`: text that counts as already generated, at most 1 MiB."""
     tokens_left: builtins.int
     """A token budget: the output must end within this many tokens after `tokens`, EOS included."""
+    checkpoint: builtins.bool
+    """With `references`: the first state of the answer is not one, so that later tokens can be replayed from it."""
     @property
     def tokens(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The tokens taken since the origin: usually the one just sampled, and at most 4,096."""
@@ -156,9 +175,10 @@ class Row(google.protobuf.message.Message):
         tokens: collections.abc.Iterable[builtins.int] | None = ...,
         tokens_left: builtins.int | None = ...,
         draft: collections.abc.Iterable[builtins.int] | None = ...,
+        checkpoint: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_tokens_left", b"_tokens_left", "guide_id", b"guide_id", "origin", b"origin", "state", b"state", "tokens_left", b"tokens_left"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_tokens_left", b"_tokens_left", "draft", b"draft", "guide_id", b"guide_id", "origin", b"origin", "prefix", b"prefix", "state", b"state", "tokens", b"tokens", "tokens_left", b"tokens_left"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_tokens_left", b"_tokens_left", "checkpoint", b"checkpoint", "draft", b"draft", "guide_id", b"guide_id", "origin", b"origin", "prefix", b"prefix", "state", b"state", "tokens", b"tokens", "tokens_left", b"tokens_left"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_tokens_left", b"_tokens_left"]) -> typing.Literal["tokens_left"] | None: ...
     @typing.overload
@@ -173,6 +193,9 @@ class StepResponse(google.protobuf.message.Message):
     BITSETS_FIELD_NUMBER: builtins.int
     MASKS_FIELD_NUMBER: builtins.int
     ROWS_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    request_id: builtins.int
+    """That of the request."""
     @property
     def bitsets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Bitset]:
         """The bitsets and masks that this response names and that the stream has not carried before. Keep them for as long
@@ -191,8 +214,9 @@ class StepResponse(google.protobuf.message.Message):
         bitsets: collections.abc.Iterable[Global___Bitset] | None = ...,
         masks: collections.abc.Iterable[Global___Mask] | None = ...,
         rows: collections.abc.Iterable[Global___RowResult] | None = ...,
+        request_id: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["bitsets", b"bitsets", "masks", b"masks", "rows", b"rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bitsets", b"bitsets", "masks", b"masks", "request_id", b"request_id", "rows", b"rows"]) -> None: ...
 
 Global___StepResponse: typing_extensions.TypeAlias = StepResponse
 
@@ -236,8 +260,9 @@ class State(google.protobuf.message.Message):
     TOKEN_FIELD_NUMBER: builtins.int
     HEADROOM_FIELD_NUMBER: builtins.int
     UNBUDGETED_MASK_ID_FIELD_NUMBER: builtins.int
+    IS_REFERENCE_FIELD_NUMBER: builtins.int
     state: builtins.bytes
-    """Opaque and self-contained. States with equal bytes are the same state."""
+    """Opaque, and self-contained unless `is_reference`. States with equal bytes are the same state."""
     mask_id: builtins.int
     """The Mask of the tokens that may come next, EOS included, within the row's budget if it has one."""
     bitset: builtins.bytes
@@ -254,6 +279,8 @@ class State(google.protobuf.message.Message):
     """With a budget: while at least this many tokens are left, the budget does not change this state's mask."""
     unbudgeted_mask_id: builtins.int
     """Without `full_bitsets`, and with fewer tokens left than `headroom`: the Mask that holds without a budget."""
+    is_reference: builtins.bool
+    """See StepRequest.references."""
     def __init__(
         self,
         *,
@@ -266,9 +293,10 @@ class State(google.protobuf.message.Message):
         token: builtins.int | None = ...,
         headroom: builtins.int | None = ...,
         unbudgeted_mask_id: builtins.int | None = ...,
+        is_reference: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_headroom", b"_headroom", "_loop_mask_id", b"_loop_mask_id", "_token", b"_token", "_unbudgeted_mask_id", b"_unbudgeted_mask_id", "headroom", b"headroom", "loop_mask_id", b"loop_mask_id", "token", b"token", "unbudgeted_mask_id", b"unbudgeted_mask_id"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_headroom", b"_headroom", "_loop_mask_id", b"_loop_mask_id", "_token", b"_token", "_unbudgeted_mask_id", b"_unbudgeted_mask_id", "bitset", b"bitset", "complete", b"complete", "forced_text", b"forced_text", "headroom", b"headroom", "loop_mask_id", b"loop_mask_id", "mask_id", b"mask_id", "state", b"state", "token", b"token", "unbudgeted_mask_id", b"unbudgeted_mask_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_headroom", b"_headroom", "_loop_mask_id", b"_loop_mask_id", "_token", b"_token", "_unbudgeted_mask_id", b"_unbudgeted_mask_id", "bitset", b"bitset", "complete", b"complete", "forced_text", b"forced_text", "headroom", b"headroom", "is_reference", b"is_reference", "loop_mask_id", b"loop_mask_id", "mask_id", b"mask_id", "state", b"state", "token", b"token", "unbudgeted_mask_id", b"unbudgeted_mask_id"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_headroom", b"_headroom"]) -> typing.Literal["headroom"] | None: ...
     @typing.overload
@@ -291,7 +319,7 @@ class Bitset(google.protobuf.message.Message):
     LIKE_ID_FIELD_NUMBER: builtins.int
     FLIPS_FIELD_NUMBER: builtins.int
     id: builtins.int
-    """A hash of the content."""
+    """A hash of the content and the `id_key`."""
     bits: builtins.bytes
     """Bit t % 8 of byte t / 8 stands for token t. The length is the least multiple of four bytes that holds the
     vocabulary, so this is also an array of little-endian int32 words in which bit t % 32 of word t / 32 is token t.
@@ -326,7 +354,7 @@ class Mask(google.protobuf.message.Message):
     BITSET_ID_FIELD_NUMBER: builtins.int
     FLIPS_FIELD_NUMBER: builtins.int
     id: builtins.int
-    """A hash of the content, the same for all guides of one vocabulary."""
+    """A hash of the content and the `id_key`, the same for all guides of one vocabulary and on every replica."""
     bitset_id: builtins.int
     """When absent, start from no tokens."""
     @property
@@ -355,6 +383,7 @@ class StreamMasksRequest(google.protobuf.message.Message):
     MAX_STATES_FIELD_NUMBER: builtins.int
     MAX_BYTES_FIELD_NUMBER: builtins.int
     FULL_BITSETS_FIELD_NUMBER: builtins.int
+    ID_KEY_FIELD_NUMBER: builtins.int
     vocabulary_id: builtins.bytes
     guide_id: builtins.bytes
     max_states: builtins.int
@@ -363,6 +392,8 @@ class StreamMasksRequest(google.protobuf.message.Message):
     """Stop once the responses add up to this many bytes. Zero means no bound."""
     full_bitsets: builtins.bool
     """As in StepRequest. Transitions still name their tokens by Mask."""
+    id_key: builtins.int
+    """As in StepRequest."""
     def __init__(
         self,
         *,
@@ -371,8 +402,9 @@ class StreamMasksRequest(google.protobuf.message.Message):
         max_states: builtins.int = ...,
         max_bytes: builtins.int = ...,
         full_bitsets: builtins.bool = ...,
+        id_key: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["full_bitsets", b"full_bitsets", "guide_id", b"guide_id", "max_bytes", b"max_bytes", "max_states", b"max_states", "vocabulary_id", b"vocabulary_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["full_bitsets", b"full_bitsets", "guide_id", b"guide_id", "id_key", b"id_key", "max_bytes", b"max_bytes", "max_states", b"max_states", "vocabulary_id", b"vocabulary_id"]) -> None: ...
 
 Global___StreamMasksRequest: typing_extensions.TypeAlias = StreamMasksRequest
 
@@ -471,6 +503,10 @@ class Error(google.protobuf.message.Message):
         """UNAVAILABLE. The replica takes no new work for now."""
         FAULT: Error._Kind.ValueType  # 13
         """INTERNAL. A fault in the service, which its log describes."""
+        STATE_FORGOTTEN: Error._Kind.ValueType  # 14
+        """NOT_FOUND. The row's state is a reference that this replica cannot follow. Ask again from an earlier state that is
+        not one, or from the start, with the tokens since and with `checkpoint`.
+        """
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
         """Each has its gRPC status, for when a whole call fails with it."""
@@ -502,6 +538,10 @@ class Error(google.protobuf.message.Message):
     """UNAVAILABLE. The replica takes no new work for now."""
     FAULT: Error.Kind.ValueType  # 13
     """INTERNAL. A fault in the service, which its log describes."""
+    STATE_FORGOTTEN: Error.Kind.ValueType  # 14
+    """NOT_FOUND. The row's state is a reference that this replica cannot follow. Ask again from an earlier state that is
+    not one, or from the start, with the tokens since and with `checkpoint`.
+    """
 
     KIND_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int

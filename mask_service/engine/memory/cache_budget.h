@@ -1,0 +1,72 @@
+// One byte budget for the indices and states of any number of vocabularies. Thread-safe.
+#pragma once
+
+#include <unordered_set>
+
+#include "mask_service/engine/memory/shared_cache.h"
+#include "native/common.h"
+
+namespace maskwire {
+
+class States;
+
+// A place for one table of a guide's states. Whoever holds the mutex has the table to itself.
+struct Shelf {
+  Shelf(u32 number, std::shared_ptr<Ledger> ledger) : number(number), charge(std::move(ledger)) {}
+
+  const u32 number;  // Among its guide's.
+  std::mutex mutex;
+  std::shared_ptr<States> states;  // Null after an eviction.
+  Charge charge;
+  // A table that took long to fill with just one state is spared until it has doubled, or each step would fill it anew.
+  size_t spared_up_to = 0;
+  std::atomic<u64> last_used = 0;
+};
+
+class CacheBudget : public std::enable_shared_from_this<CacheBudget> {
+ public:
+  explicit CacheBudget(size_t max_bytes) : max_bytes_(max_bytes) {}
+
+  size_t bytes() const { return *young_ + *old_ + *tables_; }
+  bool is_over() const { return bytes() > max_bytes_; }
+
+  // Evicts and frees what is over the budget, except tables that are in use. Call it after using the engine.
+  // `own` is the shelf that this thread holds, if any.
+  void tidy(const Shelf* own = nullptr) {
+    if (is_untidy()) evict(own);
+  }
+  bool is_untidy() const { return is_over() || *young_ > max_young_bytes() || has_garbage_; }
+
+  // Their owners must `remove` them before they are destroyed.
+  std::unique_ptr<SharedCache> add_cache();
+  std::unique_ptr<Shelf> add_shelf(u32 number);
+  void remove(SharedCache& cache);
+  void remove(Shelf& shelf);
+
+  // For whoever holds the shelf, as it lets go.
+  void note_use(Shelf& shelf);
+
+  // Calls that need much memory while there is none to evict take turns under this.
+  std::mutex overdraft;
+
+ private:
+  // So indices take at most three quarters.
+  size_t max_young_bytes() const { return max_bytes_ / 8 * 3; }
+  void evict(const Shelf* own);
+  void evict_tables(const Shelf* own);
+  void empty(Shelf& shelf);
+
+  const size_t max_bytes_;
+  const std::shared_ptr<Ledger> young_ = std::make_shared<Ledger>();
+  const std::shared_ptr<Ledger> old_ = std::make_shared<Ledger>();
+  const std::shared_ptr<Ledger> tables_ = std::make_shared<Ledger>();
+  std::atomic<u64> clock_ = 0;
+  std::atomic<bool> has_garbage_ = false;
+
+  std::mutex mutex_;  // Guards the rest. Whoever holds it waits for no shelf.
+  std::unordered_set<SharedCache*> caches_;
+  std::unordered_set<Shelf*> shelves_;
+  Garbage garbage_;
+};
+
+}  // namespace maskwire
