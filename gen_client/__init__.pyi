@@ -8,11 +8,11 @@ from .decoding.rewriting import Ban as Ban
 from .decoding.rewriting import Replace as Replace
 from .decoding.scoring import Score as Score
 from .decoding.scoring import score as score
+from .guides.base import Guide as Guide
 from .guides.kinds import AnyOf as AnyOf
 from .guides.kinds import Choice as Choice
 from .guides.kinds import Concat as Concat
 from .guides.kinds import Fsm as Fsm
-from .guides.kinds import Guide as Guide
 from .guides.kinds import Json as Json
 from .guides.kinds import Regex as Regex
 from .guides.kinds import Repeat as Repeat

@@ -3,11 +3,11 @@
 import functools
 import operator
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from google.protobuf.message import DecodeError
 
-from gen_client.guides.kinds import Guide
+from gen_client.guides.base import Guide, Value
 from gen_client.matcher import Batch, Matcher
 from gen_client.tokens.forced import forced_tokens
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary, vocabulary_of
@@ -18,17 +18,26 @@ if TYPE_CHECKING:
     from gen_client.integrations.transformers.processor import GuideLogitsProcessor
 
 
-class CompiledGuide:
+_Value = TypeVar("_Value")
+
+
+class CompiledGuide(Generic[Value]):
     """A guide bound to a client's vocabulary. Thread-safe.
 
     `prefix` is text at the prompt's end that counts as already generated. With `max_tokens`, the output is always
     complete within that many tokens, EOS included.
     """
 
-    def __init__(self, client: "MaskClient", guide: Guide, bound: BoundGuide) -> None:
+    def __init__(self, client: "MaskClient", guide: Guide[Value], bound: BoundGuide) -> None:
         self.client = client
         self.guide = guide
         self._bound = bound
+
+    def __repr__(self) -> str:
+        return f"CompiledGuide({self.guide!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.client.compile, (self.guide,)
 
     def matcher(self, prefix: str = "", max_tokens: int | None = None) -> Matcher:
         if not isinstance(prefix, str):
@@ -59,6 +68,7 @@ class MaskClient:
         if not isinstance(target, str | None):
             raise TypeError(f'target must be a str such as "masks:50051", not {target!r}')
         self.tokenizer: Tokenizer = None if isinstance(tokenizer, Vocabulary) else tokenizer
+        self._options = options
         if not isinstance(tokenizer, Vocabulary):
             tokenizer = vocabulary_of(tokenizer, eos_token_ids)
         elif eos_token_ids is not None:
@@ -68,7 +78,17 @@ class MaskClient:
         split_forced = functools.partial(forced_tokens, self.tokenizer, self.vocabulary)
         self._transport = _transport(self.vocabulary, target, split_forced, options)
 
-    def compile(self, guide: Guide | CompiledGuide) -> CompiledGuide:
+    def __repr__(self) -> str:
+        name = getattr(self.tokenizer, "name_or_path", "")
+        return f"MaskClient({name!r}, {len(self.vocabulary.tokens)} tokens, target={self.target!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The tokenizer and the options, without caches or connections."""
+        eos_ids = None if self.tokenizer is None else self.vocabulary.eos_ids
+        rebuild = functools.partial(type(self), target=self.target, eos_token_ids=eos_ids, **self._options)
+        return rebuild, (self.vocabulary if self.tokenizer is None else self.tokenizer,)
+
+    def compile(self, guide: Guide[_Value] | CompiledGuide[_Value]) -> CompiledGuide[_Value]:
         """Raises GuideError if the guide is malformed, unsupported, unsatisfiable or too large."""
         if isinstance(guide, CompiledGuide):
             return guide if guide.client is self else self.compile(guide.guide)

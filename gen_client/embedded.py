@@ -1,27 +1,66 @@
 """The engine in this process. No other module of the client touches `mask_service`."""
 
+import dataclasses
 import threading
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 
 from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher
 from gen_client.tokens.vocabulary import Vocabulary
 from gen_client.transport import ForcedTokens
 from mask_service import _engine
-from mask_service.compiler import compile_guide, ignored_keywords
-from mask_service.limits import Limits
-from maskwire_proto.errors import VocabularyError
+from mask_service.compiler import compile_for_reading, compile_guide, ignored_keywords, is_blank
+from mask_service.compiler.marks import Label
+from mask_service.limits import MIB, Limits
+from maskwire_proto.errors import GuideTooLarge, VocabularyError
 from maskwire_proto.v1 import guide_pb2
 
 _GUIDES_SHARE = 4
 """Compiled guides get this fraction of the cache. States, masks and indices get the rest."""
+_READING_CACHE_BYTES = 32 * MIB
+_RAISED_LIMITS = 64
+_Result = TypeVar("_Result")
 
 
 def without_effect(schema: str) -> list[str]:
     """A line for each keyword and format of the schema that has no effect."""
     return ignored_keywords(schema, Limits())
+
+
+def _despite_limits(compile_: Callable[[Limits], _Result]) -> _Result:
+    """For a guide that has already been followed, perhaps by a service whose limits were raised."""
+    try:
+        return compile_(Limits())
+    except GuideTooLarge:
+        raised: dict[str, Any] = {name: limit * _RAISED_LIMITS for name, limit in dataclasses.asdict(Limits()).items()}
+        return compile_(Limits(**raised))
+
+
+def matches_only_whitespace(pattern: str) -> bool:
+    return _despite_limits(lambda limits: is_blank(pattern, limits))
+
+
+class _Readable(NamedTuple):
+    program: _engine.MarkedProgram
+    labels: Mapping[int, Label]
+    size: int
+
+
+@cached(LRUCache(_READING_CACHE_BYTES, lambda entry: entry.size), lock=threading.Lock())
+def _readable(guide: bytes) -> _Readable:
+    program, labels, lazy = _despite_limits(
+        lambda limits: compile_for_reading(guide_pb2.Guide.FromString(guide), limits)
+    )
+    marked = _engine.MarkedProgram(program, list(labels), lazy)
+    return _Readable(marked, labels, len(guide) + 4 * len(program) + 4096)
+
+
+def sequence_reader(guide: bytes) -> tuple[_engine.SequenceReader, Mapping[int, Label]]:
+    """For one sequence under a guide's message, with the label of each marked node. It needs no client."""
+    program, labels, _ = _readable(guide)
+    return _engine.SequenceReader(program), labels
 
 
 class EmbeddedMatcher(_engine.Matcher):

@@ -73,6 +73,26 @@ def fill_masks(matchers: Sequence[Matcher], out: npt.NDArray[np.int32], /) -> No
 def dead_nodes(program: bytes, /) -> list[int]:
     """The nodes that match no text, whatever the vocabulary."""
 
+class MarkedProgram:
+    """A program with the nodes whose matches a reading reports, and those of them that are lazy. Thread-safe."""
+
+    def __init__(self, program: bytes, marked: Sequence[int], lazy: Sequence[int], /) -> None: ...
+
+class SequenceReader:
+    """A spot is a number for the text so far, and 0 for none. Spots stay good, so a sequence can go back or fork."""
+
+    def __init__(self, program: MarkedProgram, /) -> None: ...
+    def after_text(self, spot: int, text: bytes, /) -> int:
+        """For a prefix, which counts towards no token limit."""
+    def after_token(self, spot: int, text: bytes, is_special: bool, /) -> int: ...
+    def can_end(self, spot: int, /) -> bool:
+        """The text is complete, or lacks only that an endless repeat goes on."""
+    def matches(self, spot: int, is_cut: bool, /) -> list[tuple[int, int, int | None, int | None]] | None:
+        """(node, first byte, end or None if open, index of the match around it), in the order in which they began.
+
+        They are of the preferred reading that can end here. With `is_cut`, of the one that can go on, if any can.
+        """
+
 class GuideTable:
     """Bound guides by engine and id, within a budget. `tag` starts each state on the wire."""
 

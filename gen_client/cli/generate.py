@@ -20,7 +20,8 @@ from tqdm import tqdm
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.decoding.api import generate, stream
 from gen_client.decoding.model_runner import Model
-from gen_client.guides.kinds import Guide, Json
+from gen_client.guides.base import Guide
+from gen_client.guides.kinds import Json
 from gen_client.prompts.file import PromptLine, read_prompt_lines
 from gen_client.results.generation import Generation, GenerationInterrupted
 from gen_client.tokens.spans import Span

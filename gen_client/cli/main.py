@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gen_client.client import CompiledGuide, MaskClient
-from gen_client.guides.kinds import Guide, Json, Regex
+from gen_client.guides.base import Guide
+from gen_client.guides.kinds import Json, Regex
 from gen_client.matcher import Matcher
 from gen_client.tokens.vocabulary import byte_vocabulary
 from maskwire_proto.errors import GuideError, MaskError, TokenRejected
@@ -79,7 +80,9 @@ def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> None:
     kind.add_argument("--schema", type=Path, metavar="FILE", help="a JSON Schema")
     kind.add_argument("--regex", metavar="PATTERN", help="a Python regex for the whole text")
     parser.add_argument("--whitespace", metavar="REGEX", help="what may stand between JSON tokens")
-    parser.add_argument("--order", choices=["schema", "any"], default="schema", help="of an object's keys")
+    parser.add_argument(
+        "--order", choices=["required", "schema", "any"], default="required", help="of an object's keys"
+    )
     parser.add_argument("--extra-keys", action="store_true", help="allow keys that the schema does not name")
 
 
@@ -87,7 +90,7 @@ def _guide(args: argparse.Namespace) -> Guide | None:
     if args.schema is not None:
         whitespace = {} if args.whitespace is None else {"whitespace": args.whitespace}
         return Json(args.schema.read_bytes(), order=args.order, extra_keys=args.extra_keys, **whitespace)
-    if args.whitespace is not None or args.order != "schema" or args.extra_keys:
+    if args.whitespace is not None or args.order != "required" or args.extra_keys:
         raise ValueError("--whitespace, --order and --extra-keys go with --schema")
     return None if args.regex is None else Regex(args.regex)
 

@@ -1,24 +1,60 @@
 """`generate` and `stream`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Unpack, overload
 
 from tqdm.auto import tqdm
+from typing_extensions import TypeVar
 
 from gen_client.client import CompiledGuide, MaskClient
-from gen_client.decoding.job import Job, PreparedPrompt
+from gen_client.decoding.job import Job
 from gen_client.decoding.model_runner import Model
+from gen_client.decoding.options import GenerateOptions, StreamOptions
 from gen_client.decoding.rewriting import Ban, Replace
 from gen_client.decoding.row import Row
-from gen_client.guides.kinds import Guide
+from gen_client.decoding.streaming import TextStream
+from gen_client.guides.base import Guide
 from gen_client.prompts.encoding import Prompt, listed_prompts
 from gen_client.results.generation import Generation, GenerationInterrupted
 from gen_client.tokens.spans import Pattern
 from maskwire_proto.errors import ServiceUnavailable
 
-AnyGuide = Guide | CompiledGuide | None
+_Value = TypeVar("_Value", default=str)
+"""Without a guide, the value is the text."""
+GuideFor = Guide[_Value] | CompiledGuide[_Value] | None
+AnyGuide = GuideFor[Any]
 
 
+@overload
+def generate(
+    model: Model,
+    client: MaskClient,
+    prompts: Prompt,
+    *,
+    guide: GuideFor[_Value] = None,
+    num_return_sequences: Literal[1] = 1,
+    **options: Unpack[GenerateOptions],
+) -> Generation[_Value]: ...
+@overload
+def generate(
+    model: Model,
+    client: MaskClient,
+    prompts: Prompt | Iterable[Prompt],
+    *,
+    guide: GuideFor[_Value] = None,
+    num_return_sequences: int = 1,
+    **options: Unpack[GenerateOptions],
+) -> list[Generation[_Value]]: ...
+@overload
+def generate(
+    model: Model,
+    client: MaskClient,
+    prompts: Prompt | Iterable[Prompt],
+    *,
+    guide: Sequence[AnyGuide],
+    num_return_sequences: int = 1,
+    **options: Unpack[GenerateOptions],
+) -> list[Generation[Any]]: ...
 def generate(
     model: Model,
     client: MaskClient,
@@ -33,6 +69,7 @@ def generate(
     max_new_tokens: int = 512,
     prefix: str | Sequence[str] = "",
     jump_forward: bool = True,
+    seed: int | None = None,
     progress: bool = False,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     **generate_kwargs: Any,
@@ -43,12 +80,14 @@ def generate(
 
     Args:
         guide: One for all prompts, or one (or None) for each.
-        stop: Regexes. The text ends with the earliest match, once further text cannot change it.
+        stop: Regexes, in which a marker such as `<|user|>` is literal. The text ends with the earliest match,
+            once further text cannot change it.
         rewrite: Phrases to ban or replace.
         fit: Close the output in time to satisfy the guide within `max_new_tokens`.
         raw: Keep strings out of the chat template.
         prefix: Text at the prompt's end that counts as already generated. It is added if the prompt lacks it.
         jump_forward: Feed the tokens that the guide forces in one forward pass.
+        seed: Makes sampling repeatable, and leaves torch's global generator as it was.
         progress: Show a progress bar on standard error.
         generate_kwargs: As for `model.generate()`.
     """
@@ -66,6 +105,7 @@ def generate(
         raw=raw,
         max_new_tokens=max_new_tokens,
         jump_forward=jump_forward,
+        seed=seed,
         chat_template_kwargs=chat_template_kwargs,
         **generate_kwargs,
     )
@@ -105,39 +145,15 @@ def _one_each(value: Any, count: int, what: str) -> list[Any]:
     return list(value)
 
 
-class TextStream(Iterator[str]):
-    """Pieces of text that are final. Nothing is generated except while it is being read."""
-
-    def __init__(self, job: Job, request: PreparedPrompt) -> None:
-        self.generation: Generation | None = None
-        """The whole result, once the last piece has been read."""
-        self._pieces = self._generate(job, request)
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> str:
-        return next(self._pieces)
-
-    def close(self) -> None:
-        """End the generation, and free its cache."""
-        self._pieces = iter(())
-
-    def _generate(self, job: Job, request: PreparedPrompt) -> Iterator[str]:
-        (row,), passes = job.start([request])
-        sent = 0
-        for _ in passes:
-            if not row.is_over and (final := row.transcript.kept_chars(row.safe_count)) > sent:
-                yield row.transcript.tokens.text[sent:final]
-                sent = final
-        self.generation = row.generation()
-        if rest := self.generation.text[sent:]:
-            yield rest
-
-
 def stream(
-    model: Model, client: MaskClient, prompt: Prompt, *, guide: AnyGuide = None, prefix: str = "", **options: Any
-) -> TextStream:
+    model: Model,
+    client: MaskClient,
+    prompt: Prompt,
+    *,
+    guide: GuideFor[_Value] = None,
+    prefix: str = "",
+    **options: Unpack[StreamOptions],
+) -> TextStream[_Value]:
     """One prompt's text as it becomes final: no stop or rewrite takes a piece back. The options are `generate`'s."""
     listed, _ = listed_prompts(prompt)
     job = Job(model, client, **options)

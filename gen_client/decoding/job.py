@@ -20,6 +20,7 @@ from gen_client.decoding.model_runner import (
 )
 from gen_client.decoding.rewriting import Ban, Replace, Rewriter, Rules
 from gen_client.decoding.row import Row
+from gen_client.decoding.seeds import Seeds
 from gen_client.integrations.transformers.criteria import TranscriptCriteria
 from gen_client.integrations.transformers.generate_call import GenerateCall
 from gen_client.integrations.transformers.processor import GuideLogitsProcessor
@@ -68,6 +69,7 @@ class Job:
         raw: bool = False,
         max_new_tokens: int = 512,
         jump_forward: bool = True,
+        seed: int | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -86,6 +88,7 @@ class Job:
         self._encoder = PromptEncoder(client.tokenizer, raw, chat_template_kwargs)
         self._limit, self._fit = max_new_tokens, fit
         self._rules = Rules(rewrite)
+        self._seeds = Seeds(seed)
         stop_strings = [config.stop_strings] if isinstance(config.stop_strings, str) else config.stop_strings or []
         patterns = [stop] if isinstance(stop, str | re.Pattern) else list(stop or ())
         self._stops = Stops([*patterns, *map(re.escape, stop_strings)])
@@ -162,7 +165,8 @@ class Job:
     def _row(self, request: PreparedPrompt, limit: int) -> Row:
         transcript, client = self._transcript(request), self._client
         rewriter = Rewriter(self._rules, transcript, client.tokenizer, client.vocabulary) if self._rules.rules else None
-        return Row(transcript, limit, fit=self._fit, rewriter=rewriter)
+        generator = self._seeds.next_generator(self._model.device)
+        return Row(transcript, limit, fit=self._fit, rewriter=rewriter, generator=generator)
 
     def _run_transformers(self, requests: Sequence[PreparedPrompt], inputs: Mapping[str, Any]) -> list[list[int]]:
         """The new tokens of each sequence, from transformers' own loop."""
@@ -176,7 +180,8 @@ class Job:
             limit = self._limit if self._fit else None
             processors.append(GuideLogitsProcessor(self._client, guides, prefix=prefixes, max_tokens=limit, call=call))
         kwargs = self._kwargs | {"return_dict_in_generate": True}
-        output = self._model.generate(**inputs, logits_processor=processors, stopping_criteria=criteria, **kwargs)
+        with self._seeds.as_global(self._model.device):
+            output = self._model.generate(**inputs, logits_processor=processors, stopping_criteria=criteria, **kwargs)
         sequences: list[list[int]] = output.sequences[:, prompt_length:].tolist()
         if "beam_indices" not in output.keys():  # noqa: SIM118
             return sequences

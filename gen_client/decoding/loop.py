@@ -116,6 +116,13 @@ class DecodingLoop:
 
     def _sample(self, position: int, logits: torch.Tensor) -> list[int]:
         scores = self._call.processors(self._runner.input_ids(position), logits.to(torch.float32, copy=True))  # type: ignore[arg-type]
-        if self._call.config.do_sample:
-            return torch.multinomial(scores.softmax(dim=-1), 1)[:, 0].tolist()
-        return scores.argmax(dim=-1).tolist()
+        if not self._call.config.do_sample:
+            return scores.argmax(dim=-1).tolist()
+        chances = scores.softmax(dim=-1)
+        if self._rows[0].generator is None:
+            return torch.multinomial(chances, 1)[:, 0].tolist()
+        drawn = torch.zeros(len(self._rows), dtype=torch.long, device=chances.device)
+        for index, row in enumerate(self._masks.rows):
+            if row is not None and row.generator is not None:
+                drawn[index] = torch.multinomial(chances[index].to(row.generator.device), 1, generator=row.generator)
+        return drawn.tolist()

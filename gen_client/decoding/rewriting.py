@@ -1,11 +1,14 @@
-"""Takes phrases back as they are generated. Matching is on bytes, so no tokenisation of a phrase gets by."""
+"""Takes phrases back as they are generated. Matching is on the text, so no tokenisation of a phrase gets by."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from math import exp
 
+from gen_client.stops.partial_match import PartialPattern, partial_pattern
 from gen_client.stops.transcript import Transcript
+from gen_client.tokens.spans import Pattern
 from gen_client.tokens.spelling import spell
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
 
@@ -39,12 +42,29 @@ class Replace:
 
 @dataclass(frozen=True)
 class Ban:
-    """Go back to the start of any of these literal phrases, and choose another token there."""
+    """Go back to the start of any of these, and choose another token there. A str is literal; `re.compile` a regex."""
 
-    phrases: str | Sequence[str]
+    phrases: Pattern | Sequence[Pattern]
+    _: KW_ONLY
+    ignore_case: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "phrases", _phrases(self.phrases))
+        listed = (self.phrases,) if isinstance(self.phrases, str | re.Pattern) else tuple(self.phrases)
+        object.__setattr__(self, "phrases", listed)
+        _phrases(phrase.pattern if isinstance(phrase, re.Pattern) else phrase for phrase in listed)
+        for phrase in listed:
+            if isinstance(phrase, re.Pattern) and not partial_pattern(phrase).least_width:
+                raise ValueError(f"a banned regex must not match the empty text, as {phrase.pattern!r} can")
+
+    def split(self) -> tuple[list[str], list[re.Pattern[str]]]:
+        """Into exact phrases and regexes."""
+        assert not isinstance(self.phrases, str | re.Pattern)
+        texts = [phrase for phrase in self.phrases if isinstance(phrase, str)]
+        patterns = [phrase for phrase in self.phrases if not isinstance(phrase, str)]
+        if not self.ignore_case:
+            return texts, patterns
+        patterns += [re.compile("|".join(map(re.escape, texts)))] if texts else []
+        return [], [re.compile(pattern.pattern, pattern.flags | re.IGNORECASE) for pattern in patterns]
 
 
 def _phrases(phrases: str | Iterable[str]) -> tuple[str, ...]:
@@ -61,11 +81,17 @@ class Rules:
     def __init__(self, rules: Replace | Ban | Iterable[Replace | Ban]) -> None:
         self.rules: list[Replace] = []
         self.by_phrase: dict[bytes, list[int]] = {}
+        self.patterns: list[tuple[PartialPattern, int]] = []
+        """Each with the number of its rule."""
         for rule in [rules] if isinstance(rules, Replace | Ban) else rules:
             if not isinstance(rule, Replace | Ban):
                 raise TypeError(f"rewrite takes Replace and Ban, not {type(rule).__name__}")
-            # Putting nothing in a phrase's place is a ban: the model would only write it again.
-            self.rules.append(Replace(rule.phrases, "") if isinstance(rule, Ban) else rule)
+            if isinstance(rule, Ban):
+                phrases, patterns = rule.split()
+                self.patterns += [(partial_pattern(pattern), len(self.rules)) for pattern in patterns]
+                # Putting nothing in a phrase's place is a ban: the model would only write it again.
+                rule = Replace(phrases, "")
+            self.rules.append(rule)
             for phrase in self.rules[-1].find:
                 self.by_phrase.setdefault(phrase.encode(), []).append(len(self.rules) - 1)
         self.beginnings = {phrase[:size] for phrase in self.by_phrase for size in range(1, len(phrase))}
@@ -81,9 +107,12 @@ class Rewriter:
         self._vocabulary = vocabulary
         self._uses: Counter[int] = Counter()
         self._bans: dict[int, set[int]] = {}
-        self._search_from = 0
+        # Where the last replacement ends, in bytes and in characters.
+        self._search_from = self._scan_from = 0
         # Before the first token and after each: the byte offsets of the phrases that have begun, in order ...
         self._open: list[list[int]] = [[]]
+        # ... for each regex, the first character at which it can still match ...
+        self._scans = [[0] * len(rules.patterns)]
         # ... and how many tokens no rewrite can take back. Going back to one phrase can resume an earlier one.
         self._safe = [0]
 
@@ -94,10 +123,11 @@ class Rewriter:
     def banned_at(self, index: int) -> set[int]:
         return self._bans.get(index, set())
 
-    def review(self, logprobs: Sequence[float]) -> tuple[int, list[int]] | None:
+    def review(self, logprobs: Sequence[float], is_last: bool) -> tuple[int, list[int]] | None:
         """Look at the token just taken. To rewrite, return how many tokens to keep and which to put after them."""
         tokens = self._transcript.tokens
         begun, matches = self._search(tokens.bytes_before(len(tokens) - 1))
+        scans = [self._scan(index, is_last, matches) for index in range(len(self._rules.patterns))]
         for start, number, end in sorted(matches):
             rule, first = self._rules.rules[number], tokens.token_at_byte(start)
             if not self._applies(number, first, logprobs[first]):
@@ -106,12 +136,36 @@ class Rewriter:
             if rewrite is not None:
                 self._uses[number] += 1
                 count = rewrite[0]
-                del self._open[count + 1 :], self._safe[count + 1 :]
+                del self._open[count + 1 :], self._scans[count + 1 :], self._safe[count + 1 :]
                 self._bans = {at: banned for at, banned in self._bans.items() if self.safe_count <= at <= count}
                 return rewrite
         self._open.append(begun)
-        self._safe.append(self._safe[tokens.token_at_byte(begun[0])] if begun else len(tokens))
+        self._scans.append(scans)
+        firsts = [*map(tokens.token_at_byte, begun[:1]), *(tokens.covering(start, start)[0] for start in scans)]
+        first = min(firsts, default=len(tokens))
+        self._safe.append(self._safe[first] if first < len(tokens) else len(tokens))
         return None
+
+    def _scan(self, index: int, is_last: bool, matches: list[tuple[int, int, int]]) -> int:
+        """Adds the regex's matches that no further text can undo, and returns where it can still match."""
+        (pattern, number), tokens = self._rules.patterns[index], self._transcript.tokens
+        text = self._transcript.text if is_last else tokens.text
+        start = max(self._scans[-1][index], self._scan_from)
+        while start < len(text):
+            start, end = (start, None) if is_last else pattern.search(text, start)
+            if end is None:
+                # More text can lengthen a match, but only one that looks around can be undone by it.
+                match = pattern.exact.search(text, start) if is_last or not pattern.looks_around else None
+                if match is not None:
+                    matches.append(self._in_bytes(*match.span(), number))
+                break
+            matches.append(self._in_bytes(start, end, number))
+            start += 1
+        return start
+
+    def _in_bytes(self, start: int, end: int, number: int) -> tuple[int, int, int]:
+        first, last = map(self._transcript.tokens.bytes_before, self._transcript.tokens.covering(start, end))
+        return first, number, last
 
     def _search(self, offset: int) -> tuple[list[int], list[tuple[int, int, int]]]:
         """The phrases still open at the end of the text, and (start, rule, end) for those that ended past `offset`."""
@@ -151,6 +205,7 @@ class Rewriter:
         if trial.rejected is not None:
             return None
         self._search_from = kept + len(data)
+        self._scan_from = len((tokens.data[:kept] + data).decode(errors="replace"))
         return count, token_ids
 
     def _ban(self, start: int, end: int) -> tuple[int, list[int]] | None:

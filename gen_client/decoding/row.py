@@ -13,9 +13,18 @@ from maskwire_proto.errors import TokenRejected
 
 
 class Row:
-    def __init__(self, transcript: Transcript, limit: int, *, fit: bool, rewriter: Rewriter | None = None) -> None:
+    def __init__(
+        self,
+        transcript: Transcript,
+        limit: int,
+        *,
+        fit: bool,
+        rewriter: Rewriter | None = None,
+        generator: torch.Generator | None = None,
+    ) -> None:
         self.transcript = transcript
         self.limit = limit
+        self.generator = generator
         self.logprobs: list[float] = []
         self.queue: deque[int] = deque()
         """Tokens that are known to come next. Each is taken when a forward pass has given its log-probability."""
@@ -65,7 +74,7 @@ class Row:
         if self.transcript.follower.rejected is not None:
             raise TokenRejected(f"token {token_id} was chosen against the guide. Are the model's logits finite?")
         self.logprobs.append(logprob)
-        rewrite = None if self._rewriter is None else self._rewriter.review(self.logprobs)
+        rewrite = None if self._rewriter is None else self._rewriter.review(self.logprobs, is_last=self.is_over)
         if rewrite is not None:
             count, replacement = rewrite
             self.transcript.rewind(count)
@@ -106,7 +115,8 @@ class Row:
             self.logprobs[:count],
             reason,
             transcript.is_complete,
-            _tokens=transcript.tokens,
+            _tokens=transcript.tokens.detached(),
             _guide=None if transcript.guide is None else transcript.guide.guide,
             _prefix=transcript.prefix,
+            _is_cut=not transcript.is_over and not (self.halted == "stop" and transcript.is_complete),
         )

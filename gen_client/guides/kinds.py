@@ -2,109 +2,95 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, get_args, overload
 
+from gen_client.guides.base import (
+    Guide,
+    Value,
+    brief,
+    check_count,
+    checked_part,
+    checked_text,
+    checked_texts,
+    message_of,
+    pattern_text,
+)
 from gen_client.guides.fsm import InteregularFsm, fsm_message
 from gen_client.guides.schema_text import renamed_fields, schema_text
 from maskwire_proto.errors import GuideError
 from maskwire_proto.v1 import guide_pb2
 
-_INLINE_FLAGS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
-_LARGEST_COUNT = 2**31 - 1
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+KeyOrder = Literal["required", "schema", "any"]
+_First = TypeVar("_First")
+_Second = TypeVar("_Second")
+_Third = TypeVar("_Third")
+_Member = TypeVar("_Member", bound=Enum)
 
 
-@dataclass(frozen=True)
-class Guide:
-    def message(self) -> guide_pb2.Guide:
-        """The guide as the mask service takes it."""
-        raise NotImplementedError
+class _JsonKeywords(TypedDict, total=False):
+    whitespace: str | re.Pattern[str] | None
+    order: KeyOrder
+    extra_keys: bool
 
 
-def _text(value: object, what: str, may_be_empty: bool = True) -> str:
-    if not isinstance(value, str):
-        raise GuideError(f"{what} must be a str, not {type(value).__name__}")
-    if not (value or may_be_empty):
-        raise GuideError(f"{what} must not be empty")
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        raise GuideError(f"{what} holds a lone surrogate at index {error.start}, which no text can") from None
-    return value
-
-
-def _texts(values: Iterable[str], what: str, may_be_empty: bool = True) -> tuple[str, ...]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise GuideError(f"{what} must be a list of strings, not {type(values).__name__}")
-    return tuple(_text(value, f"each of {what}", may_be_empty) for value in values)
-
-
-def _check_count(value: object, what: str) -> None:
-    if not isinstance(value, int) or not 0 <= value <= _LARGEST_COUNT:
-        raise GuideError(f"{what} must be an integer from 0 to {_LARGEST_COUNT}, not {value!r}")
-
-
-def _part(part: object, owner: str) -> Guide | str:
-    if isinstance(part, str):
-        return _text(part, f"a part of {owner}")
-    if not isinstance(part, Guide):
-        raise GuideError(f"a part of {owner} must be a guide, such as Json(...), or a str, not {type(part).__name__}")
-    return part
-
-
-def _message(part: Guide | str) -> guide_pb2.Guide:
-    return guide_pb2.Guide(literal=part) if isinstance(part, str) else part.message()
-
-
-def _pattern_text(pattern: str | re.Pattern[str], what: str) -> str:
-    if not isinstance(pattern, re.Pattern):
-        return _text(pattern, what)
-    flags = "".join(letter for flag, letter in _INLINE_FLAGS.items() if pattern.flags & flag)
-    return (f"(?{flags})" if flags else "") + _text(pattern.pattern, what)
-
-
-@dataclass(frozen=True, init=False)
-class Regex(Guide):
+@dataclass(frozen=True, init=False, repr=False)
+class Regex(Guide[str]):
     """What `re.fullmatch` matches."""
 
     pattern: str
 
     def __init__(self, pattern: str | re.Pattern[str]) -> None:
-        vars(self).update(pattern=_pattern_text(pattern, "the pattern"))
+        vars(self).update(pattern=pattern_text(pattern, "the pattern"))
 
     def message(self) -> guide_pb2.Guide:
         return guide_pb2.Guide(regex=self.pattern)
 
 
-@dataclass(frozen=True, init=False)
-class Json(Guide):
+@dataclass(frozen=True, init=False, repr=False)
+class Json(Guide[Value]):
     """A JSON value under a schema: a dict, JSON text, a Pydantic model or any type that Pydantic describes.
 
-    `whitespace` is a regex for each gap between JSON tokens. `order="any"` frees the order of keys. `extra_keys`
-    allows unnamed keys in objects whose schema lists `properties` and says nothing of others.
+    `whitespace` is a regex for each gap between JSON tokens. A key may come once every required key listed before it
+    has come; `order="schema"` fixes the order of all keys, and `"any"` frees it. `extra_keys` allows unnamed keys in
+    objects whose schema lists `properties` and says nothing of others.
     """
 
     text: str
     whitespace: str | None
-    order: Literal["schema", "any"]
+    order: KeyOrder
     extra_keys: bool
     python_type: Any = field(hash=False)
 
+    @overload
+    def __init__(self, schema: "type[Value] | TypeAdapter[Value]", **options: Unpack[_JsonKeywords]) -> None: ...
+    @overload
+    def __init__(self: "Json[Any]", schema: object, **options: Unpack[_JsonKeywords]) -> None: ...
     def __init__(
         self,
         schema: Any,
         *,
         whitespace: str | re.Pattern[str] | None = None,
-        order: Literal["schema", "any"] = "schema",
+        order: KeyOrder = "required",
         extra_keys: bool = False,
     ) -> None:
-        if order not in ("schema", "any"):
-            raise GuideError(f'order must be "schema" or "any", not {order!r}')
+        if order not in get_args(KeyOrder):
+            raise GuideError(f'order must be "required", "schema" or "any", not {order!r}')
         text, python_type = schema_text(schema)
-        gap = None if whitespace is None else _pattern_text(whitespace, "whitespace")
+        gap = None if whitespace is None else pattern_text(whitespace, "whitespace")
         vars(self).update(text=text, whitespace=gap, order=order, extra_keys=bool(extra_keys), python_type=python_type)
+
+    def __repr__(self) -> str:
+        defaults = {"whitespace": None, "order": "required", "extra_keys": False}
+        given = [f"{name}={brief(vars(self)[name])}" for name in defaults if vars(self)[name] != defaults[name]]
+        named = self.python_type.__name__ if isinstance(self.python_type, type) else None
+        return f"Json({', '.join([named or brief(self.python_type or self.text), *given])})"
 
     @property
     def schema(self) -> Any:
@@ -113,43 +99,74 @@ class Json(Guide):
 
     def with_fields(self, names: Sequence[str], at: str = "") -> "Json":
         """Rename, in order, the properties of the object at the schema pointer `at`, and drop the rest."""
-        schema = renamed_fields(self.text, _texts(names, "names"), _text(at, "at"))
+        schema = renamed_fields(self.text, checked_texts(names, "names"), checked_text(at, "at"))
         return Json(schema, whitespace=self.whitespace, order=self.order, extra_keys=self.extra_keys)
 
-    def parse(self, text: str) -> Any:
+    def parse(self, text: str) -> Value:
         """The value of a text that follows this guide. Raises ValueError if a Pydantic validator refuses it."""
-        return json.loads(text) if self.python_type is None else self._adapter.validate_json(text)
+        value: Value = json.loads(text) if self.python_type is None else self._validate(text)
+        return value
 
     @cached_property
-    def _adapter(self) -> Any:
+    def _validate(self) -> Callable[[str], Any]:
+        from gen_client.guides.pydantic.decimals import DecimalQuoter
         from gen_client.guides.pydantic.schema import adapter_of
 
-        return adapter_of(self.python_type)
+        adapter = adapter_of(self.python_type)
+        quoter = DecimalQuoter(adapter)
+        return lambda text: adapter.validate_json(quoter.quoted(text))
 
     def message(self) -> guide_pb2.Guide:
         message = guide_pb2.Json(
-            schema=self.text, whitespace=self.whitespace, any_order=self.order == "any", extra_keys=self.extra_keys
+            schema=self.text,
+            whitespace=self.whitespace,
+            any_order=self.order == "any",
+            required_order=self.order == "required",
+            extra_keys=self.extra_keys,
         )
         return guide_pb2.Guide(json=message)
 
 
-@dataclass(frozen=True, init=False)
-class Choice(Guide):
-    """One of the strings."""
+@dataclass(frozen=True, init=False, repr=False)
+class Choice(Guide[Value]):
+    """One of the strings, or of an Enum's members, each written as its value if that is a str, or else its name."""
 
     options: tuple[str, ...]
+    members: tuple[Enum | None, ...] = field(repr=False)
+    """For each option. Empty if none is a member."""
 
-    def __init__(self, options: Iterable[str]) -> None:
-        vars(self).update(options=_texts(options, "the options"))
+    @overload
+    def __init__(self: "Choice[_Member]", options: type[_Member] | Iterable[_Member]) -> None: ...
+    @overload
+    def __init__(self: "Choice[str]", options: Iterable[str]) -> None: ...
+    def __init__(self, options: Any) -> None:
+        members: list[Enum | None] = []
+        if isinstance(options, Iterable) and not isinstance(options, str):
+            options = list(options)
+            members = [option if isinstance(option, Enum) else None for option in options]
+            options = [_spelling(option) if isinstance(option, Enum) else option for option in options]
+        has_members = any(member is not None for member in members)
+        vars(self).update(options=checked_texts(options, "the options"), members=tuple(members) if has_members else ())
         if not self.options:
             raise GuideError("Choice needs at least one option")
+        if has_members and len(set(self.options)) < len(set(zip(self.options, map(id, members), strict=True))):
+            raise GuideError(f"two of the options are written {max(self.options, key=self.options.count)!r}")
+
+    def parse(self, text: str) -> Any:
+        """The member that is written so, or else the text."""
+        member = self.members[self.options.index(text)] if self.members else None
+        return text if member is None else member
 
     def message(self) -> guide_pb2.Guide:
         return guide_pb2.Guide(choice=guide_pb2.Choice(options=self.options))
 
 
-@dataclass(frozen=True, init=False)
-class Fsm(Guide):
+def _spelling(member: Enum) -> str:
+    return member.value if isinstance(member.value, str) else member.name
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Fsm(Guide[str]):
     """What an `interegular.FSM` accepts."""
 
     _encoded: bytes = field(repr=False)
@@ -161,64 +178,95 @@ class Fsm(Guide):
         return guide_pb2.Guide(fsm=guide_pb2.Fsm.FromString(self._encoded))
 
 
-@dataclass(frozen=True, init=False)
-class _Parts(Guide):
+@dataclass(frozen=True, init=False, repr=False)
+class _Parts(Guide[Value]):
     parts: tuple[Guide | str, ...]
 
-    def __init__(self, *parts: Guide | str) -> None:
+    def _take(self, parts: Sequence[Guide | str]) -> None:
         name = type(self).__name__
         if not parts:
             raise GuideError(f"{name} needs at least one part")
-        vars(self).update(parts=tuple(_part(part, name) for part in parts))
+        vars(self).update(parts=tuple(checked_part(part, f"a part of {name}") for part in parts))
+
+    def __repr__(self) -> str:
+        return type(self).__name__ + brief(self.parts).replace(",)", ")")
+
+    def inner(self) -> tuple[Guide | str, ...]:
+        return self.parts
 
     def _messages(self) -> guide_pb2.Guides:
-        return guide_pb2.Guides(parts=map(_message, self.parts))
+        return guide_pb2.Guides(parts=map(message_of, self.parts))
 
 
-class Concat(_Parts):
+class Concat(_Parts[Value]):
     """Each part in turn. A str is a literal."""
+
+    @overload
+    def __init__(self, lead: "_Lead", answer: Json[Value], /) -> None: ...
+    @overload
+    def __init__(self, lead: "_Lead", gap: "_Lead", answer: Json[Value], /) -> None: ...
+    @overload
+    def __init__(self: "Concat[Any]", *parts: Guide | str) -> None: ...
+    def __init__(self, *parts: Guide | str) -> None:
+        self._take(parts)
 
     def message(self) -> guide_pb2.Guide:
         return guide_pb2.Guide(concat=self._messages())
 
 
-class AnyOf(_Parts):
+class AnyOf(_Parts[Value]):
     """Any one part. A str is a literal."""
+
+    @overload
+    def __init__(self: "AnyOf[_First | _Second]", a: Guide[_First], b: Guide[_Second], /) -> None: ...
+    @overload
+    def __init__(
+        self: "AnyOf[_First | _Second | _Third]", a: Guide[_First], b: Guide[_Second], c: Guide[_Third], /
+    ) -> None: ...
+    @overload
+    def __init__(self: "AnyOf[Any]", *parts: Guide | str) -> None: ...
+    def __init__(self, *parts: Guide | str) -> None:
+        self._take(parts)
 
     def message(self) -> guide_pb2.Guide:
         return guide_pb2.Guide(any_of=self._messages())
 
 
-@dataclass(frozen=True)
-class Repeat(Guide):
-    """`part`, from `min` to `max` times, with the literal `separator` between. With `endless`, EOS is never allowed."""
+@dataclass(frozen=True, repr=False)
+class Repeat(Guide[list[Value]]):
+    """`part`, from `min` to `max` times, with `separator` between. With `endless`, EOS is never allowed."""
 
-    part: Guide | str
-    separator: str = field(default="", kw_only=True)
+    part: Guide[Value] | str
+    separator: Guide | str = field(default="", kw_only=True)
     min: int = field(default=1, kw_only=True)
     max: int | None = field(default=None, kw_only=True)
     endless: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        _part(self.part, "Repeat")
-        _text(self.separator, "separator")
-        _check_count(self.min, "min")
+        checked_part(self.part, "the part of Repeat")
+        checked_part(self.separator, "separator")
+        check_count(self.min, "min")
         if self.max is not None:
-            _check_count(self.max, "max")
+            check_count(self.max, "max")
             if self.endless:
                 raise GuideError("an endless Repeat takes no max")
             if self.max < self.min:
                 raise GuideError(f"max, {self.max}, is less than min, {self.min}")
 
+    def inner(self) -> tuple[Guide | str, ...]:
+        return self.part, self.separator
+
     def message(self) -> guide_pb2.Guide:
-        repeat = guide_pb2.Repeat(
-            part=_message(self.part), separator=self.separator, min=self.min, max=self.max, endless=self.endless
-        )
+        repeat = guide_pb2.Repeat(part=message_of(self.part), min=self.min, max=self.max, endless=self.endless)
+        if isinstance(self.separator, str):
+            repeat.separator = self.separator
+        else:
+            repeat.separator_guide.CopyFrom(self.separator.message())
         return guide_pb2.Guide(repeat=repeat)
 
 
-@dataclass(frozen=True)
-class Text(Guide):
+@dataclass(frozen=True, repr=False)
+class Text(Guide[str]):
     """Free text that holds none of `excluding`, up to and including the first `until`.
 
     After `max_tokens` tokens, whatever follows the free text is forced.
@@ -230,44 +278,58 @@ class Text(Guide):
 
     def __post_init__(self) -> None:
         if self.until is not None:
-            _text(self.until, "until", may_be_empty=False)
+            checked_text(self.until, "until", may_be_empty=False)
         if self.max_tokens is not None:
-            _check_count(self.max_tokens, "max_tokens")
-        vars(self).update(excluding=_texts(self.excluding, "excluding", may_be_empty=False))
+            check_count(self.max_tokens, "max_tokens")
+        vars(self).update(excluding=checked_texts(self.excluding, "excluding", may_be_empty=False))
 
     def message(self) -> guide_pb2.Guide:
         text = guide_pb2.Text(until=self.until, max_tokens=self.max_tokens, excluding=self.excluding)
         return guide_pb2.Guide(text=text)
 
 
-@dataclass(frozen=True)
-class Tag(Guide):
+_Lead = Text | Regex | str
+"""What may come before the answer in a Concat whose value a type checker knows."""
+
+
+@dataclass(frozen=True, repr=False)
+class Tag(Guide[Value]):
     """Exactly once: `open`, `body`, `close`."""
 
     open: str
-    body: Guide | str
+    body: Guide[Value] | str
     close: str = ""
 
     def __post_init__(self) -> None:
-        _text(self.open, "open")
-        _part(self.body, "Tag")
-        _text(self.close, "close")
+        checked_text(self.open, "open")
+        checked_part(self.body, "the body of Tag")
+        checked_text(self.close, "close")
+
+    def inner(self) -> tuple[Guide | str, ...]:
+        return self.open, self.body, self.close
 
     def message(self) -> guide_pb2.Guide:
-        return Concat(self.open, self.body, self.close).message()
+        return Concat(*self.inner()).message()
 
 
-@dataclass(frozen=True, init=False)
-class Tagged(Guide):
+@dataclass(frozen=True, init=False, repr=False)
+class Tagged(Guide[list[Value]]):
     """Free text in which each tag's `open` must be followed by its body and `close`, any number of times."""
 
     tags: tuple[Tag, ...]
 
+    @overload
+    def __init__(self, tag: Tag[Value], /) -> None: ...
+    @overload
+    def __init__(self: "Tagged[Any]", *tags: Tag) -> None: ...
     def __init__(self, *tags: Tag) -> None:
         if not tags or not all(isinstance(tag, Tag) and tag.open for tag in tags):
             raise GuideError("Tagged takes one or more Tags, each with an `open` that is not empty")
         vars(self).update(tags=tags)
 
+    def inner(self) -> tuple[Guide | str, ...]:
+        return self.tags
+
     def message(self) -> guide_pb2.Guide:
-        tags = (guide_pb2.Tagged.Tag(open=tag.open, body=_message(tag.body), close=tag.close) for tag in self.tags)
+        tags = (guide_pb2.Tagged.Tag(open=tag.open, body=message_of(tag.body), close=tag.close) for tag in self.tags)
         return guide_pb2.Guide(tagged=guide_pb2.Tagged(tags=tags))

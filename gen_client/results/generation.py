@@ -1,22 +1,23 @@
 """The result of generating one sequence."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Generic, Literal, cast
 
-from gen_client.guides.kinds import AnyOf, Concat, Guide, Repeat, Tag, Tagged
-from gen_client.results.reading import Reading, read
-from gen_client.results.values import field_ranges, tool_calls_of, value_of
+from gen_client.guides.base import Guide, Value, brief
+from gen_client.results.parts import PartMatch, PartReader
+from gen_client.results.values import Meaning
 from gen_client.tokens.spans import Pattern, Span, SpanFinder
 from gen_client.tokens.text import TokenText
-from gen_client.tools.guide import ToolCall, Tools
+from gen_client.tools.guide import ToolCall
 from maskwire_proto.errors import InvalidOutput, ServiceUnavailable
 
 FinishReason = Literal["complete", "stop", "length", "budget"]
 
 
 @dataclass(frozen=True)
-class Generation:
+class Generation(Generic[Value]):
     text: str
     """Without EOS. Other special tokens stay in it."""
     token_ids: list[int]
@@ -26,16 +27,26 @@ class Generation:
     finish_reason: FinishReason
     is_complete: bool
     """The text satisfies the guide."""
-    _tokens: TokenText = field(repr=False, compare=False)
-    _guide: Guide | None = field(repr=False, compare=False)
-    _prefix: str = field(repr=False, compare=False)
+    _tokens: TokenText = field(compare=False)
+    _guide: Guide | None = field(compare=False)
+    _prefix: str = field(compare=False)
+    _is_cut: bool = field(compare=False)
+    """A limit ended the text, so more might have followed."""
+
+    def __repr__(self) -> str:
+        return f"Generation({brief(self.text)}, {len(self.token_ids)} tokens, finish_reason={self.finish_reason!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without cached properties."""
+        return {one.name: getattr(self, one.name) for one in dataclasses.fields(self)}
 
     @cached_property
-    def value(self) -> Any:
-        """The parsed JSON or Pydantic object, the list of a Repeat's or Tagged's completed bodies, or else the text."""
-        if self._guide is None:
-            return self.text
-        return value_of(self._reading, self._prefix + self.text)
+    def value(self) -> Value:
+        """The parsed JSON or Pydantic object, the list of a Repeat's or Tagged's completed bodies, or else the text.
+
+        Raises InvalidOutput if the length limit may have cut it, or a validator refuses it.
+        """
+        return cast(Value, self.text if self._guide is None else self._meaning.value(self._match, self.is_complete))
 
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
@@ -43,18 +54,19 @@ class Generation:
         if self._guide is None:
             return []
         if not self.is_complete:
-            raise InvalidOutput("the output was cut short; raise max_new_tokens, or pass fit=True", self.text)
-        return tool_calls_of(self._reading, self._prefix + self.text)
+            raise self._meaning.cut_short(self._match)
+        return self._meaning.tool_calls(self._match)
 
     @cached_property
     def fields(self) -> dict[str, Span]:
         """The span of each value inside `value`, by JSON Pointer. A string's includes its quotes."""
         if self._guide is None:
             return {}
+        self._meaning.check_whole(self._match, self.is_complete)
         skipped = len(self._prefix)
         return {
             pointer: self._finder.at(max(start - skipped, 0), max(end - skipped, 0))
-            for pointer, (start, end) in field_ranges(self._reading, self._prefix + self.text).items()
+            for pointer, (start, end) in self._meaning.field_ranges(self._match).items()
         }
 
     def spans(self, pattern: Pattern) -> list[Span]:
@@ -66,17 +78,20 @@ class Generation:
         return SpanFinder(self._tokens, self.text, self.logprobs)
 
     @cached_property
-    def _reading(self) -> Reading:
-        guide, text = self._guide, self._prefix + self.text
-        assert guide is not None
-        if not isinstance(guide, AnyOf | Concat | Repeat | Tag | Tagged | Tools):
-            return Reading(guide, 0, len(text), is_cut=not self.is_complete)
-        # At the length limit, the last number of a list may have been about to go on.
-        may_go_on = self.finish_reason == "length" and isinstance(guide, Repeat)
-        reading = read(guide, text, is_cut=may_go_on or not self.is_complete)
-        if reading is None:
+    def _meaning(self) -> Meaning:
+        return Meaning(self._prefix + self.text)
+
+    @cached_property
+    def _match(self) -> PartMatch:
+        assert self._guide is not None
+        if not self._is_cut and not self._guide.inner():
+            return PartMatch(self._guide, 0, 0, len(self._prefix + self.text))
+        # Only a cut can fall inside a character.
+        size = len(self._tokens.data if self._is_cut else self.text.encode())
+        match = PartReader(self._guide, self._prefix).read(self._tokens, size, is_cut=self._is_cut)
+        if match is None:
             raise InvalidOutput("the output does not follow its guide", self.text)
-        return reading
+        return match
 
 
 class GenerationInterrupted(ServiceUnavailable):

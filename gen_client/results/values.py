@@ -1,113 +1,181 @@
-"""What a text means under its guide: its value, its tool calls, and where each JSON value lies."""
+"""What a reading means: its value, its tool calls, and where each JSON value lies."""
 
-import json
-import re
+import contextlib
+import functools
 from collections.abc import Iterator
+from enum import IntEnum
 
-from gen_client.guides.kinds import AnyOf, Concat, Json, Repeat, Tag, Tagged, Text
-from gen_client.results.reading import Part, Reading
+from gen_client.guides.kinds import AnyOf, Choice, Concat, Json, Regex, Repeat, Tag, Tagged, Text
+from gen_client.results.json_fields import json_fields
+from gen_client.results.parts import Part, PartMatch, empty_match
 from gen_client.tools.guide import ToolCall, Tools
 from maskwire_proto.errors import InvalidOutput
 
-_LISTS = Repeat | Tagged | Tools
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\[\]]|[^\s,:{}\[\]"]+')
+NO_VALUE_YET = object()
 
 
-def _rank(part: Part) -> int:
+class _Rank(IntEnum):
     """A Concat's value is that of its parts of the highest rank: the answer, and not the reasoning or the glue."""
-    if isinstance(part, Concat | AnyOf):
-        return max(map(_rank, part.parts), default=0)
-    if isinstance(part, Tag):
-        return _rank(part.body)
-    return 3 if isinstance(part, Json | _LISTS) else 0 if isinstance(part, str) else 1 if isinstance(part, Text) else 2
+
+    GLUE = 0
+    FREE_TEXT = 1
+    PATTERN = 2
+    STRUCTURE = 3
 
 
-def _contents(reading: Reading, text: str) -> Reading | list[Reading]:
-    """The leaf whose value this is, or the readings whose values it lists."""
-    part, children = reading.part, reading.children
-    if isinstance(part, Repeat):
-        return [child for child in children[::2] if not child.is_cut]
-    if isinstance(part, Tagged):
-        return [child for child in children if not child.is_cut]
-    if isinstance(part, AnyOf):
-        return _contents(children[0], text)
-    if isinstance(part, Concat | Tag) and (rank := _rank(part)):
-        parts = part.parts if isinstance(part, Concat) else (part.open, part.body, part.close)
-        ranked = [index for index, inner in enumerate(parts) if _rank(inner) == rank]
-        if len(ranked) == 1 and ranked[0] < len(children):
-            inner = _contents(children[ranked[0]], text)
-            if not reading.is_cut or isinstance(inner, list):
-                return inner
-        if not reading.is_cut:
-            return [children[index] for index in ranked]
-    if reading.is_cut:
-        raise InvalidOutput("the output was cut short; raise max_new_tokens, or pass fit=True", text)
-    return reading
+@functools.lru_cache(256)
+def _is_blank_pattern(pattern: str) -> bool:
+    from gen_client.embedded import matches_only_whitespace
+
+    return matches_only_whitespace(pattern)
 
 
-def value_of(reading: Reading, text: str) -> object:
-    contents = _contents(reading, text)
-    if isinstance(contents, list):
-        return [value_of(item, text) for item in contents]
-    if isinstance(contents.part, Tools):
-        return tool_calls_of(contents, text)
-    piece = text[contents.start : contents.end]
-    try:
-        return contents.part.parse(piece) if isinstance(contents.part, Json) else piece
-    except ValueError as error:
-        raise InvalidOutput(f"the output fails validation ({error})", text) from error
+def _is_blank(part: Part) -> bool:
+    if isinstance(part, str):
+        return not part.strip()
+    if isinstance(part, Regex):
+        return _is_blank_pattern(part.pattern)
+    inner = part.options if isinstance(part, Choice) else part.inner()
+    return bool(inner) and all(map(_is_blank, inner))
 
 
-def _calls(reading: Reading) -> Iterator[Reading]:
-    """The calls in a reading of Tools, each a Tag around its arguments."""
-    if isinstance(reading.part, Tag) and isinstance(reading.part.body, Json):
-        yield reading
-    else:
-        for child in reading.children:
-            yield from _calls(child)
+def _rank(part: Part) -> _Rank:
+    if isinstance(part, Concat | AnyOf | Tag):
+        return max(map(_rank, part.inner()))
+    if isinstance(part, str) or _is_blank(part):
+        return _Rank.GLUE
+    if isinstance(part, Json | Repeat | Tagged | Tools):
+        return _Rank.STRUCTURE
+    return _Rank.FREE_TEXT if isinstance(part, Text) else _Rank.PATTERN
 
 
-def tool_calls_of(reading: Reading, text: str) -> list[ToolCall]:
-    if not isinstance(reading.part, Tools):
-        return [call for child in reading.children for call in tool_calls_of(child, text)]
-    return [
-        ToolCall(reading.part.name_of(call.part), value_of(call.children[1], text))  # type: ignore[arg-type]
-        for call in _calls(reading)
-    ]
+def _calls(match: PartMatch) -> Iterator[PartMatch]:
+    """The calls in a match of Tools, each a Tag around its arguments."""
+    return (inner for inner in match.walk() if isinstance(inner.part, Tag) and isinstance(inner.part.body, Json))
 
 
-def field_ranges(reading: Reading, text: str, pointer: str = "") -> dict[str, tuple[int, int]]:
-    """The characters of each JSON value, by its pointer into the reading's value."""
-    contents = _contents(reading, text)
-    if isinstance(contents, list):
-        items = {f"{pointer}/{index}": item for index, item in enumerate(contents)}
-    elif isinstance(contents.part, Tools):
-        items = {f"{pointer}/{index}/arguments": call.children[1] for index, call in enumerate(_calls(contents))}
-    elif isinstance(contents.part, Json):
-        return _json_ranges(text, contents.start, contents.end, pointer)
-    else:
-        return {pointer: (contents.start, contents.end)}
-    return {key: span for inner, item in items.items() for key, span in field_ranges(item, text, inner).items()}
+class Meaning:
+    """Of the matches in one text, which holds the prefix."""
 
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._answers: dict[int, list[int]] = {}
 
-def _json_ranges(text: str, start: int, end: int, root: str) -> dict[str, tuple[int, int]]:
-    ranges: dict[str, tuple[int, int]] = {}
-    # For each open container: its pointer, and the next index of an array, or None for an object.
-    containers: list[tuple[str, int | None]] = []
-    pointer: str | None = root
-    for token in _JSON_TOKEN.finditer(text, start, end):
-        if token[0] in "}]":
-            closed, _ = containers.pop()
-            ranges[closed] = (ranges[closed][0], token.end())
-            continue
-        if pointer is None:
-            parent, index = containers[-1]
-            if index is None:
-                pointer = f"{parent}/{json.loads(token[0]).replace('~', '~0').replace('/', '~1')}"
-                continue
-            pointer, containers[-1] = f"{parent}/{index}", (parent, index + 1)
-        ranges[pointer] = token.span()
-        if token[0] in "{[":
-            containers.append((pointer, None if token[0] == "{" else 0))
-        pointer = None
-    return ranges
+    def _answer_labels(self, part: Concat | Tag) -> list[int]:
+        if id(part) not in self._answers:
+            ranks = list(map(_rank, part.inner()))
+            top = max(ranks)
+            self._answers[id(part)] = [label for label, rank in enumerate(ranks) if top and rank == top]
+        return self._answers[id(part)]
+
+    def _items(self, match: PartMatch) -> list[PartMatch] | None:
+        """The matches of which the value is made, as far as they have begun. None if it is made of text."""
+        part, children = match.part, match.children
+        if isinstance(part, Repeat):
+            items = [child for child in children if child.label == 0]
+            if len(items) < part.min and not match.is_open:
+                items += [empty_match(part.part, 0, match.end)] * (part.min - len(items))
+            return items
+        if isinstance(part, Tagged | AnyOf):
+            return children
+        if isinstance(part, Concat | Tag) and (labels := self._answer_labels(part)):
+            found = {child.label: child for child in children}
+            reached = [label for label in labels if not match.is_open or any(label <= int(at) for at in found)]
+            return [found.get(label) or empty_match(part.inner()[label], label, match.start) for label in reached]
+        return None
+
+    def _is_list(self, part: Part) -> bool:
+        return isinstance(part, Repeat | Tagged) or (
+            isinstance(part, Concat | Tag) and len(self._answer_labels(part)) > 1
+        )
+
+    def _source(self, match: PartMatch) -> PartMatch:
+        """Goes down through the parts that pass on the value of one inside."""
+        while not self._is_list(match.part) and (items := self._items(match)):
+            match = items[0]
+        return match
+
+    def value(self, match: PartMatch, is_complete: bool = True) -> object:
+        self.check_whole(match, is_complete)
+        source = self._source(match)
+        part = source.part
+        if isinstance(part, Repeat | Tagged):
+            return [self.value(item) for item in self._items(source) or () if not item.is_open]
+        if isinstance(part, Tools):
+            return self.tool_calls(source)
+        if self._is_list(part):
+            return [self.value(item) for item in self._items(source) or ()]
+        piece = self._text[source.start : source.end]
+        try:
+            return part.parse(piece) if isinstance(part, Json | Choice) else piece
+        except ValueError as error:
+            raise InvalidOutput(f"the output fails validation ({error})", self._text) from error
+
+    def check_whole(self, match: PartMatch, is_complete: bool) -> None:
+        """A Repeat or Tagged that was cut keeps its completed bodies. Any other value that may be cut raises."""
+        source = self._source(match)
+        if not isinstance(source.part, Repeat | Tagged) and (not is_complete or self._may_be_cut(source)):
+            raise self.cut_short(match)
+
+    def _may_be_cut(self, source: PartMatch) -> bool:
+        if isinstance(source.part, Concat | Tag) and self._is_list(source.part):
+            items = self._items(source) or ()
+            return len(items) < len(self._answer_labels(source.part)) or any(item.is_open for item in items)
+        return source.is_open and not isinstance(source.part, Tools)
+
+    def cut_short(self, match: PartMatch) -> InvalidOutput:
+        pointer = self._open_pointer(match, "")
+        place = f" in the field {pointer}" if pointer else ""
+        reason = f"the output was cut short{place}; raise max_new_tokens, or pass fit=True"
+        return InvalidOutput(reason, self._text, pointer)
+
+    def _open_pointer(self, match: PartMatch, pointer: str) -> str:
+        source = self._source(match)
+        if isinstance(source.part, Json) and source.is_open:
+            return json_fields(self._text, source.start, source.end, pointer).open_pointer
+        for inner, item in self._pointed(source, pointer):
+            if item.is_open:
+                return self._open_pointer(item, inner)
+        return pointer
+
+    def _pointed(self, source: PartMatch, pointer: str) -> Iterator[tuple[str, PartMatch]]:
+        if isinstance(source.part, Tools):
+            return ((f"{pointer}/{index}/arguments", call) for index, call in enumerate(_calls(source)))
+        return ((f"{pointer}/{index}", item) for index, item in enumerate(self._items(source) or ()))
+
+    def field_ranges(self, match: PartMatch, pointer: str = "") -> dict[str, tuple[int, int]]:
+        """The characters of each JSON value, by its pointer into the match's value, which must exist."""
+        source = self._source(match)
+        if isinstance(source.part, Json):
+            return json_fields(self._text, source.start, source.end, pointer).ranges
+        if not self._is_list(source.part) and not isinstance(source.part, Tools):
+            return {pointer: (source.start, source.end)}
+        items = ((inner, item) for inner, item in self._pointed(source, pointer) if not item.is_open)
+        return {key: span for inner, item in items for key, span in self.field_ranges(item, inner).items()}
+
+    def tool_calls(self, match: PartMatch) -> list[ToolCall]:
+        return [
+            ToolCall(tools.part.name_of(call.part), self.value(call))  # type: ignore[arg-type]
+            for tools in match.walk()
+            if isinstance(tools.part, Tools)
+            for call in _calls(tools)
+            if not call.is_open
+        ]
+
+    def so_far(self, match: PartMatch) -> object:
+        """The value as far as it is written, or NO_VALUE_YET. Open JSON is plain data, without an open number."""
+        source = self._source(match)
+        part = source.part
+        if not source.is_open or isinstance(part, Tools):
+            return self.value(source)
+        if self._is_list(part):
+            begun = (item for item in self._items(source) or () if item.end > item.start or not item.is_open)
+            return [value for value in map(self.so_far, begun) if value is not NO_VALUE_YET]
+        if isinstance(part, Json):
+            from pydantic_core import from_json
+
+            settled = json_fields(self._text, source.start, source.end).settled
+            with contextlib.suppress(ValueError):
+                return from_json(self._text[source.start : settled], allow_partial="trailing-strings")
+        is_text = not isinstance(part, Json | Choice) and self._items(source) is None
+        return self._text[source.start : source.end] if is_text and source.end > source.start else NO_VALUE_YET

@@ -70,6 +70,8 @@ class PartialPattern:
             raise ValueError(f"the stop {pattern!r} is not a regex ({error}); re.escape() makes one of text") from error
         tree = _parser.parse(self.exact.pattern, self.exact.flags)
         self._state = tree.state
+        self.least_width: int = tree.getwidth()[0]
+        self.looks_around = any(op in (*_LOOKAROUNDS, _parser.AT) for op, _ in _walk(tree))
         self._partial: re.Pattern[str] = _compiler.compile(self._rewrite(tree))
         self._landmark = self._last_landmark(list(tree))
 

@@ -1,6 +1,7 @@
 """Decides when a growing text has reached one of its stops."""
 
 import re
+import string
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from gen_client.stops.partial_match import PartialPattern, partial_pattern
 from gen_client.tokens.spans import Pattern
 
 _ALWAYS_SEARCH_CHARS = 256
+# As regexes, `<|user|>` would match any "<", and `[INST]` any "I". A quantifier after brackets shows a class.
+_MARKER = re.compile(r"(?<!\\)(?:<\|[^\s<>|\\()]+\|?>|<[^\s<>|\\()]+\|>|\[/?(?P<name>[A-Z_]{3,})\](?![*+?{]))")
 
 
 class _Scan(NamedTuple):
@@ -29,7 +32,7 @@ class Stops:
 
     def __init__(self, patterns: Pattern | Iterable[Pattern] | None) -> None:
         listed = [patterns] if isinstance(patterns, str | re.Pattern) else list(patterns or ())
-        self._patterns = [partial_pattern(pattern) for pattern in listed]
+        self._patterns = [partial_pattern(_with_literal_markers(pattern)) for pattern in listed]
         self.initial: StopState = (_Scan(),) * len(listed)
 
     def scan(self, state: StopState, text: str) -> tuple[StopState, int | None]:
@@ -45,6 +48,14 @@ class Stops:
         matches = (pattern.exact.search(text, scan.start) for pattern, scan in zip(self._patterns, state, strict=True))
         earliest = min(filter(None, matches), key=lambda match: match.start(), default=None)
         return None if earliest is None else earliest.end()
+
+
+def _with_literal_markers(pattern: Pattern) -> Pattern:
+    def escaped(marker: re.Match[str]) -> str:
+        is_class = marker["name"] and marker["name"] in string.ascii_uppercase  # Such as [ABCD].
+        return marker[0] if is_class else re.escape(marker[0])
+
+    return _MARKER.sub(escaped, pattern) if isinstance(pattern, str) else pattern
 
 
 def kept_chars(state: StopState, length: int) -> int:

@@ -2,10 +2,14 @@
 
 import copy
 from collections.abc import Container
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from gen_client.client import CompiledGuide
+from gen_client.guides.base import Guide
+from gen_client.guides.kinds import Repeat
 from gen_client.masking.follower import GuideFollower
+from gen_client.results.parts import PartReader
 from gen_client.stops.search import Stops, StopState, kept_chars
 from gen_client.tokens.text import TokenText
 
@@ -13,7 +17,7 @@ from gen_client.tokens.text import TokenText
 class _Progress(NamedTuple):
     scans: StopState
     stop_waits: bool = False
-    """A stop has matched where the guide was not satisfied. It fires as soon as it is."""
+    """A stop has matched where the guide could not end. It fires as soon as it can."""
     stop_end: int | None = None
     """Where a stop ends the text."""
     eos_start: int | None = None
@@ -38,6 +42,7 @@ class Transcript:
         self.prefix = prefix
         self._eos_ids = eos_ids
         self._stops = stops
+        self._reader: PartReader | None = None
         self._history = [_Progress(stops.initial)]
         """Before the first token, and after each."""
 
@@ -92,26 +97,47 @@ class Transcript:
 
     def _at_eos(self, progress: _Progress, text: str) -> _Progress:
         end = None if progress.stop_waits else self._stops.final_end(progress.scans, text)
-        stop_end = end if end is not None and self._satisfies_guide(text[:end]) else None
+        stop_end = end if end is not None and self._can_end(text[:end]) else None
         return progress._replace(stop_end=stop_end, eos_start=len(text))
 
     def _look_for_stop(self, progress: _Progress, text: str) -> _Progress:
+        earliest = self.tokens.chars_before(len(self.tokens) - 1) + 1
         if not progress.stop_waits:
             scans, end = self._stops.scan(progress.scans, text)
-            if end is None or self._satisfies_guide(text[:end]):
+            if end is None or self._can_end(text[:end]):
                 return _Progress(scans, stop_end=end)
-        return _Progress(progress.scans, stop_waits=True, stop_end=len(text) if self.is_complete else None)
+            earliest = end + 1
+        # A token such as `},{"` can run from one part of an endless Repeat into the next.
+        ends = range(len(text), earliest - 1, -1) if self._is_endless else [len(text)] * self.is_complete
+        stop_end = next((end for end in ends if self._can_end(text[:end])), None)
+        return _Progress(progress.scans, stop_waits=True, stop_end=stop_end)
 
-    def _satisfies_guide(self, text: str) -> bool:
+    @cached_property
+    def _is_endless(self) -> bool:
+        return self.guide is not None and _has_endless_repeat(self.guide.guide)
+
+    def _can_end(self, text: str) -> bool:
         # A match can end inside a token, where the row's own matcher never stands.
-        return self.guide is None or self.guide.matcher(prefix=self.prefix + text).is_complete
+        if self.guide is None:
+            return True
+        self._reader = self._reader or PartReader(self.guide.guide, self.prefix)
+        return self._reader.can_end(self.tokens, len(text.encode()))
 
     def rewind(self, count: int) -> None:
         self.follower.rewind(count)
         self.tokens.rewind(count)
         del self._history[count + 1 :]
+        if self._reader is not None:
+            self._reader.rewind(count)
 
     def fork(self) -> Self:
         other = copy.copy(self)
         other.tokens, other.follower, other._history = self.tokens.fork(), self.follower.fork(), self._history.copy()
+        other._reader = self._reader and self._reader.fork()
         return other
+
+
+def _has_endless_repeat(part: Guide | str) -> bool:
+    if isinstance(part, str):
+        return False
+    return (isinstance(part, Repeat) and part.endless) or any(map(_has_endless_repeat, part.inner()))

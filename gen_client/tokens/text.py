@@ -39,6 +39,10 @@ class TokenText:
         # Joined only when read, so that appending many tokens takes linear time.
         self._pieces = [""]
 
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(Vocabulary([], frozenset(), ()))
+
     def __len__(self) -> int:
         return len(self.token_ids)
 
@@ -84,6 +88,15 @@ class TokenText:
         other.token_ids, other.data = self.token_ids.copy(), self.data.copy()
         other._ends, other._pieces = self._ends.copy(), [self.text]
         return other
+
+    def detached(self) -> Self:
+        """A copy that can be read but not added to. It is small, since it holds no vocabulary."""
+        other = self.fork()
+        other._vocabulary = Vocabulary([], self._vocabulary.special_ids & frozenset(self.token_ids), ())
+        return other
+
+    def is_special(self, index: int) -> bool:
+        return self.token_ids[index] in self._vocabulary.special_ids
 
     def covering(self, start: int, end: int) -> tuple[int, int]:
         """The fewest tokens that cover these characters, end exclusive. No characters take no tokens."""

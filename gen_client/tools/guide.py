@@ -1,11 +1,12 @@
 """Tool calls, written as each model family's chat template writes them."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gen_client.guides.kinds import AnyOf, Concat, Guide, Json, Regex, Repeat, Tag, Tagged, Text
+from gen_client.guides.base import Guide, brief
+from gen_client.guides.kinds import AnyOf, Concat, Json, KeyOrder, Regex, Repeat, Tag, Tagged, Text
 from maskwire_proto.errors import GuideError
 from maskwire_proto.v1 import guide_pb2
 
@@ -48,22 +49,30 @@ _FORMATS: dict[str, tuple[str, Callable[[Guide, bool, bool], Guide]]] = {
 }
 
 
-@dataclass(frozen=True, init=False)
-class Tools(Guide):
+@dataclass(frozen=True, init=False, repr=False)
+class Tools(Guide[list[ToolCall]]):
     """Calls of OpenAI-style tool definitions, in the format "hermes" (also Qwen's), "llama3" or "mistral".
 
     `choice` is "auto" (text, calls or both), "required" (calls only) or a tool's name (exactly one call of it).
+    `order` is that of `Json`, for the arguments.
     """
 
     format: str
     choice: str
     parallel: bool
+    order: KeyOrder
     _definitions: str
     expansion: Guide = field(repr=False, compare=False)
     """The same texts, in simpler guides."""
 
     def __init__(
-        self, tools: Iterable[Mapping[str, Any]], *, format: str = "hermes", choice: str = "auto", parallel: bool = True
+        self,
+        tools: Iterable[Mapping[str, Any]],
+        *,
+        format: str = "hermes",
+        choice: str = "auto",
+        parallel: bool = True,
+        order: KeyOrder = "required",
     ) -> None:
         if format not in _FORMATS:
             raise GuideError(f"the tool format {format!r} is unknown: use one of {', '.join(_FORMATS)}")
@@ -73,14 +82,21 @@ class Tools(Guide):
             raise GuideError(f'choice must be "auto", "required" or the name of one of the tools, not {choice!r}')
         key, wrap = _FORMATS[format]
         calls = [
-            Tag(f'{{"name": {json.dumps(name, ensure_ascii=False)}, "{key}": ', _arguments(functions[name]))
+            Tag(f'{{"name": {json.dumps(name, ensure_ascii=False)}, "{key}": ', _arguments(functions[name], order))
             for name in ([choice] if is_named else functions)
         ]
         definitions = json.dumps([{"type": "function", "function": function} for function in functions.values()])
         expansion = wrap(AnyOf(*calls), choice == "auto", parallel and not is_named)
         vars(self).update(
-            format=format, choice=choice, parallel=parallel, _definitions=definitions, expansion=expansion
+            format=format, choice=choice, parallel=parallel, order=order, _definitions=definitions, expansion=expansion
         )
+
+    def __repr__(self) -> str:
+        names = [tool["function"]["name"] for tool in self.definitions]
+        return f"Tools({brief(names)}, format={self.format!r}, choice={brief(self.choice)})"
+
+    def inner(self) -> tuple[Guide | str, ...]:
+        return (self.expansion,)
 
     @property
     def definitions(self) -> list[dict[str, Any]]:
@@ -116,19 +132,13 @@ def _functions(tools: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     return functions
 
 
-def _arguments(function: Mapping[str, Any]) -> Json:
-    return Json({"type": "object", **(function.get("parameters") or {"additionalProperties": False})})
+def _arguments(function: Mapping[str, Any], order: KeyOrder) -> Json:
+    return Json({"type": "object", **(function.get("parameters") or {"additionalProperties": False})}, order=order)
 
 
 def tool_definitions(guide: Guide | str) -> list[dict[str, Any]]:
     """The definitions of the tools anywhere in a guide, each once."""
-    inner: Sequence[Guide | str] = ()
     if isinstance(guide, Tools):
         return guide.definitions
-    if isinstance(guide, Concat | AnyOf):
-        inner = guide.parts
-    elif isinstance(guide, Tagged):
-        inner = guide.tags
-    elif isinstance(guide, Tag | Repeat):
-        inner = [guide.body if isinstance(guide, Tag) else guide.part]
+    inner = () if isinstance(guide, str) else guide.inner()
     return list({tool["function"]["name"]: tool for part in inner for tool in tool_definitions(part)}.values())

@@ -1,6 +1,6 @@
 """Compiles a guide into a program for the engine. It knows no tokenizer, and equal guides give equal bytes."""
 
-from mask_service.compiler.guides import compile_guide
+from mask_service.compiler.guides import compile_for_reading, compile_guide, is_blank
 from mask_service.compiler.schema.ignored import ignored_keywords
 
-__all__ = ["compile_guide", "ignored_keywords"]
+__all__ = ["compile_for_reading", "compile_guide", "ignored_keywords", "is_blank"]

@@ -11,6 +11,7 @@ from mask_service.automata import ANYTHING, Automaton, Counted
 from mask_service.automata.budget import spend
 from mask_service.automata.counted import ANY_TEXT
 from mask_service.compiler import pieces
+from mask_service.compiler.marks import marked
 from mask_service.compiler.pieces import Piece
 from mask_service.limits import Limits
 
@@ -48,18 +49,35 @@ def text(until: str | None, max_tokens: int | None, excluding: Sequence[str], li
 
 def tagged(tags: Sequence[tuple[str, Piece]], limits: Limits) -> Piece:
     """Each tag is its `open`, and what must follow that."""
-    opens = list(dict.fromkeys(opening for opening, _ in tags))
-    free = _holding_none(opens, limits)
-    rests: dict[str, list[Piece]] = {opening: [] for opening in opens}
+    rests: dict[str, list[Piece]] = {}
     for opening, rest in tags:
-        rests[opening].append(rest)
-    by_lead: dict[Automaton, list[Piece]] = {}
-    for opening in opens:
-        whole = pieces.concat([pieces.literal(opening), pieces.any_of(rests[opening])])
-        by_lead.setdefault(_before(opening, free, opens, limits), []).append(whole)
+        rests.setdefault(opening, []).append(rest)
+    wholes = [(opening, pieces.concat([pieces.literal(opening), pieces.any_of(rests[opening])])) for opening in rests]
+    free, by_lead = _leads(wholes, limits)
     gap = pieces.language(Counted(free))
     if list(by_lead) == [free]:
         # Only one lexeme is live in the free text.
         return pieces.concat([gap, pieces.repeat(pieces.concat([pieces.any_of(by_lead[free]), gap]), 0, None)])
+    return _led_tags(by_lead, gap)
+
+
+def tagged_for_reading(wholes: Sequence[tuple[str, Piece]], limits: Limits) -> Piece:
+    """The same texts, from each `open` and its whole tag. A reading takes as many tags as it can, then little text."""
+    free, by_lead = _leads(wholes, limits)
+    return _led_tags(by_lead, marked(pieces.language(Counted(free)), None, is_lazy=True))
+
+
+def _leads(wholes: Sequence[tuple[str, Piece]], limits: Limits) -> tuple[Automaton, dict[Automaton, list[Piece]]]:
+    """The free text, and the tags by the free text that may come before them."""
+    opens = list(dict.fromkeys(opening for opening, _ in wholes))
+    free = _holding_none(opens, limits)
+    leads = {opening: _before(opening, free, opens, limits) for opening in opens}
+    by_lead: dict[Automaton, list[Piece]] = {}
+    for opening, whole in wholes:
+        by_lead.setdefault(leads[opening], []).append(whole)
+    return free, by_lead
+
+
+def _led_tags(by_lead: dict[Automaton, list[Piece]], last_gap: Piece) -> Piece:
     led = [pieces.concat([pieces.language(Counted(lead)), pieces.any_of(group)]) for lead, group in by_lead.items()]
-    return pieces.concat([pieces.repeat(pieces.any_of(led), 0, None), gap])
+    return pieces.concat([pieces.repeat(pieces.any_of(led), 0, None), last_gap])

@@ -1,9 +1,11 @@
 """From a guide's message to a program. A message may come from any client, so all of it is checked."""
 
-from mask_service.automata import Automaton, Counted, python_regex_tree
+from mask_service.automata import Automaton, Counted, RegexTree, Repetition, python_regex, python_regex_tree
 from mask_service.automata.budget import budget_of, spend
 from mask_service.compiler import free_text, pieces, program
 from mask_service.compiler.json_text import JsonOptions, compile_json, json_part
+from mask_service.compiler.json_text.objects import Order
+from mask_service.compiler.marks import ProgramWithMarks, marked, with_marks
 from mask_service.compiler.pieces import Piece
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
@@ -23,14 +25,41 @@ def compile_guide(guide: guide_pb2.Guide, limits: Limits) -> bytes:
     return encoded
 
 
+def compile_for_reading(guide: guide_pb2.Guide, limits: Limits) -> ProgramWithMarks:
+    """The same texts, with each part labelled by its number in the guide around it. The whole guide is part 0."""
+    with budget_of(limits.max_schema_steps):
+        return with_marks(_Compiler(limits, marks=True).part(guide, 0, 0, one_line=False).node)
+
+
+def is_blank(pattern: str, limits: Limits) -> bool:
+    """The regex matches only whitespace."""
+
+    def holds(tree: RegexTree) -> bool:
+        if isinstance(tree, Counted):
+            return Counted(tree.automaton.subtract(blanks, limits.max_automaton_states)).is_empty
+        return holds(tree.part) if isinstance(tree, Repetition) else all(map(holds, tree.parts))
+
+    with budget_of(limits.max_schema_steps):
+        blanks = python_regex(r"\s*", limits).automaton
+        return holds(python_regex_tree(pattern, limits))
+
+
 def _json_options(json: guide_pb2.Json, one_line: bool) -> JsonOptions:
     whitespace = json.whitespace if json.HasField("whitespace") else " ?" if one_line else None
-    return JsonOptions(json.schema, whitespace, json.any_order, json.extra_keys)
+    if json.any_order and json.required_order:
+        raise GuideError("any_order and required_order do not go together")
+    order: Order = "any" if json.any_order else "required" if json.required_order else "schema"
+    return JsonOptions(json.schema, whitespace, order, json.extra_keys)
 
 
 class _Compiler:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, marks: bool = False) -> None:
         self._limits = limits
+        self._marks = marks
+
+    def part(self, guide: guide_pb2.Guide, number: int, depth: int, one_line: bool) -> Piece:
+        piece = self.piece(guide, depth, one_line)
+        return marked(piece, number, is_lazy=guide.HasField("text")) if self._marks else piece
 
     def piece(self, guide: guide_pb2.Guide, depth: int, one_line: bool) -> Piece:
         if depth > self._limits.max_nesting:
@@ -49,7 +78,8 @@ class _Compiler:
             case "concat":
                 return self._concat(guide.concat, depth, one_line)
             case "any_of":
-                return pieces.any_of([self.piece(part, depth + 1, one_line) for part in guide.any_of.parts])
+                options = enumerate(guide.any_of.parts)
+                return pieces.any_of([self.part(part, number, depth + 1, one_line) for number, part in options])
             case "repeat":
                 return self._repeat(guide.repeat, depth, one_line)
             case "text":
@@ -62,7 +92,7 @@ class _Compiler:
         parts: list[Piece] = []
         for part in concat.parts:
             try:
-                parts.append(self.piece(part, depth + 1, one_line))
+                parts.append(self.part(part, len(parts), depth + 1, one_line))
             except GuideError as error:
                 # The text before a schema says which one it is: for a tool, it holds the name.
                 if parts and part.HasField("json") and (lead := concat.parts[len(parts) - 1].literal):
@@ -80,13 +110,33 @@ class _Compiler:
         if most is not None and (repeat.endless or most < repeat.min):
             raise GuideError("a repeat's max must be at least its min, and an endless repeat takes none")
         is_line = "\n" in repeat.separator and not repeat.separator.strip("\r\n")
-        part = self.piece(repeat.part, depth + 1, one_line or is_line)
-        repeated = pieces.repeat(part, repeat.min, most, repeat.separator)
-        if not repeat.endless:
-            return repeated
-        if program.is_dead(program.encode(part.node if repeat.separator else part.non_empty())):
+        part = self.part(repeat.part, 0, depth + 1, one_line or is_line)
+        if not repeat.HasField("separator_guide"):
+            repeated = pieces.repeat(part, repeat.min, most, repeat.separator)
+            if not repeat.endless:
+                return repeated
+            item = part.node if repeat.separator else part.non_empty()
+            return self._endless(repeated, item, pieces.literal(repeat.separator))
+        if repeat.separator:
+            raise GuideError("a repeat takes a separator or a separator_guide, not both")
+        # The engine's own separator is neither empty nor recursive, so this one is the start of each later item.
+        separator = self.part(repeat.separator_guide, 1, depth + 1, one_line)
+        if most == 0:
+            return pieces.EMPTY
+        later = pieces.concat([separator, part])
+        rest = pieces.repeat(later, max(repeat.min - 1, 0), most and most - 1)
+        if repeat.endless:
+            return pieces.concat([part, self._endless(rest, later.non_empty(), separator)])
+        return pieces.any_of([pieces.concat([part, rest]), *([] if repeat.min else [pieces.EMPTY])])
+
+    def _endless(self, repeated: Piece, item: program.Node, separator: Piece) -> Piece:
+        if program.is_dead(program.encode(item)):
             raise GuideError("an endless repeat needs a part that matches some text")
-        return Piece(program.sequence([repeated.node, program.NEVER_ENDS]))
+        end = program.NEVER_ENDS
+        if self._marks:
+            # A reading may stop at this node, so on either side of a separator.
+            end = program.choice([end, program.sequence([separator.node, end])])
+        return Piece(program.sequence([repeated.node, end]))
 
     def _text(self, text: guide_pb2.Text) -> Piece:
         if not all(text.excluding) or (text.HasField("until") and not text.until):
@@ -94,9 +144,18 @@ class _Compiler:
         max_tokens = text.max_tokens if text.HasField("max_tokens") else None
         return free_text.text(text.until or None, max_tokens, list(text.excluding), self._limits)
 
+    def _tag(self, tag: guide_pb2.Tagged.Tag, depth: int, one_line: bool) -> Piece:
+        body = self.part(tag.body, 1, depth + 1, one_line)
+        return pieces.concat([marked(pieces.literal(tag.open), 0), body, marked(pieces.literal(tag.close), 2)])
+
     def _tagged(self, tagged: guide_pb2.Tagged, depth: int, one_line: bool) -> Piece:
         if not tagged.tags or not all(tag.open for tag in tagged.tags):
             raise GuideError("tagged text needs one or more tags, each with an `open` that is not empty")
+        if self._marks:
+            wholes = [
+                (tag.open, marked(self._tag(tag, depth, one_line), number)) for number, tag in enumerate(tagged.tags)
+            ]
+            return free_text.tagged_for_reading(wholes, self._limits)
         tags = [
             (tag.open, pieces.concat([self.piece(tag.body, depth + 1, one_line), pieces.literal(tag.close)]))
             for tag in tagged.tags

@@ -5,6 +5,7 @@ the root last. A node is its kind, its payload (a length in bytes, then the byte
 indices). A child that comes later than its parent closes a recursion. Each builder below gives its payload's layout.
 """
 
+import itertools
 import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -131,6 +132,8 @@ class ObjectLayout(NamedTuple):
     most: int | None
     ordered: int
     """This many members come first, in their order. The rest, and unnamed keys, follow in any."""
+    gated: int
+    """While a required member among this many first ones is missing, no key listed after it may come."""
     mark_count: int
     """The object must earn each mark."""
     roles: Sequence[int]
@@ -148,7 +151,8 @@ def json_object(glue: Sequence[Node], layout: ObjectLayout) -> Node:
 
     The children are the glue (`{}`, `{"`, `:`, `,"`, `}`), the members' values, and each unnamed key and its value.
     """
-    numbers = [layout.least, _bound(layout.most), layout.ordered, layout.mark_count, len(layout.roles), *layout.roles]
+    numbers = [layout.least, _bound(layout.most), layout.ordered, layout.gated, layout.mark_count]
+    numbers += (len(layout.roles), *layout.roles)
     children = [*glue, *layout.values]
     numbers.append(len(layout.unnamed))
     for key, value, marks in layout.unnamed:
@@ -165,22 +169,27 @@ def own_bytes(node: Node) -> int:
     return len(node.head)
 
 
-def encode(root: Node) -> bytes:
-    index = {root: 0}
+def in_order(root: Node) -> list[Node]:
+    """As a program numbers them."""
+    found = {root}
     ordered: list[Node] = []
     path = [(root, iter(root.children))]
     while path:
         for child in path[-1][1]:
-            if child not in index:
-                index[child] = len(ordered)
+            if child not in found:
+                found.add(child)
                 if child.children:
                     path.append((child, iter(child.children)))
                     break
                 ordered.append(child)
         else:
-            node = path.pop()[0]
-            index[node] = len(ordered)
-            ordered.append(node)
+            ordered.append(path.pop()[0])
+    return ordered
+
+
+def encode(root: Node) -> bytes:
+    ordered = in_order(root)
+    index = dict(zip(ordered, itertools.count()))
     pieces = [_HEAD.pack(FORMAT_VERSION, len(ordered))]
     for node in ordered:
         children = node.children

@@ -10,6 +10,7 @@
 namespace nb = nanobind;
 using namespace nb::literals;
 
+void bind_reading(nb::module_& module);
 void bind_wire(nb::module_& module);
 
 namespace maskwire {
@@ -199,5 +200,6 @@ NB_MODULE(_engine, module) {
   nb::register_exception_translator(&maskwire::raise_in_python);
   maskwire::bind_engine(module);
   maskwire::bind_matcher(module);
+  bind_reading(module);
   bind_wire(module);
 }

@@ -44,10 +44,11 @@ class VocabularyError(MaskError):
 
 
 class InvalidOutput(MaskError):
-    """The generated `text` is cut short, or a validator refuses it."""
+    """The generated `text` is cut short, or a validator refuses it. `pointer` is the field that a cut left open."""
 
-    def __init__(self, reason: str, text: str) -> None:
-        super().__init__(reason, text)
+    def __init__(self, reason: str, text: str, pointer: str | None = None) -> None:
+        super().__init__(reason, text, pointer)
+        self.pointer = pointer
         self.reason = reason
         self.text = text
 

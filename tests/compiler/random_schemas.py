@@ -17,11 +17,11 @@ def random_value(rng, depth=2):
 
 def random_schema(rng, with_unique_items):
     focus = rng.choice(["object", "object", "array", "scalar", None])
-    root = _Generator(rng, focus, with_unique_items).schema(3, may_recurse=False)
+    root = ExactGenerator(rng, focus, with_unique_items).schema(3, may_recurse=False)
     return {"type": focus, "allOf": [root]} if focus in TYPES else {"allOf": [root]}
 
 
-class _Generator:
+class ExactGenerator:
     def __init__(self, rng, focus, with_unique_items):
         self.rng, self.focus, self.with_unique_items = rng, focus, with_unique_items
 

@@ -39,7 +39,9 @@ def check_walks(seed):
     schema = random_schema(rng, with_unique_items=True)
     judge = Draft202012Validator(schema)
     try:
-        compiled = CLIENT.compile(Json(schema, order=rng.choice(["schema", "any"]), extra_keys=rng.random() < 0.5))
+        compiled = CLIENT.compile(
+            Json(schema, order=rng.choice(["required", "schema", "any"]), extra_keys=rng.random() < 0.5)
+        )
     except GuideError:
         return 0
     texts = [text for _ in range(6) if (text := random_text(compiled, rng)) is not None]

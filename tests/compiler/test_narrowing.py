@@ -1,9 +1,11 @@
 """Each way in which a guide is narrower than its schema, and the options that lift them."""
 
+import itertools
 import json
 import random
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from compiler.texts import CLIENT, accepted, accepts, random_text
 from gen_client import Json, Repeat
@@ -15,9 +17,26 @@ def test_keys_come_in_the_order_of_the_document():
     base = {"properties": {"b": {}}}
     in_order, reversed_order = {"b": 1, "a": 2}, {"a": 2, "b": 1}
     schema = {"allOf": [{"$ref": "#/$defs/base"}], "properties": {"a": {}}, "$defs": {"base": base}}
-    assert accepts(Json(schema), json.dumps(in_order))
-    assert not accepts(Json(schema), json.dumps(reversed_order))
+    assert accepts(Json(schema, order="schema"), json.dumps(in_order))
+    assert not accepts(Json(schema, order="schema"), json.dumps(reversed_order))
     assert accepts(Json(schema, order="any"), json.dumps(reversed_order))
+
+
+@pytest.mark.parametrize("required", ["", "a", "b", "bd", "ac", "abcd"])
+@pytest.mark.parametrize("more", [{}, {"minProperties": 3, "maxProperties": 4}, {"dependentRequired": {"a": ["x"]}}])
+def test_a_key_may_come_once_the_required_keys_before_it_have(required, more):
+    schema = {
+        "properties": {key: {} for key in "abcd"},
+        "required": list(required),
+        "additionalProperties": True,
+    } | more
+    values = [dict.fromkeys(keys, 1) for size in range(6) for keys in itertools.permutations("abcdx", size)]
+
+    def is_in_order(keys):
+        return all(other in keys[:at] for at, key in enumerate(keys) for other in required if other < key)
+
+    expected = [value for value in values if Draft202012Validator(schema).is_valid(value) and is_in_order(list(value))]
+    assert list(map(list, accepted(schema, values))) == list(map(list, expected))
 
 
 def test_any_order_takes_no_key_twice_and_still_requires():

@@ -148,12 +148,15 @@ class Language:
         if task.keys == node.most:
             return
         lead, after = Start(node.comma if task.keys else node.open), task._replace(keys=_counted(node, task.keys))
+        gate = min((member for member in required - task.members if member < node.gated), default=None)
         for member, spelling in node.spellings:
+            if gate is not None and member > gate:
+                continue
             if member >= task.cursor and member not in task.members and spells(self._alphabet, spelling.decode()):
                 seen = after._replace(members=task.members | {member}, cursor=min(member + 1, node.ordered))
                 yield lead, InWord(spelling), seen._replace(value_due=node.values[member])
         names = {(True, json.loads(b'"' + spelling)) for _, spelling in node.spellings}
-        for key, value, marks in node.unnamed:
+        for key, value, marks in node.unnamed if gate is None else ():
             seen = after._replace(cursor=node.ordered, marks=task.marks | marks, value_due=value)
             yield lead, Start(key, task.taken | names), seen
 

@@ -46,7 +46,8 @@ def _node(kind, payload, children):
         node.separator = None if separator is None else children[separator]
         node.states = payload.list(lambda: (word(), payload.list(lambda: (children[word()], word()))))
     elif kind == OBJECT:
-        node.least, node.most, node.ordered, node.all_marks = word(), payload.bound(), word(), (1 << word()) - 1
+        node.least, node.most, node.ordered, node.gated = word(), payload.bound(), word(), word()
+        node.all_marks = (1 << word()) - 1
         node.roles, marks = payload.list(word), payload.list(word)
         node.formula = payload.list(lambda: (word(), word(), word()))
         node.spellings = list(zip(payload.list(word), payload.texts(), strict=True))

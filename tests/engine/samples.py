@@ -155,7 +155,10 @@ STRING_SCHEMAS = ["counted string", "long string", "unique strings", "open objec
 
 def json_guides(name):
     schema = SCHEMAS[name]
-    return [Json(schema, whitespace=" ?"), Json(schema, whitespace="", order="any")]
+    return [
+        Json(schema, whitespace=" ?", order="schema"),
+        *(Json(schema, whitespace="", order=o) for o in ("required", "any")),
+    ]
 
 
 def random_schema(random, depth=2):

@@ -48,7 +48,7 @@ def test_schemas(json_clients, name):
 def test_nested_schemas(json_clients):
     compared = 0
     for random in cases(15):
-        guide = Json(samples.random_schema(random), whitespace="", order=random.choice(["schema", "any"]))
+        guide = Json(samples.random_schema(random), whitespace="", order=random.choice(["required", "schema", "any"]))
         compared += compare_walks(json_clients, guide, random, 1, 25)
     assert compared > 50
 

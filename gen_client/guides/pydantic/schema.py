@@ -40,9 +40,9 @@ def adapter_of(type_: Any) -> TypeAdapter[Any]:
 
 def schema_of(type_: Any) -> dict[str, Any]:
     """A schema whose every instance `TypeAdapter(type_).validate_json` accepts. Raises GuideError."""
-    check_pydantic(_Generator)
+    check_pydantic(ExactGenerator)
     try:
-        return adapter_of(type_).json_schema(schema_generator=_Generator)
+        return adapter_of(type_).json_schema(schema_generator=ExactGenerator)
     except PydanticUserError as error:
         raise GuideError(f"Pydantic has no JSON Schema for {type_!r}: {error.message}") from error
 
@@ -131,7 +131,7 @@ def _nest(result: JsonSchemaValue, path: list[str | int], value: JsonSchemaValue
     result.update(value)
 
 
-class _Generator(GenerateJsonSchema):
+class ExactGenerator(GenerateJsonSchema):
     ignored_warning_kinds = GenerateJsonSchema.ignored_warning_kinds | {"non-serializable-default"}
     _one_spelling = False
     _int_enums: frozenset[str] = frozenset()

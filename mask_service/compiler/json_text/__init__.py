@@ -5,6 +5,7 @@ from typing import NamedTuple
 from mask_service.automata.memo import memoised
 from mask_service.compiler import program
 from mask_service.compiler.json_text.glue import glue_for
+from mask_service.compiler.json_text.objects import Order
 from mask_service.compiler.json_text.unsatisfiable import explain
 from mask_service.compiler.json_text.values import ValueWriter
 from mask_service.compiler.schema.document import Document
@@ -17,7 +18,7 @@ _NODE_BYTES = 200
 class JsonOptions(NamedTuple):
     schema: str
     whitespace: str | None
-    any_order: bool
+    order: Order
     extra_keys: bool
 
 
@@ -28,7 +29,7 @@ class CompiledJson(NamedTuple):
 
 def compile_json(options: JsonOptions, limits: Limits) -> CompiledJson:
     form = NormalForm(Document(options.schema, limits), limits)
-    writer = ValueWriter(form, glue_for(options.whitespace, limits), options.any_order, options.extra_keys, limits)
+    writer = ValueWriter(form, glue_for(options.whitespace, limits), options.order, options.extra_keys, limits)
     root = writer.whole(form.document.root_term)
     encoded = program.encode(root)
     if program.is_dead(encoded):

@@ -22,7 +22,7 @@ class Glue:
         self.empty_array, self._open, self._comma, self._close = map(self._spaced, ("[_]", "[_", "_,_", "_]"))
         self.any_value = Node()
         unnamed = [Unnamed(scalars.ANY_KEY, self.any_value, 0)]
-        any_object = program.json_object(self.of_objects, ObjectLayout(0, None, 0, 0, (), (), unnamed, (), (), ()))
+        any_object = program.json_object(self.of_objects, ObjectLayout(0, None, 0, 0, 0, (), (), unnamed, (), (), ()))
         any_array = self.array([RepeatState(True, [(self.any_value, 0)])], 1, None)
         self.any_value.become(
             program.choice([*scalars.scalar_nodes(EVERY_VALUE, limits), self.empty_array, any_array, any_object])

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from mask_service.automata.budget import spend
 from mask_service.compiler import program
@@ -17,6 +18,8 @@ from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideTooLarge
 
+Order = Literal["required", "schema", "any"]
+
 _MOST_COUNTED_KEYS = 63
 
 
@@ -26,14 +29,14 @@ class ObjectWriter:
         form: NormalForm,
         glue: Glue,
         node_of: Callable[[Term], Node],
-        any_order: bool,
+        order: Order,
         extra_keys: bool,
         limits: Limits,
     ) -> None:
         self._form = form
         self._glue = glue
         self._node_of = node_of
-        self._any_order = any_order
+        self._order = order
         self._extra_keys = extra_keys
         self._limits = limits
         self._cases = ObjectCases(form, limits)
@@ -61,7 +64,7 @@ class ObjectWriter:
         layout = ObjectLayout(
             shape.least,
             shape.most,
-            0 if self._any_order else len(declared),
+            *self._ordered_and_gated(roles[: len(declared)]),
             len(shape.witnesses),
             roles,
             [self._node_of(members[name]) for name in names],
@@ -71,6 +74,12 @@ class ObjectWriter:
             spellings,
         )
         return program.json_object(self._glue.of_objects, layout)
+
+    def _ordered_and_gated(self, declared: Sequence[int]) -> tuple[int, int]:
+        if self._order != "required":
+            return len(declared) if self._order == "schema" else 0, 0
+        # Required keys with no other before them have fixed places, which need no bits in a state.
+        return next((at for at, role in enumerate(declared) if role != REQUIRED), len(declared)), len(declared)
 
     def _formula(self, shape: ObjectShape, names: Sequence[str], roles: list[int]) -> list[tuple[int, int, int]]:
         places = {name: index for index, name in enumerate(names)}

@@ -5,7 +5,7 @@ from mask_service.compiler import program
 from mask_service.compiler.json_text import scalars
 from mask_service.compiler.json_text.arrays import ArrayWriter
 from mask_service.compiler.json_text.glue import Glue
-from mask_service.compiler.json_text.objects import ObjectWriter
+from mask_service.compiler.json_text.objects import ObjectWriter, Order
 from mask_service.compiler.program import DEAD, Node
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.compiler.schema.shapes import Shapes
@@ -15,14 +15,14 @@ from maskwire_proto.errors import GuideError
 
 
 class ValueWriter:
-    def __init__(self, form: NormalForm, glue: Glue, any_order: bool, extra_keys: bool, limits: Limits) -> None:
+    def __init__(self, form: NormalForm, glue: Glue, order: Order, extra_keys: bool, limits: Limits) -> None:
         self._form = form
         self._limits = limits
         self._nodes: dict[Term, Node] = {TRUE: glue.any_value, FALSE: DEAD}
         self._scalars: dict[Shapes, list[Node]] = {}
         self._pending: list[tuple[Term, Shapes, Node]] = []
         self._arrays = ArrayWriter(form, glue, self._node, limits)
-        self._objects = ObjectWriter(form, glue, self._node, any_order, extra_keys, limits)
+        self._objects = ObjectWriter(form, glue, self._node, order, extra_keys, limits)
 
     def whole(self, term: Term) -> Node:
         root = self._node(term)

@@ -9,10 +9,11 @@ namespace maskwire {
 ObjectKeys::ObjectKeys(Reader& reader) {
   count = {reader.word(), reader.word()};
   ordered = reader.word();
+  gated = reader.word();
   all_marks = (1u << reader.word_below(kMaxMarks + 1)) - 1;
   members.resize(reader.count(4));
   for (Member& member : members) member.role = Role(reader.word_below(3));
-  reader.expect(count.min <= count.max && ordered <= members.size());
+  reader.expect(count.min <= count.max && ordered <= members.size() && gated <= members.size());
   others.resize(reader.count(4));
   for (Other& other : others) other.marks = reader.word_below(all_marks + 1);
   formula.resize(reader.count(12));
@@ -128,8 +129,9 @@ void ObjectKeys::choose(const KeyProgress& progress, KeyChoices& choices) const 
     if (fits(certain + (role != Role::kRequired), spare - (role == Role::kOptional), counts_with)) {
       choices.members.push_back(member);
     }
+    // A gate only delays keys: the required ones can always come first, so the same sets of keys stay in reach.
+    if (role == Role::kRequired && member < std::max(ordered, gated)) return;
     if (member >= ordered) continue;
-    if (role == Role::kRequired) return;
     spare -= role == Role::kOptional;
     later.cursor = member + 1;
     if (role == Role::kInFormula) counts = formula_counts(later);

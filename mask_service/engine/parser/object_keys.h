@@ -52,6 +52,7 @@ struct ObjectKeys {
 
   Window count;
   u32 ordered = 0;  // This many members come first, in their order. The rest, and unnamed keys, follow in any.
+  u32 gated = 0;    // While a required member among this many first ones is missing, no later key may come.
   u32 all_marks = 0;
   std::vector<Member> members;
   std::vector<Other> others;

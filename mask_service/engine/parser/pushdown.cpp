@@ -11,11 +11,11 @@ namespace {
 // Frames resumed between two bytes, and threads alive at once. Only a wildly ambiguous guide comes near.
 constexpr size_t kMaxAlternatives = 1 << 18;
 
+}  // namespace
+
 void limit_alternatives(size_t count) {
   if (count > kMaxAlternatives) throw Error(Error::Kind::kTooLarge, "the guide matches this text in too many ways");
 }
-
-}  // namespace
 
 Pushdown::Pushdown(const Program& program) : program_(program), frames_(program) {
   contexts_.intern(std::array{intern_frame({.node = kNone})});
@@ -144,7 +144,7 @@ void Pushdown::read_special(std::vector<Thread>& threads, std::string_view bytes
   expand(threads, ready_);
   threads.clear();
   for (Thread thread : ready_) {
-    if (!is_lexeme(thread) || !program_.lexeme(thread.node).is_literal) continue;
+    if (!is_literal(thread)) continue;
     if (std::ranges::all_of(bytes, [&](u8 byte) { return step(thread, byte); }) && settle(thread, true)) {
       threads.push_back(thread);
     }

@@ -33,6 +33,9 @@ struct Follow {
   bool can_end = false;  // The text is complete.
 };
 
+// Raises kTooLarge for so many alternatives at once that the guide must be wildly ambiguous.
+void limit_alternatives(size_t count);
+
 class Pushdown {
  public:
   // The frame that waits for the whole guide, and the context of just that frame.
@@ -48,6 +51,7 @@ class Pushdown {
   Thread enter(u32 leaf, Guard guard, u32 context) const;
 
   bool is_lexeme(const Thread& thread) const { return program_.kind(thread.node) == NodeKind::kLexeme; }
+  bool is_literal(const Thread& thread) const { return is_lexeme(thread) && program_.lexeme(thread.node).is_literal; }
   // For a lexeme: how many more characters it takes.
   Window window(const Thread& thread) const;
   ExclusionCursor cursor(const Thread& thread) const {
@@ -74,6 +78,10 @@ class Pushdown {
   // Sets `ready` to every thread that can read the next byte, and says whether the text is complete.
   bool expand(std::span<const Thread> threads, std::vector<Thread>& ready);
 
+  // Moves one thread past a byte of its own leaf, if it can read it.
+  bool step(Thread& thread, u8 byte);
+  // Ends a token, or other text, and says whether the thread's leaf can still end.
+  bool settle(Thread& thread, bool is_token);
   // Moves `threads` past the bytes and keeps those that can still end. `is_token` counts towards token limits.
   void read(std::vector<Thread>& threads, std::string_view bytes, bool is_token);
   // The same for a special token, which must lie inside one literal.
@@ -100,8 +108,6 @@ class Pushdown {
     auto operator<=>(const Call&) const = default;
   };
 
-  bool step(Thread& thread, u8 byte);
-  bool settle(Thread& thread, bool is_token);
   void merge(std::vector<Thread>& threads);
   void drop_covered_threads(std::vector<Thread>& threads) const;
   void drop_covered_frames(std::vector<u32>& frames) const;

@@ -142,6 +142,7 @@ class Json(google.protobuf.message.Message):
     WHITESPACE_FIELD_NUMBER: builtins.int
     ANY_ORDER_FIELD_NUMBER: builtins.int
     EXTRA_KEYS_FIELD_NUMBER: builtins.int
+    REQUIRED_ORDER_FIELD_NUMBER: builtins.int
     schema: builtins.str
     """The JSON Schema as text, because the order of its keys and its large numbers matter."""
     whitespace: builtins.str
@@ -152,6 +153,10 @@ class Json(google.protobuf.message.Message):
     """Keys may come in any order, and not only in the schema's."""
     extra_keys: builtins.bool
     """An object that lists `properties` may have other keys even if its schema does not provide for them."""
+    required_order: builtins.bool
+    """A key may come once every required key listed before it has come. It does not go with `any_order`. With neither,
+    keys come in the schema's order.
+    """
     def __init__(
         self,
         *,
@@ -159,9 +164,10 @@ class Json(google.protobuf.message.Message):
         whitespace: builtins.str | None = ...,
         any_order: builtins.bool = ...,
         extra_keys: builtins.bool = ...,
+        required_order: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_whitespace", b"_whitespace", "whitespace", b"whitespace"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_whitespace", b"_whitespace", "any_order", b"any_order", "extra_keys", b"extra_keys", "schema", b"schema", "whitespace", b"whitespace"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_whitespace", b"_whitespace", "any_order", b"any_order", "extra_keys", b"extra_keys", "required_order", b"required_order", "schema", b"schema", "whitespace", b"whitespace"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_whitespace", b"_whitespace"]) -> typing.Literal["whitespace"] | None: ...
 
 Global___Json: typing_extensions.TypeAlias = Json
@@ -251,6 +257,7 @@ class Repeat(google.protobuf.message.Message):
     MIN_FIELD_NUMBER: builtins.int
     MAX_FIELD_NUMBER: builtins.int
     ENDLESS_FIELD_NUMBER: builtins.int
+    SEPARATOR_GUIDE_FIELD_NUMBER: builtins.int
     separator: builtins.str
     min: builtins.int
     max: builtins.int
@@ -259,6 +266,10 @@ class Repeat(google.protobuf.message.Message):
     """The repeat never ends, so EOS is never allowed. It takes no `max`."""
     @property
     def part(self) -> Global___Guide: ...
+    @property
+    def separator_guide(self) -> Global___Guide:
+        """Stands between the parts in place of `separator`, which must then be empty."""
+
     def __init__(
         self,
         *,
@@ -267,9 +278,10 @@ class Repeat(google.protobuf.message.Message):
         min: builtins.int = ...,
         max: builtins.int | None = ...,
         endless: builtins.bool = ...,
+        separator_guide: Global___Guide | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_max", b"_max", "max", b"max", "part", b"part"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_max", b"_max", "endless", b"endless", "max", b"max", "min", b"min", "part", b"part", "separator", b"separator"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_max", b"_max", "max", b"max", "part", b"part", "separator_guide", b"separator_guide"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_max", b"_max", "endless", b"endless", "max", b"max", "min", b"min", "part", b"part", "separator", b"separator", "separator_guide", b"separator_guide"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_max", b"_max"]) -> typing.Literal["max"] | None: ...
 
 Global___Repeat: typing_extensions.TypeAlias = Repeat

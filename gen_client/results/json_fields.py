@@ -1,0 +1,44 @@
+"""Where each value lies in a JSON text that the masks allowed, and what the text holds if it is cut short."""
+
+import json
+import re
+from typing import NamedTuple
+
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(?P<closed>")?|[{}\[\]]|[^\s,:{}\[\]"]+')
+
+
+class JsonFields(NamedTuple):
+    ranges: dict[str, tuple[int, int]]
+    """The characters of each value, by pointer."""
+    open_pointer: str
+    """The innermost value that may go on."""
+    settled: int
+    """Where a number or a word that may go on begins, or else the end."""
+
+
+def json_fields(text: str, start: int, end: int, root: str = "") -> JsonFields:
+    ranges: dict[str, tuple[int, int]] = {}
+    # For each open container: its pointer, and the next index of an array, or None for an object.
+    containers: list[tuple[str, int | None]] = []
+    pointer: str | None = root
+    for token in _JSON_TOKEN.finditer(text, start, end):
+        if token[0] in "}]":
+            closed, _ = containers.pop()
+            ranges[closed] = (ranges[closed][0], token.end())
+            continue
+        is_open_string = token[0][0] == '"' and not token["closed"]
+        if pointer is None:
+            parent, index = containers[-1]
+            if index is None:
+                if is_open_string:
+                    break
+                pointer = f"{parent}/{json.loads(token[0]).replace('~', '~0').replace('/', '~1')}"
+                continue
+            pointer, containers[-1] = f"{parent}/{index}", (parent, index + 1)
+        ranges[pointer] = token.span()
+        if token[0] in "{[":
+            containers.append((pointer, None if token[0] == "{" else 0))
+        elif is_open_string or (token.end() == end and token[0][0] != '"'):
+            return JsonFields(ranges, pointer, end if is_open_string else token.start())
+        pointer = None
+    return JsonFields(ranges, pointer or (containers[-1][0] if containers else root), end)

@@ -1,0 +1,238 @@
+#include "mask_service/engine/reading/sequence_reader.h"
+
+namespace maskwire {
+namespace {
+
+// Beside the program's own frames, a stack holds a marked node that closes its mark, with this step. At its bottom
+// is a frame of no node: the root, or a call, whose number is its step less one.
+constexpr u32 kClosesMark = kNone;
+
+// Adds the words to the table, and says whether they were new.
+template <size_t kCount>
+bool is_new(Interner<u32>& table, const std::array<u32, kCount>& words) {
+  u32 known = table.size();
+  return table.intern(words) == known;
+}
+
+// Tasks are pushed last first.
+template <class Items>
+auto reversed(const Items& items) {
+  struct {
+    decltype(items.rbegin()) first, last;
+    auto begin() const { return first; }
+    auto end() const { return last; }
+  } range{items.rbegin(), items.rend()};
+  return range;
+}
+
+auto words_of(const Thread& thread) { return std::bit_cast<std::array<u32, sizeof(Thread) / 4>>(thread); }
+
+}  // namespace
+
+SequenceReader::SequenceReader(std::shared_ptr<const MarkedProgram> marked)
+    : marked_(std::move(marked)), program_(marked_->program()), pushdown_(program_) {
+  u32 root = stack_of({.node = kNone});
+  u32 start = stack_of({.node = program_.start_sequence(), .step = 1, .parent = root});
+  spots_.add(std::array{Item{pushdown_.enter(program_.start_word(), {}, start), Trails::kEmpty}});
+  offsets_.push_back(0);
+}
+
+u32 SequenceReader::stack_of(const Frame& frame) {
+  u32 stack = pushdown_.intern_frame(frame);
+  if (stack < stacks_.size()) return stack;
+  Frame shape = frame;
+  u32 call = frame.step - 1;
+  if (frame.node != kNone) {
+    shape.parent = stacks_[frame.parent].shape, call = stacks_[frame.parent].call;
+    if (program_.kind(frame.node) == NodeKind::kRepeat && frame.progress >= program_.repeat(frame.node).count.min)
+      shape.progress = kNone;
+  }
+  stacks_.push_back({shapes_.intern_value(shape), call});
+  return stack;
+}
+
+// Of two threads of one shape: none of the first's counts is higher, so it can read whatever the other can.
+bool SequenceReader::covers(const Thread& kept, const Thread& other) const {
+  for (u32 a = kept.context, b = other.context; a != b; a = pushdown_.frame(a).parent, b = pushdown_.frame(b).parent) {
+    if (pushdown_.frame(a).progress > pushdown_.frame(b).progress) return false;
+  }
+  return kept.count <= other.count;
+}
+
+void SequenceReader::drop_covered_items() {
+  if (items_.size() < 2) return;
+  Interner<u32> threads, shapes;
+  std::vector<Thread> last_kept;
+  size_t kept = 0;
+  for (const Item& item : items_) {
+    Thread shape = item.thread;
+    shape.context = stacks_[shape.context].shape;
+    if (pushdown_.is_lexeme(shape) && pushdown_.window(shape).min == 0) shape.count = kNone;
+    u32 number = shapes.intern(words_of(shape));
+    if (number < last_kept.size() && covers(last_kept[number], item.thread)) continue;
+    if (!is_new(threads, words_of(item.thread))) continue;
+    last_kept.resize(shapes.size());
+    last_kept[number] = item.thread;
+    items_[kept++] = item;
+  }
+  items_.resize(kept);
+}
+
+void SequenceReader::load(u32 spot) {
+  check(spot < spots_.size(), "spot");
+  items_.assign(spots_[spot].begin(), spots_[spot].end());
+  offset_ = offsets_[spot];
+}
+
+u32 SequenceReader::after(u32 spot, std::string_view bytes, Piece piece) {
+  load(spot);
+  // A special token lies inside one literal, so no leaf ends within it.
+  size_t stride = piece == Piece::kSpecialToken ? bytes.size() : 1;
+  for (size_t at = 0; at < bytes.size(); at += stride, offset_ += u32(stride)) {
+    expand(false);
+    items_.clear();
+    for (Item item : ready_) {
+      if (piece == Piece::kSpecialToken && !pushdown_.is_literal(item.thread)) continue;
+      auto step = [&](u8 byte) { return pushdown_.step(item.thread, byte); };
+      if (std::ranges::all_of(bytes.substr(at, stride), step)) items_.push_back(item);
+    }
+    drop_covered_items();
+  }
+  size_t kept = 0;
+  for (Item item : items_) {
+    if (pushdown_.settle(item.thread, piece != Piece::kText)) items_[kept++] = item;
+  }
+  offsets_.push_back(offset_);
+  return spots_.add(std::span(items_).first(kept));
+}
+
+bool SequenceReader::can_end(u32 spot) {
+  load(spot);
+  expand(false);
+  return ending_.has_value();
+}
+
+bool SequenceReader::can_go_on(const Thread& thread) {
+  bool found = false;
+  pushdown_.next_bytes(thread).for_each([&](u8 byte) {
+    Thread next = thread;
+    found = found || (pushdown_.step(next, byte) && pushdown_.settle(next, false));
+  });
+  return found;
+}
+
+std::optional<std::vector<Match>> SequenceReader::matches(u32 spot, bool is_cut) {
+  load(spot);
+  expand(is_cut);
+  for (const Item& item : ready_) {
+    if (is_cut && can_go_on(item.thread)) return trails_.matches(item.trail);
+  }
+  if (!ending_) return std::nullopt;
+  return trails_.matches(*ending_);
+}
+
+// Depth first, so that `ready_` is in order of preference.
+void SequenceReader::expand(bool is_cut) {
+  ready_.clear(), tasks_.clear(), closing_.clear();
+  ending_.reset(), pause_.reset();
+  if (done_.size()) done_ = {}, calls_here_ = {};
+  // Neighbours with one trail are in one match of the innermost mark.
+  for (size_t i = items_.size(); i-- > 0;) {
+    if (i + 1 == items_.size() || items_[i].trail != items_[i + 1].trail) push_close_marks();
+    tasks_.push_back({Task::kLeaf, items_[i]});
+  }
+  while (!tasks_.empty()) {
+    auto [kind, item, value] = tasks_.back();
+    tasks_.pop_back();
+    if (kind == Task::kLeaf) visit_leaf(item, is_cut);
+    if (kind == Task::kKeep) ready_.push_back(item);
+    if (kind == Task::kEnter && is_new(done_, words_of(item.thread))) enter(item);
+    if (kind == Task::kResume && is_new(done_, std::array{item.thread.context, value}))
+      resume(item.thread.context, item.trail, value);
+    if (kind == Task::kCloseMarks) close_marks(value);
+    limit_alternatives(done_.size());
+  }
+  if (!ending_) ending_ = pause_;
+}
+
+void SequenceReader::push_resume(u32 stack, u32 trail, u32 result) {
+  tasks_.push_back({Task::kResume, {{.context = stack}, trail}, result});
+}
+
+void SequenceReader::visit_leaf(const Item& item, bool is_cut) {
+  Frame top = pushdown_.frame(item.thread.context);
+  bool is_lazy = !is_cut && top.step == kClosesMark && marked_->is_lazy(top.node);
+  if (pushdown_.can_continue(item.thread)) is_lazy ? tasks_.push_back({Task::kKeep, item}) : ready_.push_back(item);
+  if (u32 result; pushdown_.ends(item.thread, result)) {
+    if (is_lazy) push_close_marks();
+    push_resume(item.thread.context, item.trail, result);
+  }
+}
+
+void SequenceReader::enter(const Item& item) {
+  u32 node = item.thread.node, stack = item.thread.context, trail = item.trail;
+  NodeKind kind = program_.kind(node);
+  if (kind == NodeKind::kLexeme || kind == NodeKind::kWords || item.thread.guard) {
+    Item entered{pushdown_.enter(node, item.thread.guard, stack), trail};
+    // As in the masks, a guarded leaf does not end before it has read a byte.
+    if (!item.thread.guard) return tasks_.push_back({Task::kLeaf, entered});
+    if (pushdown_.can_continue(entered.thread)) ready_.push_back(entered);
+    return;
+  }
+  if (kind == NodeKind::kForever) return void(pause_ = pause_.value_or(trail));
+  // With nothing left to do in a call, the node can stay in it. That keeps right recursion linear.
+  if (marked_->is_reentrant(node) && pushdown_.frame(stack).node != kNone) stack = join_call(node, {stack, trail});
+  if (stack == kNone) return;
+  if (marked_->is_marked(node)) {
+    stack = stack_of({.node = node, .step = kClosesMark, .parent = stack});
+    trail = trails_.opened(trail, node, offset_);
+    push_close_marks();
+  }
+  push_resume(stack_of(pushdown_.frames().start(node, stack)), trail);
+}
+
+// The stack inside the call if it is new, and otherwise kNone.
+u32 SequenceReader::join_call(u32 node, Waiter waiter) {
+  u32 outer = stacks_[waiter.stack].call, anchor = outer == kNone ? waiter.stack : calls_[outer].anchor;
+  if (const u32* known = calls_here_.find(pair_key(node, anchor))) {
+    SharedCall& call = calls_[*known];
+    call.waiters.push_back(waiter);
+    if (call.trail_if_empty)
+      push_resume(waiter.stack, trails_.joined(waiter.trail, *call.trail_if_empty, call.waiters[0].trail));
+    return kNone;
+  }
+  calls_here_.set(pair_key(node, anchor), u32(calls_.size()));
+  calls_.push_back({anchor, {waiter}, std::nullopt, offset_});
+  return stack_of({.node = kNone, .step = u32(calls_.size())});
+}
+
+void SequenceReader::resume(u32 stack, u32 trail, u32 result) {
+  Frame frame = pushdown_.frame(stack);
+  if (stack == Pushdown::kRootFrame) return void(ending_ = ending_.value_or(trail));
+  if (frame.step == kClosesMark) return closing_.push_back({frame.parent, trail});
+  if (frame.node == kNone) {
+    SharedCall& call = calls_[frame.step - 1];
+    if (call.offset == offset_) call.trail_if_empty = trail;
+    for (Waiter waiter : reversed(call.waiters))
+      push_resume(waiter.stack, trails_.joined(waiter.trail, trail, call.waiters[0].trail));
+    return;
+  }
+  moves_.clear();
+  if (pushdown_.frames().resume(frame, result, moves_)) push_resume(frame.parent, trail);
+  for (const Move& move : reversed(moves_)) {
+    u32 next = move.is_last ? frame.parent : stack_of(move.next);
+    for (u32 child : reversed(program_.alternatives(move.child))) {
+      if (!program_.is_live(child)) continue;
+      tasks_.push_back({Task::kEnter, {{.node = child, .guard = move.guard, .context = next}, trail}});
+    }
+  }
+}
+
+void SequenceReader::close_marks(u32 older) {
+  for (; closing_.size() > older; closing_.pop_back()) {
+    tasks_.push_back({Task::kCloseMarks, {}, older});
+    push_resume(closing_.back().stack, trails_.closed(closing_.back().trail, offset_));
+  }
+}
+
+}  // namespace maskwire

@@ -1,0 +1,100 @@
+// Finds where the marked nodes of a program matched in a sequence, with the leaves and frames that the masks use.
+//
+// Under free text, then `[a-z ]+`, then "!", the text "ab c!" has four readings. Trying each in turn is quadratic. So
+// they advance together in order of preference, each with the trail of its marks, as in Pike's regex machine. After
+// "ab", the reading whose free text was "" and the one whose free text was "a" stand at one place with one stack. Their
+// futures are the same, so only the first goes on, and the program bounds how many are alive.
+//
+// Stacks would double at each level of an ambiguous recursion. So, as in Earley's parser, those who enter a reentrant
+// node at one offset share one *call* of it, and the stacks inside the call end there.
+#pragma once
+
+#include <optional>
+
+#include "mask_service/engine/parser/pushdown.h"
+#include "mask_service/engine/reading/marked_program.h"
+#include "mask_service/engine/reading/trails.h"
+
+namespace maskwire {
+
+// A *spot* is a number for the text so far. Spots stay good, so a sequence can go back or fork. Not thread-safe.
+class SequenceReader {
+ public:
+  // Text that was not sampled counts towards no token limit.
+  enum class Piece { kText, kToken, kSpecialToken };
+  static constexpr u32 kStart = 0;
+
+  explicit SequenceReader(std::shared_ptr<const MarkedProgram> marked);
+
+  u32 after(u32 spot, std::string_view bytes, Piece piece);
+  // The text is complete, or lacks only that an endless repeat goes on.
+  bool can_end(u32 spot);
+  // Of the preferred reading that can end here. With `is_cut`, of the one that can go on, if any can.
+  std::optional<std::vector<Match>> matches(u32 spot, bool is_cut);
+
+ private:
+  // A reading in a leaf. The thread's `context` is its stack: a frame, whose `parent` is the next frame.
+  struct Item {
+    Thread thread;
+    u32 trail;
+  };
+  struct Waiter {
+    u32 stack;
+    u32 trail;
+  };
+  struct SharedCall {
+    u32 anchor;  // The stack outside all recursion. Only those with one anchor share, which keeps their preference.
+    std::vector<Waiter> waiters;        // Trails inside the call go on from the first one's.
+    std::optional<u32> trail_if_empty;  // For those who come after it has matched no text.
+    u32 offset;
+  };
+  struct StackInfo {
+    u32 shape;  // The same for stacks that differ only in counts that have met their minimum.
+    u32 call;   // At its bottom, or kNone.
+  };
+  struct Task {
+    enum Kind : u32 { kLeaf, kKeep, kEnter, kResume, kCloseMarks } kind;
+    Item item;      // kEnter takes the thread's node, guard and stack, and kResume its stack.
+    u32 value = 0;  // For kResume, the child's result. For kCloseMarks, how many of `closing_` are older.
+  };
+
+  u32 stack_of(const Frame& frame);
+  bool covers(const Thread& kept, const Thread& other) const;
+  void drop_covered_items();
+  bool can_go_on(const Thread& thread);
+
+  // Sets `ready_` and `ending_` from `items_`. At a cut, free text is not lazy, since it may have been about to go on.
+  void expand(bool is_cut);
+  void visit_leaf(const Item& item, bool is_cut);
+  void enter(const Item& item);
+  u32 join_call(u32 node, Waiter waiter);
+  void resume(u32 stack, u32 trail, u32 result);
+  void close_marks(u32 older);
+  void push_resume(u32 stack, u32 trail, u32 result = kNone);
+  void push_close_marks() { tasks_.push_back({Task::kCloseMarks, {}, u32(closing_.size())}); }
+  void load(u32 spot);
+
+  std::shared_ptr<const MarkedProgram> marked_;
+  const Program& program_;
+  Pushdown pushdown_;
+  Trails trails_;
+  std::vector<StackInfo> stacks_;
+  Interner<u32> shapes_;
+  std::vector<SharedCall> calls_;
+  Lists<Item> spots_;
+  std::vector<u32> offsets_;  // By spot.
+
+  u32 offset_ = 0;
+  std::vector<Item> items_;
+  std::vector<Item> ready_;
+  std::optional<u32> ending_;  // The trail of the preferred reading that can end here.
+  std::optional<u32> pause_;   // The same between the items of an endless repeat. It counts if no other can end.
+  // Scratch space of `expand`.
+  std::vector<Task> tasks_;
+  std::vector<Waiter> closing_;  // Marks that could close. Each waits until the readings that stay in it are listed.
+  Interner<u32> done_;
+  FlatMap calls_here_;
+  std::vector<Move> moves_;
+};
+
+}  // namespace maskwire
