@@ -71,7 +71,7 @@ void Lease::on_tick() {
   size_t bytes = states().bytes(), most = engine_.limits().max_step_bytes;
   shelf_.charge.set(bytes);
   // What was there before may have doubled, as a vector does.
-  if (bytes > 2 * bytes_before_step_ + most) {
+  if (bytes + MaskBuilder::of_this_thread().bytes() > 2 * bytes_before_step_ + most) {
     throw Error(Error::Kind::kTooLarge,
                 "one step under this guide takes more memory than max_step_bytes, " + std::to_string(most));
   }

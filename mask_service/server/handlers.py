@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError, Message
 from mask_service import _engine
 from mask_service.server import metrics, version
 from mask_service.server.admission import Admission
-from mask_service.server.lanes import Lane, Lanes
+from mask_service.server.engine_threads import EngineThreads
 from mask_service.server.logs import describe, log
 from mask_service.server.programs import Programs
 from mask_service.server.settings import Settings
@@ -31,19 +31,47 @@ from maskwire_proto.v1.mask_service_pb2 import (
 
 M = TypeVar("M", bound=Message)
 
+# After this, not even an answer in progress keeps a stream open: its client may have stopped reading.
+_LAST_ANSWER_SECONDS = 300
+
+
+class _Lifetime:
+    """A stream outlasts its time for an answer in progress, or a row that is slower than that would never end."""
+
+    def __init__(self, timeout: asyncio.Timeout, seconds: float) -> None:
+        self._timeout = timeout
+        self.is_answering = self.is_up = False
+        self.timer = asyncio.get_running_loop().call_later(seconds, self._end_when_idle)
+
+    def end(self) -> None:
+        if not self._timeout.expired():
+            self._timeout.reschedule(0)
+
+    def _end_when_idle(self) -> None:
+        if self.is_answering:
+            self.is_up = True
+            self.timer = asyncio.get_running_loop().call_later(_LAST_ANSWER_SECONDS, self.end)
+        else:
+            self.end()
+
 
 class MaskService:
     def __init__(
-        self, vocabularies: Vocabularies, programs: Programs, admission: Admission, lanes: Lanes, settings: Settings
+        self,
+        vocabularies: Vocabularies,
+        programs: Programs,
+        admission: Admission,
+        threads: EngineThreads,
+        settings: Settings,
     ) -> None:
         self._vocabularies = vocabularies
         self._programs = programs
         self._admission = admission
-        self._lanes = lanes
+        self._threads = threads
         self._guides = vocabularies.guides
         self._limits = settings.limits
         self._stream_seconds = settings.stream_seconds
-        self._lifetimes: set[asyncio.Timeout] = set()
+        self._lifetimes: set[_Lifetime] = set()
         self._step_seconds = metrics.REQUEST_SECONDS.labels("Step")
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -60,8 +88,7 @@ class MaskService:
     def end_streams(self) -> None:
         """Their clients go on at another replica."""
         for lifetime in self._lifetimes:
-            if not lifetime.expired():
-                lifetime.reschedule(0)
+            lifetime.end()
 
     async def _put_vocabulary(self, request: bytes, context: Any) -> bytes:
         async with _answering("PutVocabulary", context):
@@ -84,12 +111,14 @@ class MaskService:
             with self._admission.stream():
                 await context.send_initial_metadata(())
                 session = _engine.StepSession(self._limits.max_batch_rows, self._limits.max_response_bytes)
-                async with self._lane() as lane:
-                    # The next request is read only once this response is on its way, so a slow reader is held back.
-                    while (request := await context.read()) is not grpc.aio.EOF:
-                        await context.write(await self._answer(session, lane, request))
+                # The next request is read only once this response is on its way, so a slow reader is held back.
+                async with self._lifetime() as lifetime:
+                    while not lifetime.is_up and (request := await context.read()) is not grpc.aio.EOF:
+                        lifetime.is_answering = True
+                        await context.write(await self._answer(session, request))
+                        lifetime.is_answering = False
 
-    async def _answer(self, session: _engine.StepSession, lane: Lane, request: bytes) -> bytes:
+    async def _answer(self, session: _engine.StepSession, request: bytes) -> bytes:
         started = time.perf_counter()
         try:
             rows = session.start(request)
@@ -103,7 +132,7 @@ class MaskService:
         if missing := session.find_guides(self._guides, vocabulary.engine):
             await self._restore(vocabulary, missing)
             session.find_guides(self._guides, vocabulary.engine)
-        response: bytes = await lane.run(_engine.Worker.answer, session)
+        response: bytes = await self._threads.run(_engine.Worker.answer, session)
 
         for kind in session.failed_kinds():
             metrics.REFUSALS.labels(Error.Kind.Name(Error.Kind.ValueType(kind))).inc()
@@ -129,8 +158,8 @@ class MaskService:
                 )
                 sent_bytes = 0
                 await context.send_initial_metadata(())
-                async with self._lane() as lane:
-                    while (response := await lane.run(_engine.Worker.walk_on, walk)) is not None:
+                async with self._lifetime():
+                    while (response := await self._threads.run(_engine.Worker.walk_on, walk)) is not None:
                         await context.write(response)
                         sent_bytes += len(response)
                         if 0 < request.max_bytes <= sent_bytes:
@@ -149,20 +178,22 @@ class MaskService:
         bound = self._guides.touch(vocabulary.engine, guide_id)
         metrics.count_lookup("memory", "guide", bound)
         if not bound:
-            guide = await Lane(self._lanes).run(_engine.Worker.bind, vocabulary.engine, program)
+            guide = await self._threads.run(_engine.Worker.bind, vocabulary.engine, program)
             self._guides.add(guide_id, guide)
             vocabulary.note_lexemes(guide.lexemes())
         return guide_id
 
     @contextlib.asynccontextmanager
-    async def _lane(self) -> AsyncIterator[Lane]:
+    async def _lifetime(self) -> AsyncIterator[_Lifetime]:
         """Ends the block quietly when the stream's time is up, which differs so that clients do not move together."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._stream_seconds * random.uniform(0.8, 1.2)) as lifetime:
+            async with asyncio.timeout(None) as timeout:
+                lifetime = _Lifetime(timeout, self._stream_seconds * random.uniform(0.8, 1.2))
                 self._lifetimes.add(lifetime)
                 try:
-                    yield Lane(self._lanes, lifetime)
+                    yield lifetime
                 finally:
+                    lifetime.timer.cancel()
                     self._lifetimes.remove(lifetime)
 
 

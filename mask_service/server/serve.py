@@ -14,8 +14,8 @@ from grpc_reflection.v1alpha import reflection
 from mask_service.server import metrics, security, version
 from mask_service.server.admission import Admission
 from mask_service.server.compile_pool import CompilePool
+from mask_service.server.engine_threads import EngineThreads
 from mask_service.server.handlers import MaskService
-from mask_service.server.lanes import Lanes
 from mask_service.server.logs import log
 from mask_service.server.programs import Programs
 from mask_service.server.redis_cache import RedisCache
@@ -48,8 +48,8 @@ async def serve(settings: Settings, on_ready: Callable[[], None], parent: int | 
     programs = Programs(pool, redis, settings.limits)
     vocabularies = Vocabularies(redis, settings.limits)
     admission = Admission(settings.limits)
-    lanes = Lanes(vocabularies.budget)
-    service = MaskService(vocabularies, programs, admission, lanes, settings)
+    threads = EngineThreads(vocabularies.budget)
+    service = MaskService(vocabularies, programs, admission, threads, settings)
     healthy: Any = health.aio.HealthServicer()
 
     try:
@@ -58,7 +58,7 @@ async def serve(settings: Settings, on_ready: Callable[[], None], parent: int | 
         await healthy.set(rpc.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         # A task that fails ends the process, which is better than serving without it.
         async with asyncio.TaskGroup() as group:
-            chores = [admission.watch_forever(), lanes.tidy_forever(), _measure_forever(vocabularies, programs)]
+            chores = [admission.watch_forever(), threads.tidy_forever(), _measure_forever(vocabularies, programs)]
             if redis is not None:
                 chores += [redis.write_forever(), _share_forever(vocabularies, redis)]
             tasks = [group.create_task(chore) for chore in chores]

@@ -1,4 +1,4 @@
-// A thread for the engine's work on one call, so that the thread that serves every stream never does any.
+// A thread for the engine's work, so that the thread that serves every stream never does any.
 //
 // That thread starts a task and waits a moment, in which nearly all end. If this one has not, it turns to its other
 // streams, and hears of the end through a file descriptor. Nothing here depends on why a task is slow.

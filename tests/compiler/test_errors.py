@@ -72,12 +72,6 @@ def test_deeply_nested_guides_are_refused():
         CLIENT.compile(guide)
 
 
-@pytest.mark.parametrize("schema", [{"minItems": 201, "uniqueItems": True}, {"minProperties": 201}])
-def test_a_budget_is_refused_where_too_many_distinct_values_are_needed(schema):
-    with pytest.raises(GuideTooLarge, match="over 200"):
-        CLIENT.compile(Json(schema)).matcher(max_tokens=5000)
-
-
 def test_a_budget_takes_a_recursion_through_a_negation():
     schema = {"type": "object", "oneOf": [{"maxProperties": 1}, {"additionalProperties": {"$ref": "#"}}]}
     assert CLIENT.compile(Json(schema)).matcher(max_tokens=40).allowed_tokens() == [ord("{")]

@@ -28,17 +28,17 @@ class Served:
         request = pb.StepRequest(rows=[pb.Row(**row)], look_ahead=2, full_bitsets=True, references=references)
         session.start(request.SerializeToString())
         session.find_guides(self._table, self._engine)
-        return pb.StepResponse.FromString(_run(_engine.Worker.answer, session)).rows[0]
+        return pb.StepResponse.FromString(run_task(_engine.Worker.answer, session)).rows[0]
 
     def walk(self, max_states):
         walk = _engine.StateWalk(self._table, self._engine, GUIDE_ID, max_states, False, 0)
-        return list(iter(lambda: _run(_engine.Worker.walk_on, walk), None))
+        return list(iter(lambda: run_task(_engine.Worker.walk_on, walk), None))
 
 
 _threads = threading.local()
 
 
-def _run(start, task):
+def run_task(start, task):
     if not hasattr(_threads, "worker"):
         _threads.worker = _engine.Worker(-1, 0, 600_000_000)
     assert start(_threads.worker, task)

@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pytest
 
+from engine.native import run_task
 from gen_client import Json, Regex
 from gen_client.remote import _remote
 from gen_client.tokens.vocabulary import byte_vocabulary
@@ -28,26 +29,27 @@ EXAMPLES = [
 TOKENS = byte_vocabulary().tokens + [bytes(pair) for pair in itertools.product(range(64, 110), repeat=2)]
 
 
+ENGINE = _engine.Engine(TOKENS, [256], [256], False, _engine.CacheBudget(8 << 20), Limits(max_state_bytes=1 << 16))
+
+
 def guide_id(number):
     return bytes([number]) * 16
 
 
 @pytest.fixture(scope="module")
 def table():
-    engine = _engine.Engine(TOKENS, [256], [256], False, 8 << 20, 1 << 16)
+
     table = _engine.GuideTable(b"v1", 1 << 20, 10)
     for number, (guide, _) in enumerate(EXAMPLES):
-        table.add(guide_id(number), engine.bind(compile_guide(guide.message(), Limits())))
+        table.add(guide_id(number), ENGINE.bind(compile_guide(guide.message(), Limits())))
     return table
 
 
 def answer(session, table, request):
     if session.start(request) > 8:
         raise ValueError("too many rows")
-    session.find_guides(table)
-    while (response := session.resume()) is None:
-        pass
-    return response
+    session.find_guides(table, ENGINE)
+    return run_task(_engine.Worker.answer, session)
 
 
 def mutations(seeds):
@@ -137,7 +139,7 @@ def test_the_client_reads_damaged_step_responses(table):
 
 
 def test_the_client_reads_damaged_stream_masks_responses(table):
-    responses = list(iter(_engine.StateWalk(table, guide_id(0), 100, False).next, None))
+    responses = list(iter(_engine.StateWalk(table, ENGINE, guide_id(0), 100, False, 0).next, None))
     lengths = set()
     for index, damaged in mutations(responses):
         session, graph = new_client_state(0)

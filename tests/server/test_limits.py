@@ -19,8 +19,6 @@ from harness import workload
 from harness.fleet import PatientService, wait_until
 from harness.protocol import Stub, error_of
 from loadtests import failover
-from mask_service import _engine
-from mask_service.compiler import compile_guide
 from mask_service.limits import MIB, Limits
 from maskwire_proto.v1 import guide_pb2
 from maskwire_proto.v1 import mask_service_pb2 as pb
@@ -163,28 +161,6 @@ def test_state_bytes(client):
     with pytest.raises(GuideTooLarge, match="max_state_bytes"):
         growing.fill_draft_masks(list(b"a" * 40), workload.mask_rows(client, 41))
     assert small.allowed_tokens() == [ord("[")]
-
-
-@pytest.mark.parametrize("max_cache_bytes", [1, 256 * MIB])
-def test_a_heavy_row_pauses_for_other_streams(max_cache_bytes):
-    engine = _engine.Engine(byte_vocabulary().tokens, [256], [256], False, max_cache_bytes, MIB)
-    table, session = _engine.GuideTable(b"v1", MIB, 1), _engine.StepSession(1, MIB)
-    table.add(bytes(16), engine.bind(compile_guide(Json(UNIQUE_STRINGS).message(), LIMITS)))
-
-    def answer(**row):
-        session.start(pb.StepRequest(rows=[pb.Row(guide_id=bytes(16), **row)]).SerializeToString())
-        session.find_guides(table)
-        pauses = 0
-        while (response := session.resume()) is None:
-            pauses += 1
-        return pb.StepResponse.FromString(response).rows[0], pauses
-
-    text = b'["' + b"a" * 200_000
-    stepped, pauses = answer(prefix=text, tokens=b"a" * 200, draft=b"a" * 64)
-    assert pauses > 1
-    assert len(stepped.states) == 2
-    assert stepped.states[0].state == answer(prefix=text + b"a" * 200)[0].states[0].state
-    assert answer(prefix=text, tokens=b"a" * 200 + b"\0")[0].error.kind == pb.Error.TOKEN_REJECTED
 
 
 def test_streams(service, stub, bytes_id):

@@ -19,7 +19,11 @@ MaskBuilder& MaskBuilder::of_this_thread() {
 
 void MaskBuilder::rest() {
   held_.clear(), bases_.clear();
-  if (bytes_of(listed_) + bytes_of(doubtful_) + bytes_of(parts_) + bytes_of(ready_) > kMaxRestingBytes) *this = {};
+  if (bytes() > kMaxRestingBytes) *this = {};
+}
+
+size_t MaskBuilder::bytes() const {
+  return bytes_of(listed_) + bytes_of(doubtful_) + bytes_of(parts_) + bytes_of(ready_) + bytes_of(held_) + bytes_of(bases_) + visited_.bytes();
 }
 
 Mask MaskBuilder::build(IndexCache& indices, Pushdown& pushdown, std::span<const Thread> threads, bool first,
@@ -29,7 +33,8 @@ Mask MaskBuilder::build(IndexCache& indices, Pushdown& pushdown, std::span<const
   held_.clear();
   pushdown_ = &pushdown;
   thorough_ = thorough;
-  parts_.clear(), bases_.clear(), listed_.clear(), doubtful_.clear(), touched_.clear(), visited_.clear();
+  parts_.clear(), bases_.clear(), listed_.clear(), doubtful_.clear(), touched_.clear();
+if (visited_.size()) visited_ = {};
   continuations_ = 0;
 
   if (pushdown.expand(threads, ready_)) add(vocabulary_->eos_ids(), Trust::kExact);
@@ -53,6 +58,8 @@ void MaskBuilder::add(std::span<const u32> tokens, Trust trust) {
   spend(1 + tokens.size() / 4);
   std::vector<u32>& into = trust == Trust::kNone ? doubtful_ : listed_;
   into.insert(into.end(), tokens.begin(), tokens.end());
+// Many threads may allow the same tokens.
+if (into.size() > 2 * vocabulary_->size()) spend(4 * into.size()), sort_unique(into);
 }
 
 void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trust) {
@@ -68,11 +75,27 @@ void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trus
   });
 }
 
+bool MaskBuilder::is_new(const Forest& forest, const Thread& thread, Trust trust) {
+  struct Visit {
+    std::array<u32, 2> forest;
+    Thread thread;
+    Trust trust;
+  };
+  spend(4);
+  u32 known = visited_.size();
+  return visited_.intern_value(Visit{std::bit_cast<std::array<u32, 2>>(forest.serial), thread, trust}) == known;
+}
+
 void MaskBuilder::collect_after(const Forest& forest, u32 context, u32 result, Trust trust) {
   u32 number = pushdown_->follow_number(context, result);
-  if (++continuations_ > kContinuationsBeforeMemo && !visited_.emplace(forest.serial, number, trust).second) return;
+  bool remembers = ++continuations_ > kContinuationsBeforeMemo;
+  // No thread has this node, so it can stand for all the followers.
+  if (remembers && !is_new(forest, {.node = kNone, .count = number}, trust)) return;
   Follow follow = pushdown_->follow_at(number);
-  for (u32 i = follow.begin; i < follow.end; i++) collect(forest, pushdown_->follower(i), trust);
+  for (u32 i = follow.begin; i < follow.end; i++) {
+    Thread thread = pushdown_->follower(i);
+    if (!remembers || is_new(forest, thread, trust)) collect(forest, thread, trust);
+  }
 }
 
 // Words differ from guide to guide, and walking them is as quick as looking an index up.
@@ -117,7 +140,7 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
   bool has_base = index.inside.base && trust != Trust::kNone;
   parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr, trust != Trust::kExact});
   if (has_base) {
-    bases_.push_back({index.inside.base, std::move(corrections.removed)});
+bases_.push_back({index.inside.base, std::move(corrections.removed)});
   } else if (index.inside.base) {
     add(index.inside.tokens(vocabulary_->mask_words()), trust);
   } else if (corrections.removed.empty()) {

@@ -7,7 +7,7 @@
 // token itself completes is doubtful, and those tokens are read one by one.
 #pragma once
 
-#include <set>
+
 
 #include "mask_service/engine/masks/index_cache.h"
 #include "mask_service/engine/parser/pushdown.h"
@@ -37,6 +37,7 @@ class MaskBuilder {
   const std::vector<u32>& listed() const { return listed_; }
   // Lets go of the indices that `parts` points into, and of any large scratch space.
   void rest();
+size_t bytes() const;
 
  private:
   // How far the mask can trust what follows a captured value, which differs from token to token and is left out.
@@ -57,7 +58,8 @@ class MaskBuilder {
   void collect_words(const Trie& trie, u32 node, const Thread& thread, WordRange range, Trust trust);
   void correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, ExclusionCursor cursor,
                Corrections& corrections);
-  void add(std::span<const u32> tokens, Trust trust);
+  bool is_new(const Forest& forest, const Thread& thread, Trust trust);
+void add(std::span<const u32> tokens, Trust trust);
   Mask finish(std::span<const Thread> threads, bool first);
 
   template <class T>
@@ -79,7 +81,7 @@ class MaskBuilder {
   std::vector<u32> listed_;
   std::vector<u32> doubtful_;  // To be read one by one.
   std::vector<u32> touched_;
-  std::set<std::tuple<u64, u32, Trust>> visited_;
+  Interner<u32> visited_;
   size_t continuations_ = 0;
 };
 
