@@ -13,10 +13,10 @@ if(NOT MSVC)
 endif()
 # Every include is written from the root.
 include_directories(${PROJECT_SOURCE_DIR})
-option(MASKWIRE_SANITIZE "Build with AddressSanitizer, UBSan and the standard library's bounds checks" OFF)
+set(MASKWIRE_SANITIZE "" CACHE STRING "Sanitizers for -fsanitize, which also turn on the standard library's bounds checks")
 if(MASKWIRE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Og -g1)
-  add_link_options(-fsanitize=address,undefined)
+  add_compile_options(-fsanitize=${MASKWIRE_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Og -g1)
+  add_link_options(-fsanitize=${MASKWIRE_SANITIZE})
 endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)

@@ -72,6 +72,7 @@ loadtest: build redis-server ## Run the locust scenarios against a local service
 
 # Python is not built with the sanitizers, so their runtime is preloaded, and it frees too little to look for leaks.
 SANITIZED := build/sanitize
+comma := ,
 sanitized_pytest = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:abort_on_error=1 UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1 \
 	MASKWIRE_NATIVE_DIR=$(SANITIZED)/modules $(BIN)/pytest -p support.other_build -q
@@ -80,12 +81,20 @@ FUZZ_SEED ?= $(shell date +%s)
 FUZZ_TESTS ?= tests/engine/test_fuzz.py tests/automata/test_fuzz.py tests/server/test_fuzz.py
 
 sanitized-build: $(VENV)/installed
-	$(call build_apart,$(SANITIZED),$(BIN)/python,-DCMAKE_BUILD_TYPE=None -DMASKWIRE_SANITIZE=ON)
+	$(call build_apart,$(SANITIZED),$(BIN)/python,-DCMAKE_BUILD_TYPE=None -DMASKWIRE_SANITIZE=address$(comma)undefined)
 
 # It leaves out tests that spend their time in Python or in another process, on paths that the rest also take.
 sanitize: sanitized-build ## Run the native modules' tests under AddressSanitizer and UBSan (Linux, GCC)
 	$(sanitized_pytest) --capture=sys tests/engine tests/automata/test_automaton.py $(FUZZ_TESTS) \
 		-k "not (grpc or real_tokenizer or test_schemas or test_guides or (test_budget and smallest))"
+
+# GCC's runtime cannot start under the wider address randomisation of newer kernels.
+.PHONY: sanitize-threads
+sanitize-threads: $(VENV)/installed ## Run the threaded tests under ThreadSanitizer (Linux, GCC)
+	$(call build_apart,build/threads,$(BIN)/python,-DCMAKE_BUILD_TYPE=None -DMASKWIRE_SANITIZE=thread)
+	setarch --addr-no-randomize env OPENBLAS_NUM_THREADS=1 TSAN_OPTIONS=halt_on_error=1 \
+		LD_PRELOAD="$$($(CXX) -print-file-name=libtsan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		MASKWIRE_NATIVE_DIR=build/threads/modules $(BIN)/pytest -p support.other_build -q --capture=sys tests/engine/test_threads.py
 
 fuzz: sanitized-build ## Fuzz each reader in turn for FUZZ_SECONDS, under the sanitizers
 	MASKWIRE_FUZZ_SECONDS=$(FUZZ_SECONDS) MASKWIRE_FUZZ_SEED=$(FUZZ_SEED) $(sanitized_pytest) -s $(FUZZ_TESTS)

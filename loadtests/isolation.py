@@ -4,6 +4,7 @@ that stalls, and beside pathological compiles. It also reads the resident memory
 
 import argparse
 import contextlib
+import itertools
 import multiprocessing
 import os
 import random
@@ -15,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from gen_client import Json, MaskClient, MaskError, vocabulary_of
+from gen_client import Json, MaskClient, MaskError
 from harness import stall, tables, workload
 from harness.fleet import Service, wait_until
 from loadtests import slow_inputs
@@ -57,11 +58,12 @@ def heavy_client(vocabulary, targets, jobs, seconds, baseline):
 
 
 class LightClient:
-    """Eight rows on each replica, whose counts make every state new."""
+    """On each replica, eight rows whose counts make every state new, and eight that replay the corpus."""
 
-    def __init__(self, vocabulary, targets):
+    def __init__(self, vocabulary, targets, cases):
         self._tokens = [vocabulary.tokens.index(text) for text in (b"1", b",")]
         self._clients = [MaskClient(vocabulary, target=target) for target in targets]
+        self._decoders = [workload.Decoder(client, itertools.cycle(cases), ROWS) for client in self._clients]
         self._runs = 0
 
     def step_for(self, seconds, after_step=lambda: None):
@@ -81,6 +83,11 @@ class LightClient:
                     batch.collect(masks)
                     times.append(time.perf_counter() - started)
                     time.sleep(PAUSE_SECONDS)
+            for decoder in self._decoders:
+                decoder.refill()
+                started = time.perf_counter()
+                decoder.step()
+                times.append(time.perf_counter() - started)
             after_step()
         return times
 
@@ -120,7 +127,8 @@ def main():
     workload.add_arguments(parser)
     parser.add_argument("--seconds", type=float, default=20, help="for each of the four measurements")
     arguments = parser.parse_args()
-    vocabulary = vocabulary_of(workload.load_tokenizer(arguments.tokenizer))
+    embedded = MaskClient(workload.load_tokenizer(arguments.tokenizer))
+    vocabulary, cases = embedded.vocabulary, workload.first_accepted(embedded, arguments.corpus, 500)
     worst = search(vocabulary)
 
     with contextlib.ExitStack() as stack:
@@ -130,7 +138,7 @@ def main():
         def each_has(metric, least):
             return lambda: all(service.metric(metric) >= least for service in services)
 
-        light = LightClient(vocabulary, [service.target for service in services])
+        light = LightClient(vocabulary, [service.target for service in services], cases)
         light.step_for(1)
         idle = max(psutil.Process(service.process.pid).memory_info().rss for service in services)
         quiet = light.step_for(arguments.seconds)

@@ -23,7 +23,8 @@ void MaskBuilder::rest() {
 }
 
 size_t MaskBuilder::bytes() const {
-  return bytes_of(listed_) + bytes_of(doubtful_) + bytes_of(parts_) + bytes_of(ready_) + bytes_of(held_) + bytes_of(bases_) + visited_.bytes();
+  return bytes_of(listed_) + bytes_of(doubtful_) + bytes_of(parts_) + bytes_of(ready_) + bytes_of(held_) +
+         bytes_of(bases_) + visited_.bytes();
 }
 
 Mask MaskBuilder::build(IndexCache& indices, Pushdown& pushdown, std::span<const Thread> threads, bool first,
@@ -34,7 +35,7 @@ Mask MaskBuilder::build(IndexCache& indices, Pushdown& pushdown, std::span<const
   pushdown_ = &pushdown;
   thorough_ = thorough;
   parts_.clear(), bases_.clear(), listed_.clear(), doubtful_.clear(), touched_.clear();
-if (visited_.size()) visited_ = {};
+  if (visited_.size()) visited_ = {};
   continuations_ = 0;
 
   if (pushdown.expand(threads, ready_)) add(vocabulary_->eos_ids(), Trust::kExact);
@@ -58,8 +59,8 @@ void MaskBuilder::add(std::span<const u32> tokens, Trust trust) {
   spend(1 + tokens.size() / 4);
   std::vector<u32>& into = trust == Trust::kNone ? doubtful_ : listed_;
   into.insert(into.end(), tokens.begin(), tokens.end());
-// Many threads may allow the same tokens.
-if (into.size() > 2 * vocabulary_->size()) spend(4 * into.size()), sort_unique(into);
+  // Many threads may allow the same tokens.
+  if (into.size() > 2 * vocabulary_->size()) spend(4 * into.size()), sort_unique(into);
 }
 
 void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trust) {
@@ -140,7 +141,7 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
   bool has_base = index.inside.base && trust != Trust::kNone;
   parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr, trust != Trust::kExact});
   if (has_base) {
-bases_.push_back({index.inside.base, std::move(corrections.removed)});
+    bases_.push_back({index.inside.base, std::move(corrections.removed)});
   } else if (index.inside.base) {
     add(index.inside.tokens(vocabulary_->mask_words()), trust);
   } else if (corrections.removed.empty()) {

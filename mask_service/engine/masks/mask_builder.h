@@ -7,8 +7,6 @@
 // token itself completes is doubtful, and those tokens are read one by one.
 #pragma once
 
-
-
 #include "mask_service/engine/masks/index_cache.h"
 #include "mask_service/engine/parser/pushdown.h"
 
@@ -37,7 +35,7 @@ class MaskBuilder {
   const std::vector<u32>& listed() const { return listed_; }
   // Lets go of the indices that `parts` points into, and of any large scratch space.
   void rest();
-size_t bytes() const;
+  size_t bytes() const;
 
  private:
   // How far the mask can trust what follows a captured value, which differs from token to token and is left out.
@@ -59,7 +57,7 @@ size_t bytes() const;
   void correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, ExclusionCursor cursor,
                Corrections& corrections);
   bool is_new(const Forest& forest, const Thread& thread, Trust trust);
-void add(std::span<const u32> tokens, Trust trust);
+  void add(std::span<const u32> tokens, Trust trust);
   Mask finish(std::span<const Thread> threads, bool first);
 
   template <class T>
