@@ -64,7 +64,8 @@ class TokenText:
         _, _, chars, size, pending, is_first = self._ends[-1]
         if is_first and data:
             is_first = False
-            if self._vocabulary.drops_first_space:
+            # As in the masks, a special token stands for its whole text.
+            if self._vocabulary.drops_first_space and token_id not in self._vocabulary.special_ids:
                 data = data.removeprefix(b" ")
         first_char = chars + len((pending + data[:1]).decode(errors="replace")) - 1 if pending else chars
         pending += data

@@ -139,6 +139,13 @@ def test_a_special_token_is_read_only_in_a_literal(pieces, label):
     assert PartReader(AnyOf(Text(), "<e>")).read(tokens, 3, is_cut=False).children[0].label == label
 
 
+def test_only_an_ordinary_first_token_loses_its_space():
+    vocabulary = Vocabulary([b" a", b" a", b""], frozenset({0, 2}), (2,), drops_first_space=True)
+    for token_id in (0, 1):
+        tokens = tokens_of(vocabulary, [token_id])
+        assert PartReader(AnyOf(" a", "a")).read(tokens, len(tokens.data), is_cut=False).children[0].label == token_id
+
+
 @pytest.mark.parametrize(("prefix", "rest", "label"), [("", b"123", 1), ("12", b"3", 0), ("", b"12", 0)])
 def test_a_token_limit_counts_tokens_and_not_the_prefix(prefix, rest, label):
     reader = PartReader(AnyOf(Text(max_tokens=2), Json(int)), prefix)
