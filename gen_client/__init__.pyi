@@ -31,6 +31,7 @@ from .tokens.spans import find_spans as find_spans
 from .tokens.spans import find_token_positions_for_regex as find_token_positions_for_regex
 from .tokens.vocabulary import Vocabulary as Vocabulary
 from .tokens.vocabulary import vocabulary_of as vocabulary_of
+from .tools.formats import ToolFormat as ToolFormat
 from .tools.guide import ToolCall as ToolCall
 from .tools.guide import Tools as Tools
 

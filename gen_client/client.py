@@ -2,15 +2,18 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from google.protobuf.message import DecodeError
 
 from gen_client.guides.base import Guide, Value
 from gen_client.matcher import Batch, Matcher
+from gen_client.prompts.conventions import Conventions
+from gen_client.prompts.template import ChatTemplate
 from gen_client.tokens.forced import forced_tokens
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary, vocabulary_of
+from gen_client.tools.guide import with_format
 from gen_client.transport import BoundGuide, ForcedTokens, Transport
 from maskwire_proto.errors import GuideError, GuideTooLarge
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 
 _Value = TypeVar("_Value")
+_TEMPLATES_KEPT = 8
 
 
 class CompiledGuide(Generic[Value]):
@@ -69,6 +73,7 @@ class MaskClient:
             raise TypeError(f'target must be a str such as "masks:50051", not {target!r}')
         self.tokenizer: Tokenizer = None if isinstance(tokenizer, Vocabulary) else tokenizer
         self._options = options
+        self._conventions: dict[str, Conventions] = {}
         if not isinstance(tokenizer, Vocabulary):
             tokenizer = vocabulary_of(tokenizer, eos_token_ids)
         elif eos_token_ids is not None:
@@ -95,10 +100,19 @@ class MaskClient:
         if not isinstance(guide, Guide):
             raise GuideError(f"a {type(guide).__name__} is not a guide: wrap it in Json(...), Regex(...) or the like")
         try:
+            guide = with_format(guide, lambda: self.conventions({}).tool_format)
             message = guide.message()
         except (RecursionError, DecodeError):
             raise GuideTooLarge("guides are nested deeper than a message allows, about 50 levels") from None
         return CompiledGuide(self, guide, self._transport.compile(message))
+
+    def conventions(self, template_options: Mapping[str, Any]) -> Conventions:
+        """Those of the tokenizer's chat template as it is now, under these options of `apply_chat_template`."""
+        key = repr((getattr(self.tokenizer, "chat_template", None), template_options))
+        if (known := self._conventions.get(key)) is None:
+            known = Conventions(ChatTemplate(self.tokenizer, self.vocabulary, template_options))
+            self._conventions = dict([*self._conventions.items(), (key, known)][-_TEMPLATES_KEPT:])
+        return known
 
     def logits_processor(
         self,

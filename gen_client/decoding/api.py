@@ -70,6 +70,7 @@ def generate(
     prefix: str | Sequence[str] = "",
     jump_forward: bool = True,
     seed: int | None = None,
+    reasoning: bool | int | None = None,
     progress: bool = False,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     **generate_kwargs: Any,
@@ -88,6 +89,7 @@ def generate(
         prefix: Text at the prompt's end that counts as already generated. It is added if the prompt lacks it.
         jump_forward: Feed the tokens that the guide forces in one forward pass.
         seed: Makes sampling repeatable, and leaves torch's global generator as it was.
+        reasoning: True, or a number of tokens, lets the model reason first. False does not let it.
         progress: Show a progress bar on standard error.
         generate_kwargs: As for `model.generate()`.
     """
@@ -106,6 +108,7 @@ def generate(
         max_new_tokens=max_new_tokens,
         jump_forward=jump_forward,
         seed=seed,
+        reasoning=reasoning,
         chat_template_kwargs=chat_template_kwargs,
         **generate_kwargs,
     )

@@ -1,5 +1,6 @@
 """The settings of one `generate` or `stream` call, and the choice of a decoding loop for them."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,11 +28,12 @@ from gen_client.integrations.transformers.processor import GuideLogitsProcessor
 from gen_client.masking.follower import GuideFollower, extra_eos_ids, listed_ids
 from gen_client.matcher import Matcher
 from gen_client.prompts.encoding import Prompt, PromptEncoder
+from gen_client.prompts.reasoning import ReasoningBlock
+from gen_client.prompts.turn import Turn
 from gen_client.stops.search import Stops
 from gen_client.stops.transcript import Transcript
 from gen_client.tokens.spans import Pattern
 from gen_client.tokens.text import TokenText
-from gen_client.tools.guide import tool_definitions
 
 _REFUSED = {
     "streamer": "use stream()",
@@ -55,6 +57,7 @@ class PreparedPrompt:
     prefix: str
     start: Matcher | None
     """Never advanced: rows fork it."""
+    block: ReasoningBlock | None
 
 
 class Job:
@@ -70,6 +73,7 @@ class Job:
         max_new_tokens: int = 512,
         jump_forward: bool = True,
         seed: int | None = None,
+        reasoning: bool | int | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -85,7 +89,9 @@ class Job:
             raise ValueError('transformers ignores guides and stops with cache_implementation="paged"')
 
         self._model, self._client = model, client
-        self._encoder = PromptEncoder(client.tokenizer, raw, chat_template_kwargs)
+        self._encoder = PromptEncoder(client, raw, chat_template_kwargs)
+        self._reasoning = reasoning
+        self._compile = functools.cache(client.compile)
         self._limit, self._fit = max_new_tokens, fit
         self._rules = Rules(rewrite)
         self._seeds = Seeds(seed)
@@ -123,12 +129,15 @@ class Job:
     def request(self, prompt: Prompt, guide: CompiledGuide | None, prefix: str) -> PreparedPrompt:
         if prefix and self._model.config.is_encoder_decoder:
             raise ValueError("an encoder-decoder model does not continue its prompt, so it takes no prefix")
-        if guide is None:
-            return PreparedPrompt(self._encoder.encode(prompt, ending=prefix), None, prefix, None)
+        turn = Turn(self._encoder.conventions, None if guide is None else guide.guide, self._reasoning)
+        token_ids = self._encoder.encode(prompt, ending=prefix, turn=turn)
+        if turn.guide is None:
+            return PreparedPrompt(token_ids, None, prefix, None, turn.block)
+        if guide is None or turn.guide is not guide.guide:
+            guide = self._compile(turn.guide)
         self._extra_eos = extra_eos_ids(self._client.vocabulary, self._eos_ids)
         start = guide.matcher(prefix=prefix, max_tokens=self._limit if self._fit else None)
-        token_ids = self._encoder.encode(prompt, ending=prefix, tools=tool_definitions(guide.guide))
-        return PreparedPrompt(token_ids, guide, prefix, start)
+        return PreparedPrompt(token_ids, guide, prefix, start, turn.block)
 
     def start(self, requests: Sequence[PreparedPrompt]) -> tuple[list[Row], Iterator[None]]:
         """A batch's rows, those of one prompt adjacent, and the passes that generate them."""
@@ -160,7 +169,7 @@ class Job:
         vocabulary = self._client.vocabulary
         follower = GuideFollower(None if request.start is None else request.start.fork(), vocabulary, self._extra_eos)
         tokens = TokenText(vocabulary, continues=bool(request.prefix))
-        return Transcript(tokens, self._eos_ids, self._stops, follower, request.guide, request.prefix)
+        return Transcript(tokens, self._eos_ids, self._stops, follower, request.guide, request.prefix, request.block)
 
     def _row(self, request: PreparedPrompt, limit: int) -> Row:
         transcript, client = self._transcript(request), self._client

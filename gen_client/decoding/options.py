@@ -74,6 +74,7 @@ class StreamOptions(TransformersOptions, total=False):
     max_new_tokens: int
     jump_forward: bool
     seed: int | None
+    reasoning: bool | int | None
     chat_template_kwargs: Mapping[str, Any] | None
 
 

@@ -118,5 +118,6 @@ class Row:
             _tokens=transcript.tokens.detached(),
             _guide=None if transcript.guide is None else transcript.guide.guide,
             _prefix=transcript.prefix,
+            _block=transcript.block,
             _is_cut=not transcript.is_over and not (self.halted == "stop" and transcript.is_complete),
         )

@@ -58,7 +58,7 @@ def score(
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size}")
     listed, is_single = listed_prompts(prompts)
-    encoder = PromptEncoder(client.tokenizer, raw, chat_template_kwargs)
+    encoder = PromptEncoder(client, raw, chat_template_kwargs)
     pairs = [pair for prompt in listed for pair in _split(model, client, encoder, prompt, choices)]
     logprobs = _logprobs(model, pairs, client.vocabulary.eos_ids[0], batch_size)
     results = []

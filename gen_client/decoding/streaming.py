@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 from gen_client.decoding.job import Job, PreparedPrompt
 from gen_client.decoding.row import Row
 from gen_client.guides.base import Value
+from gen_client.prompts.reasoning import answer_of
 from gen_client.results.generation import Generation
 from gen_client.results.parts import PartReader
 from gen_client.results.values import NO_VALUE_YET, Meaning
@@ -87,6 +88,6 @@ class TextStream(Pulled[str], Generic[Value]):
         tokens = self._row.transcript.tokens
         text = tokens.text[: self._sent]
         if reader is None:
-            return text
+            return answer_of(text, self._request.block) or NO_VALUE_YET
         match = reader.read(tokens, len(text.encode()), is_cut=True)
         return NO_VALUE_YET if match is None else Meaning(self._request.prefix + text).so_far(match)

@@ -1,8 +1,9 @@
 """What all guides share: their base class, and the checks of their arguments."""
 
+import copy
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, Generic
 
@@ -77,6 +78,34 @@ def checked_part(part: object, what: str) -> Guide | str:
 
 def message_of(part: Guide | str) -> guide_pb2.Guide:
     return guide_pb2.Guide(literal=part) if isinstance(part, str) else part.message()
+
+
+def all_parts(part: Guide | str) -> Iterator[Guide | str]:
+    yield part
+    for inner in () if isinstance(part, str) else part.inner():
+        yield from all_parts(inner)
+
+
+def changed_copy(guide: Guide[Value], **changes: Any) -> Guide[Value]:
+    changed = copy.copy(guide)
+    vars(changed).update(changes)
+    return changed
+
+
+def rewritten(guide: Guide[Value], change: Callable[[Guide], Guide | None]) -> Guide[Value]:
+    """With each outermost part for which `change` gives a guide replaced by that. The same object if there is none."""
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, tuple):
+            visited = tuple(map(visit, value))
+            return value if all(new is old for new, old in zip(visited, value, strict=True)) else visited
+        return rewritten(value, change) if isinstance(value, Guide) else value
+
+    if (changed := change(guide)) is not None:
+        return changed
+    before = guide.__getstate__() if guide.inner() else {}
+    changes = {name: new for name, old in before.items() if (new := visit(old)) is not old}
+    return changed_copy(guide, **changes) if changes else guide
 
 
 def pattern_text(pattern: str | re.Pattern[str], what: str) -> str:

@@ -317,6 +317,7 @@ class Tagged(Guide[list[Value]]):
     """Free text in which each tag's `open` must be followed by its body and `close`, any number of times."""
 
     tags: tuple[Tag, ...]
+    excluding: tuple[str, ...] = field(default=(), repr=False)
 
     @overload
     def __init__(self, tag: Tag[Value], /) -> None: ...
@@ -325,11 +326,11 @@ class Tagged(Guide[list[Value]]):
     def __init__(self, *tags: Tag) -> None:
         if not tags or not all(isinstance(tag, Tag) and tag.open for tag in tags):
             raise GuideError("Tagged takes one or more Tags, each with an `open` that is not empty")
-        vars(self).update(tags=tags)
+        vars(self).update(tags=tags, excluding=())
 
     def inner(self) -> tuple[Guide | str, ...]:
         return self.tags
 
     def message(self) -> guide_pb2.Guide:
         tags = (guide_pb2.Tagged.Tag(open=tag.open, body=message_of(tag.body), close=tag.close) for tag in self.tags)
-        return guide_pb2.Guide(tagged=guide_pb2.Tagged(tags=tags))
+        return guide_pb2.Guide(tagged=guide_pb2.Tagged(tags=tags, excluding=self.excluding))

@@ -3,14 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gen_client.tokens.vocabulary import Tokenizer
+from gen_client.client import MaskClient
+from gen_client.prompts.turn import Turn
 
 Messages = Sequence[Mapping[str, Any]]
 Prompt = str | Messages
 
 
 def _is_message(item: object) -> bool:
-    return isinstance(item, Mapping) and "role" in item and ("content" in item or "tool_calls" in item)
+    return (
+        isinstance(item, Mapping)
+        and "role" in item
+        and ("content" in item or "tool_calls" in item or "function_call" in item)
+    )
 
 
 def listed_prompts(prompts: Prompt | Iterable[Prompt]) -> tuple[list[Prompt], bool]:
@@ -30,34 +35,36 @@ def listed_prompts(prompts: Prompt | Iterable[Prompt]) -> tuple[list[Prompt], bo
 
 
 class PromptEncoder:
-    def __init__(self, tokenizer: Tokenizer, raw: bool, template_kwargs: Mapping[str, Any] | None) -> None:
-        if tokenizer is None:
+    def __init__(self, client: MaskClient, raw: bool, template_kwargs: Mapping[str, Any] | None) -> None:
+        if (tokenizer := client.tokenizer) is None:
             raise ValueError("prompts need a client that was made from a tokenizer")
         self._tokenizer = tokenizer
         self._raw = raw
         self._template_kwargs = dict(template_kwargs or {})
-        # mistral-common builds a chat's tokens itself, and does not read control tokens back from text.
-        self._builds_tokens = type(tokenizer).__name__ == "MistralCommonBackend"
-        self._has_template = self._builds_tokens or bool(tokenizer.chat_template)
+        self.conventions = client.conventions(self._template_kwargs)
+        self._builds_tokens = self.conventions.template.builds_tokens
+        self._has_template = self.conventions.template.exists
 
     def encode(
-        self, prompt: Prompt, *, ending: str = "", continuation: str = "", tools: Sequence[Mapping[str, Any]] = ()
+        self, prompt: Prompt, *, ending: str = "", continuation: str = "", turn: Turn | None = None
     ) -> list[int]:
         """The prompt, made to end with `ending` if it does not yet, and tokenised together with `continuation`."""
-        tokenizer = self._tokenizer
+        tokenizer, turn = self._tokenizer, turn or Turn(self.conventions)
         if isinstance(prompt, str) and (self._raw or not self._has_template):
             text, has_start = prompt, bool(tokenizer.bos_token) and prompt.startswith(tokenizer.bos_token)
+            turn.follow_raw(text, ending)
         elif not self._has_template:
             raise ValueError("this tokenizer has no chat template, so give the prompt as a string")
         else:
             messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
             continues = messages[-1]["role"] == "assistant"
             options = {"continue_final_message": continues, "add_generation_prompt": not continues}
-            options |= {"tools": list(tools) or None, **self._template_kwargs}
+            options |= self._template_kwargs
             if self._builds_tokens:
-                token_ids = tokenizer.apply_chat_template(messages, return_dict=False, **options)
+                token_ids = turn.render(tokenizer, messages, return_dict=False, **options)
+                turn.follow("", ending)
                 return [*token_ids, *tokenizer.encode(ending + continuation, add_special_tokens=False)]
-            text, has_start = tokenizer.apply_chat_template(messages, tokenize=False, **options), True
+            text, has_start = turn.follow(turn.render(tokenizer, messages, tokenize=False, **options), ending), True
         text += ("" if text.endswith(ending) else ending) + continuation
         token_ids = list(tokenizer.encode(text, add_special_tokens=not has_start))
         if not token_ids and tokenizer.bos_token_id is None:

@@ -1,16 +1,19 @@
 """The result of generating one sequence."""
 
 import dataclasses
+import secrets
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, cast
 
 from gen_client.guides.base import Guide, Value, brief
+from gen_client.prompts.reasoning import ReasoningBlock, answer_of
+from gen_client.prompts.turn import Reasoned
 from gen_client.results.parts import PartMatch, PartReader
 from gen_client.results.values import Meaning
 from gen_client.tokens.spans import Pattern, Span, SpanFinder
 from gen_client.tokens.text import TokenText
-from gen_client.tools.guide import ToolCall
+from gen_client.tools.guide import ToolCall, tools_in
 from maskwire_proto.errors import InvalidOutput, ServiceUnavailable
 
 FinishReason = Literal["complete", "stop", "length", "budget"]
@@ -30,6 +33,9 @@ class Generation(Generic[Value]):
     _tokens: TokenText = field(compare=False)
     _guide: Guide | None = field(compare=False)
     _prefix: str = field(compare=False)
+    _block: ReasoningBlock | None = field(compare=False, default=None, kw_only=True)
+    _call_ids: int = field(compare=False, default_factory=lambda: secrets.randbits(64), kw_only=True)
+    """Seeds the ids of calls, so that they are the same in `value`, `tool_calls` and a pickled copy."""
     _is_cut: bool = field(compare=False)
     """A limit ended the text, so more might have followed."""
 
@@ -46,7 +52,26 @@ class Generation(Generic[Value]):
 
         Raises InvalidOutput if the length limit may have cut it, or a validator refuses it.
         """
-        return cast(Value, self.text if self._guide is None else self._meaning.value(self._match, self.is_complete))
+        if self._guide is None:
+            return cast(Value, answer_of(self.text, self._block))
+        return cast(Value, self._meaning.value(self._match, self.is_complete))
+
+    @property
+    def reasoning(self) -> str | None:
+        """Without its markers. None if there is none, or it is empty."""
+        return (self._block and self._block.thought(self.text)) or None
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The assistant's turn, to append to the chat. Raises InvalidOutput if a call may have been cut short."""
+        content = answer_of(self._prefix + self.text, self._block and self._block._replace(prefix=""))
+        calls = self.tool_calls if self._guide is not None and tools_in(self._guide) else []
+        if calls or isinstance(self._guide, Reasoned):
+            content = self._meaning.content(self._match)
+        message: dict[str, Any] = {"role": "assistant", "content": content}
+        if self.reasoning is not None:
+            message["reasoning_content"] = self.reasoning
+        return message | ({"tool_calls": [call.as_message() for call in calls]} if calls else {})
 
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
@@ -79,7 +104,7 @@ class Generation(Generic[Value]):
 
     @cached_property
     def _meaning(self) -> Meaning:
-        return Meaning(self._prefix + self.text)
+        return Meaning(self._prefix + self.text, self._call_ids)
 
     @cached_property
     def _match(self) -> PartMatch:

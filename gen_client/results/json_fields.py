@@ -16,6 +16,10 @@ class JsonFields(NamedTuple):
     """Where a number or a word that may go on begins, or else the end."""
 
 
+def pointer_step(key: str) -> str:
+    return key.replace("~", "~0").replace("/", "~1")
+
+
 def json_fields(text: str, start: int, end: int, root: str = "") -> JsonFields:
     ranges: dict[str, tuple[int, int]] = {}
     # For each open container: its pointer, and the next index of an array, or None for an object.
@@ -32,7 +36,7 @@ def json_fields(text: str, start: int, end: int, root: str = "") -> JsonFields:
             if index is None:
                 if is_open_string:
                     break
-                pointer = f"{parent}/{json.loads(token[0]).replace('~', '~0').replace('/', '~1')}"
+                pointer = f"{parent}/{pointer_step(json.loads(token[0]))}"
                 continue
             pointer, containers[-1] = f"{parent}/{index}", (parent, index + 1)
         ranges[pointer] = token.span()

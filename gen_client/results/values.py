@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import hashlib
 from collections.abc import Iterator
 from enum import IntEnum
 
 from gen_client.guides.kinds import AnyOf, Choice, Concat, Json, Regex, Repeat, Tag, Tagged, Text
-from gen_client.results.json_fields import json_fields
+from gen_client.prompts.turn import Reasoned
+from gen_client.results.json_fields import json_fields, pointer_step
 from gen_client.results.parts import Part, PartMatch, empty_match
-from gen_client.tools.guide import ToolCall, Tools
+from gen_client.tools.arguments import Member, SpelledJson
+from gen_client.tools.guide import Call, CallId, Calls, ToolCall, Tools
 from maskwire_proto.errors import InvalidOutput
 
 NO_VALUE_YET = object()
@@ -44,24 +47,26 @@ def _rank(part: Part) -> _Rank:
         return max(map(_rank, part.inner()))
     if isinstance(part, str) or _is_blank(part):
         return _Rank.GLUE
-    if isinstance(part, Json | Repeat | Tagged | Tools):
+    if isinstance(part, Json | SpelledJson | Repeat | Tagged | Tools):
         return _Rank.STRUCTURE
     return _Rank.FREE_TEXT if isinstance(part, Text) else _Rank.PATTERN
 
 
 def _calls(match: PartMatch) -> Iterator[PartMatch]:
-    """The calls in a match of Tools, each a Tag around its arguments."""
-    return (inner for inner in match.walk() if isinstance(inner.part, Tag) and isinstance(inner.part.body, Json))
+    return (inner for inner in match.walk() if isinstance(inner.part, Call))
 
 
 class Meaning:
     """Of the matches in one text, which holds the prefix."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, id_seed: int = 0) -> None:
+        self._id_seed = id_seed
         self._text = text
         self._answers: dict[int, list[int]] = {}
 
     def _answer_labels(self, part: Concat | Tag) -> list[int]:
+        if isinstance(part, Reasoned):
+            return [part.ANSWER]
         if id(part) not in self._answers:
             ranks = list(map(_rank, part.inner()))
             top = max(ranks)
@@ -105,11 +110,20 @@ class Meaning:
             return self.tool_calls(source)
         if self._is_list(part):
             return [self.value(item) for item in self._items(source) or ()]
+        if isinstance(part, SpelledJson) and part.spelling.parameters:
+            texts = ((member, self._text[member.start : member.end]) for member in self._members(source))
+            return {member.key: text if member.is_raw else part.parse(text) for member, text in texts}
         piece = self._text[source.start : source.end]
         try:
-            return part.parse(piece) if isinstance(part, Json | Choice) else piece
+            return part.parse(piece) if isinstance(part, Json | SpelledJson | Choice) else piece
         except ValueError as error:
             raise InvalidOutput(f"the output fails validation ({error})", self._text) from error
+
+    def _members(self, source: PartMatch) -> Iterator[Member]:
+        """Of arguments that are tagged parameters."""
+        values = ((child.label, child.start, child.end) for child in source.children)
+        if isinstance(source.part, SpelledJson) and source.children:
+            yield from source.part.members(self._text, source.start, values)
 
     def check_whole(self, match: PartMatch, is_complete: bool) -> None:
         """A Repeat or Tagged that was cut keeps its completed bodies. Any other value that may be cut raises."""
@@ -133,6 +147,8 @@ class Meaning:
         source = self._source(match)
         if isinstance(source.part, Json) and source.is_open:
             return json_fields(self._text, source.start, source.end, pointer).open_pointer
+        if source.children and source.children[-1].is_open and (members := list(self._members(source))):
+            return f"{pointer}/{pointer_step(members[-1].key)}"
         for inner, item in self._pointed(source, pointer):
             if item.is_open:
                 return self._open_pointer(item, inner)
@@ -149,18 +165,34 @@ class Meaning:
         if isinstance(source.part, Json):
             return json_fields(self._text, source.start, source.end, pointer).ranges
         if not self._is_list(source.part) and not isinstance(source.part, Tools):
-            return {pointer: (source.start, source.end)}
+            members = {f"{pointer}/{pointer_step(key)}": (start, end) for key, start, end, _ in self._members(source)}
+            return {pointer: (source.start, source.end), **members}
         items = ((inner, item) for inner, item in self._pointed(source, pointer) if not item.is_open)
         return {key: span for inner, item in items for key, span in self.field_ranges(item, inner).items()}
 
     def tool_calls(self, match: PartMatch) -> list[ToolCall]:
-        return [
-            ToolCall(tools.part.name_of(call.part), self.value(call))  # type: ignore[arg-type]
-            for tools in match.walk()
-            if isinstance(tools.part, Tools)
-            for call in _calls(tools)
-            if not call.is_open
-        ]
+        """A call keeps the id that the model gave it, unless an earlier one has that."""
+        calls: dict[str, ToolCall] = {}
+        for call in match.walk():
+            if isinstance(call.part, Call) and not call.is_open:
+                written = [self._text[one.start : one.end] for one in call.walk() if isinstance(one.part, CallId)]
+                made = hashlib.sha256(f"{self._id_seed} {call.start}".encode()).hexdigest()[:9]
+                key = written[0] if written and written[0] not in calls else made
+                calls[key] = ToolCall(call.part.name, self.value(call), key)
+        return list(calls.values())
+
+    def content(self, match: PartMatch) -> str:
+        """The answer's text, without reasoning, calls and their markers."""
+        if isinstance(match.part, Reasoned):
+            answers = self._items(match)
+            return self.content(answers[0]) if answers else ""
+        pieces, start = [], match.start
+        for inner in match.walk():
+            if isinstance(inner.part, Calls):
+                pieces.append(self._text[start : inner.start - len(inner.part.trigger)])
+                start = inner.end
+        pieces.append(self._text[start : match.end])
+        return pieces[0] if len(pieces) == 1 else "\n".join(filter(None, map(str.strip, pieces)))
 
     def so_far(self, match: PartMatch) -> object:
         """The value as far as it is written, or NO_VALUE_YET. Open JSON is plain data, without an open number."""

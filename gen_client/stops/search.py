@@ -58,6 +58,11 @@ def _with_literal_markers(pattern: Pattern) -> Pattern:
     return _MARKER.sub(escaped, pattern) if isinstance(pattern, str) else pattern
 
 
+def skipped_to(state: StopState, start: int) -> StopState:
+    """No match begins before `start`."""
+    return tuple(scan if scan.start >= start else _Scan(start, None, start) for scan in state)
+
+
 def kept_chars(state: StopState, length: int) -> int:
     """How much of a text of this length no stop will cut off."""
     return min((scan.start for scan in state), default=length)

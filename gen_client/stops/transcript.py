@@ -9,8 +9,9 @@ from gen_client.client import CompiledGuide
 from gen_client.guides.base import Guide
 from gen_client.guides.kinds import Repeat
 from gen_client.masking.follower import GuideFollower
+from gen_client.prompts.reasoning import ReasoningBlock
 from gen_client.results.parts import PartReader
-from gen_client.stops.search import Stops, StopState, kept_chars
+from gen_client.stops.search import Stops, StopState, kept_chars, skipped_to
 from gen_client.tokens.text import TokenText
 
 
@@ -35,11 +36,13 @@ class Transcript:
         follower: GuideFollower,
         guide: CompiledGuide | None = None,
         prefix: str = "",
+        block: ReasoningBlock | None = None,
     ) -> None:
         self.tokens = tokens
         self.follower = follower
         self.guide = guide
         self.prefix = prefix
+        self.block = block
         self._eos_ids = eos_ids
         self._stops = stops
         self._reader: PartReader | None = None
@@ -101,6 +104,12 @@ class Transcript:
         return progress._replace(stop_end=stop_end, eos_start=len(text))
 
     def _look_for_stop(self, progress: _Progress, text: str) -> _Progress:
+        if self.block is not None:
+            if (start := self.block.answer_start(text)) is None:
+                return progress
+            progress = progress._replace(scans=skipped_to(progress.scans, start))
+            if start == len(text):
+                return progress
         earliest = self.tokens.chars_before(len(self.tokens) - 1) + 1
         if not progress.stop_waits:
             scans, end = self._stops.scan(progress.scans, text)

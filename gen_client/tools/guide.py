@@ -1,102 +1,104 @@
-"""Tool calls, written as each model family's chat template writes them."""
+"""`Tools`: the texts in which a model calls tools, built from simpler guides by a format's fields."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, Self, cast
 
-from gen_client.guides.base import Guide, brief
+from gen_client.guides.base import Guide, Value, all_parts, brief, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Json, KeyOrder, Regex, Repeat, Tag, Tagged, Text
+from gen_client.tools.arguments import SpelledJson
+from gen_client.tools.definitions import ToolChoice, functions_of, tool_choice
+from gen_client.tools.formats import NAMED_FORMATS, SLOT, ToolFormat
 from maskwire_proto.errors import GuideError
 from maskwire_proto.v1 import guide_pb2
+
+_SLOT_OR_ID_KEY = re.compile(r'(,\s*"\w*id":\s*"\{id\}"|' + SLOT.pattern[1:])
 
 
 @dataclass(frozen=True)
 class ToolCall:
     name: str
     arguments: Any
+    id: str = field(default="", compare=False)
+    """For the `tool_call_id` of the message with its result."""
+
+    def as_message(self) -> dict[str, Any]:
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments}}
 
 
-def _text_or_call(trigger: str, rest: Guide) -> Guide:
-    return AnyOf(Text(excluding=[trigger]), Concat(Text(until=trigger), rest))
+@dataclass(frozen=True, init=False, repr=False)
+class Call(Concat[Any]):
+    """One call, from its first slot to its last."""
+
+    name: str
+
+    def __init__(self, name: str, *parts: Guide | str) -> None:
+        vars(self).update(name=name, parts=parts)
 
 
-def _hermes(call: Guide, is_optional: bool, parallel: bool) -> Guide:
-    tag = Tag("<tool_call>", Concat("\n", call, "}\n"), "</tool_call>")
-    if is_optional:
-        return Tagged(tag) if parallel else _text_or_call(tag.open, Concat(tag.body, tag.close))
-    return Repeat(tag, separator="\n") if parallel else tag
+@dataclass(frozen=True, init=False, repr=False)
+class Calls(Concat[Any]):
+    """Text that is no part of a message's content. Nor is `trigger`, which comes just before it."""
+
+    trigger: str
+
+    def __init__(self, trigger: str, *parts: Guide | str) -> None:
+        vars(self).update(trigger=trigger, parts=parts)
 
 
-def _llama3(call: Guide, is_optional: bool, parallel: bool) -> Guide:
-    # Nothing marks a call but its brace, and the template refuses a turn with more than one.
-    whole = Concat(call, "}")
-    return AnyOf(whole, Regex(r"(?s)(?:\s*[^\s{].*)?")) if is_optional else whole
+class CallId(Regex):
+    pass
 
 
-def _mistral(call: Guide, is_optional: bool, parallel: bool) -> Guide:
-    item = Concat(call, Regex(r'(?:, "id": "[0-9A-Za-z]{9}")?\}'))
-    # The SentencePiece models write a space before the list, and the Tekken ones do not.
-    calls = Concat(Regex(r" ?\["), Repeat(item, separator=", ") if parallel else item, "]")
-    return _text_or_call("[TOOL_CALLS]", calls) if is_optional else Concat("[TOOL_CALLS]", calls)
-
-
-# Each format's key for the arguments, and how it wraps `{"name": ..., "key": {...}`.
-_FORMATS: dict[str, tuple[str, Callable[[Guide, bool, bool], Guide]]] = {
-    "hermes": ("arguments", _hermes),
-    "llama3": ("parameters", _llama3),
-    "mistral": ("arguments", _mistral),
-}
+def _one_of(*texts: str) -> Guide | str:
+    distinct = dict.fromkeys(texts)
+    return AnyOf(*distinct) if len(distinct) > 1 else texts[0]
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Tools(Guide[list[ToolCall]]):
-    """Calls of OpenAI-style tool definitions, in the format "hermes" (also Qwen's), "llama3" or "mistral".
+    """Calls of tools: Python functions, Pydantic models, or the definitions of OpenAI, MCP, Anthropic or Gemini.
 
-    `choice` is "auto" (text, calls or both), "required" (calls only) or a tool's name (exactly one call of it).
+    `format` is that of the client's chat template unless one is named. `choice` is "auto" (text, calls or both),
+    "required" (calls only), "none", a tool's name (exactly one call of it), or any of those APIs' `tool_choice`.
     `order` is that of `Json`, for the arguments.
     """
 
-    format: str
-    choice: str
+    format: str | ToolFormat | None
+    choice: Any = field(compare=False)
     parallel: bool
     order: KeyOrder
+    allowed: ToolChoice
     _definitions: str
-    expansion: Guide = field(repr=False, compare=False)
-    """The same texts, in simpler guides."""
+    written_as: ToolFormat
+    """Without `format`, that of the last template that the guide met."""
+    excluding: tuple[str, ...]
+    """Kept out of the free text."""
 
     def __init__(
         self,
-        tools: Iterable[Mapping[str, Any]],
+        tools: Any,
         *,
-        format: str = "hermes",
-        choice: str = "auto",
+        format: str | ToolFormat | None = None,
+        choice: Any = "auto",
         parallel: bool = True,
         order: KeyOrder = "required",
     ) -> None:
-        if format not in _FORMATS:
-            raise GuideError(f"the tool format {format!r} is unknown: use one of {', '.join(_FORMATS)}")
-        functions = _functions(tools)
-        is_named = choice not in ("auto", "required")
-        if is_named and not (isinstance(choice, str) and choice in functions):
-            raise GuideError(f'choice must be "auto", "required" or the name of one of the tools, not {choice!r}')
-        key, wrap = _FORMATS[format]
-        calls = [
-            Tag(f'{{"name": {json.dumps(name, ensure_ascii=False)}, "{key}": ', _arguments(functions[name], order))
-            for name in ([choice] if is_named else functions)
-        ]
+        written_as = format if isinstance(format, ToolFormat) else NAMED_FORMATS.get(str(format or "hermes"))
+        if written_as is None:
+            raise GuideError(f"the tool format {format!r} is unknown: use one of {', '.join(NAMED_FORMATS)}")
+        functions = functions_of(tools)
         definitions = json.dumps([{"type": "function", "function": function} for function in functions.values()])
-        expansion = wrap(AnyOf(*calls), choice == "auto", parallel and not is_named)
-        vars(self).update(
-            format=format, choice=choice, parallel=parallel, order=order, _definitions=definitions, expansion=expansion
-        )
+        vars(self).update(format=format, choice=choice, parallel=parallel, order=order, _definitions=definitions)
+        vars(self).update(allowed=tool_choice(choice, tuple(functions)), written_as=written_as, excluding=())
+        _ = self.expansion
 
     def __repr__(self) -> str:
         names = [tool["function"]["name"] for tool in self.definitions]
-        return f"Tools({brief(names)}, format={self.format!r}, choice={brief(self.choice)})"
-
-    def inner(self) -> tuple[Guide | str, ...]:
-        return (self.expansion,)
+        return f"Tools({brief(names)}, format={brief(self.format)}, choice={brief(self.choice)})"
 
     @property
     def definitions(self) -> list[dict[str, Any]]:
@@ -107,38 +109,86 @@ class Tools(Guide[list[ToolCall]]):
     def message(self) -> guide_pb2.Guide:
         return self.expansion.message()
 
-    @staticmethod
-    def name_of(call: Tag) -> str:
-        name: str = json.loads(call.open + "0}")["name"]
-        return name
+    def inner(self) -> tuple[Guide | str, ...]:
+        return (self.expansion,)
+
+    def in_format(self, written_as: ToolFormat) -> Self:
+        return self if written_as == self.written_as else cast(Self, changed_copy(self, written_as=written_as))
+
+    @cached_property
+    def expansion(self) -> Guide:
+        """The same texts, in simpler guides."""
+        form, trigger = self.written_as, self.written_as.trigger
+        if self.allowed.mode == "none":
+            return self._text()
+        start, *slots, end = _SLOT_OR_ID_KEY.split(form.call)
+        functions = {tool["function"]["name"]: tool["function"] for tool in self.definitions}
+        call: Guide = AnyOf(*(self._call(functions[name], slots) for name in self.allowed.names))
+        is_parallel = self.parallel and not self.allowed.is_single and form.separator is not None
+        calls = Repeat(call, separator=f"{end}{form.separator}{start}") if is_parallel else call
+        leads = [form.lead, *form.other_leads]
+        close = _one_of((end + form.close).rstrip(), end + form.close)
+        turn_end = [Calls("", _one_of(form.turn_end, ""))] if form.turn_end else []
+        whole = Calls("", _one_of(*leads, *map(str.lstrip, leads)), calls, close)
+        if self.allowed.mode == "required":
+            return Concat(whole, *turn_end)
+        if not trigger:
+            return AnyOf(Concat(whole, *turn_end), self._text())
+        rest = _one_of(*(lead.lstrip().removeprefix(trigger) for lead in leads))
+        if is_parallel and end and not f"{form.open}{form.separator}{form.close}".strip():
+            # Each call stands by itself, so text may come between them.
+            tagged = changed_copy(Tagged(Tag(trigger, Calls(trigger, rest, call, end))), excluding=self.excluding)
+            return Concat(tagged, *turn_end) if turn_end else tagged
+        before = Text(until=trigger, excluding=self.excluding)
+        return AnyOf(self._text(), Concat(before, Calls(trigger, rest, calls, close), *turn_end))
+
+    def _text(self) -> Guide:
+        """Text that is no call. Where nothing marks a call, it does not start as one does."""
+        form = self.written_as
+        if form.trigger:
+            return Text(excluding=[form.trigger, *self.excluding])
+        leads = [lead.strip() for lead in (form.lead, *form.other_leads)]
+        starts = [lead[0] if lead[0] in "{[" else lead for lead in leads if lead]
+        if not all(leads):
+            after = form.call.partition("{name}")[2].replace("{arguments}", "" if form.spelling else "{")[:1]
+            starts += [tool["function"]["name"] + after for tool in self.definitions]
+        return Regex(rf"(?s)(?!\s*(?:{'|'.join(map(re.escape, [*starts, *self.excluding]))})).*")
+
+    def _call(self, function: dict[str, Any], slots: list[str]) -> Call:
+        form, name = self.written_as, function["name"]
+        schema = {"type": "object", **(function.get("parameters") or {"additionalProperties": False})}
+        order = "any" if form.sorts_keys and self.order == "required" else self.order
+        arguments: Guide = Json(schema, order=order)
+        if form.spelling is not None:
+            spaced = Json(schema, order=order, whitespace="" if form.spelling.quote else None)
+            arguments = SpelledJson(spaced, form.spelling)
+        guides = {"{arguments}": arguments, "{id}": CallId(form.id_pattern), "{index}": Regex("[0-9]{1,4}")}
+        parts: list[Guide | str] = []
+        for place, piece in enumerate(slots):
+            part: Guide | str = guides.get(piece, form.spelled(name) if piece == "{name}" else piece)
+            if isinstance(part, str) and "{id}" in piece:
+                # JSON can do without the key.
+                key, _, quote = piece.partition("{id}")
+                part = AnyOf(Concat(key, guides["{id}"], quote), "")
+            elif slots[place + 1 : place + 2] == ["{arguments}"]:
+                part = _one_of(piece, *form.other_middles)
+            if isinstance(part, str) and parts and isinstance(parts[-1], str):
+                parts[-1] += part
+            elif part:
+                parts.append(part)
+        return Call(name, *parts)
 
 
-def _functions(tools: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    functions: dict[str, dict[str, Any]] = {}
-    for index, tool in enumerate([tools] if isinstance(tools, Mapping) else tools):
-        function = tool.get("function", tool) if isinstance(tool, Mapping) else None
-        if not isinstance(function, Mapping) or not isinstance(function.get("name"), str) or not function["name"]:
-            raise GuideError(f'tool {index} is not like {{"type": "function", "function": {{"name": ..., ...}}}}')
-        name = function["name"]
-        if name in functions:
-            raise GuideError(f"two tools are named {name!r}")
-        if "input_schema" in function or not isinstance(function.get("parameters") or {}, Mapping):
-            raise GuideError(f'the tool {name!r} must give its JSON Schema as a dict, under "parameters"')
-        if "object" not in (function.get("parameters") or {}).get("type", "object"):
-            raise GuideError(f'the parameters of the tool {name!r} must be of type "object"')
-        functions[name] = {key: value for key, value in function.items() if key != "type"}
-    if not functions:
-        raise GuideError("Tools needs at least one tool")
-    return functions
+def with_format(guide: Guide[Value], derive: Callable[[], ToolFormat]) -> Guide[Value]:
+    """Each Tools in the guide that names no format takes this one."""
+
+    def change(part: Guide) -> Guide | None:
+        if not isinstance(part, Tools):
+            return None
+        return part if part.format is not None else part.in_format(derive())
+
+    return rewritten(guide, change)
 
 
-def _arguments(function: Mapping[str, Any], order: KeyOrder) -> Json:
-    return Json({"type": "object", **(function.get("parameters") or {"additionalProperties": False})}, order=order)
-
-
-def tool_definitions(guide: Guide | str) -> list[dict[str, Any]]:
-    """The definitions of the tools anywhere in a guide, each once."""
-    if isinstance(guide, Tools):
-        return guide.definitions
-    inner = () if isinstance(guide, str) else guide.inner()
-    return list({tool["function"]["name"]: tool for part in inner for tool in tool_definitions(part)}.values())
+def tools_in(guide: Guide) -> list[Tools]:
+    return [part for part in all_parts(guide) if isinstance(part, Tools)]

@@ -39,6 +39,12 @@ def _before(trigger: str, free: Automaton, triggers: Sequence[str], limits: Limi
     return free.subtract(_ending_with(starts, limits), limits.max_automaton_states) if starts else free
 
 
+def closed_by(close: str, limits: Limits) -> Automaton:
+    """The texts that end at the first `close` after them, whatever whitespace it starts with."""
+    trigger = close.strip() or close
+    return _before(close, _holding_none([trigger], limits), [trigger], limits)
+
+
 def text(until: str | None, max_tokens: int | None, excluding: Sequence[str], limits: Limits) -> Piece:
     free = _holding_none([*excluding, until] if until else excluding, limits)
     if until:
@@ -47,13 +53,13 @@ def text(until: str | None, max_tokens: int | None, excluding: Sequence[str], li
     return pieces.concat([body, pieces.literal(until or "")])
 
 
-def tagged(tags: Sequence[tuple[str, Piece]], limits: Limits) -> Piece:
+def tagged(tags: Sequence[tuple[str, Piece]], excluding: Sequence[str], limits: Limits) -> Piece:
     """Each tag is its `open`, and what must follow that."""
     rests: dict[str, list[Piece]] = {}
     for opening, rest in tags:
         rests.setdefault(opening, []).append(rest)
     wholes = [(opening, pieces.concat([pieces.literal(opening), pieces.any_of(rests[opening])])) for opening in rests]
-    free, by_lead = _leads(wholes, limits)
+    free, by_lead = _leads(wholes, excluding, limits)
     gap = pieces.language(Counted(free))
     if list(by_lead) == [free]:
         # Only one lexeme is live in the free text.
@@ -61,16 +67,18 @@ def tagged(tags: Sequence[tuple[str, Piece]], limits: Limits) -> Piece:
     return _led_tags(by_lead, gap)
 
 
-def tagged_for_reading(wholes: Sequence[tuple[str, Piece]], limits: Limits) -> Piece:
+def tagged_for_reading(wholes: Sequence[tuple[str, Piece]], excluding: Sequence[str], limits: Limits) -> Piece:
     """The same texts, from each `open` and its whole tag. A reading takes as many tags as it can, then little text."""
-    free, by_lead = _leads(wholes, limits)
+    free, by_lead = _leads(wholes, excluding, limits)
     return _led_tags(by_lead, marked(pieces.language(Counted(free)), None, is_lazy=True))
 
 
-def _leads(wholes: Sequence[tuple[str, Piece]], limits: Limits) -> tuple[Automaton, dict[Automaton, list[Piece]]]:
+def _leads(
+    wholes: Sequence[tuple[str, Piece]], excluding: Sequence[str], limits: Limits
+) -> tuple[Automaton, dict[Automaton, list[Piece]]]:
     """The free text, and the tags by the free text that may come before them."""
     opens = list(dict.fromkeys(opening for opening, _ in wholes))
-    free = _holding_none(opens, limits)
+    free = _holding_none([*opens, *excluding], limits)
     leads = {opening: _before(opening, free, opens, limits) for opening in opens}
     by_lead: dict[Automaton, list[Piece]] = {}
     for opening, whole in wholes:

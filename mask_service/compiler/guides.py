@@ -7,6 +7,7 @@ from mask_service.compiler.json_text import JsonOptions, compile_json, json_part
 from mask_service.compiler.json_text.objects import Order
 from mask_service.compiler.marks import ProgramWithMarks, marked, with_marks
 from mask_service.compiler.pieces import Piece
+from mask_service.compiler.spelled import spelled_part
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
 from maskwire_proto.v1 import guide_pb2
@@ -15,7 +16,7 @@ from maskwire_proto.v1 import guide_pb2
 def compile_guide(guide: guide_pb2.Guide, limits: Limits) -> bytes:
     try:
         with budget_of(limits.max_schema_steps):
-            if guide.HasField("json"):
+            if guide.HasField("json") and not guide.json.HasField("spelling"):
                 return compile_json(_json_options(guide.json, one_line=False), limits).program
             encoded = program.encode(_Compiler(limits).piece(guide, 0, one_line=False).node)
     except RecursionError:
@@ -69,6 +70,8 @@ class _Compiler:
                 return pieces.literal(guide.literal)
             case "regex":
                 return pieces.regex(python_regex_tree(guide.regex, self._limits))
+            case "json" if guide.json.HasField("spelling"):
+                return spelled_part(_json_options(guide.json, one_line), guide.json.spelling, self._marks, self._limits)
             case "json":
                 return Piece(json_part(_json_options(guide.json, one_line), self._limits))
             case "choice":
@@ -151,13 +154,15 @@ class _Compiler:
     def _tagged(self, tagged: guide_pb2.Tagged, depth: int, one_line: bool) -> Piece:
         if not tagged.tags or not all(tag.open for tag in tagged.tags):
             raise GuideError("tagged text needs one or more tags, each with an `open` that is not empty")
+        if not all(tagged.excluding):
+            raise GuideError("the strings of `excluding` must not be empty")
         if self._marks:
             wholes = [
                 (tag.open, marked(self._tag(tag, depth, one_line), number)) for number, tag in enumerate(tagged.tags)
             ]
-            return free_text.tagged_for_reading(wholes, self._limits)
+            return free_text.tagged_for_reading(wholes, list(tagged.excluding), self._limits)
         tags = [
             (tag.open, pieces.concat([self.piece(tag.body, depth + 1, one_line), pieces.literal(tag.close)]))
             for tag in tagged.tags
         ]
-        return free_text.tagged(tags, self._limits)
+        return free_text.tagged(tags, list(tagged.excluding), self._limits)

@@ -19,6 +19,7 @@ OPTIONAL, REQUIRED, IN_FORMULA = range(3)
 MAX_MARKS = 8
 UNBOUNDED = 0xFFFFFFFF
 _LITERAL, _OPENS_QUOTE = 1, 2
+_NODE_BYTES = 200
 _END = b"\xff"
 _HEAD = struct.Struct("<2I")
 
@@ -202,6 +203,11 @@ def encode(root: Node) -> bytes:
 def node_count(program: bytes) -> int:
     count: int = _HEAD.unpack_from(program)[1]
     return count
+
+
+def bytes_held(program: bytes) -> int:
+    """By its nodes, roughly."""
+    return len(program) + _NODE_BYTES * node_count(program)
 
 
 def is_dead(program: bytes) -> bool:

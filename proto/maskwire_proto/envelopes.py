@@ -14,6 +14,7 @@ _TYPES = ("json_schema", "json_object", "function", "custom")
 _HOLD_ENVELOPES = ("response_format", "json_schema", "function", "toolSpec", "text", "output_config", "output_format")
 _HOLD_SCHEMAS = ["schema", "format", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema"]
 _HOLD_SCHEMAS += ["responseSchema", "response_schema", "responseJsonSchema", "response_json_schema", "guided_json"]
+TOOL_LISTS = ("tools", "functions", "functionDeclarations", "function_declarations")
 _MARK_SCHEMAS = ("$schema", "$id", "$defs", "definitions")
 _API_DOCUMENTS = {"openapi": "an OpenAPI", "swagger": "a Swagger", "asyncapi": "an AsyncAPI"}
 
@@ -93,6 +94,6 @@ def _refuse_collections(value: dict[str, Any], pointer: str) -> None:
             f'add "$ref": "#{target}" at its top level',
             pointer,
         )
-    for key in ("tools", "functions", "functionDeclarations", "function_declarations"):
+    for key in TOOL_LISTS:
         if isinstance(value.get(key), list) and not any(mark in value for mark in _MARK_SCHEMAS):
             raise GuideError("this is a list of tools, and not a schema; give one of them", pointer + _step(key))

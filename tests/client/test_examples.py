@@ -35,6 +35,12 @@ def test_final_choice(run):
     assert sum(map(float, re.findall(r"P\(\w+\) = (.*)", output))) == pytest.approx(1, abs=0.002)
 
 
+def test_agent_loop(run):
+    assert re.match(
+        r"get_temperature\(\{'city': '(\w+)'\}\) -> It is \d+ degrees in \1.*Answer: ", run("agent_loop.py"), re.S
+    )
+
+
 def test_think_longer(run):
     assert 1 <= run("think_longer.py").count("\nWait, but") <= 3
 

@@ -12,8 +12,6 @@ from mask_service.compiler.schema.document import Document
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.limits import Limits
 
-_NODE_BYTES = 200
-
 
 class JsonOptions(NamedTuple):
     schema: str
@@ -45,7 +43,7 @@ def _bytes_of(part: tuple[program.Node, int]) -> int:
 def _remembered(key: tuple[JsonOptions, Limits], limits: Limits) -> tuple[program.Node, int]:
     options = key[0]
     root, encoded = compile_json(options, limits)
-    return root, len(options.schema) + len(encoded) + _NODE_BYTES * program.node_count(encoded)
+    return root, len(options.schema) + program.bytes_held(encoded)
 
 
 def json_part(options: JsonOptions, limits: Limits) -> program.Node:

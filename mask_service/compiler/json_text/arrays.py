@@ -39,6 +39,8 @@ class ArrayWriter:
         node_of, is_distinct = self._node_of, shape.unique is not None and most != 1
         if shape.unique and is_distinct:
             items = DistinctItems(self._form, self._glue, shape.unique, self._limits)
+            if self._glue.quote:
+                return [*nodes, *items.quoted_arrays(shape, least, most)]
             node_of = items.node if shape.prefix or shape.contains else items.only_node
             if len(graph) > 1:
                 items.require_enough([term for _, edges in graph for term, _ in edges], _items_needed(shape))

@@ -45,6 +45,12 @@ class DistinctItems:
         quoted = Counted(Automaton.from_words(ways[0].decode() for ways in spellings))
         return program.lexeme(scalars.united([quoted, self._of(term)[1]], self._limits))
 
+    def quoted_arrays(self, shape: ArrayShape, least: int, most: int | None) -> list[Node]:
+        if shape.prefix or shape.contains:
+            reason = "`uniqueItems` beside `prefixItems` or `contains` is enforced only where arguments are JSON"
+            raise self._form.document.error(reason, self._source, "uniqueItems")
+        return self._glue.distinct_arrays(*self._of(shape.rest), least, most)
+
     def require_enough(self, terms: Iterable[Term], needed: int) -> None:
         """Where places differ in what they allow, an early item could take the only value that a later one has."""
         for term in terms if needed > 1 else ():

@@ -58,9 +58,9 @@ class ObjectWriter:
         formula = self._formula(shape, names, roles) if shape.formula != ALWAYS else []
         spelled_members, spellings = [], []
         for index, name in enumerate(names):
-            for spelling in scalars.string_spellings(name):
+            for spelling in self._glue.key_spellings(name):
                 spelled_members.append(index)
-                spellings.append(spelling[1:])
+                spellings.append(spelling)
         layout = ObjectLayout(
             shape.least,
             shape.most,
@@ -96,7 +96,9 @@ class ObjectWriter:
             term = TRUE
             for _, value in shape.rules:
                 term = both(term, value)
-            return [] if term == FALSE else [Unnamed(scalars.ANY_KEY, self._node_of(term), 0)]
+            if term == FALSE:
+                return []
+            return [Unnamed(self._glue.other_key(None, [*shape.members]), self._node_of(term), 0)]
         unnamed = []
         names = [shape.names, *(witness.name for witness in shape.witnesses)]
         is_terse = (
@@ -105,7 +107,7 @@ class ObjectWriter:
             or any(scalars.is_terse(self._form.shapes(term).strings) for term in names)
         )
         for keys, term, witnesses in key_classes(shape, self._form, self._limits):
-            if (key := program.lexeme(keys, quotes=1, is_terse=is_terse)) is not program.DEAD:
+            if (key := self._glue.other_key(keys, [*shape.members], is_terse)) is not program.DEAD:
                 unnamed += [Unnamed(key, self._node_of(v), marks) for v, marks in self._marked(shape, term, witnesses)]
         return unnamed
 

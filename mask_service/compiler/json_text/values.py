@@ -2,7 +2,6 @@
 
 from mask_service.automata.budget import spend
 from mask_service.compiler import program
-from mask_service.compiler.json_text import scalars
 from mask_service.compiler.json_text.arrays import ArrayWriter
 from mask_service.compiler.json_text.glue import Glue
 from mask_service.compiler.json_text.objects import ObjectWriter, Order
@@ -17,7 +16,7 @@ from maskwire_proto.errors import GuideError
 class ValueWriter:
     def __init__(self, form: NormalForm, glue: Glue, order: Order, extra_keys: bool, limits: Limits) -> None:
         self._form = form
-        self._limits = limits
+        self._glue = glue
         self._nodes: dict[Term, Node] = {TRUE: glue.any_value, FALSE: DEAD}
         self._scalars: dict[Shapes, list[Node]] = {}
         self._pending: list[tuple[Term, Shapes, Node]] = []
@@ -25,7 +24,14 @@ class ValueWriter:
         self._objects = ObjectWriter(form, glue, self._node, order, extra_keys, limits)
 
     def whole(self, term: Term) -> Node:
-        root = self._node(term)
+        return self._finished(self._node(term))
+
+    def narrowed(self, term: Term, shapes: Shapes) -> Node:
+        """Only these of the term's shapes."""
+        self._pending.append((term, shapes, node := Node()))
+        return self._finished(node)
+
+    def _finished(self, root: Node) -> Node:
         while self._pending:
             term, shapes, node = self._pending.pop()
             try:
@@ -58,12 +64,12 @@ class ValueWriter:
     def _scalar_nodes(self, shapes: Shapes) -> list[Node]:
         nodes = self._scalars.get(shapes)
         if nodes is None:
-            nodes = self._scalars[shapes] = scalars.scalar_nodes(shapes, self._limits)
+            nodes = self._scalars[shapes] = self._glue.scalar_nodes(shapes)
             # Per byte, the automata of numbers take longer to build.
             spend(sum(map(program.own_bytes, nodes)) // (48 if shapes.numbers else 128))
         return nodes
 
     def _placed(self, error: GuideError, term: Term) -> GuideError:
-        if error.pointer is not None:
+        if error.pointer is not None or not term:
             return error
         return self._form.document.error(error.reason, max(term, key=lambda atom: len(atom.keywords)), kind=type(error))

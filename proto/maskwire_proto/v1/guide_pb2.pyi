@@ -143,6 +143,7 @@ class Json(google.protobuf.message.Message):
     ANY_ORDER_FIELD_NUMBER: builtins.int
     EXTRA_KEYS_FIELD_NUMBER: builtins.int
     REQUIRED_ORDER_FIELD_NUMBER: builtins.int
+    SPELLING_FIELD_NUMBER: builtins.int
     schema: builtins.str
     """The JSON Schema as text, because the order of its keys and its large numbers matter."""
     whitespace: builtins.str
@@ -157,6 +158,10 @@ class Json(google.protobuf.message.Message):
     """A key may come once every required key listed before it has come. It does not go with `any_order`. With neither,
     keys come in the schema's order.
     """
+    @property
+    def spelling(self) -> Global___Spelling:
+        """When present, the value is written in this way, and not as JSON text."""
+
     def __init__(
         self,
         *,
@@ -165,12 +170,111 @@ class Json(google.protobuf.message.Message):
         any_order: builtins.bool = ...,
         extra_keys: builtins.bool = ...,
         required_order: builtins.bool = ...,
+        spelling: Global___Spelling | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_whitespace", b"_whitespace", "whitespace", b"whitespace"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_whitespace", b"_whitespace", "any_order", b"any_order", "extra_keys", b"extra_keys", "required_order", b"required_order", "schema", b"schema", "whitespace", b"whitespace"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_whitespace", b"_whitespace", "spelling", b"spelling", "whitespace", b"whitespace"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_whitespace", b"_whitespace", "any_order", b"any_order", "extra_keys", b"extra_keys", "required_order", b"required_order", "schema", b"schema", "spelling", b"spelling", "whitespace", b"whitespace"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_whitespace", b"_whitespace"]) -> typing.Literal["whitespace"] | None: ...
 
 Global___Json: typing_extensions.TypeAlias = Json
+
+@typing.final
+class Spelling(google.protobuf.message.Message):
+    """Another way to write a value, as models write a tool's arguments. Special tokens may stand in every delimiter."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Delimiters(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        OPEN_FIELD_NUMBER: builtins.int
+        CLOSE_FIELD_NUMBER: builtins.int
+        open: builtins.str
+        close: builtins.str
+        def __init__(
+            self,
+            *,
+            open: builtins.str = ...,
+            close: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["close", b"close", "open", b"open"]) -> None: ...
+
+    @typing.final
+    class Parameters(google.protobuf.message.Message):
+        """The outermost value is an object, whose keys are bare. Each is followed at once by its value in its delimiters."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        @typing.final
+        class ValuesEntry(google.protobuf.message.Message):
+            DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: builtins.int
+            VALUE_FIELD_NUMBER: builtins.int
+            key: builtins.str
+            @property
+            def value(self) -> Global___Spelling.Delimiters: ...
+            def __init__(
+                self,
+                *,
+                key: builtins.str = ...,
+                value: Global___Spelling.Delimiters | None = ...,
+            ) -> None: ...
+            def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+            def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+        OPEN_FIELD_NUMBER: builtins.int
+        CLOSE_FIELD_NUMBER: builtins.int
+        SEPARATOR_FIELD_NUMBER: builtins.int
+        EMPTY_FIELD_NUMBER: builtins.int
+        VALUES_FIELD_NUMBER: builtins.int
+        RAW_STRINGS_FIELD_NUMBER: builtins.int
+        open: builtins.str
+        """Before the first key, and after the last value."""
+        close: builtins.str
+        separator: builtins.str
+        """Between a value and the next key."""
+        empty: builtins.str
+        """The object with no keys."""
+        raw_strings: builtins.bool
+        """A parameter that is a string has no quotes or escapes, and cannot hold what closes it."""
+        @property
+        def values(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, Global___Spelling.Delimiters]:
+            """For each of "string", "number", "boolean", "null", "array" and "object"."""
+
+        def __init__(
+            self,
+            *,
+            open: builtins.str = ...,
+            close: builtins.str = ...,
+            separator: builtins.str = ...,
+            empty: builtins.str = ...,
+            values: collections.abc.Mapping[builtins.str, Global___Spelling.Delimiters] | None = ...,
+            raw_strings: builtins.bool = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["close", b"close", "empty", b"empty", "open", b"open", "raw_strings", b"raw_strings", "separator", b"separator", "values", b"values"]) -> None: ...
+
+    PARAMETERS_FIELD_NUMBER: builtins.int
+    PYTHON_FIELD_NUMBER: builtins.int
+    QUOTE_FIELD_NUMBER: builtins.int
+    python: builtins.bool
+    """A value may also be a Python literal, with True, False, None and single quotes."""
+    quote: builtins.str
+    """When not empty, a string is raw between two of these, and keys are bare. It excludes `python`."""
+    @property
+    def parameters(self) -> Global___Spelling.Parameters: ...
+    def __init__(
+        self,
+        *,
+        parameters: Global___Spelling.Parameters | None = ...,
+        python: builtins.bool = ...,
+        quote: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["parameters", b"parameters"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["parameters", b"parameters", "python", b"python", "quote", b"quote"]) -> None: ...
+
+Global___Spelling: typing_extensions.TypeAlias = Spelling
 
 @typing.final
 class Choice(google.protobuf.message.Message):
@@ -347,13 +451,19 @@ class Tagged(google.protobuf.message.Message):
         def ClearField(self, field_name: typing.Literal["body", b"body", "close", b"close", "open", b"open"]) -> None: ...
 
     TAGS_FIELD_NUMBER: builtins.int
+    EXCLUDING_FIELD_NUMBER: builtins.int
     @property
     def tags(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Tagged.Tag]: ...
+    @property
+    def excluding(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The free text holds none of these strings."""
+
     def __init__(
         self,
         *,
         tags: collections.abc.Iterable[Global___Tagged.Tag] | None = ...,
+        excluding: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["tags", b"tags"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["excluding", b"excluding", "tags", b"tags"]) -> None: ...
 
 Global___Tagged: typing_extensions.TypeAlias = Tagged

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import jsonschema
@@ -42,6 +43,11 @@ MISTRAL_TIME = '{"name": "get_time", "arguments": {}, "id": "abcDEF123"}'
         ({"choice": "get_time"}, HERMES_TIME, [TIME]),
         ({"choice": "get_time"}, HERMES_WEATHER, None),
         ({"format": "llama3"}, LLAMA_WEATHER, [WEATHER]),
+        ({"format": "llama3"}, "<|python_tag|>" + LLAMA_WEATHER, [WEATHER]),
+        ({"format": "llama3"}, '{"type": "function", ' + LLAMA_WEATHER[1:], [WEATHER]),
+        ({"format": "harmony"}, "<|channel|>commentary to=functions.get_time <|constrain|>json<|message|>{}", [TIME]),
+        ({"choice": "none"}, "No tool is needed.", []),
+        ({"choice": "none"}, HERMES_TIME, None),
         ({"format": "llama3"}, "It is {sunny}.", []),
         ({"format": "llama3"}, " " + LLAMA_WEATHER.replace("Århus", "Oslo"), None),
         ({"format": "llama3", "choice": "required"}, "It is sunny.", None),
@@ -74,8 +80,8 @@ def test_mistrals_own_tokens_for_a_turn_are_allowed(mistral_data, file):
     assert isinstance(backend.tokenizer, MistralTokenizer)
     token_ids = backend.tokenizer.instruct_tokenizer.encode_assistant_message(AssistantMessage(tool_calls=calls), False)
     client = MaskClient(backend)
-    for choice in ("auto", "required"):
-        matcher = client.compile(Tools(TOOLS, format="mistral", choice=choice)).matcher()
+    for choice, format in itertools.product(("auto", "required"), ("mistral", None)):
+        matcher = client.compile(Tools(TOOLS, format=format, choice=choice)).matcher()
         for token_id in token_ids:
             matcher.advance(token_id)
         assert matcher.is_finished
@@ -116,7 +122,6 @@ def test_tools_combine_with_a_schema_and_reach_the_chat_template(tiny_model, emb
         ([], {}, "at least one"),
         (TOOLS * 2, {}, "two tools"),
         ([{"type": "function"}], {}, "tool 0"),
-        ([{"name": "f", "input_schema": CITY}], {}, "parameters"),
         (TOOLS, {"choice": "get_date"}, "get_date"),
         (TOOLS, {"format": "qwen"}, "hermes, llama3, mistral"),
     ],

@@ -1,0 +1,126 @@
+"""Past calls and their results, from the forms that APIs give them to the one that a template reads."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+Message = Mapping[str, Any]
+THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
+"""Where templates look for a past turn's reasoning."""
+SHORT_ID = "[0-9A-Za-z]{9}"
+
+
+class CallHabits(NamedTuple):
+    string_arguments: bool = False
+    no_content: str | None = ""
+    """The content of a turn that only calls."""
+    short_ids: bool = False
+    """It refuses an id that is not a `SHORT_ID`."""
+    named_ids: bool = False
+    """It writes a call's id and not its name, so the id must hold the name."""
+
+
+def _arguments(function: Mapping[str, Any]) -> dict[str, Any]:
+    arguments = function.get("arguments") or {}
+    try:
+        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    except ValueError as error:
+        raise ValueError(f"the arguments of a past call of {function['name']!r} are not JSON: {error}") from None
+    if not isinstance(arguments, Mapping):
+        raise ValueError(f"the arguments of a past call of {function['name']!r} are not an object")
+    return dict(arguments)
+
+
+def _id(given: str, name: str, index: int, habits: CallHabits) -> str:
+    if habits.named_ids:
+        return f"functions.{name}:{index}"
+    if habits.short_ids and not re.fullmatch(SHORT_ID, given):
+        return hashlib.sha256(given.encode()).hexdigest()[:9]
+    return given
+
+
+def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Message]:
+    """Copies, in which every call has an id, and every result has its call's id and name."""
+    copies: list[Message] = []
+    waiting: dict[str, dict[str, str]] = {}
+    count = 0
+    for original in messages:
+        # Templates ask whether a key is there, and not whether it is null.
+        message = {key: value for key, value in original.items() if value is not None}
+        message.setdefault("content", "")
+        if legacy := message.pop("function_call", None):
+            message["tool_calls"] = [legacy]
+        if calls := message.pop("tool_calls", None):
+            message |= {"content": message["content"] or habits.no_content, "tool_calls": []}
+            waiting = {}
+        # Some templates write the content beside a call as its reasoning, and refuse to have both.
+        if (thought := message.get("reasoning_content") or message.get("reasoning")) and not (
+            calls and message["content"]
+        ):
+            message = dict.fromkeys(THOUGHT_KEYS, thought) | message
+        for call in calls or ():
+            function = call.get("function", call) if isinstance(call, Mapping) else None
+            if not isinstance(function, Mapping) or not isinstance(name := function.get("name"), str):
+                raise ValueError(f'a past call must be like {{"function": {{"name": ...}}}}, not {call!r:.80}')
+            given = call.get("id") or f"call{count:05}"
+            waiting[given] = {"name": name, "tool_call_id": (key := _id(given, name, count, habits))}
+            arguments: Any = _arguments(function)
+            arguments = json.dumps(arguments, ensure_ascii=False) if habits.string_arguments else arguments
+            function = {"name": name, "arguments": arguments}
+            message["tool_calls"].append({**call, "type": "function", "id": key, "function": function})
+            count += 1
+        if message["role"] in ("tool", "function"):
+            answered = waiting.pop(message.get("tool_call_id") or next(iter(waiting), ""), {})
+            message |= {"role": "tool", "content": _result_text(message["content"]), **answered}
+        copies.append(message)
+    return copies
+
+
+def _result_text(content: Any) -> Any:
+    parts = content if isinstance(content, list) else []
+    if parts and all(isinstance(part, Mapping) and part.get("type") in ("text", "image", "audio") for part in parts):
+        return "".join(part["text"] for part in parts) if all(part["type"] == "text" for part in parts) else parts
+    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+
+
+def joined(first: Any, second: Any, gap: str = "\n\n") -> Any:
+    """Two contents, each a text or a list of parts."""
+    if not (first and second):
+        return first or second
+    if isinstance(first, str) and isinstance(second, str):
+        return first + gap + second
+    parts = [[{"type": "text", "text": each}] if isinstance(each, str) else each for each in (first, gap, second)]
+    return [part for listed in parts for part in listed]
+
+
+def with_calls_as_text(
+    messages: Sequence[Message], write: Callable[[list[Any]], str], keeps_results: bool
+) -> list[Message]:
+    """For a template that has no place for calls. Results come from the user in one turn, unless it keeps them."""
+    copies: list[Message] = []
+    follows_result = False
+    for message in with_calls_as(messages, CallHabits()):
+        role, content = message["role"], message["content"]
+        if calls := message.get("tool_calls"):
+            rest = {key: value for key, value in message.items() if key != "tool_calls"}
+            message = rest | {"content": joined(content, write(calls), "\n")}
+        elif role == "tool" and not keeps_results:
+            content = joined(joined("<tool_response>", content, "\n"), "</tool_response>", "\n")
+            message = {"role": "user", "content": content}
+        if follows_result and message["role"] == "user":
+            message = {**message, "content": joined(copies.pop()["content"], content, "\n")}
+        copies.append(message)
+        follows_result = role == "tool" and not keeps_results
+    return copies
+
+
+def with_instruction(messages: Sequence[Message], text: str, takes_system: bool) -> list[Message]:
+    """In the system's turn, or else ahead of the first message."""
+    first, *rest = messages
+    if first["role"] in ("system", "developer"):
+        return [{**first, "content": joined(first["content"], text)}, *rest]
+    if takes_system:
+        return [{"role": "system", "content": text}, *messages]
+    return [{**first, "content": joined(text, first["content"])}, *rest]

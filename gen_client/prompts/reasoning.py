@@ -1,0 +1,102 @@
+"""The markers between which a model reasons, read from its chat template."""
+
+import re
+from typing import NamedTuple
+
+from gen_client.prompts.history import THOUGHT_KEYS, with_calls_as
+from gen_client.prompts.markup import MARKER, common_end, common_start
+from gen_client.prompts.template import ANSWER, ARGUMENTS, NAMES, ChatTemplate, calling
+
+_THOUGHT = "zqthought"
+_WORD = "(?:think(?:ing)?|thought|reasoning)"
+_USUAL_MARKER = re.compile(rf"</?(?:\w+:)?{_WORD}>|\[/?{_WORD.upper()}\]|◁/?{_WORD}▷")
+SWITCHES = ("enable_thinking", "thinking")
+"""The options by which templates turn reasoning on."""
+
+
+class TurnMarkers(NamedTuple):
+    open: str = ""
+    close: str = ""
+    """Both are empty if the template knows no reasoning."""
+    empty_rest: str = ""
+    """What follows `open` in a block with nothing in it, up to the answer."""
+    answer_open: str = ""
+    answer_close: str = ""
+    """What stands around an answer that is text."""
+
+
+class ReasoningBlock(NamedTuple):
+    """Reasoning starts a turn, and ends at the first `close`, as the `Text` that guides it does."""
+
+    open: str
+    close: str
+    is_open: bool
+    """The prompt has opened it."""
+    prefix: str = ""
+
+    def thought(self, text: str) -> str | None:
+        whole = (self.prefix + text).lstrip()
+        if not (self.is_open or whole.startswith(self.open)):
+            return None
+        return whole.removeprefix(self.open).partition(self.close)[0].strip()
+
+    def answer_start(self, text: str) -> int | None:
+        """The text's length while the answer has not begun, and None while the block may yet open."""
+        whole = self.prefix + text
+        start = whole.lstrip()[: len(self.open)]
+        if not self.is_open and start != self.open:
+            return None if self.open.startswith(start) else 0
+        return max(len(text) - len(whole.partition(self.close)[2].lstrip()), 0)
+
+
+def answer_of(text: str, block: ReasoningBlock | None) -> str:
+    return text if block is None else text[block.answer_start(text) :]
+
+
+def usual_markers(text: str) -> TurnMarkers | None:
+    """Those of the first marker in the text that says by its name that it is one, as `</think>` does."""
+    if (found := _USUAL_MARKER.search(text)) is None:
+        return None
+    opening = found[0].replace("/", "")
+    return TurnMarkers(opening, f"{opening[0]}/{opening[1:]}")
+
+
+def _rendered_markers(template: ChatTemplate) -> TurnMarkers | None:
+    thought = dict.fromkeys(THOUGHT_KEYS, _THOUGHT)
+    messages = [{"role": "assistant", "content": ANSWER, **thought}]
+    if template.habits is not None:
+        messages += map(dict, with_calls_as([{**calling(ARGUMENTS), **thought}], template.habits))
+    turns = [template.turn(message).partition(_THOUGHT) for message in messages]
+    if not (turns := [turn for turn in turns if turn[1]]):
+        return None
+    # What follows both before an answer and before a call closes the block. From one turn, its first marker does.
+    afters = [re.split(f"{ANSWER}|{NAMES[0]}", after)[0] for _, _, after in turns]
+    first = MARKER.search(afters[0])
+    close = common_start(*afters) if len(afters) > 1 else afters[0][: first.end() if first else None]
+    # The prompt may have opened the block, or an empty one.
+    opening = turns[0][0].strip()
+    before = "".join(template.after_question(message).rpartition(_THOUGHT)[0] for message in messages)
+    if not opening and (markers := list(MARKER.finditer(before))):
+        opening = before[markers[-1].start() :].strip()
+    return TurnMarkers(opening, close.strip()) if opening and close.strip() else None
+
+
+def turn_markers(template: ChatTemplate) -> TurnMarkers:
+    markers = usual_markers(template.header) or _rendered_markers(template) or usual_markers(template.source)
+    markers = markers or TurnMarkers()
+    lead, answered, ending = template.plain_turn.partition(ANSWER)
+    if not answered:
+        lead = ""
+    empty_rest = f"\n\n{markers.close}\n\n"
+    if markers.close and markers.close in lead:
+        before = template.after_question({"role": "assistant", "content": ANSWER}).partition(ANSWER)[0]
+        empty_rest = before.rpartition(markers.open)[2] if markers.open in before else lead
+        lead = lead.rpartition(markers.close)[2]
+    ending = template.before_eos(ending)
+    if template.habits is not None:
+        called = template.before_eos(template.turn_under(template.habits, calling(ARGUMENTS)))
+        ending = ending.removesuffix(common_end(ending, called))
+    is_wrapped = bool(lead.strip())
+    return markers._replace(
+        empty_rest=empty_rest, answer_open=lead.lstrip(), answer_close=ending.strip() if is_wrapped else ""
+    )

@@ -1,0 +1,120 @@
+"""A tokenizer's chat template, and what it does with probe turns."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from gen_client.prompts.history import CallHabits, Message, with_calls_as
+from gen_client.prompts.markup import common_start
+from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
+
+QUESTION, ANSWER = "zqquestion", "zqanswer"
+NAMES, KEYS, VALUES = ("zqfirst", "zqsecond"), ("zqkeya", "zqkeyb"), ("zqvaluea", "zqvalueb")
+IDS = ("zqidentaa", "zqidentbb")
+ARGUMENTS = dict(zip(KEYS, VALUES, strict=True))
+_PARAMETERS = {"type": "object", "properties": {key: {"type": "string", "description": "A key."} for key in KEYS}}
+_TOOLS = [
+    {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": _PARAMETERS}}
+    for name in NAMES
+]
+_ASKED = {"role": "user", "content": QUESTION}
+
+
+def calling(*calls: Mapping[str, Any], ids: Sequence[str] = IDS) -> Message:
+    """An assistant's turn that calls the probe tools in turn, with these arguments."""
+    functions = [{"name": name, "arguments": arguments} for name, arguments in zip(NAMES, calls, strict=False)]
+    listed = [{"type": "function", "id": key, "function": each} for key, each in zip(ids, functions, strict=False)]
+    return {"role": "assistant", "content": "", "tool_calls": listed}
+
+
+class ChatTemplate:
+    """`options` are the caller's own for `apply_chat_template`, and may hold another template."""
+
+    def __init__(self, tokenizer: Tokenizer, vocabulary: Vocabulary, options: Mapping[str, Any]) -> None:
+        self._tokenizer, self._vocabulary, self._options = tokenizer, vocabulary, dict(options)
+        # mistral-common builds a chat's tokens itself, and does not read control tokens back from text.
+        self.builds_tokens = type(tokenizer).__name__ == "MistralCommonBackend"
+        self.source = str(options.get("chat_template") or getattr(tokenizer, "chat_template", None) or "")
+        if self.builds_tokens:
+            self.source = "".join(vocabulary.tokens[token].decode(errors="ignore") for token in vocabulary.special_ids)
+        self.exists = self.builds_tokens or bool(self.source)
+
+    def _render(self, messages: list[Message], **options: Any) -> str:
+        options = self._options | {"tools": _TOOLS, "add_generation_prompt": messages[-1] is _ASKED} | options
+        if not self.builds_tokens:
+            return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **options))
+        # It takes only chats that wait for an answer.
+        if messages[-1] is not _ASKED:
+            calls = messages[-1].get("tool_calls", ())
+            results = [{"role": "tool", "tool_call_id": call["id"], "content": "1"} for call in calls]
+            messages = [*messages, *(results or [{"role": "user", "content": "1"}])]
+        token_ids = self._tokenizer.apply_chat_template(messages, return_dict=False, **options)
+        return b"".join(self._vocabulary.tokens[token_id] for token_id in token_ids).decode(errors="replace")
+
+    def probe(self, *messages: Message, **options: Any) -> str:
+        """Empty if the template refuses the chat, which it may do with any error."""
+        try:
+            return self._render(list(messages), **options) if self.exists else ""
+        except Exception:
+            return ""
+
+    @cached_property
+    def _prompt(self) -> str:
+        return self.probe(_ASKED)
+
+    @cached_property
+    def header(self) -> str:
+        """What follows a question, up to the model's first token."""
+        return self._prompt.rpartition(QUESTION)[2]
+
+    def after_question(self, message: Message) -> str:
+        return self.probe(_ASKED, message).rpartition(QUESTION)[2]
+
+    def turn(self, message: Message) -> str:
+        """The assistant's turn, from where it parts from `header`, with all that the template puts after it."""
+        text = self.after_question(message)
+        return text.removeprefix(common_start(text, self.header))
+
+    def before_eos(self, text: str) -> str:
+        for token_id in self._vocabulary.eos_ids:
+            if eos := self._vocabulary.tokens[token_id].decode(errors="ignore"):
+                text = text.partition(eos)[0]
+        return text
+
+    @cached_property
+    def plain_turn(self) -> str:
+        return self.turn({"role": "assistant", "content": ANSWER})
+
+    @cached_property
+    def shows_tools(self) -> bool:
+        return NAMES[0] in self._prompt
+
+    @cached_property
+    def takes_system(self) -> bool:
+        return ANSWER in self.probe({"role": "system", "content": ANSWER}, _ASKED, tools=None)
+
+    def turn_under(self, habits: CallHabits, message: Message) -> str:
+        return self.turn(with_calls_as([message], habits)[0])
+
+    @cached_property
+    def habits(self) -> CallHabits | None:
+        """How the template wants calls handed to it, or None if it writes none."""
+        written: list[tuple[bool, CallHabits]] = []
+        for named_ids, no_content, string_arguments in itertools.product((False, True), ("", None), (False, True)):
+            habits = CallHabits(string_arguments, no_content, named_ids=named_ids)
+            turn = self.turn_under(habits, calling(ARGUMENTS))
+            if NAMES[0] in turn or VALUES[0] in turn:
+                is_whole = NAMES[0] in turn and VALUES[0] in turn and f'\\"{KEYS[0]}' not in turn
+                written.append((is_whole, habits))
+                # A template that prints a dict as Python does may expect JSON text.
+                if is_whole and f"{{'{KEYS[0]}'" not in turn:
+                    break
+        else:
+            written.sort(key=lambda entry: (entry[0], not entry[1].named_ids, entry[1].no_content == ""))
+        if not written:
+            return None
+        habits = written[-1][1]
+        return habits._replace(
+            short_ids=not self.turn_under(habits, calling(ARGUMENTS, ids=["call_of_another_length"]))
+        )

@@ -1,0 +1,178 @@
+"""Fits one prompt and its guide to each other: tools and past calls go in, and reasoning is let in or closed."""
+
+import json
+import re
+from typing import Any
+
+from gen_client.guides.base import Guide, all_parts, changed_copy, rewritten
+from gen_client.guides.kinds import AnyOf, Concat, Regex, Repeat, Tag, Tagged, Text
+from gen_client.prompts.conventions import Conventions
+from gen_client.prompts.history import Message, with_calls_as, with_calls_as_text, with_instruction
+from gen_client.prompts.reasoning import SWITCHES, ReasoningBlock, TurnMarkers, usual_markers
+from gen_client.tokens.vocabulary import Tokenizer
+from gen_client.tools.formats import NAMED_FORMATS, ToolFormat
+from gen_client.tools.guide import Tools, tools_in, with_format
+
+_GAP = Regex(r"[ \n]{0,4}")
+_EXAMPLE = {"id": "a1b2c3d4e", "function": {"name": "tool_name", "arguments": {"parameter": "value"}}}
+_NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}, "required": []}
+
+
+class Reasoned(Concat[Any]):
+    """What the template puts before an answer, the answer, and what it puts after."""
+
+    ANSWER = 1
+
+
+def _starts_free(part: Guide | str) -> bool:
+    if isinstance(part, Tools):
+        return part.allowed.mode != "required"
+    if isinstance(part, AnyOf):
+        return any(map(_starts_free, part.parts))
+    if isinstance(part, Concat | Repeat | Tag):
+        return _starts_free(next((inner for inner in part.inner() if inner != ""), ""))
+    return isinstance(part, Text | Tagged)
+
+
+def _fixed_texts(guide: Guide | None) -> list[str]:
+    """Its literals, and what ends its free texts."""
+    parts = (
+        () if guide is None else all_parts(rewritten(guide, lambda part: Text() if isinstance(part, Tools) else None))
+    )
+    return [part if isinstance(part, str) else part.until or "" for part in parts if isinstance(part, str | Text)]
+
+
+def _excluding(guide: Guide, marker: str) -> Guide:
+    def change(part: Guide) -> Guide | None:
+        is_free = isinstance(part, Text | Tagged | Tools)
+        return changed_copy(part, excluding=(*vars(part)["excluding"], marker)) if is_free else None
+
+    return rewritten(guide, change)
+
+
+def _described(schema: Any) -> Any:
+    """Some templates add each description to a text, or ask for its length."""
+    properties = {
+        name: {"description": "", **inner} if isinstance(inner, dict) else inner
+        for name, inner in schema.get("properties", {}).items()
+    }
+    return _NO_PARAMETERS | schema | {"properties": properties}
+
+
+class Turn:
+    """Once a prompt has been followed, `guide` is the one to follow it with, and `block` says where reasoning lies."""
+
+    def __init__(self, conventions: Conventions, guide: Guide | None = None, reasoning: int | None = None) -> None:
+        if not isinstance(reasoning, int | None) or (reasoning or 0) < 0:
+            raise ValueError(f"reasoning must be True, False or a number of tokens, not {reasoning!r}")
+        self._conventions, self._reasoning = conventions, reasoning
+        self.guide = guide and with_format(guide, lambda: conventions.tool_format)
+        self.block: ReasoningBlock | None = None
+        self._tools = [] if self.guide is None else tools_in(self.guide)
+        self._continued: str | None = None
+
+    def render(self, tokenizer: Tokenizer, messages: list[Any], **options: Any) -> Any:
+        """What `apply_chat_template` makes of the chat and the guide's tools."""
+        template = self._conventions.template
+        listed = {tool["function"]["name"]: tool for tools in self._tools for tool in tools.definitions}
+        definitions = options.pop("tools", None) or list(listed.values())
+        form = self._tools[0].written_as if self._tools else NAMED_FORMATS["hermes"]
+        if template.habits is None:
+            messages = with_calls_as_text(messages, form.write, keeps_results=template.shows_tools)
+        else:
+            messages = with_calls_as(messages, template.habits)
+        if listed and not template.shows_tools:
+            messages = with_instruction(messages, _instruction(list(listed.values()), form), template.takes_system)
+        if self._reasoning is not None and not template.builds_tokens:
+            options = dict.fromkeys(SWITCHES, bool(self._reasoning)) | options
+        if options["continue_final_message"]:
+            self._continued = str(messages[-1]["content"])
+        try:
+            return tokenizer.apply_chat_template(messages, tools=definitions or None, **options)
+        except Exception:
+            if not listed:
+                raise
+        # The template may take for granted what a definition is free to leave out.
+        for tool in listed.values():
+            function = tool["function"]
+            function |= {"description": function.get("description", "")}
+            function |= {"parameters": _described(function.get("parameters", {}))}
+        return tokenizer.apply_chat_template(messages, tools=list(listed.values()), **options)
+
+    def follow_raw(self, prompt: str, prefix: str) -> None:
+        self._follow(prompt.removesuffix(prefix), prefix, is_raw=True)
+
+    def follow(self, prompt: str, prefix: str) -> str:
+        """The rendered chat as the model is to see it, without the prefix."""
+        return self._follow(prompt.removesuffix(prefix), prefix, is_raw=False)
+
+    def _follow(self, prompt: str, prefix: str, is_raw: bool) -> str:
+        markers, fixed = self._markers(prompt), _fixed_texts(self.guide)
+        if self._reasoning and not markers.close:
+            raise ValueError(
+                "the chat template has no markers for reasoning; write your own into the guide, "
+                'as in Concat(Text(until="</think>"), ...)'
+            )
+        if not markers.close:
+            return self._without_reasoning(prompt, markers, is_raw)
+        opening, close = markers.open, markers.close
+        if self._continued:
+            is_open = self._continued.rfind(opening) > self._continued.rfind(close) and prompt.rfind(
+                opening
+            ) > prompt.rfind(close)
+        else:
+            if self._reasoning and not is_raw:
+                prompt = re.sub(rf"({re.escape(opening)}\n?)\s*{re.escape(close)}\s*\Z", r"\1", prompt)
+            is_open = prompt.rstrip().endswith(opening)
+        if any(opening in text or close in text for text in fixed):
+            # The guide has its own place for reasoning.
+            if self._reasoning is not None and self._reasoning is not True:
+                raise ValueError(f"the guide has its own {close!r}, so it takes no reasoning={self._reasoning}")
+            starts_inside = self.guide is not None and _starts_free(self.guide) and close in fixed[0]
+            self.block = ReasoningBlock(opening, close, is_open or starts_inside, prefix)
+            return prompt
+        is_closed = bool(self._continued) or prompt.rstrip().endswith(close)
+        is_wanted = self.guide is None or _starts_free(self.guide) if self._reasoning is None else bool(self._reasoning)
+        if is_open and not is_wanted:
+            if is_raw and self._reasoning is not None:
+                raise ValueError(f"the raw prompt ends with {opening!r}, so the model would reason: close it")
+            prompt = prompt if is_raw else prompt.rstrip() + markers.empty_rest
+        if not is_wanted or (is_closed and not is_open):
+            return self._without_reasoning(prompt, markers, is_raw)
+        self.block = ReasoningBlock(opening, close, is_open, prefix)
+        limit = None if isinstance(self._reasoning, bool) else self._reasoning
+        if limit or (self.guide is not None and (is_open or self._reasoning or not is_raw)):
+            thought: Guide = Concat(Text(until=close, max_tokens=limit), _GAP)
+            answer = self.guide or Text()
+            if not is_open:
+                thought, answer = AnyOf(Concat(_GAP, opening, thought), ""), _excluding(answer, opening)
+            self._wrap(answer, markers, thought)
+        return prompt
+
+    def _markers(self, prompt: str) -> TurnMarkers:
+        """The template's, or else those that the prompt's last word or the guide names."""
+        if (markers := self._conventions.markers).close:
+            return markers
+        named = usual_markers(" ".join([*prompt.rsplit(maxsplit=1)[-1:], *_fixed_texts(self.guide)]))
+        if named is None or not (
+            prompt.rstrip().endswith(named.open) or named.close in "".join(_fixed_texts(self.guide))
+        ):
+            return markers
+        return markers._replace(open=named.open, close=named.close, empty_rest=f"\n\n{named.close}\n\n")
+
+    def _without_reasoning(self, prompt: str, markers: TurnMarkers, is_raw: bool) -> str:
+        if is_raw or self._continued or self.guide is None or not markers.answer_open:
+            return prompt
+        if not self._tools:
+            return prompt + markers.answer_open
+        self._wrap(self.guide, markers, "")
+        return prompt
+
+    def _wrap(self, answer: Guide, markers: TurnMarkers, thought: Guide | str) -> None:
+        lead = Concat(thought, AnyOf(markers.answer_open, "")) if markers.answer_open else thought
+        self.guide = Reasoned(lead, answer, AnyOf(markers.answer_close, "") if markers.answer_close else "")
+
+
+def _instruction(definitions: list[Message], form: ToolFormat) -> str:
+    lines = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in definitions)
+    return f"You can call these tools:\n{lines}\n\nTo call one, write:\n{form.write([_EXAMPLE]).strip()}"

@@ -1,0 +1,109 @@
+"""JSON's brackets with other strings and keys: `{'a': ['x', True]}`, and `{a:[<q>x<q>,true]}`."""
+
+from collections.abc import Iterable, Sequence
+
+from mask_service.automata import ANYTHING, Automaton, Counted, python_regex
+from mask_service.automata.budget import constant
+from mask_service.compiler import free_text, pieces, program
+from mask_service.compiler.json_text import scalars
+from mask_service.compiler.json_text.glue import Glue
+from mask_service.compiler.program import Node
+from mask_service.compiler.schema.shapes import ANY_STRING, NULL, Shapes, StringShape
+from mask_service.limits import Limits
+
+_PYTHON_CONSTANTS = {"null": b"None", "true": b"True", "false": b"False"}
+_BARE_KEY = r"""[^\s:,{}\[\]"']([^\n:,{}\[\]"']*[^\s:,{}\[\]"'])?"""
+_NO_ESCAPE = r"[^'\\\x00-\x1f]"
+
+
+@constant
+def _language(pattern: str) -> Automaton:
+    return scalars.unrolled(python_regex(pattern, Limits()), Limits())
+
+
+def within(language: Counted, allowed: Automaton, limits: Limits) -> Counted:
+    if language.automaton is ANYTHING:
+        return language._replace(automaton=allowed)
+    return language._replace(automaton=language.automaton.intersect(allowed, limits.max_automaton_states))
+
+
+def raw_strings(strings: Iterable[StringShape], allowed: Automaton, limits: Limits) -> Node:
+    """Those of the strings that are `allowed`, as they are."""
+    return program.choice(
+        program.lexeme(within(scalars.string_language(shape, limits), allowed, limits)) for shape in strings
+    )
+
+
+def bare_keys(keys: Counted | None, members: Sequence[str], allowed: Automaton, limits: Limits) -> Counted:
+    """The engine keeps members' names only out of JSON strings, so here they are taken out of the language."""
+    others = allowed.subtract(Automaton.from_words(members), limits.max_automaton_states)
+    return within(keys or Counted(ANYTHING), others, limits)
+
+
+class QuotedGlue(Glue):
+    """Raw strings between two of `quote`, and bare keys."""
+
+    def __init__(self, quote: str, gap: Automaton, limits: Limits) -> None:
+        self.quote = quote
+        self._quote = pieces.literal(quote).node
+        self._strings = self._string_texts(limits)
+        self._keys = _language(_BARE_KEY).intersect(self._strings, limits.max_automaton_states)
+        super().__init__(gap, limits)
+
+    def _string_texts(self, limits: Limits) -> Automaton:
+        return free_text.closed_by(self.quote, limits)
+
+    def _quoted(self, text: Node) -> Node:
+        return program.sequence([self._quote, text, self._quote])
+
+    def scalar_nodes(self, union: Shapes) -> list[Node]:
+        nodes = super().scalar_nodes(union._replace(strings=()))
+        # Templates that have no case for null print it as Python does.
+        nodes += [program.words([b"None"])] if union.constants & NULL else []
+        return [*nodes, self._quoted(raw_strings(union.strings, self._strings, self._limits))]
+
+    def key_spellings(self, name: str) -> list[bytes]:
+        return [name.encode()] if self._keys.accepts(name) else []
+
+    def other_key(self, keys: Counted | None, members: Sequence[str], is_terse: bool = False) -> Node:
+        return program.lexeme(bare_keys(keys, members, self._keys, self._limits))
+
+    def distinct_arrays(self, strings: Counted, others: Counted, least: int, most: int | None) -> list[Node]:
+        """The engine compares single lexemes, so the quotes go with the commas, and strings mix with nothing else."""
+        filled = self._strings.with_lengths(1, None, self._limits.max_automaton_states)
+
+        def items(language: Counted, separator: Node) -> Node:
+            states = [program.RepeatState(True, [(program.lexeme(language), 0)])]
+            return program.repeat(states, max(least, 1), most, separator, distinct=True)
+
+        between = program.sequence([self._quote, self._comma, self._quote])
+        quoted = self._quoted(items(within(strings, filled, self._limits), between))
+        return [program.sequence([self._open, inner, self._close]) for inner in (quoted, items(others, self._comma))]
+
+
+class PythonGlue(QuotedGlue):
+    """As `repr` writes values. It takes double quotes for a string that holds a single one, so JSON's strings stay."""
+
+    def __init__(self, gap: Automaton, limits: Limits) -> None:
+        super().__init__("'", gap, limits)
+
+    def _string_texts(self, limits: Limits) -> Automaton:
+        return _language(_NO_ESCAPE + "*")
+
+    def scalar_nodes(self, union: Shapes) -> list[Node]:
+        constants = program.words(_PYTHON_CONSTANTS[text] for text in scalars.constant_texts(union.constants))
+        # An escape is two characters of text and one of the value, so only a string with no condition takes any.
+        if ANY_STRING in union.strings:
+            text = program.lexeme(Counted(_language(rf"""({_NO_ESCAPE}|\\[\\'"nrt])*""")))
+        else:
+            text = raw_strings(union.strings, self._strings, self._limits)
+        return [*Glue.scalar_nodes(self, union._replace(constants=0)), constants, self._quoted(text)]
+
+    def key_spellings(self, name: str) -> list[bytes]:
+        return [f"'{name}'".encode()] if self._strings.accepts(name) else list(scalars.string_spellings(name))
+
+    def other_key(self, keys: Counted | None, members: Sequence[str], is_terse: bool = False) -> Node:
+        automaton, least, most = bare_keys(keys, members, self._strings, self._limits)
+        quote, states = Automaton.from_words([self.quote]), self._limits.max_automaton_states
+        quoted = quote.concat(automaton, states).concat(quote, states)
+        return program.lexeme(Counted(quoted, least and least + 2, None if most is None else most + 2))

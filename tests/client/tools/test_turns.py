@@ -1,0 +1,97 @@
+"""How tools, past calls and reasoning reach the template, and come back."""
+
+import json
+import pickle
+
+import pytest
+
+from client.tools.templates import TAGGED, TEMPLATES, chat
+from gen_client import Concat, Json, Regex, Tag, Tagged, Text, ToolCall, Tools, stream
+
+WATER = {"name": "water", "parameters": {"type": "object", "properties": {"bed": {"type": "integer"}}}}
+USE = "<use water>\n<arg bed>%s</arg>\n</use>"
+PAST = [
+    {"role": "user", "content": "Water it."},
+    {
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [{"id": "call_1", "type": "function", "function": {"name": "water", "arguments": '{"bed": 4}'}}],
+    },
+    {"role": "tool", "tool_call_id": "call_1", "content": {"wet": True}},
+]
+SPECIAL = "{% if m.reasoning_content %}<|mull|>{{ m.reasoning_content }}<|say|>{% endif %}"
+PLAIN = "{% if m.reasoning_content %}<mull>\n{{ m.reasoning_content }}\n</mull>\n\n{% endif %}"
+BLOCKS = {
+    "special, left to the model": (chat(TAGGED, SPECIAL), "<|mull|>", "<|say|>"),
+    "special, opened": (chat(TAGGED, SPECIAL, "<|mull|>"), "", "<|say|>"),
+    "plain, left to the model": (chat(TAGGED, PLAIN), "<mull>\n", "\n</mull>\n\n"),
+    "plain, opened": (chat(TAGGED, PLAIN, "<mull>\n"), "", "\n</mull>\n\n"),
+    "only in the prompt": (chat(TAGGED, prompt="<think>\n"), "", "\n</think>\n\n"),
+}
+
+
+@pytest.fixture(params=BLOCKS)
+def thinker(request, chat_client):
+    template, opening, close = BLOCKS[request.param]
+    return chat_client(template), lambda thought, answer: opening + thought + close + answer
+
+
+def test_history_from_an_api_is_rendered(chat_client, steer):
+    before = json.dumps(PAST)
+    assert (
+        f'assistant\n{USE % 4}<|im_end|>\n<|im_start|>tool\n{{"wet": true}}'
+        in steer(chat_client(chat(TAGGED)), "", PAST)[1]
+    )
+    assert '[RUN]water[WITH]{"bed": 4}' in steer(chat_client(TEMPLATES["string arguments"]), "", PAST)[1]
+    assert json.dumps(PAST) == before
+
+
+def test_a_template_with_no_place_for_tools_gets_them_as_text(chat_client, steer):
+    refusing = "{% for m in messages if m.role not in ('user', 'assistant') %}{{ 1 / 0 }}{% endfor %}"
+    _, prompt = steer(chat_client(chat("", tools=refusing)), "", PAST, guide=Tools([WATER]))
+    assert json.dumps(WATER) in prompt
+    assert '<tool_call>\n{"name": "water", "arguments": {"bed": 4}}\n</tool_call>' in prompt
+    assert 'user\n<tool_response>\n{"wet": true}' in prompt
+
+
+def test_a_message_goes_back_into_the_chat(chat_client, steer):
+    client, text = chat_client(chat(TAGGED, PLAIN)), f"<mull>\nDry.\n</mull>\n\nBoth.{USE % 1}{USE % 2}"
+    result, _ = steer(client, text, guide=Tools([WATER]))
+    ids = [call.id for call in result.tool_calls]
+    assert len(set(ids)) == 2
+    assert [call.id for call in pickle.loads(pickle.dumps(result)).value] == ids
+    results = [{"role": "tool", "tool_call_id": key, "content": "Done."} for key in ids]
+    assert text in steer(client, "", [PAST[0], result.message, *results])[1]
+
+
+def test_calls_tags_and_stops_count_only_outside_reasoning(thinker, steer):
+    client, turn = thinker
+    thought = f"Not {USE % 'one'}.\n\nNor {USE % 2} <n>x"
+    result, _ = steer(client, turn(thought, USE % 3), guide=Tools([WATER]))
+    assert (result.reasoning, result.tool_calls) == (thought, [ToolCall("water", {"bed": 3})])
+    assert steer(client, turn(thought, "<n>1."), guide=Tagged(Tag("<n>", Json(int), ".")))[0].value == [1]
+    result, _ = steer(client, turn(thought, "Yes.\n\nMore."), stop="\n\n")
+    assert (result.reasoning, result.value) == (thought, "Yes.\n\n")
+    pieces, _ = steer(client, turn(thought, "Yes.\n\nMore."), stop="\n\n", guide=Text(), call=stream)
+    assert "".join(pieces) == turn(thought, "Yes.\n\n")
+    assert pieces.generation.value == "Yes.\n\n"
+
+
+def test_an_answer_is_never_inside_an_open_block(thinker, steer):
+    client, turn = thinker
+    result, prompt = steer(client, "144", guide=Json(int))
+    assert (result.text, result.reasoning) == ("144", None)
+    assert prompt.rstrip().endswith(("assistant", "<|say|>", "</mull>", "</think>"))
+    result, _ = steer(client, turn("A gross.", "144"), guide=Json(int), reasoning=True)
+    assert (result.reasoning, result.value) == ("A gross.", 144)
+    result, _ = steer(client, turn("word " * 20, "1"), guide=Regex("1"), reasoning=4)
+    assert 0 < len(result.reasoning.split()) <= 4
+    assert result.value == "1"
+
+
+def test_a_guide_may_hold_the_reasoning_itself(embedded, steer):
+    guide = Concat(Text(until="</think>"), Json(int))
+    result, _ = steer(embedded, "A\n\ngross.</think>144", guide=guide, stop="\n\n")
+    assert (result.reasoning, result.value) == ("A\n\ngross.", 144)
+    with pytest.raises(ValueError, match="no markers"):
+        steer(embedded, "1", guide=Json(int), reasoning=True)
