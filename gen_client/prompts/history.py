@@ -15,7 +15,7 @@ SHORT_ID = "[0-9A-Za-z]{9}"
 class CallHabits(NamedTuple):
     string_arguments: bool = False
     no_content: str | None = ""
-    """The content of a turn that only calls."""
+    """None if it writes calls only in a turn that has no content."""
     short_ids: bool = False
     """It refuses an id that is not a `SHORT_ID`."""
     named_ids: bool = False
@@ -53,7 +53,7 @@ def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Messa
         if legacy := message.pop("function_call", None):
             message["tool_calls"] = [legacy]
         if calls := message.pop("tool_calls", None):
-            message |= {"content": message["content"] or habits.no_content, "tool_calls": []}
+            message |= {"content": None if habits.no_content is None else message["content"], "tool_calls": []}
             waiting = {}
         # Some templates write the content beside a call as its reasoning, and refuse to have both.
         if (thought := message.get("reasoning_content") or message.get("reasoning")) and not (

@@ -76,6 +76,8 @@ def _rendered_markers(template: ChatTemplate) -> TurnMarkers | None:
     # The prompt may have opened the block, or an empty one.
     opening = turns[0][0].strip()
     before = "".join(template.after_question(message).rpartition(_THOUGHT)[0] for message in messages)
+    if not opening and close.strip() not in template.header:
+        opening = template.header.removeprefix(common_start(template.header, before)).strip()
     if not opening and (markers := list(MARKER.finditer(before))):
         opening = before[markers[-1].start() :].strip()
     return TurnMarkers(opening, close.strip()) if opening and close.strip() else None

@@ -42,6 +42,7 @@ class ChatTemplate:
 
     def _render(self, messages: list[Message], **options: Any) -> str:
         options = self._options | {"tools": _TOOLS, "add_generation_prompt": messages[-1] is _ASKED} | options
+        options.pop("continue_final_message", None)
         if not self.builds_tokens:
             return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **options))
         # It takes only chats that wait for an answer.

@@ -103,8 +103,8 @@ class Turn:
         self._follow(prompt.removesuffix(prefix), prefix, is_raw=True)
 
     def follow(self, prompt: str, prefix: str) -> str:
-        """The rendered chat as the model is to see it, without the prefix."""
-        return self._follow(prompt.removesuffix(prefix), prefix, is_raw=False)
+        """The rendered chat as the model is to see it, up to the end of the prefix."""
+        return self._follow(prompt.removesuffix(prefix), prefix, is_raw=False) + prefix
 
     def _follow(self, prompt: str, prefix: str, is_raw: bool) -> str:
         markers, fixed = self._markers(prompt), _fixed_texts(self.guide)
@@ -137,6 +137,11 @@ class Turn:
             if is_raw and self._reasoning is not None:
                 raise ValueError(f"the raw prompt ends with {opening!r}, so the model would reason: close it")
             prompt = prompt if is_raw else prompt.rstrip() + markers.empty_rest
+        elif self._reasoning and self._continued and not is_open:
+            raise ValueError("the chat ends inside the assistant's answer, so it is too late for reasoning")
+        elif self._reasoning == 0 and not (is_closed or is_raw or markers.answer_open):
+            # The template has no switch, and the model could open a block itself.
+            prompt += opening + markers.empty_rest
         if not is_wanted or (is_closed and not is_open):
             return self._without_reasoning(prompt, markers, is_raw)
         self.block = ReasoningBlock(opening, close, is_open, prefix)
@@ -161,9 +166,9 @@ class Turn:
         return markers._replace(open=named.open, close=named.close, empty_rest=f"\n\n{named.close}\n\n")
 
     def _without_reasoning(self, prompt: str, markers: TurnMarkers, is_raw: bool) -> str:
-        if is_raw or self._continued or self.guide is None or not markers.answer_open:
+        if is_raw or self._continued or not markers.answer_open or (self.guide is None and self._reasoning is None):
             return prompt
-        if not self._tools:
+        if self.guide is None or not self._tools:
             return prompt + markers.answer_open
         self._wrap(self.guide, markers, "")
         return prompt

@@ -1,5 +1,6 @@
 """Arguments that are not JSON text: how they are spelled, and how a value in that spelling is read."""
 
+import ast
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,7 +11,7 @@ from gen_client.guides.base import Guide
 from gen_client.guides.kinds import Json
 from maskwire_proto.v1 import guide_pb2
 
-TYPES = {
+_TYPES = {
     str: "string",
     bool: "boolean",
     int: "number",
@@ -64,7 +65,8 @@ class Spelling:
         delimiters = {kind: pair for kind, *pair in parameters.values}
         members = []
         for key, value in arguments.items():
-            start, end = delimiters[TYPES[type(value)]]
+            is_wrapped = isinstance(value, str) and "wrapped" in delimiters and re.search("[<&]", value)
+            start, end = delimiters["wrapped" if is_wrapped else _TYPES[type(value)]]
             text = value if isinstance(value, str) and parameters.raw_strings else self._text(value)
             members.append(key + start + text + end)
         return parameters.open + parameters.separator.join(members) + parameters.close if members else parameters.empty
@@ -106,7 +108,7 @@ class SpelledJson(Guide):
         start += len(parameters.open)
         for kind, first, last in values:
             opening, close = delimiters[kind]
-            is_raw = kind == "string" and parameters.raw_strings
+            is_raw = kind in ("string", "wrapped") and parameters.raw_strings
             yield Member(text[start:first], first + len(opening), last - len(close), is_raw)
             start = last + len(parameters.separator)
 
@@ -116,5 +118,5 @@ class SpelledJson(Guide):
 
 def _json_token(token: re.Match[str]) -> str:
     if token.lastgroup == "escaped":
-        return '"' + re.sub(r'\\.|"', lambda m: {"\\'": "'", '"': '\\"'}.get(m[0], m[0]), token["escaped"]) + '"'
+        return json.dumps(ast.literal_eval(token[0]))
     return json.dumps(token[token.lastgroup]) if token.lastgroup else _CONSTANTS.get(token[0], token[0])

@@ -131,6 +131,9 @@ class _Derivation:
         if not (string_open and string_close):
             raise _refusal("nothing marks where a string starts and ends")
         values = {"string": (string_open, string_close) if is_raw else (string_open[:-1], string_close[1:])}
+        start, is_kept, end = awkward.partition(_AWKWARD)
+        if is_kept and (start, end) != values["string"]:
+            values["wrapped"] = (start, end)
         texts, quote = [], ""
         for kind, (value, pattern) in _SAMPLES.items():
             if found := list(re.finditer(pattern, text := member(value))):

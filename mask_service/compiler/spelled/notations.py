@@ -13,6 +13,7 @@ from mask_service.limits import Limits
 
 _PYTHON_CONSTANTS = {"null": b"None", "true": b"True", "false": b"False"}
 _BARE_KEY = r"""[^\s:,{}\[\]"']([^\n:,{}\[\]"']*[^\s:,{}\[\]"'])?"""
+_ESCAPE = r"""\\([\\'"nrt]|(x|u(?!d[89a-f])[0-9a-f]{2}|U00(0[1-9a-f]|10)[0-9a-f]{2})[0-9a-f]{2})"""
 _NO_ESCAPE = r"[^'\\\x00-\x1f]"
 
 
@@ -92,9 +93,9 @@ class PythonGlue(QuotedGlue):
 
     def scalar_nodes(self, union: Shapes) -> list[Node]:
         constants = program.words(_PYTHON_CONSTANTS[text] for text in scalars.constant_texts(union.constants))
-        # An escape is two characters of text and one of the value, so only a string with no condition takes any.
+        # An escape is several characters of text and one of the value, so only a string with no condition takes any.
         if ANY_STRING in union.strings:
-            text = program.lexeme(Counted(_language(rf"""({_NO_ESCAPE}|\\[\\'"nrt])*""")))
+            text = program.lexeme(Counted(_language(f"({_NO_ESCAPE}|{_ESCAPE})*")))
         else:
             text = raw_strings(union.strings, self._strings, self._limits)
         return [*Glue.scalar_nodes(self, union._replace(constants=0)), constants, self._quoted(text)]

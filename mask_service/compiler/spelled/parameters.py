@@ -61,10 +61,12 @@ class ParameterWriter:
         self, form: NormalForm, parameters: _Parameters, writers: list[ValueWriter], marks: bool, limits: Limits
     ) -> None:
         values = parameters.values
-        if sorted(values) != sorted(_TYPES) or not all(values[name].open for name in _TYPES):
-            raise GuideError(f"parameters need delimiters with an `open` for each of {', '.join(_TYPES)}, and no other")
-        if parameters.raw_strings and not values["string"].close:
+        if set(values) - {"wrapped"} != set(_TYPES) or not all(values[name].open for name in values):
+            raise GuideError(f"parameters need delimiters with an `open` for each of {', '.join(_TYPES)}")
+        raw = [kind for kind in ("wrapped", "string") if kind in values and parameters.raw_strings]
+        if not all(values[kind].close for kind in raw):
             raise GuideError("a raw string needs a `close`")
+        self._raw_texts = {kind: free_text.closed_by(values[kind].close, limits) for kind in raw}
         self._form, self._parameters, self._writers, self._limits = form, parameters, writers, limits
         self._marks = marks
         self._types: dict[tuple[str, str], list[str]] = {}
@@ -89,17 +91,11 @@ class ParameterWriter:
             if any(kept := _of_types(shapes, types)):
                 value = program.choice(writer.narrowed(term, kept) for writer in self._writers)
                 options.append(self._delimited(value, types[0]))
-        if self._parameters.raw_strings and shapes.strings:
-            string = self._parameters.values["string"]
-            allowed = self._raw_texts
-            if shapes.constants & NULL and string == self._parameters.values["null"]:
+        for kind, allowed in self._raw_texts.items():
+            if shapes.constants & NULL and self._parameters.values[kind] == self._parameters.values["null"]:
                 allowed = allowed.subtract(Automaton.from_words(["null", "None"]), self._limits.max_automaton_states)
-            options.append(self._delimited(raw_strings(shapes.strings, allowed, self._limits), "string"))
+            options.append(self._delimited(raw_strings(shapes.strings, allowed, self._limits), kind))
         return program.choice(options)
-
-    @functools.cached_property
-    def _raw_texts(self) -> Automaton:
-        return free_text.closed_by(self._parameters.values["string"].close, self._limits)
 
     def _delimited(self, value: Node, kind: str) -> Node:
         delimiters = self._parameters.values[kind]

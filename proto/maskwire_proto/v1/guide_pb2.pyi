@@ -241,7 +241,9 @@ class Spelling(google.protobuf.message.Message):
         """A parameter that is a string has no quotes or escapes, and cannot hold what closes it."""
         @property
         def values(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, Global___Spelling.Delimiters]:
-            """For each of "string", "number", "boolean", "null", "array" and "object"."""
+            """For each of "string", "number", "boolean", "null", "array" and "object". A raw string may also stand in those of
+            "wrapped", if they are given, as XML's does in a CDATA section.
+            """
 
         def __init__(
             self,

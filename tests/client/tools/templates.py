@@ -52,5 +52,8 @@ TEMPLATES = {
     "tagged": chat(TAGGED),
     "printed": chat(looped("<use {{ f.name }}>" + members("<arg {{ k }}>\n{{ v }}\n</arg>") + "</use>")),
     "typed": chat(looped("<f n='{{ f.name }}'>" + members("<a k='{{ k }}' t='" + KIND + "'>" + RAW + "</a>") + "</f>")),
+    "wrapped": chat(
+        TAGGED.replace(RAW, "{% if v is string and '<' in v %}<![[{{ v }}]]>{% else %}" + RAW + "{% endif %}")
+    ),
     "quoted": QUOTING + chat(looped("<|c>{{ f.name }}{{ q(f.arguments) }}<c|>")),
 }

@@ -120,3 +120,26 @@ def test_parameters_have_fields_and_a_cut_one_is_named(chat_client, steer):
     cut, _ = steer(client, "", guide=Tools(TOOLS), prefix=text[: text.index("it's")], suppress_tokens=[2])
     with pytest.raises(InvalidOutput, match="/0/arguments/note"):
         _ = cut.tool_calls
+
+
+def test_delimiters_may_be_special_tokens(chat_client, steer):
+    client = chat_client(TEMPLATES["quoted"].replace("<q>", "<|say|>").replace("<|c>", "<|mull|>"))
+    assert steer(client, rendered(client, CALLS), guide=Tools(TOOLS))[0].tool_calls == CALLS
+
+
+def test_a_service_compiles_spellings(chat_client, remote):
+    client = chat_client(TEMPLATES["typed"])
+    guide = Tools(TOOLS, format=client.conventions({}).tool_format)
+    assert remote.compile(guide).matcher(prefix=rendered(client, CALLS)).is_complete
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"properties": {"a": {"const": "</arg>"}}, "required": ["a"]}, "would hold a delimiter"),
+        ({"properties": {"a": {"type": "integer", "minimum": 2, "maximum": 1}}, "required": ["a"]}, "/properties/a"),
+    ],
+)
+def test_a_schema_that_cannot_be_written_is_refused(chat_client, parameters, message):
+    with pytest.raises(GuideError, match=message):
+        chat_client(chat(TAGGED)).compile(Tools([{"name": "f", "parameters": parameters}]))

@@ -26,6 +26,7 @@ BLOCKS = {
     "special, opened": (chat(TAGGED, SPECIAL, "<|mull|>"), "", "<|say|>"),
     "plain, left to the model": (chat(TAGGED, PLAIN), "<mull>\n", "\n</mull>\n\n"),
     "plain, opened": (chat(TAGGED, PLAIN, "<mull>\n"), "", "\n</mull>\n\n"),
+    "words": (chat(TAGGED, "{{ m.reasoning ~ '[SO, THEN]' if m.reasoning else '' }}", "My steps:"), "", "[SO, THEN]"),
     "only in the prompt": (chat(TAGGED, prompt="<think>\n"), "", "\n</think>\n\n"),
 }
 
@@ -44,6 +45,11 @@ def test_history_from_an_api_is_rendered(chat_client, steer):
     )
     assert '[RUN]water[WITH]{"bed": 4}' in steer(chat_client(TEMPLATES["string arguments"]), "", PAST)[1]
     assert json.dumps(PAST) == before
+
+
+def test_calls_are_kept_by_a_template_that_writes_them_only_without_content(chat_client, steer):
+    client = chat_client(chat("{% if m.content is not defined %}" + TAGGED + "{% endif %}"))
+    assert USE % 4 in steer(client, "", [PAST[0], PAST[1] | {"content": "Right."}, PAST[2]])[1]
 
 
 def test_a_template_with_no_place_for_tools_gets_them_as_text(chat_client, steer):
@@ -81,7 +87,8 @@ def test_an_answer_is_never_inside_an_open_block(thinker, steer):
     client, turn = thinker
     result, prompt = steer(client, "144", guide=Json(int))
     assert (result.text, result.reasoning) == ("144", None)
-    assert prompt.rstrip().endswith(("assistant", "<|say|>", "</mull>", "</think>"))
+    assert prompt.rstrip().endswith(("assistant", "<|say|>", "</mull>", "</think>", "[SO, THEN]"))
+    assert steer(client, "144", reasoning=False)[1].rstrip().endswith(turn("\0", "").partition("\0")[2].strip())
     result, _ = steer(client, turn("A gross.", "144"), guide=Json(int), reasoning=True)
     assert (result.reasoning, result.value) == ("A gross.", 144)
     result, _ = steer(client, turn("word " * 20, "1"), guide=Regex("1"), reasoning=4)
