@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from gen_client.guides.base import Guide, Value
 from gen_client.matcher import Batch, Matcher
+from gen_client.prompts.content import Processor, ProcessorTokenizer
 from gen_client.prompts.conventions import Conventions
 from gen_client.prompts.template import ChatTemplate
 from gen_client.tokens.forced import forced_tokens
@@ -55,7 +56,7 @@ class CompiledGuide(Generic[Value]):
 
 
 class MaskClient:
-    """Thread-safe, and a context manager.
+    """Thread-safe, and a context manager. Made from a transformers processor, it lets prompts hold images and audio.
 
     Without `target` the engine runs in this process, and `options` are fields of `mask_service.limits.Limits`. With
     it they are fields of `gen_client.remote.options.ConnectionOptions`.
@@ -63,7 +64,7 @@ class MaskClient:
 
     def __init__(
         self,
-        tokenizer: Tokenizer | Vocabulary,
+        tokenizer: Tokenizer | Processor | Vocabulary,
         *,
         target: str | None = None,
         eos_token_ids: int | Iterable[int] | None = None,
@@ -71,7 +72,12 @@ class MaskClient:
     ) -> None:
         if not isinstance(target, str | None):
             raise TypeError(f'target must be a str such as "masks:50051", not {target!r}')
+        self.processor: Processor | None = None
+        if hasattr(tokenizer, "tokenizer") and not hasattr(tokenizer, "convert_ids_to_tokens"):
+            self.processor, tokenizer = tokenizer, tokenizer.tokenizer
         self.tokenizer: Tokenizer = None if isinstance(tokenizer, Vocabulary) else tokenizer
+        self.chat_tokenizer: Tokenizer = ProcessorTokenizer(self.processor) if self.processor else self.tokenizer
+        """The one whose chat template renders prompts."""
         self._options = options
         self._conventions: dict[str, Conventions] = {}
         if not isinstance(tokenizer, Vocabulary):
@@ -91,7 +97,7 @@ class MaskClient:
         """The tokenizer and the options, without caches or connections."""
         eos_ids = None if self.tokenizer is None else self.vocabulary.eos_ids
         rebuild = functools.partial(type(self), target=self.target, eos_token_ids=eos_ids, **self._options)
-        return rebuild, (self.vocabulary if self.tokenizer is None else self.tokenizer,)
+        return rebuild, (self.vocabulary if self.tokenizer is None else self.processor or self.tokenizer,)
 
     def compile(self, guide: Guide[_Value] | CompiledGuide[_Value]) -> CompiledGuide[_Value]:
         """Raises GuideError if the guide is malformed, unsupported, unsatisfiable or too large."""
@@ -110,7 +116,7 @@ class MaskClient:
         """Those of the tokenizer's chat template as it is now, under these options of `apply_chat_template`."""
         key = repr((getattr(self.tokenizer, "chat_template", None), template_options))
         if (known := self._conventions.get(key)) is None:
-            known = Conventions(ChatTemplate(self.tokenizer, self.vocabulary, template_options))
+            known = Conventions(ChatTemplate(self.chat_tokenizer, self.vocabulary, template_options))
             self._conventions = dict([*self._conventions.items(), (key, known)][-_TEMPLATES_KEPT:])
         return known
 

@@ -22,12 +22,20 @@ from gen_client.decoding.api import generate, stream
 from gen_client.decoding.model_runner import Model
 from gen_client.guides.base import Guide
 from gen_client.guides.kinds import Json
-from gen_client.prompts.file import PromptLine, read_prompt_lines
+from gen_client.prompts.file import PromptFormat, PromptLine, read_prompt_lines
 from gen_client.results.generation import Generation, GenerationInterrupted
 from gen_client.tokens.spans import Span
 from gen_client.tokens.vocabulary import Vocabulary
+from maskwire_proto.errors import InvalidOutput
 
 _CUT_SHORT = "the output was cut short; raise --max-new-tokens, or pass --fit"
+_FORMATS: dict[str, PromptFormat] = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".csv": "csv",
+    ".tsv": "csv",
+}
 _SHADES = [(0.9, "green"), (0.5, "cyan"), (0.1, "yellow"), (0.0, "red")]
 """The colour of a token with at least this probability."""
 
@@ -41,10 +49,13 @@ def run(args: argparse.Namespace, guide: Guide | None) -> int:
             raise ValueError(f"{pattern!r} is not a regex: {error}") from error
     lines = None
     if args.prompts is not None:
-        lines = read_prompt_lines(sys.stdin.buffer.read() if args.prompts == "-" else Path(args.prompts).read_bytes())
+        data = sys.stdin.buffer.read() if args.prompts == "-" else Path(args.prompts).read_bytes()
+        lines = read_prompt_lines(data, args.prompts_format or _FORMATS.get(Path(args.prompts).suffix.lower()))
         if not any(line.prompt is not None for line in lines):
             cause = f": in line {lines[0].number}, {lines[0].error}" if lines else ""
-            raise ValueError(f"{args.prompts} holds no prompts, one JSON value a line{cause}")
+            raise ValueError(f"{args.prompts} holds no prompts{cause}")
+    elif args.prompts_format is not None:
+        raise ValueError("--prompts-format goes with --prompts")
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     with MaskClient(transformers.AutoTokenizer.from_pretrained(args.model), **_connection(args)) as client:
         compiled = None if guide is None else client.compile(guide)
@@ -77,7 +88,7 @@ def _load_model(name: str, device: str | None) -> Model:
 class _Command:
     def __init__(self, args: argparse.Namespace, model: Model, client: MaskClient, guide: CompiledGuide | None) -> None:
         self._args, self._model, self._client, self._guide = args, model, client, guide
-        self._options = {name: getattr(args, name) for name in ("stop", "fit", "raw", "max_new_tokens")}
+        self._options = {name: getattr(args, name) for name in ("stop", "fit", "raw", "describe", "max_new_tokens")}
         if args.temperature is not None:
             self._options |= (
                 {"do_sample": True, "temperature": args.temperature} if args.temperature else {"do_sample": False}
@@ -99,9 +110,19 @@ class _Command:
             probability = math.exp(span.logprob or 0)
             print(f"tokens {span.start}:{span.end}  p={probability:.3g}  {span.text!r}", file=sys.stderr)
         self._show_tokens(result)
+        if (fault := self._fault(result)) is not None:
+            print(f"maskwire: {fault}", file=sys.stderr)
+        return fault is None
+
+    def _fault(self, result: Generation) -> str | None:
         if not result.is_complete:
-            print(f"maskwire: {_CUT_SHORT}", file=sys.stderr)
-        return result.is_complete
+            return _CUT_SHORT
+        try:
+            if self._args.type is not None:
+                _ = result.value  # Runs the type's own validators.
+        except InvalidOutput as error:
+            return str(error)
+        return None
 
     def run_lines(self, lines: Sequence[PromptLine]) -> bool:
         failures, size = 0, self._args.batch_size
@@ -141,8 +162,8 @@ class _Command:
             record["error"] = result
         else:
             record |= {"text": result.text, "finish_reason": result.finish_reason}
-            if not result.is_complete:
-                record["error"] = _CUT_SHORT
+            if (fault := self._fault(result)) is not None:
+                record["error"] = fault
             elif self._guide is not None and isinstance(self._guide.guide, Json):
                 # As written, since a float would round a long number and turn 1e999 into Infinity, which is not JSON.
                 value = ', "value": ' + re.sub(r"[\r\n]\s*", "", result.text)

@@ -1,16 +1,21 @@
 """The `maskwire` command. It exits with 1 if an output or a text fails, and with 2 if it cannot run."""
 
 import argparse
+import contextlib
 import io
 import os
+import re
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from gen_client.cli.schema_file import named_schema, named_type
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.guides.base import Guide
 from gen_client.guides.kinds import Json, Regex
 from gen_client.matcher import Matcher
+from gen_client.prompts.file import decoded
 from gen_client.tokens.vocabulary import byte_vocabulary
 from maskwire_proto.errors import GuideError, MaskError, TokenRejected
 
@@ -29,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (MaskError, OSError, ValueError) as error:
-        print(f"maskwire: {error}", file=sys.stderr)
+        print(f"maskwire: {_advised(error, args)}", file=sys.stderr)
         return 2
 
 
@@ -42,12 +47,18 @@ def _parser() -> argparse.ArgumentParser:
     _add_guide_options(generate, required=False)
     prompts = generate.add_mutually_exclusive_group(required=True)
     prompts.add_argument("prompt", nargs="?", metavar="PROMPT", help="its output is printed as it is generated")
-    prompts.add_argument("--prompts", metavar="FILE", help="JSON Lines in (- for standard input) and JSON Lines out")
+    prompts.add_argument("--prompts", metavar="FILE", help="JSON Lines, CSV or a prompt a line; - is standard input")
+    generate.add_argument(
+        "--prompts-format", choices=["jsonl", "csv", "lines"], help="default: by the file's suffix or its first line"
+    )
     generate.add_argument("--stop", action="append", default=[], metavar="REGEX", help="end at a match; repeatable")
     generate.add_argument("--spans", action="append", default=[], metavar="REGEX", help="report matches; repeatable")
     generate.add_argument("--show-tokens", action="store_true", help="show each token, coloured by its probability")
     generate.add_argument("--max-new-tokens", type=_positive, default=512, metavar="N", help="default: 512")
     generate.add_argument("--fit", action="store_true", help="close the output in time to be valid")
+    generate.add_argument(
+        "--no-describe", dest="describe", action="store_false", help="do not tell the model the schema"
+    )
     generate.add_argument("--raw", action="store_true", help="do not use the chat template")
     generate.add_argument(
         "--temperature", type=float, metavar="T", help="0 is greedy; default: the model's own setting"
@@ -65,7 +76,9 @@ def _parser() -> argparse.ArgumentParser:
 
     check = commands.add_parser("check", help="say whether a guide compiles, and where a text leaves it")
     _add_guide_options(check, required=True)
-    check.add_argument("text", nargs="?", metavar="TEXT")
+    text = check.add_mutually_exclusive_group()
+    text.add_argument("text", nargs="?", metavar="TEXT")
+    text.add_argument("--text-file", metavar="FILE", help="read the text from a file; - is standard input")
     return parser
 
 
@@ -77,7 +90,8 @@ def _positive(text: str) -> int:
 
 def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> None:
     kind = parser.add_mutually_exclusive_group(required=required)
-    kind.add_argument("--schema", type=Path, metavar="FILE", help="a JSON Schema")
+    kind.add_argument("--schema", metavar="FILE[#/POINTER]", help="a JSON Schema, in JSON or YAML")
+    kind.add_argument("--type", metavar="MODULE:CLASS", help="a Pydantic model, a dataclass or another type")
     kind.add_argument("--regex", metavar="PATTERN", help="a Python regex for the whole text")
     parser.add_argument("--whitespace", metavar="REGEX", help="what may stand between JSON tokens")
     parser.add_argument(
@@ -87,12 +101,19 @@ def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> None:
 
 
 def _guide(args: argparse.Namespace) -> Guide | None:
-    if args.schema is not None:
+    if args.schema is not None or args.type is not None:
+        schema = named_schema(args.schema) if args.type is None else named_type(args.type)
         whitespace = {} if args.whitespace is None else {"whitespace": args.whitespace}
-        return Json(args.schema.read_bytes(), order=args.order, extra_keys=args.extra_keys, **whitespace)
+        return Json(schema, order=args.order, extra_keys=args.extra_keys, **whitespace)
     if args.whitespace is not None or args.order != "required" or args.extra_keys:
-        raise ValueError("--whitespace, --order and --extra-keys go with --schema")
+        raise ValueError("--whitespace, --order and --extra-keys go with --schema or --type")
     return None if args.regex is None else Regex(args.regex)
+
+
+def _advised(error: Exception, args: argparse.Namespace) -> str:
+    """An API document's refusal advises a `$ref`. Here there is no need to edit the file."""
+    advice = r'add "\$ref": "(#.*)" at its top level'
+    return re.sub(advice, lambda found: f"pass --schema {shlex.quote(f'{args.schema}{found[1]}')}", str(error))
 
 
 def _generate(args: argparse.Namespace) -> int:
@@ -110,7 +131,7 @@ def _check(args: argparse.Namespace) -> int:
         assert guide is not None
         compiled = MaskClient(byte_vocabulary()).compile(guide)
     except GuideError as error:
-        print(f"The guide does not compile: {error}")
+        print(f"The guide does not compile: {_advised(error, args)}")
         return 1
     print("The guide compiles.")
     if isinstance(guide, Json):
@@ -118,7 +139,19 @@ def _check(args: argparse.Namespace) -> int:
 
         for line in without_effect(guide.text):
             print(f"Note, {line}")
-    return 0 if args.text is None else _check_text(compiled, args.text)
+    text = args.text if args.text_file is None else _file_text(compiled, args.text_file)
+    return 0 if text is None else _check_text(compiled, text)
+
+
+def _file_text(guide: CompiledGuide, name: str) -> str:
+    """An editor's line endings, and the last line's own, count only if the guide takes them."""
+    saved = decoded(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes(), name)
+    plain = io.StringIO(saved, newline=None).read()
+    for text in (saved, plain):
+        with contextlib.suppress(TokenRejected):
+            if guide.matcher(prefix=text).is_complete:
+                return text
+    return plain.removesuffix("\n")
 
 
 def _check_text(guide: CompiledGuide, text: str) -> int:
@@ -137,6 +170,12 @@ def _check_text(guide: CompiledGuide, text: str) -> int:
     if not matcher.is_complete:
         print(f"The text ends too early.\nExpected {_expected(matcher)}.")
         return 1
+    if isinstance(guide.guide, Json) and guide.guide.python_type is not None:
+        try:
+            guide.guide.parse(text)
+        except ValueError as error:
+            print(f"The text follows the schema, but the type refuses it: {error}")
+            return 1
     print("The text satisfies the guide.")
     return 0
 

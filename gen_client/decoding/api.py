@@ -69,13 +69,15 @@ def generate(
     max_new_tokens: int = 512,
     prefix: str | Sequence[str] = "",
     jump_forward: bool = True,
+    describe: bool = True,
+    token_healing: bool = True,
     seed: int | None = None,
     reasoning: bool | int | None = None,
     progress: bool = False,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     **generate_kwargs: Any,
 ) -> Any:
-    """A Generation for a string or a chat, or a list of them for a list of either, in the same order.
+    """A Generation for a string, a chat or token ids, or a list of them for a list of prompts, in the same order.
 
     With `num_return_sequences` above 1 the result is always a list, in which one prompt's sequences are adjacent.
 
@@ -88,6 +90,8 @@ def generate(
         raw: Keep strings out of the chat template.
         prefix: Text at the prompt's end that counts as already generated. It is added if the prompt lacks it.
         jump_forward: Feed the tokens that the guide forces in one forward pass.
+        describe: Tell a chat the shape and descriptions of a `Json` guide, unless it names the keys.
+        token_healing: After a raw prompt, let the first token carry a space or complete the prompt's last one.
         seed: Makes sampling repeatable, and leaves torch's global generator as it was.
         reasoning: True, or a number of tokens, lets the model reason first. False does not let it.
         progress: Show a progress bar on standard error.
@@ -107,6 +111,8 @@ def generate(
         raw=raw,
         max_new_tokens=max_new_tokens,
         jump_forward=jump_forward,
+        describe=describe,
+        token_healing=token_healing,
         seed=seed,
         reasoning=reasoning,
         chat_template_kwargs=chat_template_kwargs,

@@ -1,23 +1,26 @@
 """The settings of one `generate` or `stream` call, and the choice of a decoding loop for them."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from transformers import StoppingCriteriaList
 from transformers.generation.configuration_utils import GenerationMode
 
 from gen_client.client import CompiledGuide, MaskClient
+from gen_client.decoding.healing import FirstTokens, Healer, Seam
+from gen_client.decoding.inputs import Feed, Feeder
 from gen_client.decoding.loop import DecodingLoop, RowMasks
 from gen_client.decoding.model_runner import (
     Model,
     ModelRunner,
     PreparedCall,
-    padded_inputs,
     prepare,
     prepare_for_scoring,
+    transformers_generate,
 )
 from gen_client.decoding.rewriting import Ban, Replace, Rewriter, Rules
 from gen_client.decoding.row import Row
@@ -27,7 +30,7 @@ from gen_client.integrations.transformers.generate_call import GenerateCall
 from gen_client.integrations.transformers.processor import GuideLogitsProcessor
 from gen_client.masking.follower import GuideFollower, extra_eos_ids, listed_ids
 from gen_client.matcher import Matcher
-from gen_client.prompts.encoding import Prompt, PromptEncoder
+from gen_client.prompts.encoding import Prompt, PromptEncoder, is_token_ids
 from gen_client.prompts.reasoning import ReasoningBlock
 from gen_client.prompts.turn import Turn
 from gen_client.stops.search import Stops
@@ -37,7 +40,7 @@ from gen_client.tokens.text import TokenText
 
 _REFUSED = {
     "streamer": "use stream()",
-    "input_ids": "give the prompts as text or messages",
+    "input_ids": "give the ids as the prompt",
     "inputs_embeds": "use model.generate() with a guide's logits_processor()",
     "attention_mask": "it pads the prompts itself",
     "custom_generate": "use model.generate() with a guide's logits_processor()",
@@ -46,18 +49,19 @@ _REFUSED = {
     "max_length": "use max_new_tokens",
     "assistant_tokenizer": "the assistant must have the model's tokenizer",
     "synced_gpus": "use model.generate() with a guide's logits_processor()",
-    "token_healing": "end the prompt at a token boundary",
 }
 
 
 @dataclass(frozen=True)
 class PreparedPrompt:
-    token_ids: list[int]
+    feed: Feed
     guide: CompiledGuide | None
     prefix: str
     start: Matcher | None
     """Never advanced: rows fork it."""
     block: ReasoningBlock | None
+    seam: Seam
+    may_heal: bool
 
 
 class Job:
@@ -72,6 +76,8 @@ class Job:
         raw: bool = False,
         max_new_tokens: int = 512,
         jump_forward: bool = True,
+        describe: bool = True,
+        token_healing: bool = True,
         seed: int | None = None,
         reasoning: bool | int | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
@@ -84,6 +90,7 @@ class Job:
                 raise ValueError(f"generate() does not take {name}: {advice}")
         if (given := kwargs.pop("generation_config", None)) is not None:
             kwargs = given.to_diff_dict() | {"max_length": None} | kwargs
+        speech_options: dict[str, Any] = {name: kwargs.pop(name) for name in ("language", "task") if name in kwargs}
         config, _ = model._prepare_generation_config(None, **kwargs)
         if config.cache_implementation == "paged":
             raise ValueError('transformers ignores guides and stops with cache_implementation="paged"')
@@ -92,6 +99,10 @@ class Job:
         self._encoder = PromptEncoder(client, raw, chat_template_kwargs)
         self._reasoning = reasoning
         self._compile = functools.cache(client.compile)
+        self._feeder = Feeder(model, client, self._encoder, speech_options)
+        self._describes, self._heals = describe, token_healing
+        self._budget = max_new_tokens if fit else None
+        self._healer = Healer(model, client, self._budget)
         self._limit, self._fit = max_new_tokens, fit
         self._rules = Rules(rewrite)
         self._seeds = Seeds(seed)
@@ -129,35 +140,65 @@ class Job:
     def request(self, prompt: Prompt, guide: CompiledGuide | None, prefix: str) -> PreparedPrompt:
         if prefix and self._model.config.is_encoder_decoder:
             raise ValueError("an encoder-decoder model does not continue its prompt, so it takes no prefix")
-        turn = Turn(self._encoder.conventions, None if guide is None else guide.guide, self._reasoning)
-        token_ids = self._encoder.encode(prompt, ending=prefix, turn=turn)
-        if turn.guide is None:
-            return PreparedPrompt(token_ids, None, prefix, None, turn.block)
-        if guide is None or turn.guide is not guide.guide:
-            guide = self._compile(turn.guide)
-        self._extra_eos = extra_eos_ids(self._client.vocabulary, self._eos_ids)
-        start = guide.matcher(prefix=prefix, max_tokens=self._limit if self._fit else None)
-        return PreparedPrompt(token_ids, guide, prefix, start, turn.block)
+        given = None if guide is None else guide.guide
+        turn = Turn(self._encoder.conventions, given, self._reasoning)
+        feed = self._feeder.feed(prompt, described=given if self._describes else None, ending=prefix, turn=turn)
+        start = None
+        if turn.guide is not None:
+            guide = guide if guide is not None and turn.guide is given else self._compile(turn.guide)
+            self._extra_eos = extra_eos_ids(self._client.vocabulary, self._eos_ids)
+            start = guide.matcher(prefix=prefix, max_tokens=self._budget)
+        if feed.media is not None and self._config.prefill_chunk_size:
+            raise ValueError("prefill_chunk_size would part an image or audio from its tokens")
+        request = PreparedPrompt(
+            feed, guide, prefix, start, turn.block, Seam(list(feed.token_ids), guide, prefix), False
+        )
+        is_continued = not self._model.config.is_encoder_decoder
+        may_heal = self._heals and is_continued and self._encoder.is_raw(prompt)
+        if may_heal or (self._heals and (self._feeder.transcribes or (is_continued and is_token_ids(prompt)))):
+            return replace(self._with_seam(request, self._healer.spaced(request.seam)), may_heal=may_heal)
+        return request
+
+    def _with_seam(self, request: PreparedPrompt, seam: Seam | None) -> PreparedPrompt:
+        if seam is None or seam is request.seam:
+            return request
+        start = None if seam.guide is None else seam.guide.matcher(prefix=seam.prefix, max_tokens=self._budget)
+        return replace(request, feed=request.feed._replace(token_ids=tuple(seam.token_ids)), start=start, seam=seam)
 
     def start(self, requests: Sequence[PreparedPrompt]) -> tuple[list[Row], Iterator[None]]:
         """A batch's rows, those of one prompt adjacent, and the passes that generate them."""
-        inputs = padded_inputs(self._model, [request.token_ids for request in requests], self._pad_id)
-        masks = RowMasks(self._client, self._extra_eos)
-        expanded = [request for request in requests for _ in range(self.sequences_per_prompt)]
+        whole = [Seam(list(each.feed.token_ids), each.guide, each.prefix) for each in requests if each.may_heal]
+        seams = iter(self._healer.healed(whole))
+        requests = [self._with_seam(each, next(seams)) if each.may_heal else each for each in requests]
+        feeds, copies = [request.feed for request in requests], self.sequences_per_prompt
+        if self._has_own_loop and copies > 1 and self._feeder.needs_apart(feeds * copies, self._limit):
+            started = [self._start([request], 1) for request in requests for _ in range(copies)]
+        else:
+            batches = self._feeder.batches(feeds, self._limit)
+            started = [self._start([requests[at] for at in batch], copies) for batch in batches]
+        return [row for rows, _ in started for row in rows], itertools.chain(*(passes for _, passes in started))
+
+    def _start(self, requests: Sequence[PreparedPrompt], copies: int) -> tuple[list[Row], Iterator[None]]:
+        inputs = self._feeder.inputs([request.feed for request in requests], self._pad_id)
+        masks, processors = RowMasks(self._client, self._extra_eos), list(self._processors)
+        if any(request.seam.first_tokens for request in requests):
+            processors.append(FirstTokens([request.seam for request in requests], inputs["input_ids"].shape[1]))
+        expanded = [request for request in requests for _ in range(copies)]
         if self._has_own_loop:
-            processors, criteria = [*self._processors, masks], StoppingCriteriaList(self._criteria)
-            call = prepare(
-                self._model, **inputs, logits_processor=processors, stopping_criteria=criteria, **self._kwargs
-            )
+            criteria = StoppingCriteriaList(self._criteria)
+            kwargs = self._kwargs | inputs | {"num_return_sequences": copies}
+            call = prepare(self._model, logits_processor=[*processors, masks], stopping_criteria=criteria, **kwargs)
             rows = [self._row(request, self._limit) for request in expanded]
             return rows, self._passes(call, masks, rows, self._jump_forward)
 
         # The other modes keep no log-probabilities, or whole rows of them, so their output is scored afterwards.
         rows = []
-        for request, token_ids in zip(expanded, self._run_transformers(requests, inputs), strict=True):
+        for request, token_ids in zip(expanded, self._run_transformers(requests, inputs, processors), strict=True):
             rows.append(self._row(request, len(token_ids)))
             rows[-1].queue.extend(token_ids)
-        call = prepare_for_scoring(self._model, [request.token_ids for request in expanded], self._pad_id, self._limit)
+        if copies > 1:
+            inputs = self._feeder.inputs([request.feed for request in expanded], self._pad_id)
+        call = prepare_for_scoring(self._model, inputs, self._pad_id, self._limit)
         return rows, self._passes(call, masks, rows, jump_forward=False)
 
     def _passes(self, call: PreparedCall, masks: RowMasks, rows: list[Row], jump_forward: bool) -> Iterator[None]:
@@ -168,29 +209,34 @@ class Job:
     def _transcript(self, request: PreparedPrompt) -> Transcript:
         vocabulary = self._client.vocabulary
         follower = GuideFollower(None if request.start is None else request.start.fork(), vocabulary, self._extra_eos)
-        tokens = TokenText(vocabulary, continues=bool(request.prefix))
+        tokens = TokenText(vocabulary, continues=bool(request.prefix), lead=request.seam.lead)
         return Transcript(tokens, self._eos_ids, self._stops, follower, request.guide, request.prefix, request.block)
 
     def _row(self, request: PreparedPrompt, limit: int) -> Row:
         transcript, client = self._transcript(request), self._client
         rewriter = Rewriter(self._rules, transcript, client.tokenizer, client.vocabulary) if self._rules.rules else None
         generator = self._seeds.next_generator(self._model.device)
-        return Row(transcript, limit, fit=self._fit, rewriter=rewriter, generator=generator)
+        return Row(transcript, request.seam, limit, fit=self._fit, rewriter=rewriter, generator=generator)
 
-    def _run_transformers(self, requests: Sequence[PreparedPrompt], inputs: Mapping[str, Any]) -> list[list[int]]:
+    def _run_transformers(
+        self, requests: Sequence[PreparedPrompt], inputs: Mapping[str, Any], processors: list[Any]
+    ) -> list[list[int]]:
         """The new tokens of each sequence, from transformers' own loop."""
-        processors, criteria = list(self._processors), StoppingCriteriaList(self._criteria)
-        prompt_length = 1 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+        criteria = StoppingCriteriaList(self._criteria)
+        given = inputs.get("decoder_input_ids" if self._model.config.is_encoder_decoder else "input_ids")
+        prompt_length = 1 if given is None else given.shape[1]
         call = GenerateCall(self._config, prompt_length, criteria)
         if self._stops.initial:
             criteria.append(TranscriptCriteria(lambda at: self._transcript(requests[at]), len(requests), call=call))
         if any(request.guide is not None for request in requests):
-            guides, prefixes = [request.guide for request in requests], [request.prefix for request in requests]
-            limit = self._limit if self._fit else None
-            processors.append(GuideLogitsProcessor(self._client, guides, prefix=prefixes, max_tokens=limit, call=call))
-        kwargs = self._kwargs | {"return_dict_in_generate": True}
+            guides, prefixes = [each.seam.guide for each in requests], [each.seam.prefix for each in requests]
+            masks = GuideLogitsProcessor(self._client, guides, prefix=prefixes, max_tokens=self._budget, call=call)
+            processors = [*processors, masks]
+        kwargs = {**self._kwargs, **inputs, "return_dict_in_generate": True}
         with self._seeds.as_global(self._model.device):
-            output = self._model.generate(**inputs, logits_processor=processors, stopping_criteria=criteria, **kwargs)
+            output = transformers_generate(
+                self._model, logits_processor=processors, stopping_criteria=criteria, **kwargs
+            )
         sequences: list[list[int]] = output.sequences[:, prompt_length:].tolist()
         if "beam_indices" not in output.keys():  # noqa: SIM118
             return sequences

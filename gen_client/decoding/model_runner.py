@@ -1,14 +1,16 @@
 """Feeds a batch to a model, several tokens at a time, and takes tokens back out of its cache."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import LogitsProcessorList, StoppingCriteriaList
+from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer, StaticLayer
 from transformers.generation.utils import ALL_CACHE_NAMES
+
+from gen_client.decoding.quirks import rope_switch
 
 Model = Any
 """A transformers model that can generate."""
@@ -40,6 +42,13 @@ def padded_inputs(model: Model, prompts: Sequence[Sequence[int]], pad_id: int) -
     return {"input_ids": pad(prompts, pad_id), "attention_mask": pad([[1] * len(ids) for ids in prompts], 0)}
 
 
+def transformers_generate(model: Model, **generate_kwargs: Any) -> Any:
+    """Whisper's own `generate` is a loop over windows of audio around the usual one."""
+    if hasattr(model, "detect_language"):
+        return GenerationMixin.generate(model, **generate_kwargs)
+    return model.generate(**generate_kwargs)
+
+
 def prepare(model: Model, **generate_kwargs: Any) -> PreparedCall:
     def loop(
         model: Model,
@@ -51,13 +60,12 @@ def prepare(model: Model, **generate_kwargs: Any) -> PreparedCall:
     ) -> PreparedCall:
         return PreparedCall(input_ids, logits_processor, stopping_criteria, generation_config, model_kwargs)
 
-    prepared: PreparedCall = model.generate(custom_generate=loop, **generate_kwargs)
+    prepared: PreparedCall = transformers_generate(model, custom_generate=loop, **generate_kwargs)
     return prepared
 
 
-def prepare_for_scoring(model: Model, prompts: Sequence[Sequence[int]], pad_id: int, tokens: int) -> PreparedCall:
+def prepare_for_scoring(model: Model, inputs: Mapping[str, Any], pad_id: int, tokens: int) -> PreparedCall:
     """One row for each prompt, whatever decoding mode the model's own config asks for."""
-    inputs = padded_inputs(model, prompts, pad_id)
     return prepare(model, **inputs, max_new_tokens=tokens, pad_token_id=pad_id, num_beams=1, num_return_sequences=1)
 
 
@@ -87,6 +95,10 @@ class ModelRunner:
         self._most_tokens = _MOST_TOKENS_A_PASS if takes_several else 1
         self._keeps_copies = rewinds and self._uses_cache and kinds != {DynamicLayer}
         self._copies: list[tuple[int, dict[str, Any]]] = []
+        self._rope_switch = rope_switch(model)
+        self._empty_caches = copy.deepcopy(self._caches) if self._rope_switch is not None else {}
+        self._is_cache_long = False
+        """Its keys were rotated as they are past `_rope_switch`."""
 
     @property
     def _uses_cache(self) -> bool:
@@ -111,6 +123,8 @@ class ModelRunner:
             self._copies.append((self._fed, copy.deepcopy(self._caches)))
         first = self.position
         last = min(last, first + self._most_tokens - 1)
+        if not self._is_long(self._prompt_length + first) and self._rope_switch is not None:
+            last = min(last, self._rope_switch - self._prompt_length)
         start = max(first - 1, 0)
         new_ids = torch.tensor(tokens_of(start, last), dtype=torch.long, device=self._ids.device)
         self._ids = torch.cat([self.input_ids(start), new_ids], dim=1)
@@ -123,6 +137,7 @@ class ModelRunner:
             while self._copies[-1][0] > fed:
                 self._copies.pop()
             fed, self._caches = self._copies[-1][0], copy.deepcopy(self._copies[-1][1])
+            self._is_cache_long = self._is_long(fed)
         else:
             for cache in self._caches.values():
                 cache.crop(fed - self._fed)
@@ -133,8 +148,14 @@ class ModelRunner:
         while len(self._copies) > 1 and self._copies[1][0] < self._prompt_length + position:
             del self._copies[0]
 
+    def _is_long(self, length: int) -> bool:
+        return self._rope_switch is not None and length > self._rope_switch
+
     @torch.no_grad()
     def _forward(self, end: int, logit_count: int) -> torch.Tensor:
+        if self._fed and self._is_long(end) != self._is_cache_long:
+            self._fed, self._caches = 0, copy.deepcopy(self._empty_caches)
+        self._is_cache_long = self._is_long(end)
         kwargs = self._kwargs | self._caches
         grown = end - self._prompt_length
         mask_name = "decoder_attention_mask" if self._model.config.is_encoder_decoder else "attention_mask"
@@ -143,6 +164,11 @@ class ModelRunner:
         if (positions := kwargs.get("position_ids")) is not None:
             steps = torch.arange(1, max(grown, 0) + 1, device=positions.device)
             kwargs["position_ids"] = torch.cat([positions, positions[..., -1:] + steps], dim=-1)[..., :end]
+        if (kinds := kwargs.get("mm_token_type_ids")) is not None:
+            kwargs["mm_token_type_ids"] = torch.nn.functional.pad(kinds, (0, grown))
+        for name in ("token_type_ids", "cross_attention_mask"):  # New tokens are like the prompt's last.
+            if (per_token := kwargs.get(name)) is not None:
+                kwargs[name] = per_token[:, torch.arange(end).clamp(max=self._prompt_length - 1)]
         if "logits_to_keep" in kwargs:
             kwargs["logits_to_keep"] = logit_count
         inputs = self._model.prepare_inputs_for_generation(

@@ -73,6 +73,10 @@ class StreamOptions(TransformersOptions, total=False):
     raw: bool
     max_new_tokens: int
     jump_forward: bool
+    describe: bool
+    token_healing: bool
+    language: str
+    task: str
     seed: int | None
     reasoning: bool | int | None
     chat_template_kwargs: Mapping[str, Any] | None

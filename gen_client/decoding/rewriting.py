@@ -194,8 +194,8 @@ class Rewriter:
             count -= 1
         kept = tokens.bytes_before(count)
         data = bytes(tokens.data[kept:start]) + replacement.encode()
-        space = b" " if tokens.drops_space_at(count) else b""
-        token_ids = spell(self._tokenizer, self._vocabulary, space + data, bytes(tokens.data[max(kept - 32, 0) : kept]))
+        lead = tokens.lead_at(count)
+        token_ids = spell(self._tokenizer, self._vocabulary, lead + data, bytes(tokens.data[max(kept - 32, 0) : kept]))
         if token_ids is None:
             raise ValueError(f"the tokenizer cannot spell the replacement {replacement!r}")
         trial = self._transcript.follower.fork()

@@ -5,6 +5,7 @@ from collections import deque
 import numpy as np
 import torch
 
+from gen_client.decoding.healing import Seam
 from gen_client.decoding.rewriting import Rewriter
 from gen_client.matcher import Matcher
 from gen_client.results.generation import FinishReason, Generation
@@ -16,6 +17,7 @@ class Row:
     def __init__(
         self,
         transcript: Transcript,
+        seam: Seam,
         limit: int,
         *,
         fit: bool,
@@ -23,6 +25,7 @@ class Row:
         generator: torch.Generator | None = None,
     ) -> None:
         self.transcript = transcript
+        self._seam = seam
         self.limit = limit
         self.generator = generator
         self.logprobs: list[float] = []
@@ -57,7 +60,7 @@ class Row:
         return taken + [self.queue[index] for index in queued]
 
     def queue_forced_tokens(self) -> None:
-        matcher = self.transcript.follower.matcher
+        matcher = None if self._seam.first_tokens and not len(self) else self.transcript.follower.matcher
         if matcher is not None and not self.queue and not self._has_looked_ahead and not self.banned_at(len(self)):
             self.queue.extend(matcher.forced_tokens())
             self._has_looked_ahead = True
@@ -91,10 +94,10 @@ class Row:
         That it masks some token is not enough to say that the output was closed early: the model may not want it.
         """
         transcript, matcher = self.transcript, self.transcript.follower.matcher
-        if transcript.guide is None or matcher is None or not matcher.budget_binds:
+        if self._seam.guide is None or matcher is None or not matcher.budget_binds:
             return False
         if self._unbudgeted is None:
-            self._unbudgeted = transcript.guide.matcher(prefix=transcript.prefix)
+            self._unbudgeted = self._seam.guide.matcher(prefix=self._seam.prefix)
         for token_id in transcript.tokens.token_ids[self._unbudgeted.token_count :]:
             self._unbudgeted.advance(token_id)
         allowed = np.array(self._unbudgeted.allowed_tokens())

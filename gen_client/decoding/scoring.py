@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
 import torch
 
 from gen_client.client import MaskClient
+from gen_client.decoding.inputs import Feed, Feeder
 from gen_client.decoding.model_runner import Model, ModelRunner, prepare_for_scoring
 from gen_client.prompts.encoding import Prompt, PromptEncoder, listed_prompts
 
@@ -58,9 +59,9 @@ def score(
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size}")
     listed, is_single = listed_prompts(prompts)
-    encoder = PromptEncoder(client, raw, chat_template_kwargs)
-    pairs = [pair for prompt in listed for pair in _split(model, client, encoder, prompt, choices)]
-    logprobs = _logprobs(model, pairs, client.vocabulary.eos_ids[0], batch_size)
+    feeder = Feeder(model, client, PromptEncoder(client, raw, chat_template_kwargs), {})
+    pairs = [pair for prompt in listed for pair in _split(model, client, feeder, prompt, choices)]
+    logprobs = _logprobs(model, feeder, pairs, client.vocabulary.eos_ids[0], batch_size)
     results = []
     for sums in torch.tensor([logprobs[pair] for pair in pairs], dtype=torch.float64).view(len(listed), len(choices)):
         results.append(Scores(map(Score, choices, sums.tolist(), sums.softmax(dim=0).tolist())))
@@ -68,33 +69,42 @@ def score(
 
 
 def _split(
-    model: Model, client: MaskClient, encoder: PromptEncoder, prompt: Prompt, options: Sequence[str]
-) -> list[tuple[_Tokens, _Tokens]]:
-    """For each option, the tokens that are given and those that are scored."""
-    tokenizer, given = client.tokenizer, tuple(encoder.encode(prompt))
+    model: Model, client: MaskClient, feeder: Feeder, prompt: Prompt, options: Sequence[str]
+) -> list[tuple[Feed, _Tokens]]:
+    """For each option, what is given and the tokens that are scored."""
+    tokenizer, feed = client.tokenizer, feeder.feed(prompt)
     if model.config.is_encoder_decoder:
-        return [(given, tuple(tokenizer.encode(option, add_special_tokens=False))) for option in options]
-    texts = [tuple(encoder.encode(prompt, continuation=option)) for option in options]
+        return [(feed, tuple(tokenizer.encode(option, add_special_tokens=False))) for option in options]
+    given, media = feed
+    texts = [feeder.feed(prompt, continuation=option, loads_media=False).token_ids for option in options]
     shared = len(list(takewhile(lambda column: len(set(column)) == 1, zip(given, *texts, strict=False))))
     if not shared and tokenizer.bos_token_id is None:
         raise ValueError("the prompt merges with an option, and the tokenizer has no BOS token to start from")
-    return [(given[:shared] or (tokenizer.bos_token_id,), text[shared:]) for text in texts]
+    if media is not None and media.text is not None:
+        merged = b"".join(client.vocabulary.tokens[token_id] for token_id in given[shared:])
+        media = replace(media, text=media.text.removesuffix(merged.decode()))
+    return [(Feed(given[:shared] or (tokenizer.bos_token_id,), media), text[shared:]) for text in texts]
 
 
 def _logprobs(
-    model: Model, pairs: Iterable[tuple[_Tokens, _Tokens]], pad_id: int, batch_size: int
-) -> dict[tuple[_Tokens, _Tokens], float]:
+    model: Model, feeder: Feeder, pairs: Iterable[tuple[Feed, _Tokens]], pad_id: int, batch_size: int
+) -> dict[tuple[Feed, _Tokens], float]:
     # Options that differ only in their last token, as single tokens do, share a row.
-    endings: dict[tuple[_Tokens, _Tokens], list[int]] = defaultdict(list)
+    endings: dict[tuple[Feed, _Tokens], list[int]] = defaultdict(list)
     for given, scored in pairs:
         if not scored:
             raise ValueError("the tokenizer makes no tokens of one of the options")
         endings[given, scored[:-1]].append(scored[-1])
     rows, sums = list(endings), {}
-    for start in range(0, len(rows), batch_size):
-        batch = rows[start : start + batch_size]
+    longest = max((len(stem) for _, stem in rows), default=0)
+    for batch in (
+        [rows[start + at] for at in run]
+        for start in range(0, len(rows), batch_size)
+        for run in feeder.batches([given for given, _ in rows[start : start + batch_size]], longest)
+    ):
         last = max(len(stem) for _, stem in batch)
-        runner = ModelRunner(model, prepare_for_scoring(model, [given for given, _ in batch], pad_id, last + 1))
+        inputs = feeder.inputs([given for given, _ in batch], pad_id)
+        runner = ModelRunner(model, prepare_for_scoring(model, inputs, pad_id, last + 1))
         stems = [[*stem, *[pad_id] * (last - len(stem))] for _, stem in batch]
         totals = [0.0] * len(batch)
         while (first := runner.position) <= last:

@@ -59,15 +59,15 @@ def _dumped(schema: object) -> str:
         raise GuideError(f"the schema is not JSON: {error}") from None
 
 
-def _exact_float(text: str) -> float:
+def exact_float(text: str) -> float:
     if Decimal(repr(value := float(text))) != Decimal(text):
-        raise GuideError(f"with_fields would round the schema's number {text:.40}; give one that a float holds")
+        raise GuideError(f"the schema's number {text:.40} would be rounded; give one that a float holds")
     return value
 
 
 def renamed_fields(text: str, names: Sequence[str], at: str) -> Any:
     """`at` starts from the schema, or from the envelope around it. The envelope is kept."""
-    document, given = json.loads(text, parse_float=_exact_float), at.removeprefix("#")
+    document, given = json.loads(text, parse_float=exact_float), at.removeprefix("#")
     schema, envelope = unwrapped(document)
     inner = given.removeprefix(envelope) if f"{given}/".startswith(f"{envelope}/") else given
     target, at = _at(schema, inner, envelope), envelope + inner

@@ -1,13 +1,15 @@
 """Turns prompts into token ids."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 
 from gen_client.client import MaskClient
 from gen_client.prompts.turn import Turn
 
 Messages = Sequence[Mapping[str, Any]]
-Prompt = str | Messages
+Prompt = str | Messages | Sequence[int]
+"""A text, a chat or token ids."""
 
 
 def _is_message(item: object) -> bool:
@@ -18,25 +20,41 @@ def _is_message(item: object) -> bool:
     )
 
 
+def is_token_ids(prompt: object) -> bool:
+    is_list = isinstance(prompt, list | tuple) and len(prompt) > 0
+    return is_list and all(isinstance(item, Integral) and not isinstance(item, bool) for item in prompt)  # type: ignore[attr-defined]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def listed_prompts(prompts: Prompt | Iterable[Prompt]) -> tuple[list[Prompt], bool]:
     """The prompts, and whether just one was given, on its own."""
     if isinstance(prompts, str):
         return [prompts], True
     is_list = isinstance(prompts, Iterable) and not isinstance(prompts, Mapping)
-    listed: list[Any] = list(prompts) if is_list else []
+    listed: list[Any] = list(map(_plain, _plain(prompts))) if is_list else []
+    if is_token_ids(listed):
+        return [listed], True
     is_chat = bool(listed) and all(isinstance(item, Mapping) for item in listed)
     for prompt in [listed] if is_chat else listed if is_list else [prompts]:
         is_messages = isinstance(prompt, Sequence) and all(map(_is_message, prompt))
-        if not isinstance(prompt, str) and not (is_messages and prompt):
+        if not isinstance(prompt, str) and not (is_messages and prompt) and not is_token_ids(prompt):
             raise TypeError(
-                f"a prompt is a string or a list of messages, each with a role and content, not {prompt!r:.80}"
+                f"a prompt is a string, token ids or a list of messages with roles and content, not {prompt!r:.80}"
             )
     return ([listed], True) if is_chat else (listed, False)
 
 
+class EncodedPrompt(NamedTuple):
+    token_ids: list[int]
+    text: str = ""
+
+
 class PromptEncoder:
     def __init__(self, client: MaskClient, raw: bool, template_kwargs: Mapping[str, Any] | None) -> None:
-        if (tokenizer := client.tokenizer) is None:
+        if (tokenizer := client.chat_tokenizer) is None:
             raise ValueError("prompts need a client that was made from a tokenizer")
         self._tokenizer = tokenizer
         self._raw = raw
@@ -45,12 +63,15 @@ class PromptEncoder:
         self._builds_tokens = self.conventions.template.builds_tokens
         self._has_template = self.conventions.template.exists
 
+    def is_raw(self, prompt: Prompt) -> bool:
+        return isinstance(prompt, str) and (self._raw or not self._has_template)
+
     def encode(
-        self, prompt: Prompt, *, ending: str = "", continuation: str = "", turn: Turn | None = None
-    ) -> list[int]:
+        self, prompt: Any, *, ending: str = "", continuation: str = "", turn: Turn | None = None
+    ) -> EncodedPrompt:
         """The prompt, made to end with `ending` if it does not yet, and tokenised together with `continuation`."""
         tokenizer, turn = self._tokenizer, turn or Turn(self.conventions)
-        if isinstance(prompt, str) and (self._raw or not self._has_template):
+        if self.is_raw(prompt):
             text, has_start = prompt, bool(tokenizer.bos_token) and prompt.startswith(tokenizer.bos_token)
             turn.follow_raw(text, ending)
         elif not self._has_template:
@@ -63,10 +84,10 @@ class PromptEncoder:
             if self._builds_tokens:
                 token_ids = turn.render(tokenizer, messages, return_dict=False, **options)
                 turn.follow("", ending)
-                return [*token_ids, *tokenizer.encode(ending + continuation, add_special_tokens=False)]
+                return EncodedPrompt([*token_ids, *tokenizer.encode(ending + continuation, add_special_tokens=False)])
             text, has_start = turn.follow(turn.render(tokenizer, messages, tokenize=False, **options), ending), True
         text += ("" if text.endswith(ending) else ending) + continuation
         token_ids = list(tokenizer.encode(text, add_special_tokens=not has_start))
         if not token_ids and tokenizer.bos_token_id is None:
             raise ValueError("the prompt is empty, and the tokenizer has no BOS token to start from")
-        return token_ids or [tokenizer.bos_token_id]
+        return EncodedPrompt(token_ids or [tokenizer.bos_token_id], text)

@@ -23,19 +23,24 @@ class _End(NamedTuple):
     size: int
     pending: bytes
     """The bytes of a character that is not complete yet."""
-    is_first: bool
-    """No token so far had any text."""
+    lead: bytes
+    """What is still to be left out, if the next token starts with it."""
 
 
 class TokenText:
-    """Grows and shrinks at its end. The `silent` tokens have no text. With `continues`, other text came before."""
+    """Grows and shrinks at its end. The `silent` tokens have no text. With `continues`, other text came before.
 
-    def __init__(self, vocabulary: Vocabulary, silent: Container[int] = (), *, continues: bool = False) -> None:
+    If the tokens start with `lead`, it is no part of the text.
+    """
+
+    def __init__(
+        self, vocabulary: Vocabulary, silent: Container[int] = (), *, continues: bool = False, lead: bytes = b""
+    ) -> None:
         self.token_ids: list[int] = []
         self.data = bytearray()
         self._vocabulary = vocabulary
         self._silent = silent
-        self._ends = [_End(-1, 0, 0, 0, b"", not continues)]
+        self._ends = [_End(-1, 0, 0, 0, b"", lead or b" " * (vocabulary.drops_first_space and not continues))]
         # Joined only when read, so that appending many tokens takes linear time.
         self._pieces = [""]
 
@@ -61,18 +66,17 @@ class TokenText:
     def append(self, token_id: int) -> None:
         tokens = self._vocabulary.tokens
         data = tokens[token_id] if 0 <= token_id < len(tokens) and token_id not in self._silent else b""
-        _, _, chars, size, pending, is_first = self._ends[-1]
-        if is_first and data:
-            is_first = False
-            # As in the masks, a special token stands for its whole text.
-            if self._vocabulary.drops_first_space and token_id not in self._vocabulary.special_ids:
-                data = data.removeprefix(b" ")
+        _, _, chars, size, pending, lead = self._ends[-1]
+        if lead and data and token_id in self._vocabulary.special_ids:
+            lead = b""  # As in the masks, a special token stands for its whole text.
+        elif lead:
+            data, lead = (b"", lead[len(data) :]) if lead.startswith(data) else (data.removeprefix(lead), b"")
         first_char = chars + len((pending + data[:1]).decode(errors="replace")) - 1 if pending else chars
         pending += data
         piece, used = codecs.utf_8_decode(pending, "replace", False)
         pending, chars = pending[used:], chars + len(piece)
         begun = chars + len(pending.decode(errors="replace")) if pending else chars
-        self._ends.append(_End(first_char, begun, chars, size + len(data), pending, is_first))
+        self._ends.append(_End(first_char, begun, chars, size + len(data), pending, lead))
         self._pieces.append(piece)
         self.token_ids.append(token_id)
         self.data += data
@@ -120,5 +124,6 @@ class TokenText:
         """This token starts inside a character."""
         return bool(self._ends[index].pending)
 
-    def drops_space_at(self, index: int) -> bool:
-        return self._vocabulary.drops_first_space and self._ends[index].is_first
+    def lead_at(self, index: int) -> bytes:
+        """What a token in this place starts with, before any text."""
+        return self._ends[index].lead

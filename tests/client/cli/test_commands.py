@@ -70,7 +70,7 @@ def test_generate_reads_json_lines_and_a_bad_line_costs_no_other(tiny_folder, sc
     ]
     prompts = tmp_path / "prompts.jsonl"
     prompts.write_text("\r\n".join(lines), encoding="utf-8-sig", newline="")
-    arguments = ["--schema", schema, "--prompts", str(prompts), "--target", service_target, "--spans", r"\d"]
+    arguments = ["--schema", schema, "--prompts", str(prompts), "--target", service_target, "--spans", r"\b\d\b"]
     assert main(["generate", "--model", tiny_folder, *arguments]) == 1
     records = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert [(record["line"], record.get("id"), "error" in record) for record in records] == [

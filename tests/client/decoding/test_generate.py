@@ -270,7 +270,7 @@ def test_bad_options_are_named(tiny_model, embedded, options, message):
         generate(tiny_model, embedded, "x", **options)
 
 
-@pytest.mark.parametrize("prompts", [None, [1, 2], {"role": "user", "content": "Hi"}, [{"content": "Hi"}]], ids=str)
+@pytest.mark.parametrize("prompts", [None, [1.5, 2], {"role": "user", "content": "Hi"}, [{"content": "Hi"}]], ids=str)
 def test_what_is_not_a_prompt_is_refused(tiny_model, embedded, prompts):
     with pytest.raises(TypeError, match="a prompt is"):
         generate(tiny_model, embedded, prompts)

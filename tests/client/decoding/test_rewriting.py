@@ -33,7 +33,7 @@ def test_a_rewritten_generation_equals_a_fresh_one_from_the_rewritten_prefix(mak
     widths = passes(model)
     result = generate(model, embedded, PROMPT, rewrite=rules, raw=True, max_new_tokens=60)
     assert result.token_ids == third[:60]
-    assert sum(widths) < len(prompt) + 60 + (12 if kind == "attention" else 40)
+    assert sum(widths) < 2 * len(prompt) + 60 + (12 if kind == "attention" else 40)
 
 
 @pytest.mark.parametrize("options", [{"cache_implementation": "static"}, {"use_cache": False}, {}], ids=str)

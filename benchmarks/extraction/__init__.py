@@ -1,0 +1,1 @@
+"""An extraction task with known answers."""
