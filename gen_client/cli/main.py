@@ -144,14 +144,14 @@ def _check(args: argparse.Namespace) -> int:
 
 
 def _file_text(guide: CompiledGuide, name: str) -> str:
-    """An editor's line endings, and the last line's own, count only if the guide takes them."""
+    """An editor's line endings, and those at the file's end, count only if the guide takes them."""
     saved = decoded(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes(), name)
     plain = io.StringIO(saved, newline=None).read()
-    for text in (saved, plain):
+    for text in (saved, plain, plain.removesuffix("\n")):
         with contextlib.suppress(TokenRejected):
             if guide.matcher(prefix=text).is_complete:
                 return text
-    return plain.removesuffix("\n")
+    return plain.rstrip("\n")
 
 
 def _check_text(guide: CompiledGuide, text: str) -> int:

@@ -1,7 +1,6 @@
 """Tells a chat what a `Json` guide will make the model write. Masks alone show it no key before it must choose one.
 
-    total means The amount to pay. The JSON has the keys vendor, total. It may have due, but omit any that is not
-    mentioned.
+    total means The amount to pay. The JSON has the keys total. It may have due, but omit any that is not mentioned.
 
 The wording was chosen with benchmarks/extraction. A small model copies a description that stands where a value would,
 as in `total: The amount to pay`, and takes the first option of an enum that it is shown.

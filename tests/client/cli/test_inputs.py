@@ -65,9 +65,9 @@ def test_a_type_is_found_in_the_working_directory_and_its_validators_run(tmp_pat
     assert "Aeg" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("pattern", "status"), [(r"a\nb", 0), (r"a\r\nb\r\n", 0), (r"a\nb\n", 0), (r"a\nc", 1)])
+@pytest.mark.parametrize(("pattern", "status"), [(r"a\nb", 0), (r"a\r\nb(\r\n){2}", 0), (r"a\nb\n", 0), (r"a\nc", 1)])
 def test_check_reads_standard_input(monkeypatch, pattern, status):
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("a\r\nb\r\n".encode("utf-8-sig"))))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("a\r\nb\r\n\r\n".encode("utf-8-sig"))))
     assert main(["check", "--regex", pattern, "--text-file", "-"]) == status
 
 

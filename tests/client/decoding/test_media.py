@@ -117,8 +117,8 @@ def test_a_real_model_tells_colours_apart():
     model = transformers.AutoModelForImageTextToText.from_pretrained(VISION, dtype=torch.float32)
     client = MaskClient(transformers.AutoProcessor.from_pretrained(VISION, do_image_splitting=False))
     chats = [chat(image(RED), "What colour is this?"), chat(image(BLUE), "Name the colour.")]
-    results = generate(model, client, chats, guide=Choice([" Red.", " Blue."]))
-    assert [result.text for result in results] == [" Red.", " Blue."]
+    results = generate(model, client, chats, guide=Regex(r" The colour is (red|blue)\."))
+    assert [result.spans("red|blue")[0].text for result in results] == ["red", "blue"]
 
 
 def test_speech_reaches_a_recogniser():
