@@ -9,6 +9,7 @@ from .decoding.rewriting import Replace as Replace
 from .decoding.scoring import Score as Score
 from .decoding.scoring import score as score
 from .guides.base import Guide as Guide
+from .guides.grammar import Grammar as Grammar
 from .guides.kinds import AnyOf as AnyOf
 from .guides.kinds import Choice as Choice
 from .guides.kinds import Concat as Concat

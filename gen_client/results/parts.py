@@ -85,7 +85,7 @@ class PartReader:
 
     def _after(self, spot: int, tokens: TokenText, index: int, end: int) -> int:
         piece = bytes(tokens.data[tokens.bytes_before(index) : end])
-        return self._reader.after_token(spot, piece, tokens.is_special(index))
+        return self._reader.after_token(spot, piece, tokens.is_special(index), tokens.token_ids[index])
 
 
 def _inner(part: Part, label: int | str) -> Part:

@@ -68,6 +68,8 @@ class Parser(ABC):
         """Where the construct being read began."""
         self.group = Group(0, frozenset())
         self.enclosing: list[Group] = []
+        self.has_lazy = False
+        """Laziness changes which match is found, but not whether there is one."""
         self._limits = limits
         self._repeatable = False
         self._ranges_left = 10 * limits.max_regex_length + 10 * _PROPERTY_COST
@@ -217,8 +219,9 @@ class Parser(ABC):
             self.fail("there is nothing to repeat; group what comes before, or put a backslash before the character")
         if self.skip("+"):
             self.fail("possessive repeats are not supported; drop the last +")
-        self.skip("?")  # Laziness changes which match is found, but not whether there is one.
-        self._add(repeat(self.group.parts.pop(), least, most), repeatable=False)
+        is_lazy = self.skip("?")
+        self.has_lazy |= is_lazy
+        self._add(repeat(self.group.parts.pop(), least, most, is_lazy), repeatable=False)
 
     def _open(self) -> None:
         if not self.pattern.startswith("?", self.position) or self.skip("?:"):

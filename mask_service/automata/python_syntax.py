@@ -110,7 +110,25 @@ def python_search_expression(pattern: str, limits: Limits, ascii_words: bool) ->
 
 def python_expression(pattern: str, limits: Limits) -> Expression:
     """The pattern less the outer anchors, which a full match satisfies anyway."""
-    parsed = _PythonParser(pattern, limits).parse()
+    return _without_outer_anchors(_PythonParser(pattern, limits).parse())
+
+
+class _TerminalParser(_PythonParser):
+    reach = 1
+
+    def look_around(self, body: Expression, behind: bool, negated: bool) -> Expression:
+        # Texts that an automaton tells apart differ within as many characters as it has states.
+        self.reach += body.longest or body.compile(self._limits.max_automaton_states).state_count
+        return super().look_around(body, behind, negated)
+
+
+def python_terminal(pattern: str, limits: Limits) -> tuple[Expression, bool, int]:
+    """As `python_expression`, with whether a repeat is lazy, and how far beyond a match its assertions may see."""
+    parser = _TerminalParser(pattern, limits)
+    return _without_outer_anchors(parser.parse()), parser.has_lazy, parser.reach
+
+
+def _without_outer_anchors(parsed: Expression) -> Expression:
     if not parsed.has_assertion:
         return parsed
     return choice(

@@ -21,13 +21,13 @@ def _ending_with(texts: Sequence[str], limits: Limits) -> Automaton:
     return ending.compile(limits.max_automaton_states)
 
 
-def _holding_none(texts: Sequence[str], limits: Limits) -> Automaton:
+def holding_none(texts: Sequence[str], limits: Limits) -> Automaton:
     if not texts:
         return ANYTHING
     return _ending_with(texts, limits).concat(ANYTHING, limits.max_automaton_states).complement()
 
 
-def _before(trigger: str, free: Automaton, triggers: Sequence[str], limits: Limits) -> Automaton:
+def before(trigger: str, free: Automaton, triggers: Sequence[str], limits: Limits) -> Automaton:
     # Each place at which the trigger could start inside another is compared, and may be copied.
     spend(sum(1 + len(other) * (1 + other.count(trigger[0], 1) / 8) for other in triggers) / 128)
     starts = [
@@ -42,13 +42,13 @@ def _before(trigger: str, free: Automaton, triggers: Sequence[str], limits: Limi
 def closed_by(close: str, limits: Limits) -> Automaton:
     """The texts that end at the first `close` after them, whatever whitespace it starts with."""
     trigger = close.strip() or close
-    return _before(close, _holding_none([trigger], limits), [trigger], limits)
+    return before(close, holding_none([trigger], limits), [trigger], limits)
 
 
 def text(until: str | None, max_tokens: int | None, excluding: Sequence[str], limits: Limits) -> Piece:
-    free = _holding_none([*excluding, until] if until else excluding, limits)
+    free = holding_none([*excluding, until] if until else excluding, limits)
     if until:
-        free = _before(until, free, [until], limits)
+        free = before(until, free, [until], limits)
     body = pieces.EMPTY if max_tokens == 0 else pieces.language(Counted(free), max_tokens)
     return pieces.concat([body, pieces.literal(until or "")])
 
@@ -78,8 +78,8 @@ def _leads(
 ) -> tuple[Automaton, dict[Automaton, list[Piece]]]:
     """The free text, and the tags by the free text that may come before them."""
     opens = list(dict.fromkeys(opening for opening, _ in wholes))
-    free = _holding_none([*opens, *excluding], limits)
-    leads = {opening: _before(opening, free, opens, limits) for opening in opens}
+    free = holding_none([*opens, *excluding], limits)
+    leads = {opening: before(opening, free, opens, limits) for opening in opens}
     by_lead: dict[Automaton, list[Piece]] = {}
     for opening, whole in wholes:
         by_lead.setdefault(leads[opening], []).append(whole)

@@ -3,6 +3,7 @@
 from mask_service.automata import Automaton, Counted, RegexTree, Repetition, python_regex, python_regex_tree
 from mask_service.automata.budget import budget_of, spend
 from mask_service.compiler import free_text, pieces, program
+from mask_service.compiler.grammar import GrammarCompiler
 from mask_service.compiler.json_text import JsonOptions, compile_json, json_part
 from mask_service.compiler.json_text.objects import Order
 from mask_service.compiler.marks import ProgramWithMarks, marked, with_marks
@@ -57,6 +58,7 @@ class _Compiler:
     def __init__(self, limits: Limits, marks: bool = False) -> None:
         self._limits = limits
         self._marks = marks
+        self._grammars = GrammarCompiler(limits, marks)
 
     def part(self, guide: guide_pb2.Guide, number: int, depth: int, one_line: bool) -> Piece:
         piece = self.piece(guide, depth, one_line)
@@ -74,6 +76,8 @@ class _Compiler:
                 return spelled_part(_json_options(guide.json, one_line), guide.json.spelling, self._marks, self._limits)
             case "json":
                 return Piece(json_part(_json_options(guide.json, one_line), self._limits))
+            case "grammar":
+                return self._grammars.piece(guide.grammar.text, guide.grammar.syntax, guide.grammar.start)
             case "choice":
                 return pieces.options(guide.choice.options)
             case "fsm":

@@ -8,7 +8,7 @@ from mask_service.automata import ANYTHING, Automaton, Counted, RegexTree
 from mask_service.compiler import program
 from mask_service.compiler.program import DEAD, EMPTY_TEXT, Node
 
-_SOME_TEXT = ANYTHING.with_lengths(1, None, 2)
+SOME_TEXT = ANYTHING.with_lengths(1, None, 2)
 
 
 class Piece(NamedTuple):
@@ -29,7 +29,7 @@ def language(counted: Counted, token_limit: int | None = None) -> Piece:
         return Piece(node)
 
     def without_empty() -> Node:
-        automaton = counted.automaton.intersect(_SOME_TEXT, counted.automaton.state_count + 2)
+        automaton = counted.automaton.intersect(SOME_TEXT, counted.automaton.state_count + 2)
         return program.lexeme(counted._replace(automaton=automaton), token_limit=token_limit)
 
     return Piece(node, without_empty)

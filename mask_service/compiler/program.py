@@ -2,7 +2,8 @@
 
 A program is little-endian uint32 words: the format version, the number of nodes, and the nodes, children first and
 the root last. A node is its kind, its payload (a length in bytes, then the bytes), and its children (a count, then
-indices). A child that comes later than its parent closes a recursion. Each builder below gives its payload's layout.
+indices). A child that comes later than its parent closes a recursion, which must read a byte on its way
+round. Above its lowest byte, a kind holds a barrier's number. Each builder below gives its payload's layout.
 """
 
 import itertools
@@ -14,7 +15,7 @@ from mask_service._engine import FORMAT_VERSION, dead_nodes
 from mask_service.automata import Counted
 from mask_service.automata.budget import spend
 
-LEXEME, WORDS, SEQUENCE, CHOICE, REPEAT, OBJECT, FOREVER = range(7)
+LEXEME, WORDS, SEQUENCE, CHOICE, REPEAT, OBJECT, FOREVER, JUNCTION, TOKENS = range(9)
 OPTIONAL, REQUIRED, IN_FORMULA = range(3)
 MAX_MARKS = 8
 UNBOUNDED = 0xFFFFFFFF
@@ -37,10 +38,12 @@ class Node:
 
     __slots__ = ("children", "head", "kind")
 
-    def __init__(self, kind: int = CHOICE, payload: bytes = b"", children: Sequence["Node"] = ()) -> None:
+    def __init__(
+        self, kind: int = CHOICE, payload: bytes = b"", children: Sequence["Node"] = (), barrier: int = 0
+    ) -> None:
         spend(0.2 + len(children) / 32 + len(payload) / 256)
         self.kind = kind
-        self.head = _HEAD.pack(kind, len(payload)) + payload
+        self.head = _HEAD.pack(kind | barrier << 8, len(payload)) + payload
         self.children = children
 
     def become(self, other: "Node") -> None:
@@ -91,6 +94,31 @@ def choice(options: Iterable[Node]) -> Node:
     """The engine takes no choice directly inside a choice, so no option may be waiting to `become` a node."""
     flat = list(dict.fromkeys(node for one in options for node in (one.children if one.kind == CHOICE else (one,))))
     return DEAD if not flat else flat[0] if len(flat) == 1 else Node(CHOICE, children=flat)
+
+
+def with_barrier(leaf: Node, barrier: int) -> Node:
+    """The same lexeme or words, after which a junction takes its way for this barrier. It never matches no text."""
+    return Node(leaf.kind, leaf.head[_HEAD.size :], barrier=barrier)
+
+
+def junction(ways: Sequence[Node], base: int) -> Node:
+    """Way n follows a leaf with the barrier `base + n`, and way 0 any other. No way starts with a junction."""
+    return ways[0] if all(way is ways[0] for way in ways) else Node(JUNCTION, children=ways, barrier=base)
+
+
+def tokens(ranges: Iterable[tuple[int, int]], names: Sequence[str], negated: bool) -> Node:
+    """One whole token among these ids and texts, or with `negated` any other.
+
+    `negated`, the number of ranges, each one's first and last id, the number of texts, and each ended by 0xFF.
+    """
+    ends: list[int] = []
+    for first, last in sorted(ranges):
+        if ends and first <= ends[-1]:
+            ends[-1] = max(ends[-1], last)
+        else:
+            ends += (first, last)
+    texts = b"".join(name.encode() + _END for name in names)
+    return Node(TOKENS, _pack((negated, len(ends) // 2, *ends, len(names))) + texts)
 
 
 class RepeatState(NamedTuple):

@@ -1,5 +1,6 @@
 #include "mask_service/engine/guide.h"
 
+#include "mask_service/engine/parser/left_recursion.h"
 #include "native/meter.h"
 
 namespace maskwire {
@@ -42,7 +43,9 @@ Engine::Engine(std::vector<std::string> tokens, const std::vector<u32>& special_
 std::shared_ptr<Guide> Engine::bind(std::string encoded) {
   WorkLimit limit(limits_);
   auto source = [&](std::string_view key) { return indices_.lexeme(key); };
-  auto program = std::make_shared<const Program>(std::move(encoded), vocabulary_.alphabet(), source, true);
+  auto program =
+      std::make_shared<const Program>(std::move(encoded), vocabulary_.alphabet(), source, true, &vocabulary_);
+  if (program->is_recursive()) refuse_left_recursion(*program);
   if (!program->is_live(program->root())) {
     std::string missing;
     for (char character = ' '; character <= '~'; character++) {

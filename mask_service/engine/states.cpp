@@ -48,13 +48,9 @@ u32 States::intern(std::span<const Thread> threads, bool first) {
 u32 States::step(u32 state, u32 token) {
   const Vocabulary& vocabulary = engine_.vocabulary();
   load(state, threads_);
-  if (vocabulary.role(token) == Vocabulary::Role::kText) {
-    pushdown_.read(threads_, vocabulary.text(token, is_first(state)), true);
-  } else if (vocabulary.role(token) == Vocabulary::Role::kSpecial) {
-    pushdown_.read_special(threads_, vocabulary.text(token));
-  } else {
-    return kNone;
-  }
+  bool is_special = vocabulary.role(token) == Vocabulary::Role::kSpecial;
+  if (!is_special && vocabulary.role(token) != Vocabulary::Role::kText) return kNone;
+  pushdown_.read_token(threads_, token, vocabulary.text(token), vocabulary.text(token, is_first(state)), is_special);
   return intern(threads_, false);
 }
 
@@ -161,6 +157,7 @@ std::string States::forced_text(u32 state, size_t max_bytes) {
   std::vector<Thread> threads, trial, only;
   load(state, threads);
   while (text.size() < max_bytes && !pushdown_.expand(threads, ready_)) {
+    if (std::ranges::any_of(ready_, [&](const Thread& thread) { return program_->token_leaf(thread.node); })) break;
     ByteSet candidates;
     for (const Thread& thread : ready_) candidates |= pushdown_.next_bytes(thread);
     int found = 0;
@@ -221,10 +218,14 @@ std::vector<Transition> States::group_tokens(u32 state, std::span<const u32> apa
   const Forest& root = engine_.indices().root(is_first(state));
   for (const MaskBuilder::Part& part : builder.parts()) {
     if (!part.base || part.forest != &root) continue;
+    u32 part_number = u32(&part - builder.parts().data());
+    if (program_->token_leaf(part.thread.node)) {
+      part.base->for_each([&](u32 id) { classes[id] = class_table.intern(std::array{classes[id], part_number}); });
+      continue;
+    }
     auto held = engine_.indices().profile(root, *program_->lexeme(part.thread.node).lexeme, part.thread.position);
     const Profile& profile = *held;
     spend(profile.tokens.size() / 4);
-    u32 part_number = u32(&part - builder.parts().data());
     for (u32 group = 0; group < profile.groups.size(); group++) {
       u32 before = kNone, after = 0;
       for (u32 token : profile.tokens_of(profile.groups[group])) {

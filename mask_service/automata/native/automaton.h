@@ -50,6 +50,14 @@ struct GivenState {
 };
 Automaton anything();
 Automaton combine(const Automaton& first, const Automaton& second, Combination how, Allowance& allowance);
+// The words that `next` takes one character further, by which characters those are.
+struct Ending {
+  Automaton words, characters;
+};
+std::vector<Ending> endings(const Automaton& words, const Automaton& next, Allowance& allowance);
+Automaton prefixes(const Automaton& automaton, Allowance& allowance);
+// The texts that `suffix` makes into words.
+Automaton before(const Automaton& automaton, std::u32string_view suffix, Allowance& allowance);
 Automaton from_edges(std::vector<GivenState> states, Allowance& allowance);
 std::vector<uint32_t> serialize(const Automaton& automaton);
 

@@ -161,6 +161,26 @@ void bind_automaton(nb::module_& module) {
            [](const PyAutomaton& self) {
              return combined<Combination::kFirstOnly>(PyAutomaton(anything()), self, Allowance::kMostStates);
            })
+      .def("endings",
+           [](const PyAutomaton& self, const PyAutomaton& next, uint64_t max_states) {
+             std::vector<std::pair<PyAutomaton, PyAutomaton>> pairs;
+             for (Ending& ending : within(max_states, [&](Allowance& allowance) {
+                    return endings(*self.automaton, *next.automaton, allowance);
+                  }))
+               pairs.emplace_back(PyAutomaton(std::move(ending.words)), PyAutomaton(std::move(ending.characters)));
+             return pairs;
+           })
+      .def("prefixes",
+           [](const PyAutomaton& self) {
+             return within(Allowance::kMostStates,
+                           [&](Allowance& allowance) { return PyAutomaton(prefixes(*self.automaton, allowance)); });
+           })
+      .def("before",
+           [](const PyAutomaton& self, nb::str suffix, uint64_t max_states) {
+             const std::u32string text = code_points(suffix);
+             return within(max_states,
+                           [&](Allowance& allowance) { return PyAutomaton(before(*self.automaton, text, allowance)); });
+           })
       .def(
           "concat",
           [](const PyAutomaton& self, const PyAutomaton& other, uint64_t max_states) {
@@ -237,6 +257,12 @@ void bind_expression(nb::module_& module) {
       .def_prop_ro("longest", [](Self self) { return bound_of(self.tree->lengths.longest); })
       .def_prop_ro("largest_count", [](Self self) { return self.tree->largest_count; })
       .def_prop_ro("has_assertion", [](Self self) { return self.tree->has_assertion; })
+      .def("compile_first_match",
+           [](Self self, uint64_t max_states) {
+             return within(max_states, [&](Allowance& allowance) {
+               return PyAutomaton(compile_first_match(*self.tree, allowance));
+             });
+           })
       .def("same_as", [](Self self, Self other) { return self.tree == other.tree; })
       .def("compile", [](Self self, uint64_t max_states) { return compiled(self.tree, max_states); }, "max_states"_a);
 
@@ -264,10 +290,10 @@ void bind_expression(nb::module_& module) {
   module.def("choice", [](nb::iterable parts) { return PyExpression{choice(trees_of(parts))}; });
   module.def(
       "repeat",
-      [](Self part, nb::int_ min, std::optional<nb::int_> max) {
-        return PyExpression{repeat(part.tree, count_of(min), count_of(max))};
+      [](Self part, nb::int_ min, std::optional<nb::int_> max, bool is_lazy) {
+        return PyExpression{repeat(part.tree, count_of(min), count_of(max), is_lazy)};
       },
-      "part"_a, "min"_a, "max"_a.none());
+      "part"_a, "min"_a, "max"_a.none(), "is_lazy"_a = false);
   module.def(
       "assertion", [](Self around, bool negated) { return PyExpression{assertion(around.tree, negated)}; }, "around"_a,
       "negated"_a = false);

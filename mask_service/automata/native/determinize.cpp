@@ -1,4 +1,7 @@
 // The subset construction. A state is the watchers' states and a set of threads, each a node and its debts (nfa.h).
+//
+// For a first match the threads keep the order in which a backtracking matcher tries them, and one that has matched
+// cuts off those behind it. While its debts are open it stays on, outrun by the text, to cut them off once it is sure.
 #include <unordered_set>
 
 #include "mask_service/automata/native/nfa.h"
@@ -8,8 +11,12 @@ namespace {
 
 class Subsets {
  public:
-  Subsets(const Nfa& nfa, Allowance& allowance)
-      : nfa_(nfa), allowance_(allowance), visited_(nfa.nodes.size()), layer_of_(nfa.rows.size(), kNone) {
+  Subsets(const Nfa& nfa, Allowance& allowance, bool is_ordered)
+      : nfa_(nfa),
+        allowance_(allowance),
+        is_ordered_(is_ordered),
+        visited_(nfa.nodes.size()),
+        layer_of_(nfa.rows.size(), kNone) {
     watcher_sets_.intern({});
   }
 
@@ -21,19 +28,54 @@ class Subsets {
     close(watcher_sets_.intern(scratch_));
     for (Id state = 0; state < states_.size(); ++state) {
       allowance_.require_states(states_.size());
-      expand(state);
+      is_ordered_ ? expand_in_order(state) : expand(state);
     }
     return std::move(dfa_);
   }
 
  private:
   using Node = Nfa::Node;
-  static constexpr Id kNoDebts = 0;
+  static constexpr Id kNoDebts = 0, kAccepted = 0, kOutrun = kNone - 1;
 
   struct NfaThread {
     Id node, debts;  // `debts` is in watcher_sets_.
     auto operator<=>(const NfaThread&) const = default;
   };
+
+  static bool has_matched(const NfaThread& thread) { return thread.node == kAccepted || thread.node == kOutrun; }
+
+  bool are_paid(Id debts) const {
+    return std::ranges::all_of(watcher_sets_[debts], [&](Id debt) { return nfa_.watcher_states[debt].accepting; });
+  }
+
+  void expand_in_order(Id state) {
+    const Id watchers = states_[state].back().debts;
+    current_.assign(states_[state].begin(), states_[state].end() - 1);
+    const auto winner =
+        std::ranges::find_if(current_, [&](auto& one) { return has_matched(one) && are_paid(one.debts); });
+    const bool accepting = winner != current_.end() && winner->node == kAccepted;
+    const Id row = overlay_rows(watchers);
+    slot_in_layer_.assign(layers_.size(), kNone);
+    targets_.clear();
+    for (Id slot = 0; slot < members_[row].size(); ++slot) {
+      const auto members = members_[row][slot];
+      allowance_.spend(3 + members.size() + current_.size());
+      for (const auto& member : members) slot_in_layer_[member.layer] = member.slot;
+      for (auto thread = current_.rbegin(); thread != current_.rend(); ++thread) {
+        const Id debts = thread->debts == kNoDebts ? kNoDebts : advance(thread->debts, true);
+        if (debts == kNone) continue;
+        if (has_matched(*thread)) {
+          stack_.push_back({kOutrun, debts});
+        } else if (const Node& node = nfa_.nodes[thread->node]; slot_in_layer_[layer_of_[node.label]] != kNone) {
+          stack_.push_back({nfa_.successors(node)[slot_in_layer_[layer_of_[node.label]]], debts});
+        }
+      }
+      targets_.push_back(stack_.empty() ? kNone : close(watchers ? advance(watchers, false) : watchers));
+      for (const auto& member : members) slot_in_layer_[member.layer] = kNone;
+    }
+    for (Id layer : layers_) layer_of_[layer] = kNone;
+    dfa_.add_state(accepting, row, targets_);
+  }
 
   void expand(Id state) {
     const Id watchers = states_[state].back().debts;
@@ -41,9 +83,7 @@ class Subsets {
     bool accepting = false;
     std::erase_if(current_, [&](const NfaThread& thread) {
       if (nfa_.nodes[thread.node].kind != Node::kAccept) return false;
-      const auto debts = watcher_sets_[thread.debts];
-      accepting |=
-          std::all_of(debts.begin(), debts.end(), [&](Id debt) { return nfa_.watcher_states[debt].accepting; });
+      accepting |= are_paid(thread.debts);
       return true;
     });
 
@@ -89,7 +129,7 @@ class Subsets {
     };
     if (!current_.empty()) include_set(watchers);
     for (const NfaThread& thread : current_) {
-      include(nfa_.nodes[thread.node].label);
+      if (!has_matched(thread)) include(nfa_.nodes[thread.node].label);
       include_set(thread.debts);
     }
     std::sort(layers_.begin(), layers_.end());
@@ -149,6 +189,11 @@ class Subsets {
       const NfaThread thread = stack_.back();
       stack_.pop_back();
       allowance_.spend(thread.debts == kNoDebts ? 2 : 10);
+      if (is_ordered_ && has_matched(thread)) {
+        if (std::ranges::count(threads_, thread) == 0) threads_.push_back(thread);
+        if (thread.debts == kNoDebts) stack_.clear();
+        continue;
+      }
       if (visited_[thread.node] == visit_) continue;
       if (thread.debts == kNoDebts) {
         visited_[thread.node] = visit_;
@@ -162,14 +207,15 @@ class Subsets {
       }
       const Id debts = node.kind == Node::kAssertion ? pass(node.label, watchers, thread.debts) : thread.debts;
       if (debts == kNone) continue;
-      for (Id successor : nfa_.successors(node)) stack_.push_back({successor, debts});
+      const auto successors = nfa_.successors(node);
+      for (auto next = successors.rbegin(); next != successors.rend(); ++next) stack_.push_back({*next, debts});
     }
     if (threads_.empty()) return kNone;
 
-    if (nfa_.accepts_all != kNone && visited_[nfa_.accepts_all] == visit_ && visited_[0] == visit_) {
+    if (!is_ordered_ && nfa_.accepts_all != kNone && visited_[nfa_.accepts_all] == visit_ && visited_[0] == visit_) {
       threads_ = {{0, kNoDebts}, {nfa_.accepts_all, kNoDebts}};
       watchers = 0;
-    } else if (threads_.size() > 1) {
+    } else if (!is_ordered_ && threads_.size() > 1) {
       allowance_.spend(2 * threads_.size());
       std::sort(threads_.begin(), threads_.end());
       if (!indebted.empty()) drop_deeper_debtors();
@@ -226,6 +272,7 @@ class Subsets {
 
   const Nfa& nfa_;
   Allowance& allowance_;
+  bool is_ordered_;
   Dfa dfa_;
   Interner<NfaThread> states_;                   // Sorted threads, then {kNone, the watchers' states}.
   Interner<Id> watcher_sets_;                    // Sorted watcher states. Set 0 is empty.
@@ -244,8 +291,13 @@ class Subsets {
 
 Automaton compile(const Expression& expression, Allowance& allowance) {
   allowance.spend(1000);
-  const Dfa subsets = Subsets(Nfa(expression, allowance), allowance).build();
+  const Dfa subsets = Subsets(Nfa(expression, allowance), allowance, false).build();
   return minimize(subsets, allowance);
+}
+
+Automaton compile_first_match(const Expression& expression, Allowance& allowance) {
+  allowance.spend(1000);
+  return minimize(Subsets(Nfa(expression, allowance), allowance, true).build(), allowance);
 }
 
 }  // namespace maskwire::automata

@@ -93,7 +93,7 @@ ExpressionPtr choice(std::vector<ExpressionPtr> parts) {
   return result;
 }
 
-ExpressionPtr repeat(ExpressionPtr part, uint64_t min_count, uint64_t max_count) {
+ExpressionPtr repeat(ExpressionPtr part, uint64_t min_count, uint64_t max_count, bool is_lazy) {
   if (min_count > max_count) throw Error(Error::Kind::kGuide, "a repeat's minimum must not exceed its maximum");
   if (part->lengths.longest == 0) {  // Matching nothing twice is matching it once.
     min_count = std::min<uint64_t>(min_count, 1);
@@ -105,6 +105,7 @@ ExpressionPtr repeat(ExpressionPtr part, uint64_t min_count, uint64_t max_count)
   auto result = node(Kind::kRepeat, {std::move(part)});
   result->min_count = min_count;
   result->max_count = max_count;
+  result->is_lazy = is_lazy;
   result->lengths = {times(each.shortest, min_count), times(each.longest, max_count)};
   result->largest_count = std::max(result->largest_count, max_count == kEndless ? min_count : max_count);
   return result;

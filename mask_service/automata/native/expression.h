@@ -24,6 +24,7 @@ struct Expression {
   std::vector<ExpressionPtr> parts;
   uint64_t min_count = 0, max_count = 0;
   bool negated = false;
+  bool is_lazy = false;  // Of a repeat. Only `compile_first_match` tells the difference.
 
   LengthRange lengths = {0, 0};  // No match is shorter or longer.
   uint64_t largest_count = 0;
@@ -38,11 +39,13 @@ ExpressionPtr mark();
 ExpressionPtr embed(std::shared_ptr<const Automaton> automaton);
 ExpressionPtr sequence(std::vector<ExpressionPtr> parts);
 ExpressionPtr choice(std::vector<ExpressionPtr> parts);
-ExpressionPtr repeat(ExpressionPtr part, uint64_t min_count, uint64_t max_count);
+ExpressionPtr repeat(ExpressionPtr part, uint64_t min_count, uint64_t max_count, bool is_lazy = false);
 // Holds where `around` matches the whole text with kMark put in at this place. `around` has one mark on each path.
 ExpressionPtr assertion(ExpressionPtr around, bool negated);
 
 // determinize.cpp
 Automaton compile(const Expression& expression, Allowance& allowance);
+// The texts all of which a backtracking matcher's first match takes, as with `re.match`.
+Automaton compile_first_match(const Expression& expression, Allowance& allowance);
 
 }  // namespace maskwire::automata

@@ -87,11 +87,14 @@ Id Nfa::build_repeat(const Expression& repeat, Id next) {
   const uint64_t min = repeat.min_count, max = repeat.max_count;
   const uint64_t count = max == kEndless ? std::max<uint64_t>(min, 1) : max;
   const Id repeat_number = repeat_count_++, exit = next;
+  const auto split = [&](Id more) {
+    return add(Node::kSplit, 0, repeat.is_lazy ? std::array{exit, more} : std::array{more, exit});
+  };
   // Copies are made from the last to the first. Without a maximum, a later one is better: it owes fewer. With one, an
   // earlier one is better once it owes none: it has more left.
   for (uint64_t number = count; number > 0; --number) {
     const bool loops = max == kEndless && number == count;
-    const Id loop = loops ? add(Node::kSplit, 0, std::array{kNone, exit}) : kNone;
+    const Id loop = loops ? split(kNone) : kNone;
     const bool ranked = count > 1 && (max == kEndless || (number >= min && min < max));
     const Id parent = open_copy_;
     if (ranked) {
@@ -101,10 +104,10 @@ Id Nfa::build_repeat(const Expression& repeat, Id next) {
     next = build(body, loops ? loop : next);
     open_copy_ = parent;
     if (loops) {
-      successors_[nodes[loop].first_successor] = next;
+      successors_[nodes[loop].first_successor + repeat.is_lazy] = next;
       if (exit == kAcceptNode && is_every_character(body.characters)) accepts_all = next;
     }
-    if (number > min) next = loops ? loop : add(Node::kSplit, 0, std::array{next, exit});
+    if (number > min) next = loops ? loop : split(next);
     allowance_.spend(5);
   }
   return next;

@@ -18,7 +18,7 @@ class Nfa {
     enum Kind : uint8_t {
       kAccept,
       kStep,       // Reads a character of row `label`, and has a successor for each slot.
-      kSplit,      // Goes to all its successors.
+      kSplit,      // Goes to all its successors. A backtracking matcher tries them in order.
       kAssertion,  // Goes to its successor if watcher number `label` agrees.
     } kind;
     Id label, first_successor, successor_count;

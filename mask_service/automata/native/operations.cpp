@@ -13,7 +13,9 @@ Automaton anything() {
   return result;
 }
 
-Automaton combine(const Automaton& first, const Automaton& second, Combination how, Allowance& allowance) {
+// `states` gets the pair of states that each of the product's stands for.
+static Dfa product_of(const Automaton& first, const Automaton& second, Combination how, Interner<Id>& states,
+                      Allowance& allowance) {
   using Pair = std::array<Id, 2>;  // kNone for a side that has rejected the text.
   const std::array<const Automaton*, 2> sides = {&first, &second};
   const auto viable = [&](Pair pair) {
@@ -22,7 +24,7 @@ Automaton combine(const Automaton& first, const Automaton& second, Combination h
   };
 
   Dfa product;
-  Interner<Id> states, row_pairs;
+  Interner<Id> row_pairs;
   Lists<Pair> slot_pairs;  // For each row of the product.
   std::vector<Pair> slots;
   std::vector<Id> targets;
@@ -63,7 +65,58 @@ Automaton combine(const Automaton& first, const Automaton& second, Combination h
                                                        : accepts[0] && accepts[1] == (how == Combination::kBoth);
     product.add_state(accepting, row, targets);
   }
-  return minimize(product, allowance);
+  return product;
+}
+
+Automaton combine(const Automaton& first, const Automaton& second, Combination how, Allowance& allowance) {
+  Interner<Id> pairs;
+  return minimize(product_of(first, second, how, pairs, allowance), allowance);
+}
+
+std::vector<Ending> endings(const Automaton& words, const Automaton& next, Allowance& allowance) {
+  Interner<Id> pairs;
+  Dfa product = product_of(words, next, Combination::kFirstOnly, pairs, allowance);
+  Interner<Range> sets;
+  std::vector<Id> set_of(product.size(), kNone);
+  std::vector<Range> row;
+  for (Id state = 0; state < product.size(); ++state) {
+    if (!words.accepting[pairs[state][0]]) continue;
+    row.clear();
+    if (const Id other = pairs[state][1]; other != kNone) {
+      allowance.spend(next.row(other).size());
+      for (const Range& range : next.row(other)) {
+        if (next.accepting[next.targets[other][range.slot]]) append(row, {range.first, range.last, 0});
+      }
+    }
+    set_of[state] = sets.intern(row);
+  }
+  std::vector<Ending> result;
+  for (Id set = 0; set < sets.size(); ++set) {
+    for (Id state = 0; state < product.size(); ++state) product.accepting[state] = set_of[state] == set;
+    Dfa characters;
+    if (!sets[set].empty()) {
+      characters.add_state(false, characters.rows.add(sets[set]), std::array<Id, 1>{1});
+      characters.add_state(true, characters.rows.add({}), {});
+    }
+    result.push_back({sets.size() == 1 ? words : minimize(product, allowance), minimize(characters, allowance)});
+  }
+  return result;
+}
+
+Automaton prefixes(const Automaton& automaton, Allowance& allowance) {
+  Dfa dfa = automaton;
+  dfa.accepting.assign(dfa.size(), true);
+  return minimize(dfa, allowance);
+}
+
+Automaton before(const Automaton& automaton, std::u32string_view suffix, Allowance& allowance) {
+  Dfa dfa = automaton;
+  for (Id state = 0; state < dfa.size(); ++state) {
+    Id at = state;
+    for (size_t i = 0; i < suffix.size() && at != kNone; ++i) allowance.spend(2), at = automaton.step(at, suffix[i]);
+    dfa.accepting[state] = at != kNone && automaton.accepting[at];
+  }
+  return minimize(dfa, allowance);
 }
 
 Automaton from_edges(std::vector<GivenState> states, Allowance& allowance) {

@@ -45,6 +45,8 @@ u32 Completer::evaluate(u32 node) {
     }
     case NodeKind::kChoice:
       return costs_[std::ranges::min(program_.children(node), {}, [&](u32 child) { return costs_[child]; })];
+    case NodeKind::kJunction:
+      return costs_[std::ranges::max(program_.children(node), {}, [&](u32 child) { return costs_[child]; })];
     default:
       return rest_of(pushdown_.frames().start(node, 0), kNone).bytes;
   }
@@ -283,6 +285,7 @@ std::optional<Completion> Completer::complete(std::span<const Thread> threads, s
   Rest shortest{kUnbounded};
   Ending ending;
   std::vector<Frame> stack;
+  u32 last_leaf = kNone;
   for (const Thread& thread : threads) {
     for (u32 id : pushdown_.context(thread.context)) {
       Frame frame = pushdown_.frame(id);
@@ -290,12 +293,18 @@ std::optional<Completion> Completer::complete(std::span<const Thread> threads, s
       if (!own) continue;
       Rest rest = rest_from(frame, own->result);
       rest.bytes = saturating_add(rest.bytes, own->word.bytes);
-      if (rest.bytes < shortest.bytes) shortest = rest, ending = std::move(*own), stack = {frame};
+      if (rest.bytes < shortest.bytes)
+        shortest = rest, ending = std::move(*own), stack = {frame}, last_leaf = thread.node;
     }
   }
   if (shortest.bytes == kUnbounded) return std::nullopt;
 
   std::string text = std::move(ending.word.text);
+  auto before_token = [&](u32 leaf) {
+    return Completion{text, shortest.bytes, shortest.is_bounded,
+                      text.empty() ? program_.token_leaf(leaf)->example() : kNone};
+  };
+  if (program_.token_leaf(last_leaf) && !std::exchange(text, {}).empty()) return before_token(last_leaf);
   u32 result = ending.result, outer = stack[0].parent;
   for (u32 steps = 0; text.size() < std::min<size_t>(wanted_bytes, shortest.bytes); steps++) {
     if (stack.empty()) {
@@ -309,13 +318,18 @@ std::optional<Completion> Completer::complete(std::span<const Thread> threads, s
     result = step.ending.result;
     if (!step.move) continue;
     if (!step.move->is_last) stack.push_back(step.move->next);
-    if (step.move->guard) {
-      text += step.ending.word.text;
-    } else if (program_.kind(step.move->child) <= NodeKind::kWords) {
-      text += leaf_texts_[step.move->child];
-    } else {
-      stack.push_back(pushdown_.frames().start(step.move->child, 0));
+    // A junction costs as much as its dearest way, and the text takes the one that its barrier leaves.
+    u32 child = kNone;
+    program_.for_each_option(step.move->child, program_.barrier(last_leaf), [&](u32 option) {
+      if (child == kNone || costs_[option] < costs_[child]) child = option;
+    });
+    if (program_.token_leaf(child)) return before_token(child);
+    if (!step.move->guard && program_.kind(child) > NodeKind::kWords) {
+      stack.push_back(pushdown_.frames().start(child, 0));
+      continue;
     }
+    const std::string& word = step.move->guard ? step.ending.word.text : leaf_texts_[child];
+    if (!word.empty()) text += word, last_leaf = child;
   }
   return Completion{std::move(text), shortest.bytes, shortest.is_bounded};
 }

@@ -20,9 +20,10 @@
 namespace maskwire {
 
 struct Completion {
-  std::string text;  // At least as much of it as was asked for.
-  u32 bytes;         // Of all of it, or more if `is_bounded`.
-  bool is_bounded;   // An array or object that is open now needs many new values.
+  std::string text;   // At least as much of it as was asked for.
+  u32 bytes;          // Of all of it, or more if `is_bounded`.
+  bool is_bounded;    // An array or object that is open now needs many new values.
+  u32 token = kNone;  // The text stops before a token leaf. If that leaves none, this token comes next.
 };
 
 class Completer {

@@ -203,7 +203,8 @@ u32 TokenBudget::tokens_needed(u32 state, u32 cap) {
         vocabulary_.trie(states_.is_first(state)).goes_past(found->text)) {
       found = completion(state, vocabulary_.longest_token_bytes());
     }
-    state = found ? states_.step(state, states_.longest_token(state, found->text)) : kNone;
+    if (found && found->token == kNone) found->token = states_.longest_token(state, found->text);
+    state = found ? states_.step(state, found->token) : kNone;
   }
   needed_.resize(states_.info_.size());
   if (state != kNone) needed_[state] = needed;

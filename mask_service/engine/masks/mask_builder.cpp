@@ -41,6 +41,10 @@ Mask MaskBuilder::build(IndexCache& indices, Pushdown& pushdown, std::span<const
   if (pushdown.expand(threads, ready_)) add(vocabulary_->eos_ids(), Trust::kExact);
   if (first) add(vocabulary_->trie(true).tokens_at(Trie::kRoot), Trust::kExact);
   for (const Thread& thread : ready_) {
+    if (const TokenLeaf* leaf = pushdown.program().token_leaf(thread.node)) {
+      parts_.push_back({thread, &indices_->root(first), leaf->mask().base.get(), false});
+      leaf->mask().base ? bases_.push_back({leaf->mask().base, {}}) : add(leaf->mask().added, Trust::kExact);
+    }
     collect(indices_->root(first), thread, Trust::kExact);
     if (!pushdown.is_lexeme(thread) || !pushdown.program().lexeme(thread.node).is_literal) continue;
     const Lexeme& literal = *pushdown.program().lexeme(thread.node).lexeme;
@@ -66,6 +70,7 @@ void MaskBuilder::add(std::span<const u32> tokens, Trust trust) {
 void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trust) {
   spend(10);
   if (pushdown_->is_lexeme(thread)) return collect_lexeme(forest, thread, trust);
+  if (pushdown_->program().token_leaf(thread.node)) return;
   parts_.push_back({thread, &forest, nullptr, trust != Trust::kExact});
   pushdown_->program().words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange branch) {
     if (!forest.next_bytes.has(byte) || !pushdown_->allows(thread, branch.begin, branch.end)) return;
@@ -161,7 +166,7 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
     std::ranges::set_difference(exits->nodes, corrections.blocked_exits, std::back_inserter(open));
     exits = hold(indices_->forest(*forest.trie, open));
   }
-  if (exits) collect_after(*exits, thread.context, kNone, trust_after);
+  if (exits) collect_after(*exits, thread.context, pushdown_->program().barrier(thread.node), trust_after);
 }
 
 // Walks the tokens that run along excluded values. `window` is what is left at `node`.

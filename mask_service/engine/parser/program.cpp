@@ -53,6 +53,9 @@ class Program::Trimmer {
         return std::ranges::all_of(program_.children(node), is_live) && !runs_dry(program_.children(node));
       case NodeKind::kChoice:
         return std::ranges::any_of(program_.children(node), is_live);
+      case NodeKind::kJunction:
+        // Whatever barrier the text has left, it must be able to go on.
+        return std::ranges::all_of(program_.children(node), is_live);
       case NodeKind::kRepeat:
         return evaluate(program_.repeats_[program_.nodes_[node].detail]);
       case NodeKind::kObject:
@@ -148,7 +151,8 @@ class Program::Trimmer {
   KeyChoices choices_;
 };
 
-Program::Program(std::string encoded, const Alphabet& alphabet, const LexemeSource& source, bool for_matching)
+Program::Program(std::string encoded, const Alphabet& alphabet, const LexemeSource& source, bool for_matching,
+                 const Vocabulary* vocabulary)
     : encoded_(std::move(encoded)) {
   Reader reader(encoded_, "program");
   check(reader.word() == kFormatVersion, "program: it is of another format version");
@@ -156,7 +160,7 @@ Program::Program(std::string encoded, const Alphabet& alphabet, const LexemeSour
   reader.expect(node_count > 0);
   root_ = node_count - 1;
   nodes_.reserve(node_count + 2);
-  for (u32 node = 0; node < node_count; node++) read_node(reader, node_count, alphabet);
+  for (u32 node = 0; node < node_count; node++) read_node(reader, node_count, alphabet, vocabulary);
   reader.expect(reader.at_end());
   for (u32 node = 0; node < node_count; node++) check_children(node);
 
@@ -169,8 +173,10 @@ Program::Program(std::string encoded, const Alphabet& alphabet, const LexemeSour
   bytes_ = measure();
 }
 
-void Program::read_node(Reader& reader, u32 node_count, const Alphabet& alphabet) {
-  Node node{NodeKind(reader.word_below(u32(NodeKind::kForever) + 1))};
+void Program::read_node(Reader& reader, u32 node_count, const Alphabet& alphabet, const Vocabulary* vocabulary) {
+  u32 head = reader.word();
+  reader.expect(u8(head) <= u8(NodeKind::kTokens));
+  Node node{.kind = NodeKind(u8(head)), .barrier = head >> 8};
   std::string_view bytes = reader.text();
   spend(10 + (node.kind == NodeKind::kLexeme ? 0 : bytes.size()));
   Reader payload(bytes, "program");
@@ -181,11 +187,11 @@ void Program::read_node(Reader& reader, u32 node_count, const Alphabet& alphabet
     recursive_ |= children_.back() >= size();
   }
   nodes_.push_back(node);
-  read_payload(nodes_.back(), payload, alphabet);
+  read_payload(nodes_.back(), payload, alphabet, vocabulary);
   payload.expect(payload.at_end());
 }
 
-void Program::read_payload(Node& node, Reader& reader, const Alphabet& alphabet) {
+void Program::read_payload(Node& node, Reader& reader, const Alphabet& alphabet, const Vocabulary* vocabulary) {
   auto is_spelled = [&](std::string_view text) { return alphabet.spells(text); };
   if (node.kind == NodeKind::kLexeme) {
     u32 flags = reader.word_below(4);
@@ -200,6 +206,10 @@ void Program::read_payload(Node& node, Reader& reader, const Alphabet& alphabet)
     std::vector<std::string_view>& items = words_.emplace_back(reader.list(reader.count(1))).items;
     reader.expect(std::ranges::adjacent_find(items, std::greater_equal{}) == items.end());
     std::erase_if(items, std::not_fn(is_spelled));
+  } else if (node.kind == NodeKind::kTokens) {
+    node.kind = NodeKind::kWords, node.detail = u32(words_.size()), node.token_leaf = u32(token_leaves_.size());
+    bool is_spelled = token_leaves_.emplace_back(reader, vocabulary).example() != kNone || !vocabulary;
+    words_.emplace_back().items.assign(is_spelled, TokenLeaf::kWord);
   } else if (node.kind == NodeKind::kRepeat) {
     node.detail = u32(repeats_.size());
     repeats_.push_back(read_repeat(reader, children(size() - 1)));
@@ -216,7 +226,7 @@ void Program::read_payload(Node& node, Reader& reader, const Alphabet& alphabet)
     }
     keys.spellings.items.resize(kept);
     keys.member_of_spelling.resize(kept);
-  } else if (node.kind == NodeKind::kSequence) {
+  } else if (node.kind == NodeKind::kSequence || node.kind == NodeKind::kJunction) {
     reader.expect(node.child_count > 0);
   }
 }
@@ -241,6 +251,10 @@ RepeatNode Program::read_repeat(Reader& reader, std::span<const u32> children) c
 void Program::check_children(u32 node) const {
   if (kind(node) == NodeKind::kChoice) {
     for (u32 child : children(node)) check(kind(child) != NodeKind::kChoice, "program");
+  } else if (kind(node) == NodeKind::kJunction) {
+    for (const u32& child : children(node)) {
+      for (u32 option : alternatives(child)) check(kind(option) != NodeKind::kJunction, "program");
+    }
   } else if (kind(node) == NodeKind::kObject) {
     for (u32 other = 0; other < object(node).keys.others.size(); other++) {
       u32 key = children(node)[object(node).other_key(other)];
@@ -273,6 +287,7 @@ size_t Program::measure() const {
   for (const Words& words : words_) total += sizeof(Words) + bytes_of(words.items);
   for (const RepeatNode& entry : repeats_)
     total += sizeof(RepeatNode) + 2 * entry.lengths.bytes() + bytes_of(entry.edges);
+  for (const TokenLeaf& leaf : token_leaves_) total += leaf.bytes();
   for (const ObjectNode& entry : objects_) total += entry.keys.bytes();
   return total;
 }

@@ -10,6 +10,7 @@
 #include "mask_service/engine/lexemes/lexeme.h"
 #include "mask_service/engine/lexemes/words.h"
 #include "mask_service/engine/parser/object_keys.h"
+#include "mask_service/engine/parser/token_leaf.h"
 
 namespace maskwire {
 
@@ -20,8 +21,13 @@ enum class NodeKind : u8 {
   kChoice,    // Any one child, which is not itself a choice.
   kRepeat,    // A counted automaton whose edges are children.
   kObject,
-  kForever,  // Reads nothing and never ends, so that what comes before it repeats without end.
+  kForever,   // Reads nothing and never ends, so that what comes before it repeats without end.
+  kJunction,  // One child for each barrier that the leaf before it may have left, after one for none.
+  kTokens,    // Only in the encoding. It is loaded as kWords with a TokenLeaf.
 };
+
+// A barrier limits the first character after a leaf. It is the leaf's result, and this bit tells it from other results.
+constexpr u32 kBarrierBit = 1u << 31;
 
 struct LexemeNode {
   std::string_view key;
@@ -64,7 +70,8 @@ class Program {
   using LexemeSource = std::function<std::shared_ptr<const Lexeme>(std::string_view key)>;
 
   // With `for_matching` false it only finds the live nodes, and loads no more lexemes than that takes.
-  Program(std::string encoded, const Alphabet& alphabet, const LexemeSource& source, bool for_matching);
+  Program(std::string encoded, const Alphabet& alphabet, const LexemeSource& source, bool for_matching,
+          const Vocabulary* vocabulary = nullptr);
   Program(const Program&) = delete;
 
   u32 size() const { return u32(nodes_.size()); }
@@ -90,6 +97,30 @@ class Program {
     return kind(node) == NodeKind::kChoice ? children(node) : std::span(&node, 1);
   }
 
+  // The barrier that a leaf leaves, or kNone.
+  u32 barrier(u32 leaf) const { return nodes_[leaf].barrier ? nodes_[leaf].barrier | kBarrierBit : kNone; }
+  // Calls `visit` with each live alternative of the node that may follow this result. None is a choice or a junction.
+  template <class Visit>
+  void for_each_option(u32 node, u32 result, Visit visit) const {
+    for (u32 option : alternatives(node)) {
+      if (!is_live(option)) continue;
+      if (kind(option) != NodeKind::kJunction) {
+        visit(option);
+        continue;
+      }
+      // The barriers of one grammar are numbered on from the junction's own number.
+      u32 slot = (result ^ kBarrierBit) - nodes_[option].barrier;
+      for (u32 inner : alternatives(children(option)[slot < children(option).size() ? slot : 0])) {
+        if (is_live(inner)) visit(inner);
+      }
+    }
+  }
+  bool has_token_leaves() const { return !token_leaves_.empty(); }
+  // Null for any other node.
+  const TokenLeaf* token_leaf(u32 node) const {
+    return nodes_[node].token_leaf == kNone ? nullptr : &token_leaves_[nodes_[node].token_leaf];
+  }
+
   const LexemeNode& lexeme(u32 node) const { return lexemes_[nodes_[node].detail]; }
   const RepeatNode& repeat(u32 node) const { return repeats_[nodes_[node].detail]; }
   const ObjectNode& object(u32 node) const { return objects_[nodes_[node].detail]; }
@@ -108,11 +139,13 @@ class Program {
     u32 detail = 0;  // Into the vector for its kind.
     u32 first_child = 0;
     u32 child_count = 0;
+    u32 barrier = 0;
+    u32 token_leaf = kNone;
   };
   class Trimmer;
 
-  void read_node(Reader& reader, u32 node_count, const Alphabet& alphabet);
-  void read_payload(Node& node, Reader& reader, const Alphabet& alphabet);
+  void read_node(Reader& reader, u32 node_count, const Alphabet& alphabet, const Vocabulary* vocabulary);
+  void read_payload(Node& node, Reader& reader, const Alphabet& alphabet, const Vocabulary* vocabulary);
   RepeatNode read_repeat(Reader& reader, std::span<const u32> children) const;
   void check_children(u32 node) const;
   size_t measure() const;
@@ -124,6 +157,7 @@ class Program {
   std::vector<u32> children_;
   std::vector<LexemeNode> lexemes_;
   std::vector<Words> words_;
+  std::vector<TokenLeaf> token_leaves_;
   std::vector<RepeatNode> repeats_;
   std::vector<ObjectNode> objects_;
   size_t bytes_ = 0;

@@ -64,7 +64,7 @@ bool Pushdown::ends(const Thread& thread, u32& result) {
   }
   const Lexeme& lexeme = *program_.lexeme(thread.node).lexeme;
   if (!lexeme.accepts(thread.position) || window(thread).min > 0) return false;
-  result = kNone;
+  result = program_.barrier(thread.node);
   if (!thread.guard) return true;
   result = SeenValues::result_of(thread.text, lexeme);
   return !frames_.seen().exclusion(thread.guard).is_excluded(cursor(thread));
@@ -72,6 +72,7 @@ bool Pushdown::ends(const Thread& thread, u32& result) {
 
 bool Pushdown::step(Thread& thread, u8 byte) {
   if (!is_lexeme(thread)) {
+    if (program_.token_leaf(thread.node)) return false;
     WordRange range = program_.words(thread.node).step(thread.range(), byte);
     thread.set_range(range);
     return !range.empty() && allows(thread, range.begin, range.end);
@@ -149,6 +150,28 @@ void Pushdown::read_special(std::vector<Thread>& threads, std::string_view bytes
       threads.push_back(thread);
     }
   }
+  merge(threads);
+}
+
+bool Pushdown::step_token(Thread& thread, u32 token, std::string_view text) const {
+  const TokenLeaf* leaf = program_.token_leaf(thread.node);
+  if (!leaf || !leaf->holds(token, text)) return false;
+  thread.count = u32(TokenLeaf::kWord.size());
+  return true;
+}
+
+void Pushdown::read_token(std::vector<Thread>& threads, u32 token, std::string_view text, std::string_view bytes,
+                          bool is_special) {
+  std::vector<Thread> whole;
+  if (program_.has_token_leaves()) {
+    expand(threads, ready_);
+    for (Thread thread : ready_) {
+      if (step_token(thread, token, text)) whole.push_back(thread);
+    }
+  }
+  is_special ? read_special(threads, text) : read(threads, bytes, true);
+  if (whole.empty()) return;
+  threads.insert(threads.end(), whole.begin(), whole.end());
   merge(threads);
 }
 
@@ -240,14 +263,10 @@ void Pushdown::run(const Frame& frame, u32 result) {
   spend(5 + 5 * moves_.size() + context(frame.parent).size());
   for (const Move& move : moves_) {
     u32 next = move.is_last ? kNone : intern_frame(move.next);
-    for (u32 child : program_.alternatives(move.child)) {
-      if (!program_.is_live(child)) continue;
-      if (!move.is_last) {
-        calls_.push_back({child, move.guard, next});
-        continue;
-      }
+    program_.for_each_option(move.child, barrier_, [&](u32 child) {
+      if (!move.is_last) return calls_.push_back({child, move.guard, next});
       for (u32 waiting : context(frame.parent)) calls_.push_back({child, {}, waiting});
-    }
+    });
   }
 }
 
@@ -264,6 +283,7 @@ void Pushdown::call(u32 node, Guard guard, u32 waiting) {
 // Resumes the frames of a context, and starts children in rounds. All who call one node in a round share its frames.
 Follow Pushdown::close(u32 first_context, u32 result) {
   closure_number_++;
+  barrier_ = result;
   reached_root_ = false;
   woken_.clear(), calls_.clear(), entered_.clear();
   // `run` interns no context, so the span stays good.

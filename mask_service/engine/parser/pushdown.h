@@ -67,7 +67,7 @@ class Pushdown {
   // If the thread's leaf may end here, true, and `result` is what its frames are told.
   bool ends(const Thread& thread, u32& result);
   u32 result_of_word(const Thread& thread, u32 word) const {
-    return thread.guard ? program_.object(thread.node).keys.member_of_spelling[word] : kNone;
+    return thread.guard ? program_.object(thread.node).keys.member_of_spelling[word] : program_.barrier(thread.node);
   }
 
   u32 follow_number(u32 context, u32 result);
@@ -86,6 +86,12 @@ class Pushdown {
   void read(std::vector<Thread>& threads, std::string_view bytes, bool is_token);
   // The same for a special token, which must lie inside one literal.
   void read_special(std::vector<Thread>& threads, std::string_view bytes);
+
+  // Moves the thread past a whole token, if it stands before a token leaf that holds it.
+  bool step_token(Thread& thread, u32 token, std::string_view text) const;
+  // Either of the two above, for a token that a token leaf may read as well. `text` is all of the token's.
+  void read_token(std::vector<Thread>& threads, u32 token, std::string_view text, std::string_view bytes,
+                  bool is_special);
 
   Frame frame(u32 id) const { return frame_table_.value<Frame>(id); }
   u32 intern_frame(const Frame& frame) { return frame_table_.intern_value(frame); }
@@ -129,6 +135,7 @@ class Pushdown {
 
   // Scratch space of `close`.
   u32 closure_number_ = 0;
+  u32 barrier_ = kNone;  // No byte is read inside a closure, so its first result stays in force.
   bool reached_root_ = false;
   std::vector<u32> woken_in_;  // By frame: the last closure that resumed it.
   std::vector<u32> woken_;

@@ -21,8 +21,8 @@ void bind_reading(nb::module_& module) {
       .def("after_text",
            [](SequenceReader& self, u32 spot, nb::bytes text) { return self.after(spot, view_of(text), Piece::kText); })
       .def("after_token",
-           [](SequenceReader& self, u32 spot, nb::bytes text, bool is_special) {
-             return self.after(spot, view_of(text), is_special ? Piece::kSpecialToken : Piece::kToken);
+           [](SequenceReader& self, u32 spot, nb::bytes text, bool is_special, u32 token) {
+             return self.after(spot, view_of(text), is_special ? Piece::kSpecialToken : Piece::kToken, token);
            })
       .def("can_end", &SequenceReader::can_end)
       .def("matches", [](SequenceReader& self, u32 spot, bool is_cut) -> nb::object {

@@ -84,8 +84,15 @@ void SequenceReader::load(u32 spot) {
   offset_ = offsets_[spot];
 }
 
-u32 SequenceReader::after(u32 spot, std::string_view bytes, Piece piece) {
+u32 SequenceReader::after(u32 spot, std::string_view bytes, Piece piece, u32 token) {
   load(spot);
+  std::vector<Item> whole;
+  if (piece != Piece::kText && program_.has_token_leaves()) {
+    expand(false);
+    for (Item item : ready_) {
+      if (pushdown_.step_token(item.thread, token, bytes)) whole.push_back(item);
+    }
+  }
   // A special token lies inside one literal, so no leaf ends within it.
   size_t stride = piece == Piece::kSpecialToken ? bytes.size() : 1;
   for (size_t at = 0; at < bytes.size(); at += stride, offset_ += u32(stride)) {
@@ -102,8 +109,10 @@ u32 SequenceReader::after(u32 spot, std::string_view bytes, Piece piece) {
   for (Item item : items_) {
     if (pushdown_.settle(item.thread, piece != Piece::kText)) items_[kept++] = item;
   }
+  items_.resize(kept);
+  items_.insert(items_.begin(), whole.begin(), whole.end());
   offsets_.push_back(offset_);
-  return spots_.add(std::span(items_).first(kept));
+  return spots_.add(items_);
 }
 
 bool SequenceReader::can_end(u32 spot) {
@@ -113,7 +122,7 @@ bool SequenceReader::can_end(u32 spot) {
 }
 
 bool SequenceReader::can_go_on(const Thread& thread) {
-  bool found = false;
+  bool found = program_.token_leaf(thread.node);
   pushdown_.next_bytes(thread).for_each([&](u8 byte) {
     Thread next = thread;
     found = found || (pushdown_.step(next, byte) && pushdown_.settle(next, false));
@@ -142,13 +151,17 @@ void SequenceReader::expand(bool is_cut) {
     tasks_.push_back({Task::kLeaf, items_[i]});
   }
   while (!tasks_.empty()) {
-    auto [kind, item, value] = tasks_.back();
+    auto [kind, item, value, barrier] = tasks_.back();
     tasks_.pop_back();
+    barrier_ = barrier;
+    const Thread& thread = item.thread;
     if (kind == Task::kLeaf) visit_leaf(item, is_cut);
     if (kind == Task::kKeep) ready_.push_back(item);
-    if (kind == Task::kEnter && is_new(done_, words_of(item.thread))) enter(item);
-    if (kind == Task::kResume && is_new(done_, std::array{item.thread.context, value}))
-      resume(item.thread.context, item.trail, value);
+    if (kind == Task::kEnter &&
+        is_new(done_, std::array{thread.node, std::bit_cast<u32>(thread.guard), thread.context, barrier}))
+      enter(item);
+    if (kind == Task::kResume && is_new(done_, std::array{thread.context, value, barrier}))
+      resume(thread.context, item.trail, value);
     if (kind == Task::kCloseMarks) close_marks(value);
     limit_alternatives(done_.size());
   }
@@ -156,7 +169,7 @@ void SequenceReader::expand(bool is_cut) {
 }
 
 void SequenceReader::push_resume(u32 stack, u32 trail, u32 result) {
-  tasks_.push_back({Task::kResume, {{.context = stack}, trail}, result});
+  tasks_.push_back({Task::kResume, {{.context = stack}, trail}, result, barrier_});
 }
 
 void SequenceReader::visit_leaf(const Item& item, bool is_cut) {
@@ -165,6 +178,7 @@ void SequenceReader::visit_leaf(const Item& item, bool is_cut) {
   if (pushdown_.can_continue(item.thread)) is_lazy ? tasks_.push_back({Task::kKeep, item}) : ready_.push_back(item);
   if (u32 result; pushdown_.ends(item.thread, result)) {
     if (is_lazy) push_close_marks();
+    if (u32 own = program_.barrier(item.thread.node); own != kNone) barrier_ = own;
     push_resume(item.thread.context, item.trail, result);
   }
 }
@@ -175,7 +189,7 @@ void SequenceReader::enter(const Item& item) {
   if (kind == NodeKind::kLexeme || kind == NodeKind::kWords || item.thread.guard) {
     Item entered{pushdown_.enter(node, item.thread.guard, stack), trail};
     // As in the masks, a guarded leaf does not end before it has read a byte.
-    if (!item.thread.guard) return tasks_.push_back({Task::kLeaf, entered});
+    if (!item.thread.guard) return tasks_.push_back({Task::kLeaf, entered, 0, barrier_});
     if (pushdown_.can_continue(entered.thread)) ready_.push_back(entered);
     return;
   }
@@ -194,14 +208,14 @@ void SequenceReader::enter(const Item& item) {
 // The stack inside the call if it is new, and otherwise kNone.
 u32 SequenceReader::join_call(u32 node, Waiter waiter) {
   u32 outer = stacks_[waiter.stack].call, anchor = outer == kNone ? waiter.stack : calls_[outer].anchor;
-  if (const u32* known = calls_here_.find(pair_key(node, anchor))) {
-    SharedCall& call = calls_[*known];
+  u32 first = u32(calls_.size()) - calls_here_.size();
+  if (u32 number = first + calls_here_.intern(std::array{node, anchor, barrier_}); number < calls_.size()) {
+    SharedCall& call = calls_[number];
     call.waiters.push_back(waiter);
     if (call.trail_if_empty)
       push_resume(waiter.stack, trails_.joined(waiter.trail, *call.trail_if_empty, call.waiters[0].trail));
     return kNone;
   }
-  calls_here_.set(pair_key(node, anchor), u32(calls_.size()));
   calls_.push_back({anchor, {waiter}, std::nullopt, offset_});
   return stack_of({.node = kNone, .step = u32(calls_.size())});
 }
@@ -209,7 +223,7 @@ u32 SequenceReader::join_call(u32 node, Waiter waiter) {
 void SequenceReader::resume(u32 stack, u32 trail, u32 result) {
   Frame frame = pushdown_.frame(stack);
   if (stack == Pushdown::kRootFrame) return void(ending_ = ending_.value_or(trail));
-  if (frame.step == kClosesMark) return closing_.push_back({frame.parent, trail});
+  if (frame.step == kClosesMark) return closing_.push_back({{frame.parent, trail}, barrier_});
   if (frame.node == kNone) {
     SharedCall& call = calls_[frame.step - 1];
     if (call.offset == offset_) call.trail_if_empty = trail;
@@ -221,17 +235,20 @@ void SequenceReader::resume(u32 stack, u32 trail, u32 result) {
   if (pushdown_.frames().resume(frame, result, moves_)) push_resume(frame.parent, trail);
   for (const Move& move : reversed(moves_)) {
     u32 next = move.is_last ? frame.parent : stack_of(move.next);
-    for (u32 child : reversed(program_.alternatives(move.child))) {
-      if (!program_.is_live(child)) continue;
-      tasks_.push_back({Task::kEnter, {{.node = child, .guard = move.guard, .context = next}, trail}});
-    }
+    size_t older = tasks_.size();
+    program_.for_each_option(move.child, barrier_, [&](u32 child) {
+      tasks_.push_back({Task::kEnter, {{.node = child, .guard = move.guard, .context = next}, trail}, 0, barrier_});
+    });
+    std::reverse(tasks_.begin() + older, tasks_.end());
   }
 }
 
 void SequenceReader::close_marks(u32 older) {
   for (; closing_.size() > older; closing_.pop_back()) {
     tasks_.push_back({Task::kCloseMarks, {}, older});
-    push_resume(closing_.back().stack, trails_.closed(closing_.back().trail, offset_));
+    auto [waiter, barrier] = closing_.back();
+    barrier_ = barrier;
+    push_resume(waiter.stack, trails_.closed(waiter.trail, offset_));
   }
 }
 

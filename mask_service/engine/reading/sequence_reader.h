@@ -26,7 +26,7 @@ class SequenceReader {
 
   explicit SequenceReader(std::shared_ptr<const MarkedProgram> marked);
 
-  u32 after(u32 spot, std::string_view bytes, Piece piece);
+  u32 after(u32 spot, std::string_view bytes, Piece piece, u32 token = kNone);
   // The text is complete, or lacks only that an endless repeat goes on.
   bool can_end(u32 spot);
   // Of the preferred reading that can end here. With `is_cut`, of the one that can go on, if any can.
@@ -54,8 +54,13 @@ class SequenceReader {
   };
   struct Task {
     enum Kind : u32 { kLeaf, kKeep, kEnter, kResume, kCloseMarks } kind;
-    Item item;      // kEnter takes the thread's node, guard and stack, and kResume its stack.
-    u32 value = 0;  // For kResume, the child's result. For kCloseMarks, how many of `closing_` are older.
+    Item item;            // kEnter takes the thread's node, guard and stack, and kResume its stack.
+    u32 value = 0;        // For kResume, the child's result. For kCloseMarks, how many of `closing_` are older.
+    u32 barrier = kNone;  // The result of the last leaf that read something.
+  };
+  struct Closing {
+    Waiter waiter;
+    u32 barrier;
   };
 
   u32 stack_of(const Frame& frame);
@@ -91,9 +96,10 @@ class SequenceReader {
   std::optional<u32> pause_;   // The same between the items of an endless repeat. It counts if no other can end.
   // Scratch space of `expand`.
   std::vector<Task> tasks_;
-  std::vector<Waiter> closing_;  // Marks that could close. Each waits until the readings that stay in it are listed.
+  std::vector<Closing> closing_;  // Marks that could close. Each waits until the readings that stay in it are listed.
+  u32 barrier_ = kNone;           // Of the task in hand.
   Interner<u32> done_;
-  FlatMap calls_here_;
+  Interner<u32> calls_here_;  // The last entries of `calls_`.
   std::vector<Move> moves_;
 };
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dmaskwire_proto/v1/guide.proto\x12\x0bmaskwire.v1\"]\n\nVocabulary\x12\x0e\n\x06tokens\x18\x01 \x03(\x0c\x12\x13\n\x0bspecial_ids\x18\x02 \x03(\r\x12\x0f\n\x07\x65os_ids\x18\x03 \x03(\r\x12\x19\n\x11\x64rops_first_space\x18\x04 \x01(\x08\"\xdd\x02\n\x05Guide\x12\x11\n\x07literal\x18\x01 \x01(\tH\x00\x12\x0f\n\x05regex\x18\x02 \x01(\tH\x00\x12!\n\x04json\x18\x03 \x01(\x0b\x32\x11.maskwire.v1.JsonH\x00\x12%\n\x06\x63hoice\x18\x04 \x01(\x0b\x32\x13.maskwire.v1.ChoiceH\x00\x12\x1f\n\x03\x66sm\x18\x05 \x01(\x0b\x32\x10.maskwire.v1.FsmH\x00\x12%\n\x06\x63oncat\x18\x06 \x01(\x0b\x32\x13.maskwire.v1.GuidesH\x00\x12%\n\x06\x61ny_of\x18\x07 \x01(\x0b\x32\x13.maskwire.v1.GuidesH\x00\x12%\n\x06repeat\x18\x08 \x01(\x0b\x32\x13.maskwire.v1.RepeatH\x00\x12!\n\x04text\x18\t \x01(\x0b\x32\x11.maskwire.v1.TextH\x00\x12%\n\x06tagged\x18\n \x01(\x0b\x32\x13.maskwire.v1.TaggedH\x00\x42\x06\n\x04kind\"+\n\x06Guides\x12!\n\x05parts\x18\x01 \x03(\x0b\x32\x12.maskwire.v1.Guide\"\xa6\x01\n\x04Json\x12\x0e\n\x06schema\x18\x01 \x01(\t\x12\x17\n\nwhitespace\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tany_order\x18\x03 \x01(\x08\x12\x12\n\nextra_keys\x18\x04 \x01(\x08\x12\x16\n\x0erequired_order\x18\x05 \x01(\x08\x12\'\n\x08spelling\x18\x06 \x01(\x0b\x32\x15.maskwire.v1.SpellingB\r\n\x0b_whitespace\"\xfc\x02\n\x08Spelling\x12\x34\n\nparameters\x18\x01 \x01(\x0b\x32 .maskwire.v1.Spelling.Parameters\x12\x0e\n\x06python\x18\x02 \x01(\x08\x12\r\n\x05quote\x18\x03 \x01(\t\x1a)\n\nDelimiters\x12\x0c\n\x04open\x18\x01 \x01(\t\x12\r\n\x05\x63lose\x18\x02 \x01(\t\x1a\xef\x01\n\nParameters\x12\x0c\n\x04open\x18\x01 \x01(\t\x12\r\n\x05\x63lose\x18\x02 \x01(\t\x12\x11\n\tseparator\x18\x03 \x01(\t\x12\r\n\x05\x65mpty\x18\x04 \x01(\t\x12<\n\x06values\x18\x05 \x03(\x0b\x32,.maskwire.v1.Spelling.Parameters.ValuesEntry\x12\x13\n\x0braw_strings\x18\x06 \x01(\x08\x1aO\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .maskwire.v1.Spelling.Delimiters:\x02\x38\x01\"\x19\n\x06\x43hoice\x12\x0f\n\x07options\x18\x01 \x03(\t\"\xa4\x01\n\x03\x46sm\x12&\n\x06states\x18\x01 \x03(\x0b\x32\x16.maskwire.v1.Fsm.State\x1a\x33\n\x04\x45\x64ge\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\r\x12\x0e\n\x06target\x18\x03 \x01(\r\x1a@\n\x05State\x12\x11\n\taccepting\x18\x01 \x01(\x08\x12$\n\x05\x65\x64ges\x18\x02 \x03(\x0b\x32\x15.maskwire.v1.Fsm.Edge\"\xa2\x01\n\x06Repeat\x12 \n\x04part\x18\x01 \x01(\x0b\x32\x12.maskwire.v1.Guide\x12\x11\n\tseparator\x18\x02 \x01(\t\x12\x0b\n\x03min\x18\x03 \x01(\r\x12\x10\n\x03max\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07\x65ndless\x18\x05 \x01(\x08\x12+\n\x0fseparator_guide\x18\x06 \x01(\x0b\x32\x12.maskwire.v1.GuideB\x06\n\x04_max\"_\n\x04Text\x12\x12\n\x05until\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x17\n\nmax_tokens\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x11\n\texcluding\x18\x03 \x03(\tB\x08\n\x06_untilB\r\n\x0b_max_tokens\"\x88\x01\n\x06Tagged\x12%\n\x04tags\x18\x01 \x03(\x0b\x32\x17.maskwire.v1.Tagged.Tag\x12\x11\n\texcluding\x18\x02 \x03(\t\x1a\x44\n\x03Tag\x12\x0c\n\x04open\x18\x01 \x01(\t\x12 \n\x04\x62ody\x18\x02 \x01(\x0b\x32\x12.maskwire.v1.Guide\x12\r\n\x05\x63lose\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dmaskwire_proto/v1/guide.proto\x12\x0bmaskwire.v1\"]\n\nVocabulary\x12\x0e\n\x06tokens\x18\x01 \x03(\x0c\x12\x13\n\x0bspecial_ids\x18\x02 \x03(\r\x12\x0f\n\x07\x65os_ids\x18\x03 \x03(\r\x12\x19\n\x11\x64rops_first_space\x18\x04 \x01(\x08\"\x86\x03\n\x05Guide\x12\x11\n\x07literal\x18\x01 \x01(\tH\x00\x12\x0f\n\x05regex\x18\x02 \x01(\tH\x00\x12!\n\x04json\x18\x03 \x01(\x0b\x32\x11.maskwire.v1.JsonH\x00\x12%\n\x06\x63hoice\x18\x04 \x01(\x0b\x32\x13.maskwire.v1.ChoiceH\x00\x12\x1f\n\x03\x66sm\x18\x05 \x01(\x0b\x32\x10.maskwire.v1.FsmH\x00\x12%\n\x06\x63oncat\x18\x06 \x01(\x0b\x32\x13.maskwire.v1.GuidesH\x00\x12%\n\x06\x61ny_of\x18\x07 \x01(\x0b\x32\x13.maskwire.v1.GuidesH\x00\x12%\n\x06repeat\x18\x08 \x01(\x0b\x32\x13.maskwire.v1.RepeatH\x00\x12!\n\x04text\x18\t \x01(\x0b\x32\x11.maskwire.v1.TextH\x00\x12%\n\x06tagged\x18\n \x01(\x0b\x32\x13.maskwire.v1.TaggedH\x00\x12\'\n\x07grammar\x18\x0b \x01(\x0b\x32\x14.maskwire.v1.GrammarH\x00\x42\x06\n\x04kind\"+\n\x06Guides\x12!\n\x05parts\x18\x01 \x03(\x0b\x32\x12.maskwire.v1.Guide\"\xa6\x01\n\x04Json\x12\x0e\n\x06schema\x18\x01 \x01(\t\x12\x17\n\nwhitespace\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tany_order\x18\x03 \x01(\x08\x12\x12\n\nextra_keys\x18\x04 \x01(\x08\x12\x16\n\x0erequired_order\x18\x05 \x01(\x08\x12\'\n\x08spelling\x18\x06 \x01(\x0b\x32\x15.maskwire.v1.SpellingB\r\n\x0b_whitespace\"\xfc\x02\n\x08Spelling\x12\x34\n\nparameters\x18\x01 \x01(\x0b\x32 .maskwire.v1.Spelling.Parameters\x12\x0e\n\x06python\x18\x02 \x01(\x08\x12\r\n\x05quote\x18\x03 \x01(\t\x1a)\n\nDelimiters\x12\x0c\n\x04open\x18\x01 \x01(\t\x12\r\n\x05\x63lose\x18\x02 \x01(\t\x1a\xef\x01\n\nParameters\x12\x0c\n\x04open\x18\x01 \x01(\t\x12\r\n\x05\x63lose\x18\x02 \x01(\t\x12\x11\n\tseparator\x18\x03 \x01(\t\x12\r\n\x05\x65mpty\x18\x04 \x01(\t\x12<\n\x06values\x18\x05 \x03(\x0b\x32,.maskwire.v1.Spelling.Parameters.ValuesEntry\x12\x13\n\x0braw_strings\x18\x06 \x01(\x08\x1aO\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .maskwire.v1.Spelling.Delimiters:\x02\x38\x01\"6\n\x07Grammar\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06syntax\x18\x02 \x01(\t\x12\r\n\x05start\x18\x03 \x01(\t\"\x19\n\x06\x43hoice\x12\x0f\n\x07options\x18\x01 \x03(\t\"\xa4\x01\n\x03\x46sm\x12&\n\x06states\x18\x01 \x03(\x0b\x32\x16.maskwire.v1.Fsm.State\x1a\x33\n\x04\x45\x64ge\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\r\x12\x0e\n\x06target\x18\x03 \x01(\r\x1a@\n\x05State\x12\x11\n\taccepting\x18\x01 \x01(\x08\x12$\n\x05\x65\x64ges\x18\x02 \x03(\x0b\x32\x15.maskwire.v1.Fsm.Edge\"\xa2\x01\n\x06Repeat\x12 \n\x04part\x18\x01 \x01(\x0b\x32\x12.maskwire.v1.Guide\x12\x11\n\tseparator\x18\x02 \x01(\t\x12\x0b\n\x03min\x18\x03 \x01(\r\x12\x10\n\x03max\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07\x65ndless\x18\x05 \x01(\x08\x12+\n\x0fseparator_guide\x18\x06 \x01(\x0b\x32\x12.maskwire.v1.GuideB\x06\n\x04_max\"_\n\x04Text\x12\x12\n\x05until\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x17\n\nmax_tokens\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x11\n\texcluding\x18\x03 \x03(\tB\x08\n\x06_untilB\r\n\x0b_max_tokens\"\x88\x01\n\x06Tagged\x12%\n\x04tags\x18\x01 \x03(\x0b\x32\x17.maskwire.v1.Tagged.Tag\x12\x11\n\texcluding\x18\x02 \x03(\t\x1a\x44\n\x03Tag\x12\x0c\n\x04open\x18\x01 \x01(\t\x12 \n\x04\x62ody\x18\x02 \x01(\x0b\x32\x12.maskwire.v1.Guide\x12\r\n\x05\x63lose\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,33 +36,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VOCABULARY']._serialized_start=46
   _globals['_VOCABULARY']._serialized_end=139
   _globals['_GUIDE']._serialized_start=142
-  _globals['_GUIDE']._serialized_end=491
-  _globals['_GUIDES']._serialized_start=493
-  _globals['_GUIDES']._serialized_end=536
-  _globals['_JSON']._serialized_start=539
-  _globals['_JSON']._serialized_end=705
-  _globals['_SPELLING']._serialized_start=708
-  _globals['_SPELLING']._serialized_end=1088
-  _globals['_SPELLING_DELIMITERS']._serialized_start=805
-  _globals['_SPELLING_DELIMITERS']._serialized_end=846
-  _globals['_SPELLING_PARAMETERS']._serialized_start=849
-  _globals['_SPELLING_PARAMETERS']._serialized_end=1088
-  _globals['_SPELLING_PARAMETERS_VALUESENTRY']._serialized_start=1009
-  _globals['_SPELLING_PARAMETERS_VALUESENTRY']._serialized_end=1088
-  _globals['_CHOICE']._serialized_start=1090
-  _globals['_CHOICE']._serialized_end=1115
-  _globals['_FSM']._serialized_start=1118
-  _globals['_FSM']._serialized_end=1282
-  _globals['_FSM_EDGE']._serialized_start=1165
-  _globals['_FSM_EDGE']._serialized_end=1216
-  _globals['_FSM_STATE']._serialized_start=1218
-  _globals['_FSM_STATE']._serialized_end=1282
-  _globals['_REPEAT']._serialized_start=1285
-  _globals['_REPEAT']._serialized_end=1447
-  _globals['_TEXT']._serialized_start=1449
-  _globals['_TEXT']._serialized_end=1544
-  _globals['_TAGGED']._serialized_start=1547
-  _globals['_TAGGED']._serialized_end=1683
-  _globals['_TAGGED_TAG']._serialized_start=1615
-  _globals['_TAGGED_TAG']._serialized_end=1683
+  _globals['_GUIDE']._serialized_end=532
+  _globals['_GUIDES']._serialized_start=534
+  _globals['_GUIDES']._serialized_end=577
+  _globals['_JSON']._serialized_start=580
+  _globals['_JSON']._serialized_end=746
+  _globals['_SPELLING']._serialized_start=749
+  _globals['_SPELLING']._serialized_end=1129
+  _globals['_SPELLING_DELIMITERS']._serialized_start=846
+  _globals['_SPELLING_DELIMITERS']._serialized_end=887
+  _globals['_SPELLING_PARAMETERS']._serialized_start=890
+  _globals['_SPELLING_PARAMETERS']._serialized_end=1129
+  _globals['_SPELLING_PARAMETERS_VALUESENTRY']._serialized_start=1050
+  _globals['_SPELLING_PARAMETERS_VALUESENTRY']._serialized_end=1129
+  _globals['_GRAMMAR']._serialized_start=1131
+  _globals['_GRAMMAR']._serialized_end=1185
+  _globals['_CHOICE']._serialized_start=1187
+  _globals['_CHOICE']._serialized_end=1212
+  _globals['_FSM']._serialized_start=1215
+  _globals['_FSM']._serialized_end=1379
+  _globals['_FSM_EDGE']._serialized_start=1262
+  _globals['_FSM_EDGE']._serialized_end=1313
+  _globals['_FSM_STATE']._serialized_start=1315
+  _globals['_FSM_STATE']._serialized_end=1379
+  _globals['_REPEAT']._serialized_start=1382
+  _globals['_REPEAT']._serialized_end=1544
+  _globals['_TEXT']._serialized_start=1546
+  _globals['_TEXT']._serialized_end=1641
+  _globals['_TAGGED']._serialized_start=1644
+  _globals['_TAGGED']._serialized_end=1780
+  _globals['_TAGGED_TAG']._serialized_start=1712
+  _globals['_TAGGED_TAG']._serialized_end=1780
 # @@protoc_insertion_point(module_scope)

@@ -72,6 +72,7 @@ class Guide(google.protobuf.message.Message):
     REPEAT_FIELD_NUMBER: builtins.int
     TEXT_FIELD_NUMBER: builtins.int
     TAGGED_FIELD_NUMBER: builtins.int
+    GRAMMAR_FIELD_NUMBER: builtins.int
     literal: builtins.str
     """Exactly this text, in which special tokens may stand."""
     regex: builtins.str
@@ -96,6 +97,8 @@ class Guide(google.protobuf.message.Message):
     def text(self) -> Global___Text: ...
     @property
     def tagged(self) -> Global___Tagged: ...
+    @property
+    def grammar(self) -> Global___Grammar: ...
     def __init__(
         self,
         *,
@@ -109,10 +112,11 @@ class Guide(google.protobuf.message.Message):
         repeat: Global___Repeat | None = ...,
         text: Global___Text | None = ...,
         tagged: Global___Tagged | None = ...,
+        grammar: Global___Grammar | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "json", b"json", "kind", b"kind", "literal", b"literal", "regex", b"regex", "repeat", b"repeat", "tagged", b"tagged", "text", b"text"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "json", b"json", "kind", b"kind", "literal", b"literal", "regex", b"regex", "repeat", b"repeat", "tagged", b"tagged", "text", b"text"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["literal", "regex", "json", "choice", "fsm", "concat", "any_of", "repeat", "text", "tagged"] | None: ...
+    def HasField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "grammar", b"grammar", "json", b"json", "kind", b"kind", "literal", b"literal", "regex", b"regex", "repeat", b"repeat", "tagged", b"tagged", "text", b"text"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "grammar", b"grammar", "json", b"json", "kind", b"kind", "literal", b"literal", "regex", b"regex", "repeat", b"repeat", "tagged", b"tagged", "text", b"text"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["literal", "regex", "json", "choice", "fsm", "concat", "any_of", "repeat", "text", "tagged", "grammar"] | None: ...
 
 Global___Guide: typing_extensions.TypeAlias = Guide
 
@@ -277,6 +281,31 @@ class Spelling(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["parameters", b"parameters", "python", b"python", "quote", b"quote"]) -> None: ...
 
 Global___Spelling: typing_extensions.TypeAlias = Spelling
+
+@typing.final
+class Grammar(google.protobuf.message.Message):
+    """A context-free grammar."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    SYNTAX_FIELD_NUMBER: builtins.int
+    START_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    syntax: builtins.str
+    """"gbnf" or "lark". When empty, it is read from the text."""
+    start: builtins.str
+    """The rule that matches the whole text. When empty: `root` in GBNF, and `start` in Lark."""
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+        syntax: builtins.str = ...,
+        start: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["start", b"start", "syntax", b"syntax", "text", b"text"]) -> None: ...
+
+Global___Grammar: typing_extensions.TypeAlias = Grammar
 
 @typing.final
 class Choice(google.protobuf.message.Message):

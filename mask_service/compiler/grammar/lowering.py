@@ -1,0 +1,179 @@
+"""From rules without left recursion to a program's nodes.
+
+A small regular loop becomes one lexeme, so that a token is read by one index and not a character at a time. Larger
+parts stay apart, so that all uses of `identifier` share theirs.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+from mask_service._automata import Expression, repeat
+from mask_service.automata import Counted
+from mask_service.automata.tree import Splitter
+from mask_service.compiler import pieces, program
+from mask_service.compiler.grammar.lexing import Lexing
+from mask_service.compiler.grammar.regular import RegularParts
+from mask_service.compiler.grammar.rules import Body, Filled, Labelled, Loop, OneOf, Rules, Series, Terminal, Use, Word
+from mask_service.compiler.marks import marked
+from mask_service.compiler.pieces import Piece
+from mask_service.compiler.program import Node
+from mask_service.limits import Limits
+from maskwire_proto import captures
+from maskwire_proto.errors import GuideError, GuideTooLarge
+
+_FUSED_WEIGHT = 48
+_FUSED_COPIES = 4
+_FUSED_STATES = 256
+_DEEPEST = 40
+"""Rules that are being built inside each other. Any deeper one waits, so that Python's stack stays small."""
+
+
+@functools.lru_cache(maxsize=8)
+def _limits_for_fusing(limits: Limits) -> Limits:
+    return dataclasses.replace(limits, max_automaton_states=min(limits.max_automaton_states, _FUSED_STATES))
+
+
+class Lowering:
+    def __init__(
+        self, rules: Rules, lexing: Lexing | None, limits: Limits, locate: Callable[[int, GuideError], GuideError]
+    ) -> None:
+        self._rules, self._lexing, self._limits, self._locate = rules, lexing, limits, locate
+        self._regular = RegularParts(rules, _FUSED_WEIGHT, _FUSED_COPIES)
+        self._built: dict[object, Piece] = {}
+        self._open: set[str] = set()
+        self._waiting: list[tuple[Node, str, bool]] = []
+        """A node that stands for a rule, and whether it does so less the empty text."""
+        self._stand_ins: dict[str, Piece] = {}
+
+    def whole(self, start: str) -> Piece:
+        piece = self._rule(start)
+        if self._lexing:
+            piece = pieces.concat([piece, self._lexing.ending()])
+        self._finish()
+
+        def without_empty() -> Node:
+            node = piece.non_empty()
+            self._finish()
+            return node
+
+        return Piece(piece.node, piece.without_empty and without_empty)
+
+    def _finish(self) -> None:
+        while self._waiting:
+            node, name, is_filled = self._waiting.pop()
+            piece = self._rule(name)
+            node.children = [piece.non_empty() if is_filled else piece.node]
+
+    def _stand_in(self, name: str) -> Piece:
+        def later(is_filled: bool) -> Node:
+            self._waiting.append((node := Node(program.SEQUENCE), name, is_filled))
+            return node
+
+        if name not in self._stand_ins:
+            without_empty = functools.cache(lambda: later(True)) if self._rules[name].may_be_empty else None
+            self._stand_ins[name] = Piece(later(False), without_empty)
+        return self._stand_ins[name]
+
+    def _rule(self, name: str) -> Piece:
+        if name in self._built:
+            return self._built[name]
+        if name in self._open or len(self._open) >= _DEEPEST:
+            return self._stand_in(name)
+        rule = self._rules[name]
+        self._open.add(name)
+        piece = (not rule.uses and _has_terminal(rule.body) and self._fused(rule.body)) or self._piece(rule.body)
+        self._open.remove(name)
+        if rule.capture is not None:
+            piece = marked(piece, captures.WHOLE + rule.capture)
+        self._built[name] = piece
+        return piece
+
+    def _piece(self, body: Body) -> Piece:
+        if isinstance(body, Use):
+            return self._rule(body.name)
+        if isinstance(body, Word):
+            return self._words([body])
+        key = body.expression if isinstance(body, Terminal) and not body.piece and not body.automaton else body
+        if (piece := self._built.get(key)) is None:
+            piece = self._build(body)
+            if piece.without_empty:
+                piece = Piece(piece.node, _once(piece.without_empty))
+            self._built[key] = piece
+        return piece
+
+    def _build(self, body: Body) -> Piece:
+        if isinstance(body, Series):
+            return pieces.concat([self._piece(part) for part in body.parts])
+        if isinstance(body, OneOf):
+            words = [part for part in body.parts if isinstance(part, Word)]
+            others = [self._piece(part) for part in body.parts if not isinstance(part, Word)]
+            return pieces.any_of([self._words(words), *others] if words else others)
+        if isinstance(body, Loop):
+            return self._loop(body)
+        if isinstance(body, Terminal):
+            try:
+                return self._terminal(body)
+            except GuideTooLarge as error:
+                raise self._locate(body.at, error) from None
+        if isinstance(body, Filled):
+            return Piece(self._piece(body.part).non_empty())
+        assert isinstance(body, Labelled)
+        return marked(self._piece(body.part), body.label)
+
+    def _words(self, words: list[Word]) -> Piece:
+        if self._lexing:
+            return self._lexing.words(words)
+        key = tuple([word.text.encode() for word in words])
+        if (piece := self._built.get(key)) is None:
+            piece = self._built[key] = Piece(program.words(key))
+        return piece
+
+    def _terminal(self, terminal: Terminal) -> Piece:
+        if self._lexing:
+            return self._lexing.terminal(terminal)
+        if terminal.piece:
+            return terminal.piece
+        if terminal.automaton:
+            return pieces.language(Counted(terminal.automaton), terminal.token_limit)
+        return pieces.regex(Splitter(self._limits).split(terminal.expression))
+
+    def _loop(self, loop: Loop) -> Piece:
+        if loop.most == 1:
+            part = self._piece(loop.part)
+            # Not a repeat, so that a rule that ends the part ends the whole, and right recursion needs no stack.
+            return part if loop.least else pieces.any_of([part, pieces.EMPTY])
+        found = None if self._lexing else self._regular.of(loop.part)
+        # The engine counts characters in a lexeme, and larger items in a repeat.
+        is_count = max(loop.least, loop.most or 0) > _FUSED_COPIES
+        fits = found and (not is_count or found.expression.shortest == found.expression.longest)
+        if found and fits and (piece := self._lexeme(repeat(found.expression, loop.least, loop.most))):
+            return piece
+        return pieces.repeat(self._piece(loop.part), loop.least, loop.most)
+
+    def _fused(self, body: Body) -> Piece | None:
+        found = None if self._lexing or isinstance(body, Terminal) else self._regular.of(body)
+        return found and self._lexeme(found.expression)
+
+    def _lexeme(self, expression: Expression) -> Piece | None:
+        try:
+            return pieces.regex(Splitter(_limits_for_fusing(self._limits)).split(expression))
+        except GuideTooLarge:
+            return None  # Its parts stay apart. If the guide's steps have run out, the next node says so.
+
+
+def _has_terminal(body: Body) -> bool:
+    if isinstance(body, Series | OneOf):
+        return any(map(_has_terminal, body.parts))
+    return _has_terminal(body.part) if isinstance(body, Loop) else isinstance(body, Terminal)
+
+
+def _once(build: Callable[[], Node]) -> Callable[[], Node]:
+    built: list[Node] = []
+
+    def node() -> Node:
+        if not built:
+            built.append(build())
+        return built[0]
+
+    return node

@@ -1,0 +1,1 @@
+"""The two syntaxes, from a text to rules."""

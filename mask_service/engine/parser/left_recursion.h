@@ -1,0 +1,11 @@
+// A node that can reach itself before it reads a byte would make a context wait in itself.
+#pragma once
+
+#include "mask_service/engine/parser/program.h"
+
+namespace maskwire {
+
+// Raises kMalformed for such a node. The compiler writes none.
+void refuse_left_recursion(const Program& program);
+
+}  // namespace maskwire
