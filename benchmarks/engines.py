@@ -1,7 +1,7 @@
 """maskwire and its peers behind one interface.
 
 `compile(schema)` gives a function that starts a sequence, as a pair: one that writes the next mask into `mask`, and one
-that takes a token. `refusal` is the exception with which an engine declines a schema.
+that takes a token. `refusal` is the exception with which an engine declines a schema, which may be a Grammar.
 """
 
 import json
@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from gen_client import GuideError, Json, MaskClient, vocabulary_of
+from gen_client import Grammar, GuideError, Json, MaskClient, vocabulary_of
 
 
 class Engine:
@@ -34,7 +34,8 @@ class Maskwire(Engine):
         self._client, self._order = MaskClient(tokenizer), order
 
     def compile(self, schema):
-        compiled, mask = self._client.compile(Json(schema, order=self._order, extra_keys=True)), self.mask
+        guide = schema if isinstance(schema, Grammar) else Json(schema, order=self._order, extra_keys=True)
+        compiled, mask = self._client.compile(guide), self.mask
 
         def start():
             matcher = compiled.matcher()
@@ -45,13 +46,18 @@ class Maskwire(Engine):
 
 class Llguidance(Engine):
     def __init__(self, tokenizer):
+        import llguidance.gbnf_to_lark
         import llguidance.hf
 
         super().__init__(tokenizer)
         self._matcher, self._tokenizer = llguidance.LLMatcher, llguidance.hf.from_tokenizer(tokenizer)
+        self._as_lark = {"lark": str, "gbnf": llguidance.gbnf_to_lark.gbnf_to_lark}
 
     def compile(self, schema):
-        grammar = self._matcher.grammar_from_json_schema(json.dumps(schema))
+        if isinstance(schema, Grammar):
+            grammar = self._matcher.grammar_from_lark(self._as_lark[schema.syntax](schema.text))
+        else:
+            grammar = self._matcher.grammar_from_json_schema(json.dumps(schema))
         matcher = self._matcher(self._tokenizer, grammar, log_level=0)
         if matcher.is_error():
             raise ValueError(matcher.get_error())
@@ -74,7 +80,11 @@ class Glrmask(Engine):
         self._grammar, self._vocabulary = glrmask.Grammar, glrmask.Vocab.from_id_to_bytes(ordinary)
 
     def compile(self, schema):
-        constraint, mask = self._grammar.from_json_schema(json.dumps(schema)).compile(self._vocabulary), self.mask
+        is_grammar = isinstance(schema, Grammar)
+        grammar = (
+            self._grammar.from_lark(schema.text) if is_grammar else self._grammar.from_json_schema(json.dumps(schema))
+        )
+        constraint, mask = grammar.compile(self._vocabulary), self.mask
 
         def start():
             state = self._state = constraint.start()
@@ -97,7 +107,13 @@ class Xgrammar(Engine):
         self._matcher, self._rows = xgrammar.GrammarMatcher, torch.from_numpy(self.mask)[None]
 
     def compile(self, schema):
-        compiled, rows = self._compiler.compile_json_schema(json.dumps(schema), strict_mode=False), self._rows
+        if isinstance(schema, Grammar):
+            compiled = (self._compiler.compile_lark if schema.syntax == "lark" else self._compiler.compile_grammar)(
+                schema.text
+            )
+        else:
+            compiled = self._compiler.compile_json_schema(json.dumps(schema), strict_mode=False)
+        rows = self._rows
 
         def start():
             matcher = self._matcher(compiled)

@@ -1,14 +1,19 @@
-"""Schemas with valid and invalid texts, from a MaskBench folder or a JSON Lines file."""
+"""Schemas or grammars with valid and invalid texts, from a folder or a JSON Lines file."""
 
 import json
 import lzma
 from pathlib import Path
 from typing import NamedTuple
 
+from gen_client import Grammar
+
+OWN_GRAMMARS = Path(__file__).parents[1] / "benchmarks/grammars"
+
 
 class CorpusEntry(NamedTuple):
     name: str
     schema: object
+    """Or a Grammar."""
     accept: list[str]
     reject: list[str]
 
@@ -23,7 +28,17 @@ def add_arguments(parser, every=1):
     parser.add_argument("--tokenizer", default="tekken")
 
 
+def own_grammars(folder=OWN_GRAMMARS):
+    """Model-written, with their texts."""
+    return [
+        CorpusEntry(name, Grammar((folder / name).read_text(encoding="utf-8"), syntax=name.rpartition(".")[2]), **texts)
+        for name, texts in json.loads((folder / "texts.json").read_bytes()).items()
+    ]
+
+
 def read(path, every=1):
+    if (path / "texts.json").exists():
+        return own_grammars(path)[::every]
     if path.is_dir():
         return [_from_maskbench(file) for file in sorted(path.glob("*.json"))[::every]]
     with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8-sig") as file:

@@ -13,6 +13,7 @@ from pathlib import Path
 from gen_client.cli.schema_file import named_schema, named_type
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.guides.base import Guide
+from gen_client.guides.grammar import Grammar
 from gen_client.guides.kinds import Json, Regex
 from gen_client.matcher import Matcher
 from gen_client.prompts.file import decoded
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="maskwire", description="Make a model follow a regex or a JSON Schema.")
+    parser = argparse.ArgumentParser(prog="maskwire", description="Make a model follow a regex, a schema or a grammar.")
     commands = parser.add_subparsers(dest="command", required=True)
 
     generate = commands.add_parser("generate", help="run a model under a guide")
@@ -93,6 +94,8 @@ def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> None:
     kind.add_argument("--schema", metavar="FILE[#/POINTER]", help="a JSON Schema, in JSON or YAML")
     kind.add_argument("--type", metavar="MODULE:CLASS", help="a Pydantic model, a dataclass or another type")
     kind.add_argument("--regex", metavar="PATTERN", help="a Python regex for the whole text")
+    kind.add_argument("--grammar", type=Path, metavar="FILE", help="a grammar in GBNF or Lark")
+    parser.add_argument("--start", metavar="RULE", help="the grammar's first rule; default: root or start")
     parser.add_argument("--whitespace", metavar="REGEX", help="what may stand between JSON tokens")
     parser.add_argument(
         "--order", choices=["required", "schema", "any"], default="required", help="of an object's keys"
@@ -101,12 +104,16 @@ def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> None:
 
 
 def _guide(args: argparse.Namespace) -> Guide | None:
+    if args.start is not None and args.grammar is None:
+        raise ValueError("--start goes with --grammar")
     if args.schema is not None or args.type is not None:
         schema = named_schema(args.schema) if args.type is None else named_type(args.type)
         whitespace = {} if args.whitespace is None else {"whitespace": args.whitespace}
         return Json(schema, order=args.order, extra_keys=args.extra_keys, **whitespace)
     if args.whitespace is not None or args.order != "required" or args.extra_keys:
         raise ValueError("--whitespace, --order and --extra-keys go with --schema or --type")
+    if args.grammar is not None:
+        return Grammar(decoded(args.grammar.read_bytes(), str(args.grammar)), start=args.start)
     return None if args.regex is None else Regex(args.regex)
 
 

@@ -29,4 +29,6 @@ class Grammar(Guide[str]):
         vars(self).update(text=checked_text(text, "the grammar"), syntax=syntax, start=start)
 
     def message(self) -> guide_pb2.Guide:
-        return guide_pb2.Guide(grammar=guide_pb2.Grammar(text=self.text, syntax=self.syntax, start=self.start))
+        return guide_pb2.Guide(
+            grammar=guide_pb2.Grammar(text=self.text, syntax=self.syntax or "", start=self.start or "")
+        )

@@ -9,6 +9,7 @@ from typing import Any, Generic, Literal, cast
 from gen_client.guides.base import Guide, Value, brief
 from gen_client.prompts.reasoning import ReasoningBlock, answer_of
 from gen_client.prompts.turn import Reasoned
+from gen_client.results.captures import capture_ranges
 from gen_client.results.parts import PartMatch, PartReader
 from gen_client.results.values import Meaning
 from gen_client.tokens.spans import Pattern, Span, SpanFinder
@@ -88,17 +89,23 @@ class Generation(Generic[Value]):
         if self._guide is None:
             return {}
         self._meaning.check_whole(self._match, self.is_complete)
-        skipped = len(self._prefix)
-        return {
-            pointer: self._finder.at(max(start - skipped, 0), max(end - skipped, 0))
-            for pointer, (start, end) in self._meaning.field_ranges(self._match).items()
-        }
+        return {pointer: self._span(*found) for pointer, found in self._meaning.field_ranges(self._match).items()}
+
+    @cached_property
+    def captures(self) -> dict[str, list[Span]]:
+        """For each rule of a Grammar that has `[capture]`, the span of each match that has ended."""
+        ranges = {} if self._guide is None else capture_ranges(self._reading)
+        return {name: [self._span(*one) for one in found] for name, found in ranges.items()}
+
+    def _span(self, start: int, end: int) -> Span:
+        """Of characters that count the prefix too."""
+        return self._finder.at(max(start - len(self._prefix), 0), max(end - len(self._prefix), 0))
 
     def spans(self, pattern: Pattern) -> list[Span]:
         """A span for each match in `text`, with indices into `token_ids`."""
         return self._finder.matches(pattern)
 
-    @property
+    @cached_property
     def _finder(self) -> SpanFinder:
         return SpanFinder(self._tokens, self.text, self.logprobs)
 
@@ -111,6 +118,11 @@ class Generation(Generic[Value]):
         assert self._guide is not None
         if not self._is_cut and not self._guide.inner():
             return PartMatch(self._guide, 0, 0, len(self._prefix + self.text))
+        return self._reading
+
+    @cached_property
+    def _reading(self) -> PartMatch:
+        assert self._guide is not None
         # Only a cut can fall inside a character.
         size = len(self._tokens.data if self._is_cut else self.text.encode())
         match = PartReader(self._guide, self._prefix).read(self._tokens, size, is_cut=self._is_cut)

@@ -75,3 +75,7 @@ def test_continuous_batching(run, service_target):
     output = run("continuous_batching.py", service_target)
     assert output.count(" -> ") == 4
     assert re.search(r"-> '\d{4}-\d\d-\d\d'", output)
+
+
+def test_sql_query(run):
+    assert len(re.findall(r"^SELECT .* FROM (people|books).*; reads \1: \[.*\]$", run("sql_query.py"), re.M)) == 2

@@ -11,7 +11,7 @@ from mask_service.compiler.grammar.recursion import remove_recursion
 from mask_service.compiler.grammar.rule_options import apply_options, end_rival_text
 from mask_service.compiler.grammar.rules import GrammarSource, ParsedGrammar
 from mask_service.compiler.grammar.syntax.gbnf import read_gbnf
-from mask_service.compiler.grammar.syntax.lark import LarkDefinitions, read_lark
+from mask_service.compiler.grammar.syntax.lark import LarkGrammar, read_lark
 from mask_service.compiler.grammar.syntax.lark_rules import resolve_lark
 from mask_service.compiler.pieces import Piece
 from mask_service.limits import Limits
@@ -38,7 +38,7 @@ class GrammarCompiler:
             return self._lowered(read_gbnf(source, start or "root", self._limits))
         return self._lark(read_lark(source, self._limits), start or "start")
 
-    def _lark(self, definitions: LarkDefinitions, start: str = "start") -> Piece:
+    def _lark(self, definitions: LarkGrammar, start: str = "start") -> Piece:
         return self._lowered(resolve_lark(definitions, start, self._limits, self._lark))
 
     def _lowered(self, grammar: ParsedGrammar) -> Piece:

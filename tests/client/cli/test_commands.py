@@ -154,3 +154,13 @@ def test_a_text_past_the_models_context_gets_one_line(make_tiny_model, smol_toke
     smol_tokenizer.save_pretrained(tmp_path)
     assert main(["generate", "--model", str(tmp_path), "x"]) == 2
     assert "context" in capsys.readouterr().err
+
+
+def test_a_grammar_file(tmp_path, tiny_folder, capsys):
+    path = tmp_path / "sums.gbnf"
+    path.write_text('sum ::= sum "+" [0-9] |\n  [0-9]\n', encoding="utf-8-sig", newline="\r\n")
+    guide = ["--grammar", str(path), "--start", "sum"]
+    assert [main(["check", *guide, text]) for text in ("1+2", "1++")] == [0, 1]
+    assert "column 3: '+' is not allowed" in capsys.readouterr().out
+    assert main(["generate", "--model", tiny_folder, *guide, "--fit", "--max-new-tokens", "6", "Add."]) == 0
+    assert re.fullmatch(r"\d(\+\d)*\n", capsys.readouterr().out)

@@ -40,7 +40,7 @@ def _flag(named: dict[str, Argument], keyword: str, default: bool) -> bool:
 
 
 def _triggers(pairs: list[Argument], kind: type[_Item], uses: list[Use]) -> list[tuple[_Item, Use]]:
-    found = []
+    found: list[tuple[_Item, Use]] = []
     for pair in pairs:
         match pair:
             case (trigger, Use() as use) if isinstance(trigger, kind) and pair[0] != "":

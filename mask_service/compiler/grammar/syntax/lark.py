@@ -95,7 +95,7 @@ class AnyBut(Body):
 
 
 @dataclass(slots=True)
-class Definition:
+class LarkDefinition:
     body: Body
     at: int
     parameters: list[str] = field(default_factory=list)
@@ -103,17 +103,17 @@ class Definition:
 
 
 @dataclass(slots=True, eq=False)
-class LarkDefinitions(Body):
+class LarkGrammar(Body):
     """Of one grammar. As a body it is a `%lark {...}`."""
 
     source: GrammarSource
     at: int = 0
-    named: dict[str, Definition] = field(default_factory=dict)
+    named: dict[str, LarkDefinition] = field(default_factory=dict)
     imported: dict[str, tuple[str, int]] = field(default_factory=dict)
     """The whole path of each, and its place."""
     declared: set[str] = field(default_factory=set)
-    ignored: list[Definition] = field(default_factory=list)
-    mentioned: list[tuple[Use | TemplateUse, Definition]] = field(default_factory=list)
+    ignored: list[LarkDefinition] = field(default_factory=list)
+    mentioned: list[tuple[Use | TemplateUse, LarkDefinition]] = field(default_factory=list)
 
 
 def _escaped(found: re.Match[str]) -> str:
@@ -181,15 +181,15 @@ class _LarkReader:
     def __init__(self, source: GrammarSource, limits: Limits, place: int = 0, depth: int = 0) -> None:
         self._source, self._limits, self._depth = source, limits, depth
         self.place = place
-        self._found = LarkDefinitions(source, place)
+        self._found = LarkGrammar(source, place)
         self._builder = _LarkBuilder(source, limits)
-        self._definition: Definition | None = None
+        self._definition: LarkDefinition | None = None
         self._earlier: Body | None = None
         """What the definition in hand extends."""
         self._modifier = ""
         self._templates: list[TemplateUse] = []
 
-    def read(self) -> LarkDefinitions:
+    def read(self) -> LarkGrammar:
         text = self._source.text
         while True:
             match = _ITEM.match(text, self.place)
@@ -266,7 +266,10 @@ class _LarkReader:
         self._finish()
         name, named, modifier = match["rule"], self._found.named, self._modifier
         self._source.heads.append((at, name))
-        self._definition, self._modifier = Definition(NO_TEXT, at, re.findall(r"\w+", match["parameters"] or "")), ""
+        self._definition, self._modifier = (
+            LarkDefinition(NO_TEXT, at, re.findall(r"\w+", match["parameters"] or "")),
+            "",
+        )
         if (name in named or name in self._found.imported) != bool(modifier):
             raise GuideError(f"{modifier} needs an earlier definition" if modifier else f"{name} is defined twice")
         if modifier == "%extend":
@@ -313,7 +316,7 @@ class _LarkReader:
         self._finish()
         self._source.heads.append((at, name))
         if name == "%ignore":
-            found.ignored.append(definition := Definition(NO_TEXT, at))
+            found.ignored.append(definition := LarkDefinition(NO_TEXT, at))
             self._definition = definition
         elif name in ("%override", "%extend"):
             self._modifier = name
@@ -335,7 +338,7 @@ class _LarkReader:
         else:
             raise GuideError(f"{name} is not supported here")
 
-    def _inner(self) -> LarkDefinitions:
+    def _inner(self) -> LarkGrammar:
         if not self._source.text.startswith("{", self.place):
             raise GuideError("%lark takes a grammar in braces")
         if self._depth >= self._limits.max_nesting:
@@ -347,7 +350,7 @@ class _LarkReader:
         return inner
 
 
-def read_lark(source: GrammarSource, limits: Limits) -> LarkDefinitions:
+def read_lark(source: GrammarSource, limits: Limits) -> LarkGrammar:
     try:
         return _LarkReader(source, limits).read()
     except LocatedError as error:

@@ -20,7 +20,7 @@ from mask_service.compiler.grammar.rules import (
 )
 from mask_service.compiler.grammar.syntax import lark_terminals as terminals
 from mask_service.compiler.grammar.syntax.groups import LocatedError, missing_start
-from mask_service.compiler.grammar.syntax.lark import AllOf, AnyBut, Definition, LarkDefinitions, Spelled, TemplateUse
+from mask_service.compiler.grammar.syntax.lark import AllOf, AnyBut, LarkDefinition, LarkGrammar, Spelled, TemplateUse
 from mask_service.compiler.grammar.syntax.lark_terminals import LIBRARY, Lexical
 from mask_service.compiler.grammar.syntax.leaves import token_reference
 from mask_service.compiler.json_text import JsonOptions, json_part
@@ -39,10 +39,10 @@ def _is_terminal(name: str) -> bool:
 
 
 class _Resolver:
-    def __init__(self, found: LarkDefinitions, limits: Limits, nested: Callable[[LarkDefinitions], Piece]) -> None:
+    def __init__(self, found: LarkGrammar, limits: Limits, nested: Callable[[LarkGrammar], Piece]) -> None:
         self._found, self._limits, self._nested = found, limits, nested
         self._grammar = ParsedGrammar(found.source, {}, "")
-        self._pending: list[tuple[GrammarRule, Definition, _Bindings]] = []
+        self._pending: list[tuple[GrammarRule, LarkDefinition, _Bindings]] = []
         self._lexicals: dict[object, Lexical | None] = {}
         """None while a terminal is being built."""
         self._terminals: dict[Lexical, Terminal] = {}
@@ -77,7 +77,7 @@ class _Resolver:
             grammar.ignored.append(self._terminal(self._lexical(definition.body), definition.at))
         return grammar
 
-    def _rule(self, name: str, definition: Definition, bindings: _Bindings, at: int) -> Use:
+    def _rule(self, name: str, definition: LarkDefinition, bindings: _Bindings, at: int) -> Use:
         if name not in self._grammar.rules:
             rule = self._grammar.rules[name] = GrammarRule(word(""), definition.at)
             self._pending.append((rule, definition, bindings))
@@ -135,8 +135,8 @@ class _Resolver:
         return Use(name, at)
 
     def _leaf(self, body: Body) -> Body:
-        assert isinstance(body, Use | Spelled | AllOf | AnyBut | LarkDefinitions)
-        if isinstance(body, LarkDefinitions):
+        assert isinstance(body, Use | Spelled | AllOf | AnyBut | LarkGrammar)
+        if isinstance(body, LarkGrammar):
             try:
                 return Terminal(_NOT_BLANK, body.at, piece=self._nested(body))
             except GuideError as error:
@@ -170,7 +170,7 @@ class _Resolver:
             return Lexical(expressions.literal(body.text), len(body.text), text=body.text)
         if isinstance(body, Series | OneOf | Loop):
             return self._composed(body)
-        assert isinstance(body, Use | Spelled | AllOf | AnyBut | LarkDefinitions | TemplateUse)
+        assert isinstance(body, Use | Spelled | AllOf | AnyBut | LarkGrammar | TemplateUse)
         key = body.name if isinstance(body, Use) else (body.kind, body.text) if isinstance(body, Spelled) else body
         if key not in self._lexicals:
             self._lexicals[key] = None
@@ -223,7 +223,7 @@ class _Resolver:
 
 
 def resolve_lark(
-    found: LarkDefinitions, start: str, limits: Limits, nested: Callable[[LarkDefinitions], Piece]
+    found: LarkGrammar, start: str, limits: Limits, nested: Callable[[LarkGrammar], Piece]
 ) -> ParsedGrammar:
     """`nested` compiles a `%lark {...}`."""
     try:
