@@ -11,7 +11,7 @@ from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher
 from gen_client.tokens.vocabulary import Vocabulary
 from gen_client.transport import ForcedTokens
 from mask_service import _engine
-from mask_service.compiler import compile_for_reading, compile_guide, ignored_keywords, is_blank
+from mask_service.compiler import compile_for_reading, compile_guide, ignored_keywords, is_blank, warm_up
 from mask_service.compiler.marks import Label
 from mask_service.limits import MIB, Limits
 from maskwire_proto.errors import GuideTooLarge, VocabularyError
@@ -115,6 +115,7 @@ class EmbeddedTransport:
         self._limits = Limits(**limits)
         if len(vocabulary.tokens) > self._limits.max_vocabulary_tokens:
             raise VocabularyError(f"the vocabulary has more than {self._limits.max_vocabulary_tokens} tokens")
+        warm_up()
         guide_bytes = self._limits.max_cache_bytes // _GUIDES_SHARE
         self._engine = _engine.Engine(
             vocabulary.tokens,

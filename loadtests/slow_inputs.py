@@ -53,6 +53,7 @@ _GUIDES = [
     SlowInput("unique under contains", _unique(_STRING, contains={"minLength": 2}, minContains=100), '["'),
     SlowInput("a 200 KB unique item", _unique(_STRING), '["' + "ab " * 70000),
     SlowInput("20,000 keys seen", lambda: Json(dict[str, int]), _open({f"key {n}": n for n in range(20000)})),
+    SlowInput("a 1 MB prefix of objects", lambda: Json({}), _open([{f"{n * 7919**7:032x}": 0} for n in range(22000)])),
     SlowInput("500 keys due", lambda: Json({"type": "object", "minProperties": 500}), '{"'),
     SlowInput("2,000 fields in any order", lambda: Json(_fields(2000), order="any", extra_keys=True), '{"'),
     SlowInput("500 fields, 400 due", lambda: Json(_fields(500, minProperties=400), order="any"), '{"'),

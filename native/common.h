@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@
 namespace maskwire {
 
 using u8 = std::uint8_t;
+using u16 = std::uint16_t;
 using u32 = std::uint32_t;
 using u64 = std::uint64_t;
 
@@ -59,6 +61,9 @@ struct Window {
 struct ByteSet {
   std::array<u64, 4> words{};
 
+  static ByteSet all() { return {{~u64{0}, ~u64{0}, ~u64{0}, ~u64{0}}}; }
+
+  bool operator==(const ByteSet&) const = default;
   void add(u8 byte) { words[byte >> 6] |= u64{1} << (byte & 63); }
   void remove(u8 byte) { words[byte >> 6] &= ~(u64{1} << (byte & 63)); }
   bool has(u8 byte) const { return words[byte >> 6] >> (byte & 63) & 1; }
@@ -84,6 +89,12 @@ struct ByteSet {
 inline bool has_bit(const u32* words, u32 bit) { return words[bit >> 5] >> (bit & 31) & 1; }
 inline void set_bit(u32* words, u32 bit) { words[bit >> 5] |= 1u << (bit & 31); }
 inline void clear_bit(u32* words, u32 bit) { words[bit >> 5] &= ~(1u << (bit & 31)); }
+template <class Visit>
+void for_each_bit(std::span<const u32> words, Visit visit) {
+  for (u32 i = 0; i < words.size(); i++) {
+    for (u32 word = words[i]; word; word &= word - 1) visit(32 * i + u32(std::countr_zero(word)));
+  }
+}
 constexpr u32 words_for(u32 bits) { return (bits + 31) / 32; }
 
 // The finaliser of SplitMix64.

@@ -29,7 +29,7 @@ class Watcher {
 
   // Tells the watchers, outermost first.
   void tick() {
-    if (outer_) outer_->tick();
+    tick_outer();
     on_tick();
   }
 
@@ -37,6 +37,9 @@ class Watcher {
   ~Watcher() { meter_.innermost = outer_; }
 
   virtual void on_tick() = 0;
+  void tick_outer() {
+    if (outer_) outer_->tick();
+  }
   u64 spent() const { return meter_.spent - started_; }
 
  private:

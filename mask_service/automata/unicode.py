@@ -88,7 +88,7 @@ ASCII_CASES = Cases(zip(string.ascii_lowercase, string.ascii_uppercase, strict=T
 def unicode_cases(but: str = "") -> Cases:
     """As `re` has it, characters match if their lower cases share an upper case: `k`, `K` and the Kelvin sign."""
     groups = defaultdict(list)
-    text = _every_code_point()
+    text = _every_code_point(_LAST_LETTER)
     for start in range(0, len(text), 128):
         block = text[start : start + 128]
         if block.lower() != block or block.upper() != block:

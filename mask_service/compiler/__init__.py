@@ -2,5 +2,6 @@
 
 from mask_service.compiler.guides import compile_for_reading, compile_guide, is_blank
 from mask_service.compiler.schema.ignored import ignored_keywords
+from mask_service.compiler.warm_up import warm_up
 
-__all__ = ["compile_for_reading", "compile_guide", "ignored_keywords", "is_blank"]
+__all__ = ["compile_for_reading", "compile_guide", "ignored_keywords", "is_blank", "warm_up"]

@@ -102,7 +102,7 @@ void bind_engine(nb::module_& module) {
 }
 
 void fill(Matcher& matcher, std::span<u32> out) {
-  matcher.visit([&](const Sequence& at) { at.mask().fill(out); });
+  matcher.visit([&](const SequencePlace& at) { at.mask().fill(out); });
 }
 
 size_t fill_draft_masks(const Matcher& matcher, const std::vector<int64_t>& draft, nb::handle out) {
@@ -156,22 +156,25 @@ void bind_matcher(nb::module_& module) {
           "count"_a)
       .def("allowed_tokens",
            [](Matcher& self) {
-             return at_place(self, [&](const Sequence& at) { return at.mask().tokens(mask_words(self)); });
+             return at_place(self, [&](const SequencePlace& at) { return at.mask().tokens(mask_words(self)); });
            })
       .def("forced_text",
            [](Matcher& self) {
-             return to_bytes(at_place(self, [](const Sequence& at) { return at.states.forced_text(at.state); }));
+             return to_bytes(at_place(self, [](const SequencePlace& at) { return at.states().forced_text(at.state); }));
            })
       .def("fill_draft_masks", &fill_draft_masks, "draft"_a, "out"_a)
       .def(
           "last_tokens", [](const Matcher& self, u64 count) { return self.last_tokens(saturate(count)); }, "count"_a)
       .def("keyed_mask_id",
            [](Matcher& self, u64 key) {
-             return keyed_id(
-                 key, at_place(self, [&](const Sequence& at) { return self.engine().indices().digest(at.mask()); }));
+             return keyed_id(key, at_place(self, [&](const SequencePlace& at) {
+                               return self.engine().indices().digest(at.mask());
+                             }));
            })
-      .def_prop_ro("is_complete", [](Matcher& self) { return at_place(self, std::mem_fn(&Sequence::is_complete)); })
-      .def_prop_ro("budget_binds", [](Matcher& self) { return at_place(self, std::mem_fn(&Sequence::budget_binds)); })
+      .def_prop_ro("is_complete",
+                   [](Matcher& self) { return at_place(self, std::mem_fn(&SequencePlace::is_complete)); })
+      .def_prop_ro("budget_binds",
+                   [](Matcher& self) { return at_place(self, std::mem_fn(&SequencePlace::budget_binds)); })
       .def_prop_ro("is_finished", &Matcher::is_finished)
       .def_prop_ro("token_count", &Matcher::token_count);
 

@@ -6,14 +6,33 @@
 namespace maskwire {
 namespace {
 
-class WorkLimit : Watcher {
+// Binding is one step. Its program is at hand already, but tables of lengths may be far larger.
+class BindLimits : Watcher {
  public:
-  explicit WorkLimit(const StepLimits& limits) : limits_(limits) {}
+  BindLimits(const StepLimits& limits, size_t program_bytes)
+      : limits_(limits), allowed_(kLexemeBytesPerByte * program_bytes) {}
+
+  // A lexeme's tables grow after it is loaded, and before the next is.
+  void note(std::shared_ptr<const Lexeme> lexeme) {
+    if (!counted_.insert(lexeme.get()).second) return;
+    earlier_bytes_ = bytes();
+    last_ = std::move(lexeme);
+  }
 
  private:
-  void on_tick() override { limits_.check_work(spent()); }
+  static constexpr size_t kLexemeBytesPerByte = 16;
+
+  size_t bytes() const { return earlier_bytes_ + (last_ ? last_->bytes() : 0); }
+  void on_tick() override {
+    limits_.check_work(spent());
+    limits_.check_bytes(bytes(), allowed_);
+  }
 
   const StepLimits& limits_;
+  size_t allowed_;
+  std::unordered_set<const Lexeme*> counted_;
+  std::shared_ptr<const Lexeme> last_;
+  size_t earlier_bytes_ = 0;
 };
 
 }  // namespace
@@ -30,6 +49,12 @@ void StepLimits::check_work(u64 steps) const {
               "one step under this guide takes more work than max_step_work, " + std::to_string(max_step_work));
 }
 
+void StepLimits::check_bytes(size_t bytes, size_t allowed_anyway) const {
+  if (bytes <= allowed_anyway + max_step_bytes) return;
+  throw Error(Error::Kind::kTooLarge,
+              "one step under this guide takes more memory than max_step_bytes, " + std::to_string(max_step_bytes));
+}
+
 Engine::Engine(std::vector<std::string> tokens, const std::vector<u32>& special_ids, std::vector<u32> eos_ids,
                bool drops_first_space, std::shared_ptr<CacheBudget> budget, StepLimits limits)
     : vocabulary_(std::move(tokens), special_ids, std::move(eos_ids), drops_first_space),
@@ -41,8 +66,12 @@ Engine::Engine(std::vector<std::string> tokens, const std::vector<u32>& special_
 }
 
 std::shared_ptr<Guide> Engine::bind(std::string encoded) {
-  WorkLimit limit(limits_);
-  auto source = [&](std::string_view key) { return indices_.lexeme(key); };
+  BindLimits limits(limits_, encoded.size());
+  auto source = [&](std::string_view key) {
+    auto lexeme = indices_.lexeme(key);
+    limits.note(lexeme);
+    return lexeme;
+  };
   auto program =
       std::make_shared<const Program>(std::move(encoded), vocabulary_.alphabet(), source, true, &vocabulary_);
   if (program->is_recursive()) refuse_left_recursion(*program);

@@ -20,6 +20,7 @@ struct StepLimits {
 
   void check_state(size_t bytes) const;
   void check_work(u64 steps) const;
+  void check_bytes(size_t bytes, size_t allowed_anyway) const;
 };
 
 class Engine : public std::enable_shared_from_this<Engine> {

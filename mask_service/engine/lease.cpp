@@ -8,8 +8,9 @@ namespace {
 // About as long as it takes to put a large state in another table.
 constexpr auto kPatience = std::chrono::microseconds(500);
 constexpr size_t kPrefixBytesAtOnce = 4096;
-// Ordinary steps need less, and never wait for memory.
-constexpr size_t kBytesWithoutAsking = 1 << 20;
+// An ordinary call does less, about 30 ms, and so never waits for memory.
+constexpr u64 kWorkWithoutAsking = 3'000'000;
+constexpr size_t kLeastBytesToRestart = 8 << 20;
 // A text is the dearest thing to read from a state's bytes.
 constexpr size_t kTableBytesPerStateByte = 256;
 
@@ -29,9 +30,13 @@ Shelf& Lease::take(Guide& guide, Shelf* wanted) {
 Lease::Lease(Guide& guide, const Bookmark& bookmark) : Lease(guide, take(guide, bookmark.shelf)) {}
 
 Lease::Lease(Guide& guide, Shelf& locked)
-    : engine_(guide.engine()), shelf_(locked), held_(locked.mutex, std::adopt_lock), is_new_(!locked.states) {
-  if (is_new_) shelf_.states = std::make_shared<States>(engine_, guide.program_);
-  bytes_at_start_ = bytes_before_step_ = shelf_.charge.bytes();
+    : engine_(guide.engine()),
+      program_(guide.program_),
+      shelf_(locked),
+      held_(locked.mutex, std::adopt_lock),
+      is_new_(!locked.states) {
+  if (is_new_) shelf_.states = std::make_shared<States>(engine_, program_);
+  bytes_before_step_ = shelf_.charge.bytes();
 }
 
 Lease::~Lease() {
@@ -44,7 +49,21 @@ Lease::~Lease() {
   engine_.budget().note_use(shelf_);
 }
 
-void Lease::next_step() {
+u32 Lease::next_step(u32 state) {
+  size_t most = std::max(
+      {engine_.budget().max_table_bytes(), kLeastBytesToRestart, 2 * bytes_after_restart_, shelf_.spared_up_to});
+  restart_limits();
+  if (shelf_.charge.bytes() <= most) return state;
+  std::string bytes;
+  states().write(state, bytes);
+  shelf_.states = std::make_shared<States>(engine_, program_);
+  state = read(bytes);
+  shelf_.charge.set(bytes_after_restart_ = states().bytes());
+  return state;
+}
+
+void Lease::restart_limits() {
+  if (overdraft_) overdraft_.unlock();
   step_started_ = spent();
   bytes_before_step_ = shelf_.charge.bytes();
 }
@@ -52,13 +71,13 @@ void Lease::next_step() {
 u32 Lease::read(std::string_view bytes) {
   bytes_before_step_ += kTableBytesPerStateByte * bytes.size();
   u32 state = states().read(bytes);
-  next_step();
+  restart_limits();
   return state;
 }
 
 u32 Lease::after_prefix(std::string_view text) {
   u32 state = States::start();
-  for (size_t at = 0; at < text.size(); at += kPrefixBytesAtOnce, next_step()) {
+  for (size_t at = 0; at < text.size(); at += kPrefixBytesAtOnce, state = next_step(state)) {
     state = states().after_text(state, text.substr(at, kPrefixBytesAtOnce));
     if (state == kNone) throw Error(Error::Kind::kRejected, "no text that the guide matches starts with the prefix");
   }
@@ -68,17 +87,21 @@ u32 Lease::after_prefix(std::string_view text) {
 void Lease::on_tick() {
   if (!shelf_.states) return;  // It is being made.
   engine_.limits().check_work(spent() - step_started_);
-  size_t bytes = states().bytes(), most = engine_.limits().max_step_bytes;
-  shelf_.charge.set(bytes);
+  shelf_.charge.set(states().bytes());
   // What was there before may have doubled, as a vector does.
-  if (bytes + MaskBuilder::of_this_thread().bytes() > 2 * bytes_before_step_ + most) {
-    throw Error(Error::Kind::kTooLarge,
-                "one step under this guide takes more memory than max_step_bytes, " + std::to_string(most));
-  }
-  if (bytes < bytes_at_start_ + kBytesWithoutAsking) return;
+  engine_.limits().check_bytes(shelf_.charge.bytes() + MaskBuilder::of_this_thread().bytes(), 2 * bytes_before_step_);
+  if (spent() > kWorkWithoutAsking) wait_for_memory();
+}
+
+void Lease::wait_for_memory() {
   CacheBudget& budget = engine_.budget();
-  budget.tidy(&shelf_);
-  if (!overdraft_ && budget.is_over()) overdraft_ = std::unique_lock(budget.overdraft);
+  for (budget.tidy(&shelf_); budget.is_over() && !overdraft_; budget.tidy(&shelf_)) {
+    overdraft_ = std::unique_lock(budget.overdraft, std::try_to_lock);
+    if (overdraft_) return;
+    tick_outer();
+    std::this_thread::sleep_for(10 * kPatience);
+  }
+  if (overdraft_ && !budget.is_over()) overdraft_.unlock();
 }
 
 }  // namespace maskwire

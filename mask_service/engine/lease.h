@@ -28,7 +28,8 @@ class Lease : Watcher {
   Bookmark bookmark(u32 state) const { return {&shelf_, states().serial(), state}; }
 
   // The limits start again: they hold for each token, each piece of a prefix and each mask.
-  void next_step();
+  // A table that has grown large on the way starts again too, with just this state, whose number it returns.
+  [[nodiscard]] u32 next_step(u32 state);
   // As States::read, and then the next step.
   u32 read(std::string_view bytes);
   // Raises kRejected if the guide does not allow the text.
@@ -37,15 +38,18 @@ class Lease : Watcher {
  private:
   Lease(Guide& guide, Shelf& locked);
   static Shelf& take(Guide& guide, Shelf* wanted);
+  void restart_limits();
   void on_tick() override;
+  void wait_for_memory();
 
   Engine& engine_;
+  const std::shared_ptr<const Program>& program_;
   Shelf& shelf_;
   std::lock_guard<std::mutex> held_;
   std::unique_lock<std::mutex> overdraft_;
   bool is_new_;
   u64 step_started_ = 0;
-  size_t bytes_at_start_;
+  size_t bytes_after_restart_ = 0;
   size_t bytes_before_step_;
 };
 

@@ -12,29 +12,29 @@ Matcher::Matcher(std::shared_ptr<Guide> guide, std::string prefix, Progress star
   last_->progress = start;
   last_->next_checkpoint = prefix.empty() ? tokens_between_checkpoints(0) : 1;
   last_->saved = std::make_unique<const std::string>(std::move(prefix));
-  visit([](const Sequence& at) { at.require_fit(); });
+  visit([](const SequencePlace& at) { at.require_fit(); });
   last_->bookmark = bookmark_;
 }
 
 void Matcher::replay(Lease& lease) {
   const Step* from = last_.get();
   while (!from->saved) from = from->previous.get();
-  Sequence at{lease.states(), from->previous ? lease.read(*from->saved) : lease.after_prefix(*from->saved)};
+  SequencePlace at{lease, from->previous ? lease.read(*from->saved) : lease.after_prefix(*from->saved)};
   for (u32 token : last_tokens(token_count() - from->count)) {
     at.advance(token);
-    lease.next_step();
+    at.next_step();
   }
   bookmark_ = lease.bookmark(at.state);
 }
 
 bool Matcher::try_advance(u32 token) {
   Lease lease(*guide_, bookmark_);
-  Sequence at = place(lease);
+  SequencePlace at = place(lease);
   if (!at.advance(token)) return false;
   u32 count = token_count() + 1, next_checkpoint = last_->next_checkpoint;
   std::unique_ptr<std::string> saved;
   if (count == next_checkpoint) {
-    at.states.write(at.state, *(saved = std::make_unique<std::string>()));
+    at.states().write(at.state, *(saved = std::make_unique<std::string>()));
     next_checkpoint += tokens_between_checkpoints(saved->size());
   }
   bookmark_.state = at.state;

@@ -40,9 +40,9 @@ class Matcher {
     ~Step();
   };
 
-  Sequence place(Lease& lease) {
+  SequencePlace place(Lease& lease) {
     if (!lease.holds(bookmark_)) replay(lease);
-    return {lease.states(), bookmark_.state, last_->progress};
+    return {lease, bookmark_.state, last_->progress};
   }
   void replay(Lease& lease);
 

@@ -223,16 +223,24 @@ std::vector<Transition> States::group_tokens(u32 state, std::span<const u32> apa
       part.base->for_each([&](u32 id) { classes[id] = class_table.intern(std::array{classes[id], part_number}); });
       continue;
     }
-    auto held = engine_.indices().profile(root, *program_->lexeme(part.thread.node).lexeme, part.thread.position);
+    auto held =
+        engine_.indices().profile(root, *program_->lexeme(part.thread.node).lexeme, part.thread.position, *part.sequel);
     const Profile& profile = *held;
     spend(profile.tokens.size() / 4);
+    // By group: the class that its last token was in, and the one that this made it.
+    std::vector<std::pair<u32, u32>> last(profile.groups.size(), {kNone, 0});
+    auto refine = [&](u32 token, u32 group) {
+      auto& [before, after] = last[group];
+      if (classes[token] != before) after = class_table.intern(std::array{before = classes[token], part_number, group});
+      classes[token] = after;
+    };
     for (u32 group = 0; group < profile.groups.size(); group++) {
-      u32 before = kNone, after = 0;
-      for (u32 token : profile.tokens_of(profile.groups[group])) {
-        if (classes[token] != before)
-          after = class_table.intern(std::array{before = classes[token], part_number, group});
-        classes[token] = after;
-      }
+      const Profile::Group& own = profile.groups[group];
+      for (u32 token : profile.tokens_of(own)) refine(token, group);
+      if (own.bulk == kNone || own.characters > 1) continue;
+      const Bulk& bulk = profile.bulks[own.bulk];
+      const Concordance& concordance = vocabulary.concordance(*root.trie);
+      for_each_bit(bulk.tokens, [&](u32 token) { refine(token, group + concordance.length(token) - 1); });
     }
   }
   if (!classes.empty()) {

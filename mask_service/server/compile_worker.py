@@ -36,7 +36,7 @@ _MAX_KEPT_BYTES = 128 << 20
 
 
 def main() -> None:
-    from mask_service.compiler import compile_guide
+    from mask_service.compiler import compile_guide, warm_up
 
     limits = Limits(**json.loads(sys.argv[1]))
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
@@ -46,7 +46,7 @@ def main() -> None:
         replies.write(HEADER.pack(flags, len(data)) + data)
         replies.flush()
 
-    compile_guide(guide_pb2.Guide(json=guide_pb2.Json(schema="{}")), Limits())  # Builds what all schemas share.
+    warm_up()
     process = psutil.Process()
     at_start = process.memory_info()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

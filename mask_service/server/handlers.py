@@ -69,6 +69,7 @@ class MaskService:
         self._admission = admission
         self._threads = threads
         self._guides = vocabularies.guides
+        self._binds: dict[tuple[bytes, bytes], asyncio.Task[None]] = {}
         self._limits = settings.limits
         self._stream_seconds = settings.stream_seconds
         self._lifetimes: set[_Lifetime] = set()
@@ -178,10 +179,20 @@ class MaskService:
         bound = self._guides.touch(vocabulary.engine, guide_id)
         metrics.count_lookup("memory", "guide", bound)
         if not bound:
-            guide = await self._threads.run(_engine.Worker.bind, vocabulary.engine, program)
-            self._guides.add(guide_id, guide)
-            vocabulary.note_lexemes(guide.lexemes())
+            key = vocabulary.id, guide_id
+            # After a failover many streams lack the same guide.
+            if key not in self._binds:
+                self._binds[key] = asyncio.create_task(self._bind_once(vocabulary, guide_id, program))
+            await asyncio.shield(self._binds[key])
         return guide_id
+
+    async def _bind_once(self, vocabulary: ServedVocabulary, guide_id: bytes, program: bytes) -> None:
+        try:
+            guide = await self._threads.run(_engine.Worker.bind, vocabulary.engine, program)
+        finally:
+            del self._binds[vocabulary.id, guide_id]
+        self._guides.add(guide_id, guide)
+        vocabulary.note_lexemes(guide.lexemes())
 
     @contextlib.asynccontextmanager
     async def _lifetime(self) -> AsyncIterator[_Lifetime]:

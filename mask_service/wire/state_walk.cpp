@@ -20,11 +20,11 @@ StateWalk::StateWalk(std::shared_ptr<Guide> guide, std::string header, size_t ma
 
 std::optional<std::string> StateWalk::next() {
   Lease lease(*guide_);
-  if (seen_.empty()) visit_later(lease, {lease.states(), States::start()});
+  if (seen_.empty()) visit_later({lease, States::start()});
   if (unvisited_.empty()) return std::nullopt;
   std::string_view state = unvisited_.front();
   unvisited_.pop_front();
-  Sequence at = read_state(lease, state);
+  SequencePlace at = read_state(lease, state);
 
   protobuf::FieldWriter out;
   writer_.start_response();
@@ -32,33 +32,33 @@ std::optional<std::string> StateWalk::next() {
     out.bytes(fields::state::kState, state);
     writer_.describe(out, at, full_bitsets_);
   });
-  write_transitions(out, lease, at);
+  write_transitions(out, at);
   return writer_.definitions() + out.data();
 }
 
-void StateWalk::write_transitions(protobuf::FieldWriter& out, Lease& lease, const Sequence& at) {
-  auto write = [&](Mask& tokens, const Sequence& target) {
+void StateWalk::write_transitions(protobuf::FieldWriter& out, const SequencePlace& at) {
+  auto write = [&](Mask& tokens, const SequencePlace& target) {
     out.message(fields::stream_masks_response::kTransitions, [&] {
       out.fixed64(fields::transition::kMaskId, writer_.name(guide_->engine(), tokens));
-      out.bytes(fields::transition::kTarget, visit_later(lease, target));
+      out.bytes(fields::transition::kTarget, visit_later(target));
     });
   };
 
-  if (Sequence ended = at; ended.advance(at.states.engine().vocabulary().eos_ids().front()))
-    write(at.states.engine().eos_mask(), ended);
+  if (SequencePlace ended = at; ended.advance(at.states().engine().vocabulary().eos_ids().front()))
+    write(at.states().engine().eos_mask(), ended);
   if (at.progress.finished) return;
-  for (Transition& transition : at.states.partition(at.state).value_or(std::vector<Transition>())) {
+  for (Transition& transition : at.states().partition(at.state).value_or(std::vector<Transition>())) {
     if (out.size() + writer_.definitions().size() > kMaxTransitionBytes) return;
-    Mask tokens = Mask::of(std::move(transition.tokens), at.states.engine().vocabulary().mask_words());
-    Sequence target = at;
+    Mask tokens = Mask::of(std::move(transition.tokens), at.states().engine().vocabulary().mask_words());
+    SequencePlace target = at;
     target.state = transition.next;
     write(tokens, target);
   }
 }
 
-std::string StateWalk::visit_later(Lease& lease, const Sequence& at) {
+std::string StateWalk::visit_later(const SequencePlace& at) {
   std::string state = header_;
-  append_state(lease, at, false, state);
+  append_state(at, false, state);
   if (seen_.size() == max_states_ || seen_bytes_ > kMaxSeenBytes) return state;
   if (auto [entry, is_new] = seen_.insert(state); is_new) {
     seen_bytes_ += state.size();

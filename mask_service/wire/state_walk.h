@@ -18,9 +18,9 @@ class StateWalk {
   std::optional<std::string> next();
 
  private:
-  void write_transitions(protobuf::FieldWriter& out, Lease& lease, const Sequence& at);
+  void write_transitions(protobuf::FieldWriter& out, const SequencePlace& at);
   // Returns the state's bytes.
-  std::string visit_later(Lease& lease, const Sequence& at);
+  std::string visit_later(const SequencePlace& at);
 
   std::shared_ptr<Guide> guide_;
   std::string header_;

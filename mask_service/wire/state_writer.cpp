@@ -74,8 +74,8 @@ u64 StateWriter::name(Engine& engine, Mask& mask) {
   return id;
 }
 
-std::string StateWriter::describe(protobuf::FieldWriter& out, const Sequence& at, bool full_bitset) {
-  Engine& engine = at.states.engine();
+std::string StateWriter::describe(protobuf::FieldWriter& out, const SequencePlace& at, bool full_bitset) {
+  Engine& engine = at.states().engine();
   Mask& mask = at.mask();
   out.fixed64(fields::state::kMaskId, full_bitset ? id_of(engine, mask) : name(engine, mask));
   if (full_bitset) {
@@ -89,16 +89,16 @@ std::string StateWriter::describe(protobuf::FieldWriter& out, const Sequence& at
     return {};
   }
 
-  std::string forced_text = at.states.forced_text(at.state);
+  std::string forced_text = at.states().forced_text(at.state);
   if (!forced_text.empty()) out.bytes(fields::state::kForcedText, forced_text);
   if (at.progress.is_budgeted()) {
-    u32 headroom = at.states.headroom(at.state);
+    u32 headroom = at.states().headroom(at.state);
     out.varint(fields::state::kHeadroom, headroom);
     if (at.progress.tokens_left < headroom && !full_bitset) {
-      out.fixed64(fields::state::kUnbudgetedMaskId, name(engine, at.states.mask(at.state)));
+      out.fixed64(fields::state::kUnbudgetedMaskId, name(engine, at.states().mask(at.state)));
     }
   }
-  if (Mask* loop = full_bitset ? nullptr : at.states.loop_tokens(at.state)) {
+  if (Mask* loop = full_bitset ? nullptr : at.states().loop_tokens(at.state)) {
     out.fixed64(fields::state::kLoopMaskId, name(engine, *loop));
   }
   return forced_text;

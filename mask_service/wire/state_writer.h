@@ -19,7 +19,7 @@ class StateWriter {
   void assume_sent(u64 bitset_id) { is_new(sent_bitsets_, bitset_id); }
 
   // Writes the fields of a State but its bytes, and returns its forced text.
-  std::string describe(protobuf::FieldWriter& out, const Sequence& at, bool full_bitset);
+  std::string describe(protobuf::FieldWriter& out, const SequencePlace& at, bool full_bitset);
   // Returns the mask's id, and sees to it that the client will have the mask.
   u64 name(Engine& engine, Mask& mask);
 

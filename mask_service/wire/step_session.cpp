@@ -181,18 +181,18 @@ void StepSession::read_tokens(const RequestRow& row) {
   if (row.prefix.size() > kMaxPrefixBytes) throw Failure{ErrorKind::kGuideTooLarge, "a prefix is at most 1 MiB"};
 }
 
-Sequence StepSession::take_tokens(const RequestRow& row, Lease& lease, const std::optional<Bookmark>& reference) {
+SequencePlace StepSession::take_tokens(const RequestRow& row, Lease& lease, const std::optional<Bookmark>& reference) {
   if (reference && !lease.holds(*reference)) {
     throw Failure{ErrorKind::kStateForgotten, "this replica cannot follow the reference: replay the tokens"};
   }
-  Sequence at = reference        ? Sequence{lease.states(), reference->state}
-                : row.from_start ? Sequence{lease.states(), lease.after_prefix(row.prefix)}
-                                 : read_state(lease, row.state);
+  SequencePlace at = reference        ? SequencePlace{lease, reference->state}
+                     : row.from_start ? SequencePlace{lease, lease.after_prefix(row.prefix)}
+                                      : read_state(lease, row.state);
   for (u32 token : tokens_) {
     if (!at.advance(token)) {
       throw Failure{ErrorKind::kTokenRejected, "the guide does not allow token " + std::to_string(token) + " here"};
     }
-    lease.next_step();
+    at.next_step();
   }
   return at;
 }
@@ -200,7 +200,7 @@ Sequence StepSession::take_tokens(const RequestRow& row, Lease& lease, const std
 void StepSession::write_states(const RequestRow& row) {
   std::optional<Bookmark> reference = row.from_start ? std::nullopt : find_reference(*row.guide, row.state);
   Lease lease(*row.guide, reference.value_or(Bookmark{}));
-  Sequence at = take_tokens(row, lease, reference);
+  SequencePlace at = take_tokens(row, lease, reference);
   at.progress.tokens_left = row.budget.tokens_left;
   at.require_fit();
 
@@ -209,7 +209,7 @@ void StepSession::write_states(const RequestRow& row) {
   auto describe = [&](std::optional<u32> token) {
     results_.message(fields::row_result::kStates, [&] {
       state_.assign(tag_).append(row.guide_id);
-      if (append_state(lease, at, references_ && (token || !row.checkpoint), state_))
+      if (append_state(at, references_ && (token || !row.checkpoint), state_))
         results_.varint(fields::state::kIsReference, 1);
       results_.bytes(fields::state::kState, state_);
       forced_text = writer_.describe(results_, at, full_bitsets_);
@@ -236,7 +236,7 @@ void StepSession::write_states(const RequestRow& row) {
     if (!follow(token)) break;
   }
   for (u32 step = 0; draft_.empty() && step < look_ahead_ && !forced_text.empty(); step++) {
-    if (!follow(at.states.longest_token(at.state, forced_text))) break;
+    if (!follow(at.states().longest_token(at.state, forced_text))) break;
   }
 }
 

@@ -37,18 +37,18 @@ std::optional<Bookmark> find_reference(Guide& guide, std::string_view state) {
   return Bookmark{guide.shelf(reference.shelf), reference.table, reference.state};
 }
 
-Sequence read_state(Lease& lease, std::string_view state) {
+SequencePlace read_state(Lease& lease, std::string_view state) {
   state.remove_prefix(kHeaderBytes);
-  return {lease.states(), state.empty() ? States::start() : lease.read(state), {.finished = state.empty()}};
+  return {lease, state.empty() ? States::start() : lease.read(state), {.finished = state.empty()}};
 }
 
-bool append_state(Lease& lease, const Sequence& at, bool may_refer, std::string& out) {
+bool append_state(const SequencePlace& at, bool may_refer, std::string& out) {
   if (at.progress.finished) return false;
-  if (!may_refer || at.states.written_bytes(at.state) <= kMaxPlainBytes) {
-    at.states.write(at.state, out);
+  if (!may_refer || at.states().written_bytes(at.state) <= kMaxPlainBytes) {
+    at.states().write(at.state, out);
     return false;
   }
-  Bookmark bookmark = lease.bookmark(at.state);
+  Bookmark bookmark = at.lease.bookmark(at.state);
   Reference reference{bookmark.table, bookmark.shelf->number, bookmark.state};
   reference.signature = sign(reference);
   out += kReferenceMark;

@@ -1,7 +1,8 @@
 """The schema inside what model APIs wrap around it: a `response_format`, or the definition of a function or tool.
 
 Read as a schema, {"name": "order", "schema": {...}} has two unknown keywords and allows any JSON. A document that
-asserts anything by itself is never taken for an envelope.
+asserts anything by itself is never taken for an envelope. One that has a name and holds a schema too, and no
+properties of its own, is refused.
 """
 
 from typing import Any
@@ -14,6 +15,7 @@ _TYPES = ("json_schema", "json_object", "function", "custom")
 _HOLD_ENVELOPES = ("response_format", "json_schema", "function", "toolSpec", "text", "output_config", "output_format")
 _HOLD_SCHEMAS = ["schema", "format", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema"]
 _HOLD_SCHEMAS += ["responseSchema", "response_schema", "responseJsonSchema", "response_json_schema", "guided_json"]
+_HEADED = ("/function", "/json_schema", "/toolSpec", "/format")
 TOOL_LISTS = ("tools", "functions", "functionDeclarations", "function_declarations")
 _MARK_SCHEMAS = ("$schema", "$id", "$defs", "definitions")
 _API_DOCUMENTS = {"openapi": "an OpenAPI", "swagger": "a Swagger", "asyncapi": "an AsyncAPI"}
@@ -53,8 +55,10 @@ def unwrapped(document: Any) -> tuple[Any, str]:
     value, pointer, is_function = document, "", False
     while isinstance(value, dict):
         kind, assertions = value.get("type"), _assertions(value)
-        if assertions and kind in _TYPES:
-            reason = f"`{assertions[0]}` stands in a `{kind}` envelope, where it has no effect; move it into the schema"
+        is_schema = "properties" in value or kind not in (None, "object")
+        is_headed = isinstance(value.get("name"), str) or pointer.endswith(_HEADED)
+        if assertions and (kind in _TYPES or (is_headed and not is_schema and _content_key(value))):
+            reason = f"`{assertions[0]}` stands in an envelope, where it has no effect; move it into the schema"
             raise GuideError(reason, pointer + _step(assertions[0]))
         if assertions:
             break

@@ -83,3 +83,16 @@ def test_the_advice_for_an_api_document_works(document):
         CLIENT.compile(Json(document))
     advice = json.loads("{" + re.search('add (".*")', str(refusal.value))[1] + "}")
     assert accepted(document | advice, VALUES) == ["banana"]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda schema: {"name": "w", "parameters": schema, "required": ["city"]},
+        lambda schema: {"type": "function", "function": {"name": "w", "parameters": schema, "required": ["city"]}},
+        lambda schema: {"type": "json_schema", "json_schema": {"schema": schema, "additionalProperties": False}},
+    ],
+)
+def test_a_keyword_that_slipped_out_of_the_schema_is_refused(wrap):
+    with pytest.raises(GuideError, match="move it into the schema"):
+        CLIENT.compile(Json(wrap({"type": "object", "properties": {"city": {"type": "string"}}})))

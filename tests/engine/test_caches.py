@@ -34,7 +34,7 @@ def test_eviction_keeps_to_the_budget_and_changes_no_mask():
 def test_a_stored_index_gives_the_mask_of_the_walk_that_it_saves():
     letters = "abcdefghijklm,"
     vocabulary = samples.vocabulary([*letters, *map("".join, itertools.product(letters, repeat=4))])
-    program = program_of(Concat(Regex("[a-l,]+[^b]"), Regex("m,?")))
+    program = program_of(Concat(Regex("[a-l,]*[a-f][a-l,]{2}[^b]"), Regex("m,?")))
     first, second = engine_of(vocabulary, 1 << 26), engine_of(vocabulary, 1 << 26)
     expected = _engine.Matcher(first.bind(program), b"", None).allowed_tokens()
     (stored,) = first.take_costly_indices()

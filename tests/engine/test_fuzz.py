@@ -76,7 +76,14 @@ def test_the_index_reader():
         ordinary = [token for token, text in enumerate(vocabulary.tokens) if text.isascii() and text]
         bits = sum(1 << token for token in ordinary[: random.randrange(len(ordinary) - 4)])
         exits = [random.randrange(1, 100) for _ in range(random.randrange(12))]
-        index = struct.pack("<2I", random.random() < 0.8, random.randrange(4))
+        # What may follow the first lexeme: "a" or ",".
+        follows = sum(1 << byte for byte in b"a,")
+        index = (
+            struct.pack("<I", 0)
+            + follows.to_bytes(32, "little")
+            + struct.pack("<I", 2)
+            + follows.to_bytes(16, "little")
+        )
         index += bits.to_bytes((len(vocabulary.tokens) + 31) // 32 * 4, "little")
         index += struct.pack(f"<{len(exits) + 1}I", len(exits), *exits)
         parts = [max(guide.lexemes(), key=lambda key: (key[0], len(key))), bytes(8), index]

@@ -11,6 +11,7 @@ from engine.native import GUIDE_ID, Served, engine_of, program_of
 from gen_client import GuideError, GuideTooLarge, Json, MaskClient, TokenRejected
 from gen_client.tokens.vocabulary import byte_vocabulary
 from harness.walks import walk
+from mask_service import _engine
 from maskwire_proto.v1 import mask_service_pb2 as pb
 
 UNIQUE = {"type": "array", "uniqueItems": True, "items": {"type": "string"}}
@@ -114,3 +115,12 @@ def test_a_large_state_travels_as_a_reference_that_only_its_table_follows():
     for at in range(19, len(brief.state)):
         forged = brief.state[:at] + bytes([brief.state[at] ^ 1]) + brief.state[at + 1 :]
         assert one.step(state=forged).error.kind == pb.Error.STATE_FORGOTTEN
+
+
+def test_a_long_prefix_keeps_to_the_budget():
+    """The table starts again on the way, with the keys so far."""
+    budget = _engine.CacheBudget(1 << 20)
+    engine = engine_of(byte_vocabulary(), max_state_bytes=1 << 20, budget=budget)
+    text = json.dumps({"first": 0, "list": [{f"{number:032}"[::-1]: 0} for number in range(8000)]})[:-1]
+    matcher = _engine.Matcher(engine.bind(program_of(Json({}))), text.encode() + b', "first', None)
+    assert budget.used_bytes < 20 << 20 and ord('"') not in matcher.allowed_tokens()

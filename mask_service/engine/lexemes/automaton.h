@@ -57,6 +57,14 @@ class BoundAutomaton {
     return false;
   }
 
+  // States of one row split the characters alike: `visit(slot, characters)` is told how.
+  u32 row_of(u32 state) const { return row_of_[state]; }
+  template <class Visit>
+  void for_each_slot_range(u32 state, Visit visit) const {
+    for (const Edge& edge : row(state).ranges) visit(edge.slot, CharRange{edge.first, edge.last});
+  }
+  u32 target(u32 state, u32 slot) const { return lengths_.graph().successors(state)[slot]; }
+
   // The bytes with which the UTF-8 of the state's characters starts.
   const ByteSet& lead_bytes(u32 state) const { return row(state).lead_bytes; }
 
@@ -89,7 +97,6 @@ class BoundAutomaton {
   };
 
   const Row& row(u32 state) const { return rows_[row_of_[state]]; }
-  u32 target(u32 state, u32 slot) const { return lengths_.graph().successors(state)[slot]; }
   std::vector<Edge>::const_iterator first_reaching(u32 state, u32 character) const {
     return std::ranges::lower_bound(row(state).ranges, character, {}, &Edge::last);
   }

@@ -8,31 +8,87 @@
 namespace maskwire {
 namespace {
 
-// Calls `visit(child, position, characters)` for each child of `node` that the lexeme can read.
-template <class Visit>
-void for_each_step(const Trie& trie, const Lexeme& lexeme, u32 node, Position at, u32 characters, Visit visit) {
-  for (u32 child = trie.first_child(node), end = trie.children_end(node); child < end; child++) {
-    u8 byte = trie.byte(child);
-    Position next = lexeme.step(at, byte);
-    if (!next.is_dead()) visit(child, next, characters + lexeme.starts_character(at, byte));
-  }
-}
-
-class Walker {
+// Steps through the children of a node that the lexeme can read, and that hold a candidate.
+class Descent {
  public:
-  Walker(const Trie& trie, const Lexeme& lexeme, bool exits)
-      : trie_(trie), lexeme_(lexeme), exits_(exits), endurance_(lexeme, exits) {}
+  void enter(const BulkPlan::Stage& stage) { candidates_ = stage.candidates; }
 
-  void walk(u32 node, Position at, u32 characters) {
-    for_each_step(trie_, lexeme_, node, at, characters, [&](u32 child, Position next, u32 count) {
+ protected:
+  Descent(const Trie& trie, const Lexeme& lexeme, const ByteSet& next) : trie_(trie), lexeme_(lexeme), next_(next) {}
+
+  // Calls `visit(child, position, characters)`. Returns whether one of the children is on a byte that may follow.
+  template <class Visit>
+  bool for_each_step(u32 node, Position at, u32 characters, Visit visit) const {
+    if (candidates_.empty()) return for_each_live_step(node, at, characters, visit);
+    bool may_follow = false;
+    u32 candidate = next_candidate(trie_.run_at(node).end, trie_.run_from(node).end);
+    for (u32 child = trie_.first_child(node), end = trie_.children_end(node); child < end && candidate != kNone;
+         child++) {
+      u32 after = trie_.run_from(child).end;
+      if (after <= candidate) continue;
+      u8 byte = trie_.byte(child);
+      may_follow |= next_.has(byte);
+      Position next = lexeme_.step(at, byte);
+      if (!next.is_dead()) visit(child, next, characters + lexeme_.starts_character(at, byte));
+      candidate = next_candidate(after, trie_.run_from(node).end);
+    }
+    return may_follow;
+  }
+  bool is_candidate(u32 place) const { return candidates_.empty() || has_bit(candidates_.data(), place); }
+
+  const Trie& trie_;
+  const Lexeme& lexeme_;
+  const ByteSet next_;
+
+ private:
+  // Near the root a node has up to 256 children, of which a narrow lexeme reads few.
+  template <class Visit>
+  bool for_each_live_step(u32 node, Position at, u32 characters, Visit visit) const {
+    u32 begin = trie_.first_child(node), end = trie_.children_end(node);
+    auto step = [&](u32 child) {
+      Position next = lexeme_.step(at, trie_.byte(child));
+      if (!next.is_dead()) visit(child, next, characters + lexeme_.starts_character(at, trie_.byte(child)));
+    };
+    ByteSet readable = lexeme_.next_bytes(at);
+    if (end - begin == 256) {
+      readable.for_each([&](u8 byte) { step(begin + byte); });
+    } else {
+      for (u32 child = begin; child < end; child++) {
+        if (readable.has(trie_.byte(child))) step(child);
+      }
+    }
+    if (!lexeme_.accepts(at) || next_ == ByteSet()) return false;
+    while (begin < end && !next_.has(trie_.byte(begin))) begin++;
+    return begin < end;
+  }
+
+  u32 next_candidate(u32 place, u32 end) const {
+    for (; place < end; place = (place | 31) + 1) {
+      if (u32 rest = candidates_[place / 32] >> place % 32)
+        return place += std::countr_zero(rest), place < end ? place : kNone;
+    }
+    return kNone;
+  }
+
+  std::span<const u32> candidates_;
+};
+
+class Walker : public Descent {
+ public:
+  Walker(const Trie& trie, const Lexeme& lexeme, const ByteSet& next, size_t max_nodes)
+      : Descent(trie, lexeme, next), max_nodes_(max_nodes), endurance_(lexeme, next.size() > 0) {}
+
+  // Returns whether a token goes on from the node with a byte that may follow.
+  bool walk(u32 node, Position at, u32 characters) {
+    return for_each_step(node, at, characters, [&](u32 child, Position next, u32 count) {
+      if (result.nodes_visited > max_nodes_) return;
       if (++result.nodes_visited % 256 == 0) spend(256);
       if (!trie_.has_children(child)) return add(trie_.run_at(child), count);
       if (at.is_between() && stays_throughout(child, at.state)) {
         return add(trie_.run_from(child), count + trie_.below(child).height);
       }
       add(trie_.run_at(child), count);
-      if (exits_ && lexeme_.accepts(next)) result.exits.push_back(child);
-      if (lexeme_.can_continue(next)) walk(child, next, count);
+      if (walk(child, next, count) && lexeme_.accepts(next)) result.exits.push_back(child);
     });
   }
 
@@ -40,7 +96,7 @@ class Walker {
 
  private:
   // Most walks are shorter than this, and quicker without a search of the automaton.
-  static constexpr size_t kNodesBeforeSkipping = 200;
+  static constexpr size_t kNodesBeforeSkipping = 3000;
 
   void add(Trie::Run run, u32 characters) {
     result.most_characters = std::max(result.most_characters, characters);
@@ -59,26 +115,24 @@ class Walker {
     return !(below.kinds & kOther) && endurance_.of(state, below.kinds) > below.height;
   }
 
-  const Trie& trie_;
-  const Lexeme& lexeme_;
-  bool exits_;
+  size_t max_nodes_;
   Endurance endurance_;
 };
 
-class Profiler {
+class Profiler : public Descent {
  public:
-  Profiler(const Trie& trie, const Lexeme& lexeme) : trie_(trie), lexeme_(lexeme) {}
+  Profiler(const Trie& trie, const Lexeme& lexeme, const ByteSet& next) : Descent(trie, lexeme, next) {}
 
-  void walk(u32 node, Position at, u32 characters) {
-    for_each_step(trie_, lexeme_, node, at, characters, [&](u32 child, Position next, u32 count) {
+  bool walk(u32 node, Position at, u32 characters) {
+    return for_each_step(node, at, characters, [&](u32 child, Position next, u32 count) {
       if (++nodes_visited_ % 256 == 0) spend(512);
-      bool exits = trie_.has_children(child) && lexeme_.accepts(next);
-      if (exits || !trie_.tokens_at(child).empty()) {
+      for (u32 place = trie_.run_at(child).begin; place < trie_.run_at(child).end; place++) {
+        if (!is_candidate(place)) continue;
         u32 group = group_of(next, count);
-        for (u32 token : trie_.tokens_at(child)) found_.emplace_back(token, group), profile_.groups[group].end++;
-        if (exits) profile_.exits.emplace_back(child, group);
+        found_.emplace_back(trie_.tokens()[place], group), profile_.groups[group].end++;
       }
-      if (trie_.has_children(child) && lexeme_.can_continue(next)) walk(child, next, count);
+      if (trie_.has_children(child) && walk(child, next, count) && lexeme_.accepts(next))
+        profile_.exits.emplace_back(child, group_of(next, count));
     });
   }
 
@@ -105,8 +159,6 @@ class Profiler {
     return group;
   }
 
-  const Trie& trie_;
-  const Lexeme& lexeme_;
   Interner<u32> keys_;
   size_t nodes_visited_ = 0;
   std::vector<u32> recent_;
@@ -116,28 +168,42 @@ class Profiler {
 
 }  // namespace
 
-std::span<const u32> Forest::children(u8 byte) const {
-  std::call_once(sorted_, [&] {
-    children_ = Lists<u32>::grouped(256, [&](auto put) {
-      for (u32 node : nodes) {
-        for (u32 child = trie->first_child(node); child < trie->children_end(node); child++)
-          put(trie->byte(child), child);
-      }
-    });
-  });
-  return children_[byte];
-}
-
-Walk walk_forest(const Forest& forest, const Lexeme& lexeme, Position start, bool exits) {
-  Walker walker(*forest.trie, lexeme, exits);
-  for (u32 node : forest.nodes) walker.walk(node, start, 0);
+std::optional<Walk> walk_narrow(const Forest& forest, const Lexeme& lexeme, Position start, bool exits,
+                                size_t max_nodes) {
+  Walker walker(*forest.trie, lexeme, exits ? ByteSet::all() : ByteSet(), max_nodes);
+  for (u32 node : forest.nodes) {
+    walker.walk(node, start, 0);
+    if (walker.result.nodes_visited > max_nodes) return std::nullopt;
+  }
+  spend(forest.nodes.size());
   return std::move(walker.result);
 }
 
-Profile profile_forest(const Forest& forest, const Lexeme& lexeme, Position start) {
-  Profiler profiler(*forest.trie, lexeme);
-  for (u32 node : forest.nodes) profiler.walk(node, start, 0);
-  return profiler.finish();
+Walk walk_plan(const Trie& trie, const BulkPlan& plan, const Lexeme& lexeme, Position start, const ByteSet& next) {
+  Walker walker(trie, lexeme, next, SIZE_MAX);
+  for (const BulkPlan::Stage& stage : plan.stages) {
+    walker.enter(stage);
+    for (u32 node : stage.nodes) walker.walk(node, start, 0);
+  }
+  return std::move(walker.result);
+}
+
+Profile profile_plan(const Trie& trie, BulkPlan plan, const Lexeme& lexeme, Position start, const ByteSet& next) {
+  Profiler profiler(trie, lexeme, next);
+  for (const BulkPlan::Stage& stage : plan.stages) {
+    profiler.enter(stage);
+    for (u32 node : stage.nodes) profiler.walk(node, start, 0);
+  }
+  Profile profile = profiler.finish();
+  profile.bulks = std::move(plan.bulks);
+  for (u32 number = 0; number < profile.bulks.size(); number++) {
+    const Bulk& bulk = profile.bulks[number];
+    for (u32 count = 1; count <= std::min<size_t>(bulk.states.size(), Concordance::kMaxLength - bulk.skipped);
+         count++) {
+      profile.groups.push_back({.position = {bulk.states[count - 1]}, .characters = count, .bulk = number});
+    }
+  }
+  return profile;
 }
 
 }  // namespace maskwire

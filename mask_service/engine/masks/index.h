@@ -6,35 +6,19 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
+#include <optional>
 
-#include "mask_service/engine/lexemes/lexeme.h"
+#include "mask_service/engine/masks/bulk.h"
 #include "mask_service/engine/tokens/token_set.h"
-#include "mask_service/engine/tokens/trie.h"
-#include "native/lists.h"
 
 namespace maskwire {
-
-// Trie nodes from which tokens go on.
-struct Forest {
-  const Trie* trie = nullptr;
-  std::vector<u32> nodes;
-  ByteSet next_bytes;
-  u64 serial = 0;  // Never used twice by one engine.
-
-  // The children of `nodes` on one byte. They are sorted out on first use.
-  std::span<const u32> children(u8 byte) const;
-
- private:
-  mutable std::once_flag sorted_;
-  mutable Lists<u32> children_;
-};
 
 // One lexeme position run over the tokens below one forest, for at least one byte.
 struct Index {
   Mask inside;                          // The tokens that end in the lexeme. It has no `removed`.
   std::shared_ptr<const Forest> exits;  // Where the lexeme may end before the token does, or null.
   u32 most_characters = 0;              // No token starts more characters than this inside the lexeme.
+  bool is_wide = false;                 // Then it says nothing more, and the real index depends on what follows.
 };
 
 // The same, told apart by where each token ends and how many characters it takes.
@@ -44,7 +28,9 @@ struct Profile {
     u32 characters;
     u32 begin = 0;  // Into `tokens`.
     u32 end = 0;
+    u32 bulk = kNone;  // In place of those: its tokens with this many characters.
   };
+  std::vector<Bulk> bulks;
   std::vector<Group> groups;
   std::vector<u32> tokens;
   std::vector<std::pair<u32, u32>> exits;  // A node and its group.
@@ -62,8 +48,11 @@ struct Walk {
   size_t nodes_visited = 0;
 };
 
-// Without `exits`, for a lexeme that nothing follows, it can skip far more.
-Walk walk_forest(const Forest& forest, const Lexeme& lexeme, Position start, bool exits);
-Profile profile_forest(const Forest& forest, const Lexeme& lexeme, Position start);
+// Nothing if it takes more than `max_nodes`. Without `exits`, for a lexeme that nothing follows, it can skip far more.
+std::optional<Walk> walk_narrow(const Forest& forest, const Lexeme& lexeme, Position start, bool exits,
+                                size_t max_nodes);
+// These find only the exits at which a token goes on with one of the `next` bytes.
+Walk walk_plan(const Trie& trie, const BulkPlan& plan, const Lexeme& lexeme, Position start, const ByteSet& next);
+Profile profile_plan(const Trie& trie, BulkPlan plan, const Lexeme& lexeme, Position start, const ByteSet& next);
 
 }  // namespace maskwire

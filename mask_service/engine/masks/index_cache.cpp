@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "native/bytes.h"
+#include "mask_service/engine/masks/cache_keys.h"
 #include "native/meter.h"
 
 namespace maskwire {
@@ -11,20 +11,8 @@ namespace {
 // A walk of this many nodes takes about as long as a round trip to Redis.
 constexpr size_t kCostlyNodes = 20'000;
 constexpr size_t kMaxCostlyWaiting = 256;
-
-// The first word of a key.
-enum class KeyKind : u32 {
-  kLexeme,
-  kForest,
-  kIndex,
-  kIndexWithExits,
-  kProfile,
-  kShortcut,
-  kNarrowed,
-  kReturning,
-  kUnion,
-  kDigest
-};
+// A walk is given up after a node for every so many words of a mask: by then a plan in bulk is quicker.
+constexpr size_t kWordsPerNode = 4;
 
 // A key that is built on the stack, since each mask looks up several.
 struct [[gnu::packed]] PlaceKey {
@@ -43,12 +31,9 @@ struct [[gnu::packed]] PlaceKey {
   operator std::string_view() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
 };
 
-template <class... Spans>
-std::string key_of(KeyKind entry, const Spans&... spans) {
-  std::string key;
-  write_word(key, u32(entry));
-  (key.append(reinterpret_cast<const char*>(spans.data()), spans.size() * sizeof spans[0]), ...);
-  return key;
+std::string key_with(const PlaceKey& place, const Sequel& sequel) {
+  return key_of(place.entry, std::string_view(place), sequel.bytes.words, std::array{sequel.is_exhaustive},
+                sequel.symbols.words());
 }
 
 KeyKind index_entry(bool exits) { return exits ? KeyKind::kIndexWithExits : KeyKind::kIndex; }
@@ -81,15 +66,14 @@ std::string json_string_key() {
 }  // namespace
 
 IndexCache::IndexCache(const Vocabulary& vocabulary, CacheBudget& budget)
-    : vocabulary_(vocabulary), budget_(budget), cache_(budget.add_cache()), every_token_(vocabulary.mask_words()) {
-  for (u32 token : vocabulary.trie().tokens()) set_bit(every_token_.words().data(), token);
+    : vocabulary_(vocabulary), budget_(budget), cache_(budget.add_cache()) {
   root_ = forest(vocabulary.trie(), std::array{Trie::kRoot});
   first_root_ = forest(vocabulary.trie(true), std::array{Trie::kRoot});
   special_root_ = forest(vocabulary.special_trie(), std::array{Trie::kRoot});
   // Nearly every schema needs these, and they are the dearest.
   auto json_string = lexeme(json_string_key());
-  free_index(*root_, *json_string, {0}, true);
-  profile(*root_, *json_string, {0});
+  index(free_index(*root_, *json_string, {0}, true), *root_, *json_string, {0}, {}, any_sequel());
+  profile(*root_, *json_string, {0}, any_sequel());
   costly_.clear();
 }
 
@@ -129,30 +113,67 @@ IndexCache::IndexPtr IndexCache::store(std::string_view key, const Trie& trie, M
   return cache_->insert(key, index, index_bytes(*index) + 4 * exits.size());
 }
 
-Mask IndexCache::mask_of(const Forest& forest, const Walk& walk) const {
-  std::span<const u32> all = forest.trie->tokens();
+const Sequel& IndexCache::any_sequel() {
+  static const Sequel any{{}, ByteSet::all(), true};
+  return any;
+}
+
+void IndexCache::add_to_sequel(Sequel& sequel, const Trie& trie, const Lexeme& lexeme, Position position) {
+  ByteSet bytes = lexeme.next_bytes(position);
+  sequel.bytes |= bytes;
+  if (bytes.words[3]) {
+    sequel.symbols |= BulkPlanner(vocabulary_, trie, *cache_).readable(lexeme, position.state);
+  } else {
+    for (size_t i : {0, 1}) sequel.symbols.add_word(i, bytes.words[i]);
+  }
+}
+
+Mask IndexCache::mask_of(const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) const {
+  std::span<const u32> all = trie.tokens();
   Mask mask;
-  if (walk.token_count <= Mask::kMaxListed) {
+  if (bulks.empty() && walk.token_count <= Mask::kMaxListed) {
     mask.added.reserve(walk.token_count);
     for (auto [begin, end] : walk.runs) mask.added.insert(mask.added.end(), all.data() + begin, all.data() + end);
     return mask;
   }
+  spend(walk.token_count / 8);
   auto base = std::make_shared<Bitset>(vocabulary_.mask_words());
-  u32* words = base->words().data();
-  if (&forest == root_.get() && 2 * walk.token_count > all.size()) {
-    // Fewer tokens are outside.
-    std::ranges::copy(every_token_.words(), words);
-    u32 at = 0;
-    for (auto [begin, end] : walk.runs) {
-      for (; at < begin; at++) clear_bit(words, all[at]);
-      at = end;
-    }
-    for (u32 token : all.subspan(at)) clear_bit(words, token);
-  } else {
-    for (auto [begin, end] : walk.runs) {
-      for (u32 token : all.subspan(begin, end - begin)) set_bit(words, token);
-    }
+  for (const Bulk& bulk : bulks)
+    std::ranges::transform(bulk.tokens, base->words(), base->words().begin(), std::bit_or{});
+  for (auto [begin, end] : walk.runs) {
+    for (u32 token : all.subspan(begin, end - begin)) set_bit(base->words().data(), token);
   }
+  mask.base = std::move(base);
+  return mask;
+}
+
+// The tokens of each group `i` for which `kept` has the bit `stride * i`.
+Mask IndexCache::mask_of(const Trie& trie, const Profile& profile, const u32* kept, u32 stride) const {
+  std::shared_ptr<Bitset> base;
+  std::vector<u32> tokens;
+  for (u32 i = 0; i < profile.groups.size(); i++) {
+    if (!has_bit(kept, stride * i)) continue;
+    const Profile::Group& first = profile.groups[i];
+    tokens.insert(tokens.end(), profile.tokens_of(first).begin(), profile.tokens_of(first).end());
+    if (first.bulk == kNone) continue;
+    // A bulk's groups come by length, and consecutive ones take one pass.
+    while (i + 1 < profile.groups.size() && profile.groups[i + 1].bulk == first.bulk && has_bit(kept, stride * (i + 1)))
+      i++;
+    const Bulk& bulk = profile.bulks[first.bulk];
+    const Concordance& concordance = vocabulary_.concordance(trie);
+    const u32* too_short = concordance.no_longer_than(bulk.skipped + first.characters - 1).data();
+    const u32* is_short = concordance.no_longer_than(bulk.skipped + profile.groups[i].characters).data();
+    if (!base) base = std::make_shared<Bitset>(vocabulary_.mask_words());
+    u32* words = base->words().data();
+    const u32* members = bulk.tokens.data();
+    for (size_t at = 0, end = bulk.tokens.size(); at < end; at++)
+      words[at] |= members[at] & is_short[at] & ~too_short[at];
+    spend(bulk.tokens.size() / 32);
+  }
+  spend(tokens.size() / 4);
+  if (!base) return Mask::of(std::move(tokens), vocabulary_.mask_words());
+  for (u32 token : tokens) set_bit(base->words().data(), token);
+  Mask mask;
   mask.base = std::move(base);
   return mask;
 }
@@ -162,82 +183,80 @@ IndexCache::IndexPtr IndexCache::free_index(const Forest& forest, const Lexeme& 
   exits |= lexeme.is_json();
   PlaceKey key(index_entry(exits), forest, lexeme, position);
   if (auto known = cache_->find<Index>(key)) return known;
-  Walk walk = walk_forest(forest, lexeme, position, exits);
-  IndexPtr index = store(key, *forest.trie, mask_of(forest, walk), std::move(walk.exits), walk.most_characters);
+  bool may_be_wide = position.is_between() && forest.trie != &vocabulary_.special_trie();
+  std::optional<Walk> walk =
+      walk_narrow(forest, lexeme, position, exits, may_be_wide ? vocabulary_.mask_words() / kWordsPerNode : SIZE_MAX);
+  if (walk)
+    return store(key, *forest.trie, mask_of(*forest.trie, *walk, {}), std::move(walk->exits), walk->most_characters);
+  static const IndexPtr wide = std::make_shared<const Index>(Index{.is_wide = true});
+  return cache_->insert(key, wide, 0);
+}
+
+BulkPlan IndexCache::plan(const Forest& forest, const Lexeme& lexeme, Position position, const Sequel& sequel,
+                          bool by_length) {
+  if (!free_index(forest, lexeme, position, sequel.bytes.size())->is_wide) return {{}, {{forest.nodes}}};
+  return BulkPlanner(vocabulary_, *forest.trie, *cache_).plan(forest, lexeme, position.state, sequel, by_length);
+}
+
+IndexCache::IndexPtr IndexCache::wide_index(const Forest& forest, const Lexeme& lexeme, Position position,
+                                            const Sequel& sequel) {
+  std::string key = key_with({KeyKind::kWideIndex, forest, lexeme, position}, sequel);
+  if (auto known = cache_->find<Index>(key)) return known;
+  BulkPlan planned = plan(forest, lexeme, position, sequel, false);
+  Walk walk = walk_plan(*forest.trie, planned, lexeme, position, sequel.bytes);
+  IndexPtr index = store(key, *forest.trie, mask_of(*forest.trie, walk, planned.bulks), std::move(walk.exits), 0);
   if (&forest == root_.get() && walk.nodes_visited >= kCostlyNodes) {
     std::lock_guard lock(costly_mutex_);
-    if (costly_.size() < kMaxCostlyWaiting) costly_.push_back({lexeme.weak_from_this(), position, exits, index});
+    if (costly_.size() < kMaxCostlyWaiting) costly_.push_back({lexeme.weak_from_this(), position, sequel, index});
   }
   return index;
 }
 
-std::shared_ptr<const Profile> IndexCache::profile(const Forest& forest, const Lexeme& lexeme, Position position) {
-  PlaceKey key(KeyKind::kProfile, forest, lexeme, position);
+std::shared_ptr<const Profile> IndexCache::profile(const Forest& forest, const Lexeme& lexeme, Position position,
+                                                   const Sequel& sequel) {
+  std::string key = key_with({KeyKind::kProfile, forest, lexeme, position}, sequel);
   if (auto known = cache_->find<Profile>(key)) return known;
-  auto built = std::make_shared<Profile>(profile_forest(forest, lexeme, position));
-  return cache_->insert<Profile>(key, built,
-                                 bytes_of(built->groups) + bytes_of(built->tokens) + bytes_of(built->exits));
+  auto built = std::make_shared<Profile>(
+      profile_plan(*forest.trie, plan(forest, lexeme, position, sequel, true), lexeme, position, sequel.bytes));
+  size_t bytes = bytes_of(built->groups) + bytes_of(built->tokens) + bytes_of(built->exits);
+  for (const Bulk& bulk : built->bulks) bytes += bytes_of(bulk.tokens) + bytes_of(bulk.states);
+  return cache_->insert<Profile>(key, built, bytes);
 }
 
-IndexCache::IndexPtr IndexCache::index(const Forest& forest, const Lexeme& lexeme, Position position, Window window,
-                                       bool exits) {
-  IndexPtr free = free_index(forest, lexeme, position, exits);
-  window = lexeme.relax(window, free->most_characters);
-  if (window.is_free()) return free;
+IndexCache::IndexPtr IndexCache::index(IndexPtr free, const Forest& forest, const Lexeme& lexeme, Position position,
+                                       Window window, const Sequel& sequel) {
+  u32 most = free->is_wide ? vocabulary_.concordance(*forest.trie).longest() : free->most_characters;
+  window = lexeme.relax(window, most);
+  if (window.is_free()) return free->is_wide ? wide_index(forest, lexeme, position, sequel) : free;
 
   // Many windows leave the same groups alive. They share an index, which only that set's entry keeps.
-  using Shortcut = std::string;
-  PlaceKey key(KeyKind::kShortcut, forest, lexeme, position, window);
-  if (auto shortcut = cache_->find<Shortcut>(key)) {
+  std::string key = key_with({KeyKind::kShortcut, forest, lexeme, position, window}, sequel);
+  if (auto shortcut = cache_->find<std::string>(key)) {
     if (auto known = cache_->find<Index>(*shortcut)) return known;
   }
-  std::shared_ptr<const Profile> groups = profile(forest, lexeme, position);
+  std::shared_ptr<const Profile> groups = profile(forest, lexeme, position, sequel);
   std::vector<u32> alive = living_groups(*groups, lexeme, window);
-  auto shared_key = std::make_shared<const Shortcut>(
-      key_of(KeyKind::kNarrowed, std::string_view(PlaceKey(KeyKind::kProfile, forest, lexeme, position)), alive));
+  auto shared_key = std::make_shared<const std::string>(
+      key_of(KeyKind::kNarrowed, key_with({KeyKind::kProfile, forest, lexeme, position}, sequel), alive));
   cache_->insert(key, shared_key, shared_key->size());
   if (auto known = cache_->find<Index>(*shared_key)) return known;
-  return narrow(*shared_key, *free, forest, *groups, alive.data());
-}
-
-IndexCache::IndexPtr IndexCache::narrow(std::string_view key, const Index& free, const Forest& forest,
-                                        const Profile& profile, const u32* alive) {
-  u32 group_count = u32(profile.groups.size());
-  size_t dropped = 0;
-  for (u32 i = 0; i < group_count; i++)
-    dropped += has_bit(alive, 2 * i) ? 0 : profile.tokens_of(profile.groups[i]).size();
-  // A token below two nodes of a forest is in two groups, so only a single tree can be subtracted from.
-  bool subtracts = free.inside.base && forest.nodes.size() == 1 && 2 * dropped < profile.tokens.size();
-  std::vector<u32> tokens, exit_nodes;
-  for (u32 i = 0; i < group_count; i++) {
-    std::span<const u32> members = profile.tokens_of(profile.groups[i]);
-    if (has_bit(alive, 2 * i) != subtracts) tokens.insert(tokens.end(), members.begin(), members.end());
+  std::vector<u32> exits;
+  for (auto [node, group] : groups->exits) {
+    if (has_bit(alive.data(), 2 * group + 1)) exits.push_back(node);
   }
-  spend((tokens.size() + profile.exits.size()) / 4);
-  Mask inside;
-  if (subtracts) {
-    auto base = std::make_shared<Bitset>(vocabulary_.mask_words());
-    free.inside.fill(base->words());
-    for (u32 token : tokens) clear_bit(base->words().data(), token);
-    inside.base = tokens.empty() ? free.inside.base : std::move(base);
-  } else {
-    inside = Mask::of(std::move(tokens), vocabulary_.mask_words());
-  }
-  for (auto [node, group] : profile.exits) {
-    if (has_bit(alive, 2 * group + 1)) exit_nodes.push_back(node);
-  }
-  return store(key, *forest.trie, std::move(inside), std::move(exit_nodes), free.most_characters);
+  return store(*shared_key, *forest.trie, mask_of(*forest.trie, *groups, alive.data(), 2), std::move(exits), most);
 }
 
 IndexCache::IndexPtr IndexCache::returning(const Lexeme& lexeme, Position position) {
   PlaceKey key(KeyKind::kReturning, *root_, lexeme, position);
   if (auto known = cache_->find<Index>(key)) return known;
-  std::shared_ptr<const Profile> all = profile(*root_, lexeme, position);
-  std::vector<u32> tokens;
-  for (const Profile::Group& group : all->groups) {
-    if (group.position == position) std::ranges::copy(all->tokens_of(group), std::back_inserter(tokens));
+  std::shared_ptr<const Profile> all =
+      profile(*root_, lexeme, position, lexeme.is_json() ? any_sequel() : Sequel{.is_exhaustive = true});
+  std::vector<u32> kept(words_for(u32(all->groups.size())));
+  for (u32 i = 0; i < all->groups.size(); i++) {
+    if (all->groups[i].position == position) set_bit(kept.data(), i);
   }
-  return store(key, *root_->trie, Mask::of(std::move(tokens), vocabulary_.mask_words()), {}, 0);
+  return store(key, *root_->trie, mask_of(*root_->trie, *all, kept.data(), 1), {}, 0);
 }
 
 std::shared_ptr<const Bitset> IndexCache::union_of(std::vector<const Bitset*> parts) {
@@ -265,7 +284,8 @@ const Digest& IndexCache::digest(Mask& mask) {
   return mask.digest.emplace(*known);
 }
 
-// A stored index is words: whether it has exits, `most_characters`, the mask, the number of exits and the exits.
+// A stored index is words: its sequel (whether it is exhaustive, its bytes, and its symbols after their count), the
+// mask, the number of exits and the exits.
 std::vector<StoredIndex> IndexCache::take_costly() {
   std::unique_lock lock(costly_mutex_);
   std::vector<Costly> waiting = std::exchange(costly_, {});
@@ -275,10 +295,15 @@ std::vector<StoredIndex> IndexCache::take_costly() {
     std::shared_ptr<const Lexeme> owner = costly.lexeme.lock();
     IndexPtr index = costly.index.lock();
     if (!owner || !index) continue;
-    std::vector<u32> words(2 + vocabulary_.mask_words());
-    words[0] = costly.exits;
-    words[1] = index->most_characters;
-    index->inside.fill(std::span(words).subspan(2));
+    std::vector<u32> words{costly.sequel.is_exhaustive};
+    auto append = [&](std::span<const u64> halves) {
+      for (u64 both : halves) words.push_back(u32(both)), words.push_back(u32(both >> 32));
+    };
+    append(costly.sequel.bytes.words);
+    words.push_back(u32(costly.sequel.symbols.words().size()));
+    append(costly.sequel.symbols.words());
+    words.resize(words.size() + vocabulary_.mask_words());
+    index->inside.fill(std::span(words).last(vocabulary_.mask_words()));
     words.push_back(index->exits ? u32(index->exits->nodes.size()) : 0);
     if (index->exits) words.insert(words.end(), index->exits->nodes.begin(), index->exits->nodes.end());
     std::string bytes(reinterpret_cast<const char*>(words.data()), 4 * words.size());
@@ -292,9 +317,15 @@ void IndexCache::add(const StoredIndex& stored) {
   Reader reader(stored.index, "index");
   Position position{u32(stored.position >> 32), u32(stored.position)};
   reader.expect(owner->is_valid(position));
-  PlaceKey key(index_entry(reader.word_below(2)), *root_, *owner, position);
+  Sequel sequel{.is_exhaustive = reader.word_below(2) == 1};
+  auto read_both = [&] {
+    u32 low = reader.word();
+    return pair_key(reader.word(), low);
+  };
+  for (u64& word : sequel.bytes.words) word = read_both();
+  for (u32 i = 0, count = reader.count(8); i < count; i++) sequel.symbols.add_word(i, read_both());
+  std::string key = key_with({KeyKind::kWideIndex, *root_, *owner, position}, sequel);
   if (cache_->find<Index>(key)) return;
-  u32 most_characters = reader.word_below(vocabulary_.longest_token_bytes() + 1);
   Bitset bits(vocabulary_.mask_words());
   for (u32& word : bits.words()) word = reader.word();
   std::vector<u32> tokens;
@@ -309,7 +340,7 @@ void IndexCache::add(const StoredIndex& stored) {
   }
   reader.expect(reader.at_end());
   Mask inside = Mask::of(std::move(tokens), vocabulary_.mask_words());
-  store(key, vocabulary_.trie(), std::move(inside), std::move(exits), most_characters);
+  store(key, vocabulary_.trie(), std::move(inside), std::move(exits), 0);
 }
 
 }  // namespace maskwire

@@ -32,9 +32,17 @@ class IndexCache {
   // Null for no nodes.
   std::shared_ptr<const Forest> forest(const Trie& trie, std::span<const u32> nodes);
 
-  // Without `exits`, the index may lack them.
-  IndexPtr index(const Forest& forest, const Lexeme& lexeme, Position position, Window window, bool exits);
-  std::shared_ptr<const Profile> profile(const Forest& forest, const Lexeme& lexeme, Position position);
+  // Without `exits`, the index may lack them. It may be only a note that the lexeme is wide there.
+  IndexPtr free_index(const Forest& forest, const Lexeme& lexeme, Position position, bool exits);
+  // `free` is what that gave, and `sequel` matters only if it is wide.
+  IndexPtr index(IndexPtr free, const Forest& forest, const Lexeme& lexeme, Position position, Window window,
+                 const Sequel& sequel);
+  std::shared_ptr<const Profile> profile(const Forest& forest, const Lexeme& lexeme, Position position,
+                                         const Sequel& sequel);
+  // Adds what a lexeme can read next.
+  void add_to_sequel(Sequel& sequel, const Trie& trie, const Lexeme& lexeme, Position position);
+  // For a lexeme whose index does not depend on what follows.
+  static const Sequel& any_sequel();
   // The tokens that stay inside the lexeme and end at the position where they began.
   IndexPtr returning(const Lexeme& lexeme, Position position);
   std::shared_ptr<const Bitset> union_of(std::vector<const Bitset*> parts);
@@ -49,20 +57,20 @@ class IndexCache {
   struct Costly {
     std::weak_ptr<const Lexeme> lexeme;
     Position position;
-    bool exits;
+    Sequel sequel;
     std::weak_ptr<const Index> index;
   };
 
-  Mask mask_of(const Forest& forest, const Walk& walk) const;
-  IndexPtr free_index(const Forest& forest, const Lexeme& lexeme, Position position, bool exits);
-  IndexPtr narrow(std::string_view key, const Index& free, const Forest& forest, const Profile& profile,
-                  const u32* alive);
+  Mask mask_of(const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) const;
+  Mask mask_of(const Trie& trie, const Profile& profile, const u32* kept, u32 stride) const;
+  BulkPlan plan(const Forest& forest, const Lexeme& lexeme, Position position, const Sequel& sequel, bool by_length);
+  IndexPtr wide_index(const Forest& forest, const Lexeme& lexeme, Position position, const Sequel& sequel);
   IndexPtr store(std::string_view key, const Trie& trie, Mask inside, std::vector<u32> exits, u32 most_characters);
 
   const Vocabulary& vocabulary_;
   CacheBudget& budget_;
   std::unique_ptr<SharedCache> cache_;
-  Bitset every_token_;  // Of the ordinary trie.
+
   std::atomic<u64> serial_ = 0;
 
   std::shared_ptr<const Forest> root_;

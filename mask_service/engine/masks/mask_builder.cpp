@@ -42,16 +42,17 @@ Mask MaskBuilder::build(IndexCache& indices, Pushdown& pushdown, std::span<const
   if (first) add(vocabulary_->trie(true).tokens_at(Trie::kRoot), Trust::kExact);
   for (const Thread& thread : ready_) {
     if (const TokenLeaf* leaf = pushdown.program().token_leaf(thread.node)) {
-      parts_.push_back({thread, &indices_->root(first), leaf->mask().base.get(), false});
+      parts_.push_back({thread, &indices_->root(first), leaf->mask().base.get(), nullptr, false});
       leaf->mask().base ? bases_.push_back({leaf->mask().base, {}}) : add(leaf->mask().added, Trust::kExact);
     }
     collect(indices_->root(first), thread, Trust::kExact);
     if (!pushdown.is_lexeme(thread) || !pushdown.program().lexeme(thread.node).is_literal) continue;
     const Lexeme& literal = *pushdown.program().lexeme(thread.node).lexeme;
     if (!indices_->special_root().next_bytes.intersects(literal.next_bytes(thread.position))) continue;
-    const Mask& specials = hold(indices_->index(indices_->special_root(), literal, thread.position, {}, false))->inside;
+    const Mask& specials =
+        hold(indices_->free_index(indices_->special_root(), literal, thread.position, false))->inside;
     add(specials.base ? specials.tokens(vocabulary_->mask_words()) : specials.added, Trust::kExact);
-    parts_.push_back({thread, &indices_->special_root(), nullptr, false});
+    parts_.push_back({thread, &indices_->special_root(), nullptr, nullptr, false});
   }
   Mask mask = finish(threads, first);
   listed_.insert(listed_.end(), touched_.begin(), touched_.end());
@@ -71,7 +72,7 @@ void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trus
   spend(10);
   if (pushdown_->is_lexeme(thread)) return collect_lexeme(forest, thread, trust);
   if (pushdown_->program().token_leaf(thread.node)) return;
-  parts_.push_back({thread, &forest, nullptr, trust != Trust::kExact});
+  parts_.push_back({thread, &forest, nullptr, nullptr, trust != Trust::kExact});
   pushdown_->program().words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange branch) {
     if (!forest.next_bytes.has(byte) || !pushdown_->allows(thread, branch.begin, branch.end)) return;
     if (forest.nodes.size() == 1) {
@@ -79,6 +80,33 @@ void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trus
     }
     for (u32 node : forest.children(byte)) collect_words(*forest.trie, node, thread, branch, trust);
   });
+}
+
+const Sequel& MaskBuilder::sequel_of(const Trie& trie, const Thread& thread) {
+  // A guard may take a token out of the lexeme's own, which must then be found leaving it.
+  auto sequel = std::make_shared<Sequel>(Sequel{.is_exhaustive = thorough_ || bool(thread.guard)});
+  Follow follow = pushdown_->follow(thread.context, pushdown_->program().barrier(thread.node));
+  for (u32 i = follow.begin; i < follow.end; i++) {
+    spend(5);
+    Thread next = pushdown_->follower(i);
+    if (pushdown_->is_lexeme(next)) {
+      indices_->add_to_sequel(*sequel, trie, *pushdown_->program().lexeme(next.node).lexeme, next.position);
+      continue;
+    }
+    if (pushdown_->program().token_leaf(next.node)) continue;
+    ByteSet bytes = pushdown_->next_bytes(next);
+    sequel->bytes |= bytes;
+    for (size_t word : {0, 1}) sequel->symbols.add_word(word, bytes.words[word]);
+    const Concordance& concordance = vocabulary_->concordance(trie);
+    for (u32 lead = 0xC2; bytes.words[3] && lead <= 0xF4; lead++) {
+      if (!bytes.has(u8(lead))) continue;
+      Decoder decoder;
+      decoder.feed(u8(lead), false);
+      concordance.add_symbols(sequel->symbols, decoder.span());
+      sequel->symbols.add(kUnfinishedSymbol, kUnfinishedSymbol + 1);
+    }
+  }
+  return *hold<Sequel>(std::move(sequel));
 }
 
 bool MaskBuilder::is_new(const Forest& forest, const Thread& thread, Trust trust) {
@@ -141,10 +169,12 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
     }
   }
 
-  const Index& index =
-      *hold(indices_->index(forest, lexeme, thread.position, window, thread.context != Pushdown::kRootContext));
+  auto free = indices_->free_index(forest, lexeme, thread.position, thread.context != Pushdown::kRootContext);
+  const Sequel& sequel =
+      free->is_wide && !lexeme.is_json() ? sequel_of(*forest.trie, thread) : IndexCache::any_sequel();
+  const Index& index = *hold(indices_->index(std::move(free), forest, lexeme, thread.position, window, sequel));
   bool has_base = index.inside.base && trust != Trust::kNone;
-  parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr, trust != Trust::kExact});
+  parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr, &sequel, trust != Trust::kExact});
   if (has_base) {
     bases_.push_back({index.inside.base, std::move(corrections.removed)});
   } else if (index.inside.base) {

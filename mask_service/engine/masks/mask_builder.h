@@ -18,8 +18,9 @@ class MaskBuilder {
   struct Part {
     Thread thread;
     const Forest* forest;
-    const Bitset* base;  // Null if the tokens are in `listed`.
-    bool follows_value;  // Its tokens complete a value that its guard, or its frames, do not know of.
+    const Bitset* base;    // Null if the tokens are in `listed`.
+    const Sequel* sequel;  // With a base: what its index was made for.
+    bool follows_value;    // Its tokens complete a value that its guard, or its frames, do not know of.
   };
 
   // Each thread has one, for the sake of its scratch space.
@@ -56,6 +57,7 @@ class MaskBuilder {
   void collect_words(const Trie& trie, u32 node, const Thread& thread, WordRange range, Trust trust);
   void correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, ExclusionCursor cursor,
                Corrections& corrections);
+  const Sequel& sequel_of(const Trie& trie, const Thread& thread);
   bool is_new(const Forest& forest, const Thread& thread, Trust trust);
   void add(std::span<const u32> tokens, Trust trust);
   Mask finish(std::span<const Thread> threads, bool first);

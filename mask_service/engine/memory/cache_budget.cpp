@@ -40,8 +40,7 @@ void CacheBudget::note_use(Shelf& shelf) {
   u64 now = clock_.load(std::memory_order_relaxed) + 1;
   clock_.store(now, std::memory_order_relaxed);
   shelf.last_used.store(now, std::memory_order_relaxed);
-  // A table doubles as it grows, so a large one would overshoot the budget and pause its step.
-  if (shelf.charge.bytes() <= std::max(max_bytes_ / 4, shelf.spared_up_to)) return;
+  if (shelf.charge.bytes() <= std::max(max_table_bytes(), shelf.spared_up_to)) return;
   std::lock_guard lock(mutex_);
   empty(shelf);
 }

@@ -48,6 +48,8 @@ class CacheBudget : public std::enable_shared_from_this<CacheBudget> {
 
   // Calls that need much memory while there is none to evict take turns under this.
   std::mutex overdraft;
+  // A table doubles as it grows, so a larger one would overshoot the budget and pause its step.
+  size_t max_table_bytes() const { return max_bytes_ / 4; }
 
  private:
   // So indices take at most three quarters.

@@ -29,9 +29,7 @@ class Bitset {
 
   template <class Visit>
   void for_each(Visit visit) const {
-    for (u32 i = 0; i < word_count_; i++) {
-      for (u32 word = words_[i]; word; word &= word - 1) visit(32 * i + u32(std::countr_zero(word)));
-    }
+    for_each_bit(words(), visit);
   }
 
  private:

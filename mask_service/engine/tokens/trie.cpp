@@ -40,6 +40,7 @@ void Trie::build(const std::vector<std::pair<std::string_view, u32>>& tokens, u3
     nodes_[node].child_count++;
   }
   Below& below = below_[node];
+  below.depth = u16(depth);
   for (u32 child = first_child(node); child < children_end(node); child++) {
     u8 byte = bytes_[child];
     Decoder decoder(decoder_bits);
@@ -55,7 +56,7 @@ void Trie::build(const std::vector<std::pair<std::string_view, u32>>& tokens, u3
     below.ascii[1] |= more.ascii[1];
     if (byte < 128) below.ascii[byte >> 6] |= u64{1} << (byte & 63);
     below.kinds |= more.kinds;
-    below.height = std::max(below.height, more.height + 1);
+    below.height = std::max(below.height, u16(more.height + 1));
   }
 }
 

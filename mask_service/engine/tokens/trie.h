@@ -17,7 +17,8 @@ class Trie {
   // What a subtree holds, so that a walk can take or skip it whole.
   struct Below {
     u64 ascii[2] = {};
-    u32 height = 0;
+    u16 height = 0;
+    u16 depth = 0;    // The node's own, in bytes.
     Kinds kinds = 0;  // Of the node's own character too.
 
     bool has(u8 ascii_byte) const { return ascii[ascii_byte >> 6] >> (ascii_byte & 63) & 1; }

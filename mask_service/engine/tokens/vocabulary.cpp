@@ -38,6 +38,11 @@ Vocabulary::Vocabulary(std::vector<std::string> tokens, const std::vector<u32>& 
   trie_ = trie_of(Role::kText, false);
   special_trie_ = trie_of(Role::kSpecial, false);
   if (drops_first_space_) first_trie_ = trie_of(Role::kText, true);
+  for (int first = 0; first <= drops_first_space_; first++) {
+    std::vector<std::string_view> texts;
+    for (u32 token : trie(first).tokens()) texts.push_back(text(token, first));
+    concordances_[first] = Concordance(trie(first), texts, mask_words());
+  }
 }
 
 void Vocabulary::find_alphabet() {
@@ -74,7 +79,8 @@ Trie Vocabulary::trie_of(Role role, bool first) const {
 size_t Vocabulary::bytes() const {
   size_t texts = 0;
   for (const std::string& token : tokens_) texts += token.size() < 16 ? 0 : token.size() + 16;
-  return texts + bytes_of(tokens_) + bytes_of(roles_) + trie_.bytes() + first_trie_.bytes() + special_trie_.bytes();
+  return texts + bytes_of(tokens_) + bytes_of(roles_) + trie_.bytes() + first_trie_.bytes() + special_trie_.bytes() +
+         concordances_[0].bytes() + concordances_[1].bytes();
 }
 
 }  // namespace maskwire

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "mask_service/engine/lexemes/automaton.h"
-#include "mask_service/engine/tokens/trie.h"
+#include "mask_service/engine/tokens/concordance.h"
 
 namespace maskwire {
 
@@ -35,6 +35,11 @@ class Vocabulary {
   std::span<const u32> tokens_with_backslash() const { return with_backslash_; }
 
   const Trie& trie(bool first = false) const { return first ? first_trie_ : trie_; }
+  // For either trie of ordinary tokens.
+  const Concordance& concordance(const Trie& trie) const { return concordances_[&trie == &first_trie_]; }
+  std::string_view text_at(const Trie& trie, u32 place) const {
+    return text(trie.tokens()[place], &trie == &first_trie_);
+  }
   const Trie& special_trie() const { return special_trie_; }
   // The characters that tokens can spell one at a time. A guide cut down to them has no dead end.
   const Alphabet& alphabet() const { return alphabet_; }
@@ -54,6 +59,7 @@ class Vocabulary {
   Trie trie_;
   Trie first_trie_;
   Trie special_trie_;
+  Concordance concordances_[2];
   Alphabet alphabet_;
 };
 

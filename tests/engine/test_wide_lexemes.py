@@ -1,0 +1,95 @@
+"""Masks that are settled in bulk, against reading each token by itself, and against the `regex` library."""
+
+import contextlib
+from random import Random
+
+import pytest
+import regex
+
+from gen_client import Concat, GuideError, Json, MaskClient, Regex, TokenRejected, Vocabulary
+from harness.walks import walk
+from support.fuzzing import cases
+
+CLASSES = [
+    r"\w",
+    r"\w",
+    r"\S",
+    ".",
+    r"[^,\n]",
+    "[a-z]",
+    "[a-zé ]",
+    "[^é]",
+    "[а-я]",
+    r"[\w ,]",
+    "[A-Z]",
+    "[^a]",
+    "[a-m]",
+]
+COUNTS = ["", "+", "*", "{3}", "{1,4}", "{2,33}", "{30,40}", "{35,}", "{0,70}"]
+LITERALS = [" ", " ?", ", ", "\n", "a", "é", "中", "A", r"\."]
+
+
+def wordy_vocabulary():
+    """Heads and tails as real tokens have them, some very long, and some that start or end inside a character."""
+    random, tokens = Random(0), {bytes([byte]) for byte in range(256)}
+    for _ in range(2500):
+        letters = random.choice(["abmz"] * 6 + ["abé", "аяб", "中文", "aA", ',. \n"\\a', "😀\u0301a"])
+        tail = "".join(random.choices(letters, k=random.choice([1, 2, 3, 4, 5, 8, 31, 32, 33, 45])))
+        text = (random.choice(["", " ", " ", " A", "A", ".", ",", "é"]) + tail).encode()
+        tokens.add(text[random.random() < 0.02 : len(text) - (random.random() < 0.1)])
+    return Vocabulary([*sorted(filter(None, tokens)), b"</s>"], frozenset(), (len(list(filter(None, tokens))),))
+
+
+def random_pattern(random):
+    def part():
+        return random.choice(CLASSES) + random.choice(COUNTS) if random.random() < 0.65 else random.choice(LITERALS)
+
+    return "".join(part() for _ in range(random.randint(1, 3)))
+
+
+def taken_one_by_one(matcher, count):
+    taken = []
+    for token in range(count):
+        with contextlib.suppress(TokenRejected):
+            matcher.fork().advance(token)
+            taken.append(token)
+    return taken
+
+
+@pytest.mark.parametrize("drops_first_space", [False, True])
+def test_random_patterns(drops_first_space):
+    plain = wordy_vocabulary()
+    vocabulary = Vocabulary(plain.tokens, plain.special_ids, plain.eos_ids, drops_first_space)
+    client, compared = MaskClient(vocabulary), 0
+    for random in cases(60):
+        parts = [random_pattern(random) for _ in range(3)]
+        as_json = Json({"type": "string", "pattern": f"^{parts[0]}$", "maxLength": random.choice([6, 34, 999])})
+        guide = random.choice([Concat(*map(Regex, parts))] * 2 + [Regex("".join(parts)), Concat(as_json, Regex(",?"))])
+        try:
+            matcher = client.compile(guide).matcher()
+        except GuideError:
+            continue
+
+        def choose(allowed, matcher=matcher, random=random, guide=guide):
+            assert allowed == taken_one_by_one(matcher, len(vocabulary.tokens)), (guide, matcher.last_tokens(9))
+            return random.choice(allowed)
+
+        compared += len(walk(matcher, choose, 3))
+        with contextlib.suppress(GuideError):
+            assert len(walk(client.compile(guide).matcher(max_tokens=9), random.choice)) <= 9
+    assert compared > 120
+
+
+@pytest.mark.parametrize(
+    ("pattern", "prefix"),
+    [(r"[a-zé]+( [a-zé]+){3,40}\.", "ab"), (r"([^,\n]{1,40},){2}\n", "x" * 33), (r"- ?[A-Z][^.\n]{10,99}\.", "-")],
+)
+def test_a_real_vocabulary(gpt2_tokenizer, pattern, prefix):
+    client, compiled = MaskClient(gpt2_tokenizer), regex.compile(pattern)
+    allowed, texts = set(client.compile(Regex(pattern)).matcher(prefix).allowed_tokens()), {}
+    for token, data in enumerate(client.vocabulary.tokens):
+        with contextlib.suppress(UnicodeDecodeError):
+            texts[token] = data.decode()
+    del texts[gpt2_tokenizer.eos_token_id]
+    expected = {token for token, text in texts.items() if compiled.fullmatch(prefix + text, partial=True)}
+    assert allowed & texts.keys() == expected and len(expected) > 10_000
