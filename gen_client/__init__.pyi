@@ -20,6 +20,8 @@ from .guides.kinds import Repeat as Repeat
 from .guides.kinds import Tag as Tag
 from .guides.kinds import Tagged as Tagged
 from .guides.kinds import Text as Text
+from .guides.quote import Quote as Quote
+from .guides.structural_tag import StructuralTag as StructuralTag
 from .integrations.transformers.criteria import RegexStoppingCriteria as RegexStoppingCriteria
 from .matcher import Batch as Batch
 from .matcher import Matcher as Matcher

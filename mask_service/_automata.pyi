@@ -15,6 +15,9 @@ class Automaton:
     def from_words(strings: Iterable[str]) -> Automaton:
         """Exactly these strings, less any that holds a surrogate."""
     @staticmethod
+    def from_runs(text: str, tags: bytes) -> Automaton:
+        """The stretches of `text`, which has no surrogate, from a character whose tag has bit 1 to one with bit 2."""
+    @staticmethod
     def from_edges(states: Sequence[tuple[bool, Sequence[tuple[int, int, int]]]], max_states: int) -> Automaton:
         """Each state is (accepting, [(first, last, target), ...]), and state 0 is the start. Raises GuideError."""
     def intersect(self, other: Automaton, max_states: int) -> Automaton: ...

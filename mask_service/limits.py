@@ -12,6 +12,7 @@ class Limits:
     max_nesting: int = 100
     """Levels of arrays and objects in a schema document, and of guides inside guides."""
     max_regex_length: int = 100_000
+    max_quote_bytes: int = 1 * MIB
     max_automaton_states: int = 100_000
     """States of the automaton for one regex, string or number."""
     max_schema_steps: int = 400_000

@@ -15,8 +15,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
-from gen_client.guides.schema_text import exact_float, schema_text
-from maskwire_proto.envelopes import unwrapped
+from gen_client.guides.schema_text import schema_text
+from maskwire_proto.envelopes import exact_float, unwrapped
 from maskwire_proto.errors import GuideError, GuideTooLarge
 from maskwire_proto.keywords import ASSERTIONS
 

@@ -3,11 +3,10 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
-from maskwire_proto.envelopes import unwrapped
+from maskwire_proto.envelopes import exact_float, unwrapped
 from maskwire_proto.errors import GuideError, GuideTooLarge
 
 _NAME_THE_FIELDS = ("$ref", "allOf", "anyOf", "oneOf", "not", "if", "dependencies", "dependentRequired")
@@ -30,16 +29,24 @@ def schema_text(schema: Any) -> tuple[str, Any]:
         raise GuideTooLarge("the schema is nested too deeply") from None
 
 
-def _checked(source: str | bytes) -> str:
+def json_text(value: object, what: str) -> str:
+    """Of JSON that is given as text, as a file's bytes or as plain data."""
+    try:
+        return _checked(value, what) if isinstance(value, str | bytes) else _dumped(value, what)
+    except RecursionError:
+        raise GuideTooLarge(f"{what} is nested too deeply") from None
+
+
+def _checked(source: str | bytes, what: str = "the schema") -> str:
     try:
         text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
         text = text.removeprefix("\ufeff")
         text.encode()
         json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:
-        raise GuideError(f"the schema is not JSON: {error.msg} at line {error.lineno}, column {error.colno}") from None
+        raise GuideError(f"{what} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}") from None
     except UnicodeError as error:
-        raise GuideError(f"the schema is not UTF-8, UTF-16 or UTF-32 text: {error}") from None
+        raise GuideError(f"{what} is not UTF-8, UTF-16 or UTF-32 text: {error}") from None
     return text
 
 
@@ -52,17 +59,11 @@ def _as_dict(value: object) -> dict[Any, Any]:
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_as_dict)
 
 
-def _dumped(schema: object) -> str:
+def _dumped(schema: object, what: str = "the schema") -> str:
     try:
         return _ENCODER.encode(schema)
     except (TypeError, ValueError) as error:
-        raise GuideError(f"the schema is not JSON: {error}") from None
-
-
-def exact_float(text: str) -> float:
-    if Decimal(repr(value := float(text))) != Decimal(text):
-        raise GuideError(f"the schema's number {text:.40} would be rounded; give one that a float holds")
-    return value
+        raise GuideError(f"{what} is not JSON: {error}") from None
 
 
 def renamed_fields(text: str, names: Sequence[str], at: str) -> Any:

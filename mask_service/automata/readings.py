@@ -100,6 +100,7 @@ class Readings:
     def __init__(self, sure: Counted, possible: Counted | None = None) -> None:
         self.sure = sure
         self._possible = possible
+        self._failures: list[Readings] = []
 
     @property
     def possible(self) -> Counted:
@@ -107,6 +108,13 @@ class Readings:
 
     def may_accept(self, text: str) -> bool:
         return self.possible.accepts(text)
+
+    def failures(self) -> list["Readings"]:
+        """The ways to have no match: by the characters, by being too short, and by being too long."""
+        if not self._failures:
+            ways = zip(_outside(self.possible), _outside(self.sure), strict=True)
+            self._failures = [Readings(sure, possible) for sure, possible in ways if not possible.is_empty]
+        return self._failures
 
 
 class SchemaPattern(Readings):
@@ -117,7 +125,6 @@ class SchemaPattern(Readings):
         self._pattern = pattern
         self._limits = limits
         self._agrees_on_plain = not _OTHER_SYNTAX.search(pattern)
-        self._failures: list[Readings] = []
 
     @property
     def possible(self) -> Counted:
@@ -132,13 +139,6 @@ class SchemaPattern(Readings):
         """Equal to `possible` on these texts, and often cheaper."""
         is_plain = self._agrees_on_plain and texts.subtract(_PLAIN, self._limits.max_automaton_states).is_empty
         return self.sure if is_plain else self.possible
-
-    def failures(self) -> list[Readings]:
-        """The ways to have no match: by the characters, by being too short, and by being too long."""
-        if not self._failures:
-            ways = zip(_outside(self.possible), _outside(self.sure), strict=True)
-            self._failures = [Readings(sure, possible) for sure, possible in ways if not possible.is_empty]
-        return self._failures
 
 
 def _outside(counted: Counted) -> tuple[Counted, Counted, Counted]:

@@ -4,12 +4,14 @@ The trigger is a literal of its own, so that a special token may spell it. The t
 no trigger, and does not end in a way that would make one start earlier.
 """
 
+import bisect
 from collections.abc import Sequence
 
 from mask_service import _automata as expressions
 from mask_service.automata import ANYTHING, Automaton, Counted
 from mask_service.automata.budget import spend
-from mask_service.automata.counted import ANY_TEXT
+from mask_service.automata.counted import ANY_TEXT, memory_of
+from mask_service.automata.memo import memoised
 from mask_service.compiler import pieces
 from mask_service.compiler.marks import marked
 from mask_service.compiler.pieces import Piece
@@ -22,34 +24,50 @@ def _ending_with(texts: Sequence[str], limits: Limits) -> Automaton:
 
 
 def holding_none(texts: Sequence[str], limits: Limits) -> Automaton:
-    if not texts:
-        return ANYTHING
-    return _ending_with(texts, limits).concat(ANYTHING, limits.max_automaton_states).complement()
+    return _holding_none(tuple(sorted(set(texts))), limits).automaton if texts else ANYTHING
 
 
-def before(trigger: str, free: Automaton, triggers: Sequence[str], limits: Limits) -> Automaton:
-    # Each place at which the trigger could start inside another is compared, and may be copied.
-    spend(sum(1 + len(other) * (1 + other.count(trigger[0], 1) / 8) for other in triggers) / 128)
-    starts = [
-        other[:cut]
-        for other in triggers
-        for cut in range(1, len(other))
-        if other[cut] == trigger[0] and trigger.startswith(other[cut:])
-    ]
-    return free.subtract(_ending_with(starts, limits), limits.max_automaton_states) if starts else free
+@memoised(memory_of)
+def _holding_none(texts: tuple[str, ...], limits: Limits) -> Counted:
+    return Counted(_ending_with(texts, limits).concat(ANYTHING, limits.max_automaton_states).complement())
+
+
+def before(leaders: Sequence[str], free: Automaton, triggers: Sequence[str], limits: Limits) -> dict[str, Automaton]:
+    """For each leader, the free text that does not end in the start of a trigger that the leader would finish."""
+    ordered, firsts = sorted(leaders), {leader[0] for leader in leaders}
+    starts: dict[str, list[str]] = {leader: [] for leader in leaders}
+    for other in triggers:
+        # Each place at which a leader could start inside the trigger is compared, and may be copied.
+        cuts = [cut for cut in range(1, len(other)) if other[cut] in firsts]
+        spend((1 + len(other) * (1 + len(cuts) / 8)) / 128)
+        for cut in cuts:
+            at = bisect.bisect_left(ordered, rest := other[cut:])
+            while at < len(ordered) and ordered[at].startswith(rest):
+                spend((8 + cut) / 128)
+                starts[ordered[at]].append(other[:cut])
+                at += 1
+    return {
+        leader: free.subtract(_ending_with(texts, limits), limits.max_automaton_states) if texts else free
+        for leader, texts in starts.items()
+    }
 
 
 def closed_by(close: str, limits: Limits) -> Automaton:
     """The texts that end at the first `close` after them, whatever whitespace it starts with."""
     trigger = close.strip() or close
-    return before(close, holding_none([trigger], limits), [trigger], limits)
+    return before([close], holding_none([trigger], limits), [trigger], limits)[close]
 
 
-def text(until: str | None, max_tokens: int | None, excluding: Sequence[str], limits: Limits) -> Piece:
+def text(
+    until: str | None, max_tokens: int | None, excluding: Sequence[str], limits: Limits, max_chars: int | None = None
+) -> Piece:
     free = holding_none([*excluding, until] if until else excluding, limits)
     if until:
-        free = before(until, free, [until], limits)
-    body = pieces.EMPTY if max_tokens == 0 else pieces.language(Counted(free), max_tokens)
+        free = before([until], free, [until], limits)[until]
+    if max_tokens is not None and max_chars is not None:
+        # The engine counts tokens or characters, and not both.
+        free, max_chars = free.with_lengths(0, max_chars, limits.max_automaton_states), None
+    body = pieces.EMPTY if max_tokens == 0 else pieces.language(Counted(free, 0, max_chars), max_tokens)
     return pieces.concat([body, pieces.literal(until or "")])
 
 
@@ -59,12 +77,29 @@ def tagged(tags: Sequence[tuple[str, Piece]], excluding: Sequence[str], limits: 
     for opening, rest in tags:
         rests.setdefault(opening, []).append(rest)
     wholes = [(opening, pieces.concat([pieces.literal(opening), pieces.any_of(rests[opening])])) for opening in rests]
-    free, by_lead = _leads(wholes, excluding, limits)
+    return _led(*_leads(wholes, excluding, limits), loops=True)
+
+
+def triggered(wholes: Sequence[tuple[str, Piece]], excluding: Sequence[str], loops: bool, limits: Limits) -> Piece:
+    """Free text in which each trigger starts its piece. Unless it `loops`, the first such piece is the end.
+
+    Unlike in `tagged`, an excluded text may not run from the free text into a trigger.
+    """
+    return _led(*_leads(wholes, excluding, limits, straddling=excluding), loops)
+
+
+def _led(free: Automaton, by_lead: dict[Automaton, list[Piece]], loops: bool) -> Piece:
     gap = pieces.language(Counted(free))
     if list(by_lead) == [free]:
         # Only one lexeme is live in the free text.
-        return pieces.concat([gap, pieces.repeat(pieces.concat([pieces.any_of(by_lead[free]), gap]), 0, None)])
-    return _led_tags(by_lead, gap)
+        return among(gap, pieces.any_of(by_lead[free]), loops)
+    return _led_tags(by_lead, gap) if loops else pieces.any_of([_led_tag(by_lead), gap])
+
+
+def among(gap: Piece, tag: Piece, loops: bool) -> Piece:
+    """A gap, and then any number of tags that each have one after them, or at most one tag that has none."""
+    later = pieces.repeat(pieces.concat([tag, gap]), 0, None) if loops else pieces.any_of([tag, pieces.EMPTY])
+    return pieces.concat([gap, later])
 
 
 def tagged_for_reading(wholes: Sequence[tuple[str, Piece]], excluding: Sequence[str], limits: Limits) -> Piece:
@@ -74,18 +109,22 @@ def tagged_for_reading(wholes: Sequence[tuple[str, Piece]], excluding: Sequence[
 
 
 def _leads(
-    wholes: Sequence[tuple[str, Piece]], excluding: Sequence[str], limits: Limits
+    wholes: Sequence[tuple[str, Piece]], excluding: Sequence[str], limits: Limits, straddling: Sequence[str] = ()
 ) -> tuple[Automaton, dict[Automaton, list[Piece]]]:
     """The free text, and the tags by the free text that may come before them."""
     opens = list(dict.fromkeys(opening for opening, _ in wholes))
     free = holding_none([*opens, *excluding], limits)
-    leads = {opening: before(opening, free, opens, limits) for opening in opens}
+    leads = before(opens, free, [*opens, *straddling], limits)
     by_lead: dict[Automaton, list[Piece]] = {}
     for opening, whole in wholes:
         by_lead.setdefault(leads[opening], []).append(whole)
     return free, by_lead
 
 
-def _led_tags(by_lead: dict[Automaton, list[Piece]], last_gap: Piece) -> Piece:
+def _led_tag(by_lead: dict[Automaton, list[Piece]]) -> Piece:
     led = [pieces.concat([pieces.language(Counted(lead)), pieces.any_of(group)]) for lead, group in by_lead.items()]
-    return pieces.concat([pieces.repeat(pieces.any_of(led), 0, None), last_gap])
+    return pieces.any_of(led)
+
+
+def _led_tags(by_lead: dict[Automaton, list[Piece]], last_gap: Piece) -> Piece:
+    return pieces.concat([pieces.repeat(_led_tag(by_lead), 0, None), last_gap])

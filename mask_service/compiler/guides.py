@@ -1,7 +1,10 @@
 """From a guide's message to a program. A message may come from any client, so all of it is checked."""
 
+import functools
+
 from mask_service.automata import Automaton, Counted, RegexTree, Repetition, python_regex, python_regex_tree
 from mask_service.automata.budget import budget_of, spend
+from mask_service.automata.quotes import quotes_of
 from mask_service.compiler import free_text, pieces, program
 from mask_service.compiler.grammar import GrammarCompiler
 from mask_service.compiler.json_text import JsonOptions, compile_json, json_part
@@ -9,6 +12,7 @@ from mask_service.compiler.json_text.objects import Order
 from mask_service.compiler.marks import ProgramWithMarks, marked, with_marks
 from mask_service.compiler.pieces import Piece
 from mask_service.compiler.spelled import spelled_part
+from mask_service.compiler.structural import structural_tag
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
 from maskwire_proto.v1 import guide_pb2
@@ -59,6 +63,8 @@ class _Compiler:
         self._limits = limits
         self._marks = marks
         self._grammars = GrammarCompiler(limits, marks)
+        # A quote's node is large, so equal ones share it.
+        self._quote = functools.cache(pieces.language)
 
     def part(self, guide: guide_pb2.Guide, number: int, depth: int, one_line: bool) -> Piece:
         piece = self.piece(guide, depth, one_line)
@@ -93,6 +99,10 @@ class _Compiler:
                 return self._text(guide.text)
             case "tagged":
                 return self._tagged(guide.tagged, depth, one_line)
+            case "structural_tag":
+                return structural_tag(guide.structural_tag, self._grammars, one_line, self._limits)
+            case "quote":
+                return self._quote(quotes_of(guide.quote.source, guide.quote.unit or "word", self._limits).sure)
         raise GuideError("the guide is of no kind that this version knows")
 
     def _concat(self, concat: guide_pb2.Guides, depth: int, one_line: bool) -> Piece:

@@ -1,5 +1,7 @@
 """Combining guides. The engine repeats only what matches some text, so each piece can drop the empty text."""
 
+import os
+import string
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,6 +11,8 @@ from mask_service.compiler import program
 from mask_service.compiler.program import DEAD, EMPTY_TEXT, Node
 
 SOME_TEXT = ANYTHING.with_lengths(1, None, 2)
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
+_BEFORE_NAMES = tuple('>]=". \n')
 
 
 class Piece(NamedTuple):
@@ -61,6 +65,17 @@ def any_of(parts: Sequence[Piece]) -> Piece:
     if not any(part.without_empty for part in parts):
         return Piece(node)
     return Piece(node, lambda: program.choice(part.non_empty() for part in parts))
+
+
+def after_literals(options: Sequence[tuple[str, Piece]]) -> Piece:
+    """Any one literal, and its piece. What all the literals start with is read once, however many they are.
+
+    A special token must lie inside one literal. So they are cut only where a name starts, as after `<function=`, and
+    not where two such tokens part ways, as after `<|`.
+    """
+    shared = os.path.commonprefix([text for text, _ in options]).rstrip(_NAME_CHARACTERS)
+    cut = len(shared) if len(options) > 1 and shared.endswith(_BEFORE_NAMES) else 0
+    return concat([literal(shared[:cut]), any_of([concat([literal(text[cut:]), rest]) for text, rest in options])])
 
 
 def repeat(part: Piece, least: int, most: int | None, separator: str = "") -> Piece:

@@ -5,6 +5,7 @@ asserts anything by itself is never taken for an envelope. One that has a name a
 properties of its own, is refused.
 """
 
+from decimal import Decimal
 from typing import Any
 
 from maskwire_proto.errors import GuideError
@@ -101,3 +102,9 @@ def _refuse_collections(value: dict[str, Any], pointer: str) -> None:
     for key in TOOL_LISTS:
         if isinstance(value.get(key), list) and not any(mark in value for mark in _MARK_SCHEMAS):
             raise GuideError("this is a list of tools, and not a schema; give one of them", pointer + _step(key))
+
+
+def exact_float(text: str) -> float:
+    if Decimal(repr(value := float(text))) != Decimal(text):
+        raise GuideError(f"the schema's number {text:.40} would be rounded; give one that a float holds")
+    return value

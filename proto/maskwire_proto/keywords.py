@@ -1,7 +1,10 @@
 """The keywords of JSON Schema that assert something, in any draft."""
 
+QUOTE = "x-quote"
+"""Our own: a string is word for word from a source. Its value has the fields of `Quote` in guide.proto."""
+
 NUMBER_KEYWORDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
-STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format"})
+STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format", QUOTE})
 ARRAY_KEYWORDS = frozenset({"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"})
 OBJECT_KEYWORDS = frozenset(
     {"properties", "patternProperties", "additionalProperties", "propertyNames", "required"}

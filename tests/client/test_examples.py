@@ -79,3 +79,7 @@ def test_continuous_batching(run, service_target):
 
 def test_sql_query(run):
     assert len(re.findall(r"^SELECT .* FROM (people|books).*; reads \1: \[.*\]$", run("sql_query.py"), re.M)) == 2
+
+
+def test_quoted_fields(run):
+    assert len(re.findall(r"^\w+ = .*, from characters \d+ to \d+: ", run("quoted_fields.py"), re.MULTILINE)) == 3

@@ -23,6 +23,7 @@ from gen_client.guides.pydantic import patterns
 from gen_client.guides.pydantic.constraints import Core, is_built_in, with_constraints_restored
 from gen_client.guides.pydantic.drift import check_pydantic
 from gen_client.guides.pydantic.field_pattern import field_patterns
+from gen_client.guides.quote import with_shared_quotes
 from maskwire_proto.errors import GuideError
 
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
@@ -42,7 +43,7 @@ def schema_of(type_: Any) -> dict[str, Any]:
     """A schema whose every instance `TypeAdapter(type_).validate_json` accepts. Raises GuideError."""
     check_pydantic(ExactGenerator)
     try:
-        return adapter_of(type_).json_schema(schema_generator=ExactGenerator)
+        return with_shared_quotes(adapter_of(type_).json_schema(schema_generator=ExactGenerator))
     except PydanticUserError as error:
         raise GuideError(f"Pydantic has no JSON Schema for {type_!r}: {error.message}") from error
 

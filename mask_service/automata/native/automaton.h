@@ -71,6 +71,10 @@ Automaton with_lengths(const Automaton& automaton, LengthRange wanted, Allowance
 // The states with each one before its targets, or nothing if there is a cycle.
 std::optional<std::vector<Id>> topological_order(const Automaton& automaton);
 
+// runs.cpp
+// `tags` has a byte for each character: 1 if a run may start at it, plus 2 if one may end with it.
+Automaton from_runs(std::u32string_view text, std::string_view tags, Allowance& allowance);
+
 // words.cpp
 bool accepts(const Automaton& automaton, std::u32string_view text);
 Automaton from_words(std::vector<std::u32string> words, Allowance& allowance);

@@ -123,6 +123,15 @@ PyAutomaton automaton_of_words(nb::iterable strings) {
                 [&](Allowance& allowance) { return PyAutomaton(from_words(std::move(list), allowance)); });
 }
 
+PyAutomaton automaton_of_runs(nb::str source, nb::bytes tags) {
+  const std::u32string text = code_points(source);
+  const std::string_view places(tags.c_str(), tags.size());
+  if (places.size() != text.size()) throw nb::value_error("each character needs one tag");
+  // Not through `within`'s bill for memory: the limit on a source bounds that.
+  return PyAutomaton(
+      within(Allowance::kMostStates, [&](Allowance& allowance) { return from_runs(text, places, allowance); }));
+}
+
 using EdgeList = std::vector<std::tuple<int64_t, int64_t, int64_t>>;
 
 PyAutomaton automaton_of_edges(const std::vector<std::pair<bool, EdgeList>>& given, uint64_t max_states) {
@@ -153,6 +162,7 @@ void bind_automaton(nb::module_& module) {
   using Bound = std::optional<nb::int_>;
   nb::class_<PyAutomaton>(module, "Automaton")
       .def_static("from_words", automaton_of_words, "strings"_a)
+      .def_static("from_runs", automaton_of_runs, "text"_a, "tags"_a)
       .def_static("from_edges", automaton_of_edges, "states"_a, "max_states"_a)
       .def("intersect", combined<Combination::kBoth>, "other"_a, "max_states"_a)
       .def("union", combined<Combination::kEither>, "other"_a, "max_states"_a)

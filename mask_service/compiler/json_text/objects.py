@@ -67,7 +67,7 @@ class ObjectWriter:
             *self._ordered_and_gated(roles[: len(declared)]),
             len(shape.witnesses),
             roles,
-            [self._node_of(members[name]) for name in names],
+            [self._glue.member_value(name, self._node_of(members[name])) for name in names],
             self._unnamed(shape),
             formula,
             spelled_members,
@@ -96,9 +96,9 @@ class ObjectWriter:
             term = TRUE
             for _, value in shape.rules:
                 term = both(term, value)
-            if term == FALSE:
+            if term == FALSE or (key := self._glue.other_key(None, [*shape.members])) is program.DEAD:
                 return []
-            return [Unnamed(self._glue.other_key(None, [*shape.members]), self._node_of(term), 0)]
+            return [Unnamed(key, self._node_of(term), 0)]
         unnamed = []
         names = [shape.names, *(witness.name for witness in shape.witnesses)]
         is_terse = (

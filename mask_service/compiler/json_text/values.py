@@ -12,6 +12,8 @@ from mask_service.compiler.schema.terms import FALSE, TRUE, Term
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError
 
+_MOST_BILLED_BYTES = 4 << 20
+
 
 class ValueWriter:
     def __init__(self, form: NormalForm, glue: Glue, order: Order, extra_keys: bool, limits: Limits) -> None:
@@ -66,7 +68,9 @@ class ValueWriter:
         if nodes is None:
             nodes = self._scalars[shapes] = self._glue.scalar_nodes(shapes)
             # Per byte, the automata of numbers take longer to build.
-            spend(sum(map(program.own_bytes, nodes)) // (48 if shapes.numbers else 128))
+            # A quote's automaton is far larger than any other, and has been paid for.
+            size = min(sum(map(program.own_bytes, nodes)), _MOST_BILLED_BYTES)
+            spend(size // (48 if shapes.numbers else 128))
         return nodes
 
     def _placed(self, error: GuideError, term: Term) -> GuideError:

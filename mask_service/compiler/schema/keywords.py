@@ -5,7 +5,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from mask_service.automata import NumberSpec, SchemaPattern, string_format
+from mask_service.automata import NumberSpec, Readings, SchemaPattern, string_format
+from mask_service.automata.quotes import quotes_of
 from mask_service.compiler.schema import shapes
 from mask_service.compiler.schema.dialects import Step
 from mask_service.compiler.schema.document import Document, shown
@@ -23,7 +24,7 @@ from mask_service.compiler.schema.shapes import (
 from mask_service.compiler.schema.terms import TRUE, Atom, Term, both
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
-from maskwire_proto.keywords import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
+from maskwire_proto.keywords import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, QUOTE, STRING_KEYWORDS
 
 _TYPES = {
     "null": Shapes(shapes.NULL),
@@ -182,7 +183,18 @@ class KeywordReader:
         patterns = (self._pattern(self.get(atom, "pattern", str), atom, "pattern"),) if has_pattern else ()
         name = self.get(atom, "format", str)
         formats = frozenset([(name, True)] if string_format(name) else ())
-        return (StringShape(least, most, formats=formats, patterns=patterns),)
+        return (StringShape(least, most, formats=formats, patterns=(*patterns, *self._quotes(atom))),)
+
+    def _quotes(self, atom: Atom) -> tuple[Readings, ...]:
+        if QUOTE not in atom.keywords:
+            return ()
+        quote = {"unit": "word", **self.get(atom, QUOTE, dict)}
+        try:
+            if set(quote) != {"source", "unit"} or not all(type(value) is str for value in quote.values()):
+                raise GuideError(f"`{QUOTE}` takes the string `source`, and may have the string `unit`")
+            return (quotes_of(quote["source"], quote["unit"], self._limits),)
+        except GuideError as error:
+            raise self._document.error(error.reason, atom, QUOTE, kind=type(error)) from None
 
     def tuple_keywords(self, atom: Atom) -> tuple[str, str]:
         """The keywords for the first items and for the rest."""

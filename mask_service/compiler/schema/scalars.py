@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
-from mask_service.automata import ANYTHING, Counted, NumberSpec, SchemaPattern, number_is_empty, number_matches
+from mask_service.automata import ANYTHING, Counted, NumberSpec, number_is_empty, number_matches
 from mask_service.automata.counted import tighter
 from mask_service.compiler.schema.shapes import NumberShape, StringShape
 
@@ -99,7 +99,6 @@ def outside_string(shape: StringShape) -> Iterator[StringShape]:
     if shape.values is not None:
         yield StringShape(excluded=shape.values)
     for pattern in shape.patterns:
-        assert isinstance(pattern, SchemaPattern)
         yield from (StringShape(patterns=(failure,)) for failure in pattern.failures())
     if shape.least:
         yield StringShape(most=shape.least - 1)

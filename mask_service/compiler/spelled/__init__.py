@@ -1,5 +1,6 @@
 """Writes a schema's shapes as models write a tool's arguments, where that is not JSON. guide.proto has the fields."""
 
+from mask_service.automata.budget import unpaid
 from mask_service.automata.memo import memoised
 from mask_service.compiler import program
 from mask_service.compiler.json_text import JsonOptions
@@ -8,8 +9,8 @@ from mask_service.compiler.json_text.unsatisfiable import explain
 from mask_service.compiler.json_text.values import ValueWriter
 from mask_service.compiler.pieces import Piece
 from mask_service.compiler.schema.document import Document
-from mask_service.compiler.schema.normal_form import NormalForm
-from mask_service.compiler.spelled.notations import PythonGlue, QuotedGlue
+from mask_service.compiler.spelled.exclusions import Exclusions, NarrowedForm
+from mask_service.compiler.spelled.notations import ExcludingGlue, PythonGlue, QuotedGlue
 from mask_service.compiler.spelled.parameters import ParameterWriter
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError
@@ -26,29 +27,39 @@ def _bytes_of(part: tuple[Piece, int]) -> int:
 
 @memoised(_bytes_of)
 def _remembered(key: tuple[JsonOptions, bytes, bool, Limits], limits: Limits) -> tuple[Piece, int]:
-    options, spelling = key[0], guide_pb2.Spelling.FromString(key[1])
-    form = NormalForm(Document(options.schema, limits), limits)
-    json = glue_for(options.whitespace, limits)
-
-    def writer(glue: Glue) -> ValueWriter:
-        return ValueWriter(form, glue, options.order, options.extra_keys, limits)
-
-    writers = [writer(glue) for glue in _notations(spelling, json, limits)]
-    if spelling.HasField("parameters"):
-        piece = ParameterWriter(form, spelling.parameters, writers, key[2], limits).whole(options)
+    options, spelling, marks, _ = key
+    notations, exclusions = _notations((spelling, options.whitespace), limits)
+    form = NarrowedForm(Document(options.schema, limits), exclusions, limits)
+    writers = [ValueWriter(form, glue, options.order, options.extra_keys, limits) for glue in notations]
+    if guide_pb2.Spelling.FromString(spelling).HasField("parameters"):
+        piece = ParameterWriter(form, options, spelling, writers, marks, limits).whole()
     else:
         piece = Piece(program.choice(each.whole(form.document.root_term) for each in writers))
     encoded = program.encode(piece.node)
     if not program.is_dead(encoded):
         return piece, len(options.schema) + program.bytes_held(encoded)
-    if program.is_dead(program.encode((plain := writer(json)).whole(form.document.root_term))):
-        raise explain(form, plain)
-    raise GuideError("no value of the schema can be written in this spelling: a key or a string would hold a delimiter")
+    plain = ValueWriter(form.exact, glue_for(options.whitespace, limits), options.order, options.extra_keys, limits)
+    if program.is_dead(program.encode(plain.whole(form.document.root_term))):
+        raise explain(form.exact, plain)
+    raise GuideError(
+        "no value of the schema can be written in this spelling: parameters need an object, and no key or string may "
+        "hold a delimiter or an excluded text"
+    )
 
 
-def _notations(spelling: guide_pb2.Spelling, json: Glue, limits: Limits) -> list[Glue]:
+@unpaid
+def _bytes_of_notations(found: tuple[list[Glue], Exclusions]) -> int:
+    return sum(program.bytes_held(program.encode(glue.any_value)) for glue in found[0])
+
+
+@memoised(_bytes_of_notations)
+def _notations(key: tuple[bytes, str | None], limits: Limits) -> tuple[list[Glue], Exclusions]:
+    spelling, json = guide_pb2.Spelling.FromString(key[0]), glue_for(key[1], limits)
+    exclusions = Exclusions(spelling.excluding, limits)
     if spelling.quote and spelling.python:
         raise GuideError("a spelling takes `quote` or `python`, and not both")
     if spelling.quote:
-        return [QuotedGlue(spelling.quote, json.gap, limits)]
-    return [json, PythonGlue(json.gap, limits)] if spelling.python else [json]
+        return [QuotedGlue(spelling.quote, json.gap, exclusions, limits, spelling.strict)], exclusions
+    if exclusions.texts:
+        json = ExcludingGlue(json.gap, exclusions, limits)
+    return [json, PythonGlue(json.gap, exclusions, limits)] if spelling.python else [json], exclusions

@@ -73,10 +73,14 @@ class Guide(google.protobuf.message.Message):
     TEXT_FIELD_NUMBER: builtins.int
     TAGGED_FIELD_NUMBER: builtins.int
     GRAMMAR_FIELD_NUMBER: builtins.int
+    STRUCTURAL_TAG_FIELD_NUMBER: builtins.int
+    QUOTE_FIELD_NUMBER: builtins.int
     literal: builtins.str
     """Exactly this text, in which special tokens may stand."""
     regex: builtins.str
     """What Python's re.fullmatch matches. Give flags inline, as in "(?i)yes"."""
+    structural_tag: builtins.str
+    """XGrammar's structural tag as JSON text, in its legacy or its current form."""
     @property
     def json(self) -> Global___Json: ...
     @property
@@ -99,6 +103,8 @@ class Guide(google.protobuf.message.Message):
     def tagged(self) -> Global___Tagged: ...
     @property
     def grammar(self) -> Global___Grammar: ...
+    @property
+    def quote(self) -> Global___Quote: ...
     def __init__(
         self,
         *,
@@ -113,10 +119,12 @@ class Guide(google.protobuf.message.Message):
         text: Global___Text | None = ...,
         tagged: Global___Tagged | None = ...,
         grammar: Global___Grammar | None = ...,
+        structural_tag: builtins.str = ...,
+        quote: Global___Quote | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "grammar", b"grammar", "json", b"json", "kind", b"kind", "literal", b"literal", "regex", b"regex", "repeat", b"repeat", "tagged", b"tagged", "text", b"text"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "grammar", b"grammar", "json", b"json", "kind", b"kind", "literal", b"literal", "regex", b"regex", "repeat", b"repeat", "tagged", b"tagged", "text", b"text"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["literal", "regex", "json", "choice", "fsm", "concat", "any_of", "repeat", "text", "tagged", "grammar"] | None: ...
+    def HasField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "grammar", b"grammar", "json", b"json", "kind", b"kind", "literal", b"literal", "quote", b"quote", "regex", b"regex", "repeat", b"repeat", "structural_tag", b"structural_tag", "tagged", b"tagged", "text", b"text"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "grammar", b"grammar", "json", b"json", "kind", b"kind", "literal", b"literal", "quote", b"quote", "regex", b"regex", "repeat", b"repeat", "structural_tag", b"structural_tag", "tagged", b"tagged", "text", b"text"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["literal", "regex", "json", "choice", "fsm", "concat", "any_of", "repeat", "text", "tagged", "grammar", "structural_tag", "quote"] | None: ...
 
 Global___Guide: typing_extensions.TypeAlias = Guide
 
@@ -205,6 +213,28 @@ class Spelling(google.protobuf.message.Message):
         def ClearField(self, field_name: typing.Literal["close", b"close", "open", b"open"]) -> None: ...
 
     @typing.final
+    class Nested(google.protobuf.message.Message):
+        """Objects inside are parameters too. An array is its items, each a value in its delimiters between the first two."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        ITEM_OPEN_FIELD_NUMBER: builtins.int
+        ITEM_CLOSE_FIELD_NUMBER: builtins.int
+        LIST_CLOSE_FIELD_NUMBER: builtins.int
+        item_open: builtins.str
+        item_close: builtins.str
+        list_close: builtins.str
+        """After the last item."""
+        def __init__(
+            self,
+            *,
+            item_open: builtins.str = ...,
+            item_close: builtins.str = ...,
+            list_close: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["item_close", b"item_close", "item_open", b"item_open", "list_close", b"list_close"]) -> None: ...
+
+    @typing.final
     class Parameters(google.protobuf.message.Message):
         """The outermost value is an object, whose keys are bare. Each is followed at once by its value in its delimiters."""
 
@@ -234,6 +264,10 @@ class Spelling(google.protobuf.message.Message):
         EMPTY_FIELD_NUMBER: builtins.int
         VALUES_FIELD_NUMBER: builtins.int
         RAW_STRINGS_FIELD_NUMBER: builtins.int
+        GAP_FIELD_NUMBER: builtins.int
+        AFTER_KEY_FIELD_NUMBER: builtins.int
+        AFTER_SECOND_KEY_FIELD_NUMBER: builtins.int
+        NESTED_FIELD_NUMBER: builtins.int
         open: builtins.str
         """Before the first key, and after the last value."""
         close: builtins.str
@@ -243,11 +277,22 @@ class Spelling(google.protobuf.message.Message):
         """The object with no keys."""
         raw_strings: builtins.bool
         """A parameter that is a string has no quotes or escapes, and cannot hold what closes it."""
+        gap: builtins.str
+        """When not empty, it stands in any delimiter for a gap of `Json.whitespace`."""
+        after_key: builtins.str
+        """Between a key and its value's delimiters."""
+        after_second_key: builtins.str
+        """When not empty, a value's delimiters are followed by its key again, and then by this. Keys must then be named."""
         @property
         def values(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, Global___Spelling.Delimiters]:
             """For each of "string", "number", "boolean", "null", "array" and "object". A raw string may also stand in those of
-            "wrapped", if they are given, as XML's does in a CDATA section.
+            "wrapped", if they are given, as XML's does in a CDATA section. With "padded", a string with any
+            condition stands in those, and not in the ones of "string".
             """
+
+        @property
+        def nested(self) -> Global___Spelling.Nested:
+            """When absent, arrays and objects inside are written as JSON is. It needs `raw_strings`."""
 
         def __init__(
             self,
@@ -258,29 +303,67 @@ class Spelling(google.protobuf.message.Message):
             empty: builtins.str = ...,
             values: collections.abc.Mapping[builtins.str, Global___Spelling.Delimiters] | None = ...,
             raw_strings: builtins.bool = ...,
+            gap: builtins.str = ...,
+            after_key: builtins.str = ...,
+            after_second_key: builtins.str = ...,
+            nested: Global___Spelling.Nested | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["close", b"close", "empty", b"empty", "open", b"open", "raw_strings", b"raw_strings", "separator", b"separator", "values", b"values"]) -> None: ...
+        def HasField(self, field_name: typing.Literal["nested", b"nested"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["after_key", b"after_key", "after_second_key", b"after_second_key", "close", b"close", "empty", b"empty", "gap", b"gap", "nested", b"nested", "open", b"open", "raw_strings", b"raw_strings", "separator", b"separator", "values", b"values"]) -> None: ...
 
     PARAMETERS_FIELD_NUMBER: builtins.int
     PYTHON_FIELD_NUMBER: builtins.int
     QUOTE_FIELD_NUMBER: builtins.int
+    EXCLUDING_FIELD_NUMBER: builtins.int
+    STRICT_FIELD_NUMBER: builtins.int
     python: builtins.bool
     """A value may also be a Python literal, with True, False, None and single quotes."""
     quote: builtins.str
     """When not empty, a string is raw between two of these, and keys are bare. It excludes `python`."""
+    strict: builtins.bool
+    """A bare key that the schema does not name is an ASCII identifier, and `quote` does not bring None for null."""
     @property
     def parameters(self) -> Global___Spelling.Parameters: ...
+    @property
+    def excluding(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """No key holds any of these, and no string that has neither a `pattern` nor a `format`."""
+
     def __init__(
         self,
         *,
         parameters: Global___Spelling.Parameters | None = ...,
         python: builtins.bool = ...,
         quote: builtins.str = ...,
+        excluding: collections.abc.Iterable[builtins.str] | None = ...,
+        strict: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["parameters", b"parameters"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["parameters", b"parameters", "python", b"python", "quote", b"quote"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["excluding", b"excluding", "parameters", b"parameters", "python", b"python", "quote", b"quote", "strict", b"strict"]) -> None: ...
 
 Global___Spelling: typing_extensions.TypeAlias = Spelling
+
+@typing.final
+class Quote(google.protobuf.message.Message):
+    """A run of one or more units of a source, with whatever stands between them there. In a JSON Schema, the keyword
+    "x-quote" takes an object with these fields.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: builtins.int
+    UNIT_FIELD_NUMBER: builtins.int
+    source: builtins.str
+    unit: builtins.str
+    """"word", "character" or "line". When empty, "word"."""
+    def __init__(
+        self,
+        *,
+        source: builtins.str = ...,
+        unit: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["source", b"source", "unit", b"unit"]) -> None: ...
+
+Global___Quote: typing_extensions.TypeAlias = Quote
 
 @typing.final
 class Grammar(google.protobuf.message.Message):

@@ -73,10 +73,11 @@ def _tag_dispatch(given: _Given, at: int, uses: list[Use], limits: Limits) -> Bo
     excluded = _each(named.get("excludes", ()), str, "strings in excludes")
     opens = [opening for opening, _ in tags]
     free = free_text.holding_none([*opens, *filter(None, excluded)], limits)
+    leads = free_text.before(opens, free, [*opens, *excluded], limits)
     leaf: Callable[[Automaton], Body] = functools.cache(lambda automaton: Terminal.of(automaton, at))
     led = [
         (
-            leaf(free_text.before(opening, free, [*opens, *excluded], limits)),
+            leaf(leads[opening]),
             Series([Terminal(literal(opening), at, piece=pieces.literal(opening)), use]),
         )
         for opening, use in tags

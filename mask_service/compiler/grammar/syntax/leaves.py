@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from mask_service._automata import Automaton, literal
-from mask_service.automata.budget import spend
+from mask_service.automata.quotes import runs_of
 from mask_service.compiler import program
 from mask_service.compiler.grammar.rules import Terminal
 from mask_service.compiler.grammar.syntax.groups import number
@@ -38,22 +38,7 @@ def token_reference(text: str, at: int) -> Terminal:
 
 
 def substrings(chunks: Sequence[str], limits: Limits) -> Automaton:
-    """Each run of the chunks, and the empty text. A state is the places in the text that a run may have reached."""
-    text = "".join(chunks)
-    borders = dict.fromkeys(itertools.accumulate(map(len, chunks), initial=0))
-    numbers = {tuple(borders): 0}
-    pending = list(numbers)
-    states = []
-    for places in pending:
-        spend(0.3 + len(places) / 32)
-        steps: dict[str, list[int]] = {}
-        for place in places:
-            if place < len(text):
-                steps.setdefault(text[place], []).append(place + 1)
-        edges = []
-        for character, after in steps.items():
-            if (target := numbers.setdefault(tuple(after), len(pending))) == len(pending):
-                pending.append(tuple(after))
-            edges.append((ord(character), ord(character), target))
-        states.append((any(place in borders for place in places), edges))
-    return Automaton.from_edges(states, limits.max_automaton_states)
+    """Each run of the chunks, and the empty text."""
+    borders = itertools.accumulate(map(len, chunks), initial=0)
+    runs = runs_of("".join(chunks), itertools.pairwise(borders), limits)
+    return runs.union(Automaton.from_words([""]), runs.state_count + 2)
