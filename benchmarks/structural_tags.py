@@ -1,7 +1,7 @@
 """Every tool format that XGrammar knows, checked against its matcher, and the time to the first mask beside the peers.
 
-A case is a model, a tool choice, reasoning on or off, and for some models markers as tokens. Our walks, with and without
-a token budget, must be accepted by XGrammar. Its ordinary walks must be accepted by us. Any failure is the exit status.
+A case is a model, a tool choice, reasoning on or off, and for some models markers as tokens. Our walks, with and
+without a token budget, must be accepted by XGrammar, and its ordinary walks by us. Any failure sets the exit status.
 """
 
 import argparse
@@ -49,15 +49,15 @@ CHOICES = [
         "allowed_tools": {"mode": "auto", "tools": [{"type": "function", "function": {"name": "find"}}]},
     },
 ]
-ARGUMENT_ENDS = [
+ARGUMENT_ENDS = {
     "</parameter>",
-    "</｜DSML｜parameter>",
     "</arg_value>",
     "</cofl:value>",
     "<|close|>argument<|sep|>",
     '<|"|>',
     "]<]minimax[>[</",
-] + ["</\uff5cDSML\uff5c parameter>"]
+}
+ARGUMENT_ENDS |= {f"</\uff5cDSML\uff5c{gap}parameter>" for gap in ("", " ")}
 ORDINARY = frozenset(b'abc12 \n"')
 
 
@@ -72,8 +72,9 @@ def strings_in(value):
 class Case:
     """Its vocabulary is the bytes and the tag's own strings, so that a walk soon opens and closes calls."""
 
-    def __init__(self, spec):
-        words = sorted(strings_in(spec) | set(ARGUMENT_ENDS))
+    def __init__(self, spec, has_token_formats):
+        self.has_token_formats = has_token_formats
+        words = sorted(strings_in(spec) | ARGUMENT_ENDS)
         self.tokens = [bytes([byte]) for byte in range(256)] + [b""] + [word.encode() for word in words]
         vocabulary = Vocabulary(self.tokens, frozenset({EOS}), (EOS,))
         self.ours = MaskClient(vocabulary).compile(StructuralTag(spec))
@@ -107,11 +108,14 @@ class Case:
             allowed = np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little")[: len(self.tokens)]).tolist()
             if len(allowed) > 100:
                 allowed = [token for token in allowed if token in ORDINARY or token >= EOS]
+            if self.has_token_formats and tokens[-1:] == [ord("\n")]:
+                # Only XGrammar lets one token end a constant, and then count as a whole token of a token format.
+                allowed = [token for token in allowed if not re.match(rb"\n.", self.tokens[token], re.DOTALL)]
             if re.search(rb"\d{5}$", self.text(tokens[-5:])):
                 allowed = [token for token in allowed if not self.tokens[token].isdigit()] or allowed
             tokens.append(token := rng.choice(allowed))
             assert theirs.accept_token(token)
-            assert token in ours.allowed_tokens(), f"we refuse {self.text(tokens)}"
+            assert token in ours.allowed_tokens(), f"we refuse {[self.tokens[one] for one in tokens]}"
             ours.advance(token)
         return tokens
 
@@ -126,7 +130,7 @@ def check(models, walks):
             counts["cases"] += 1
             spec = xgrammar.get_model_structural_tag(model, TOOLS, choice, reasoning, token_markers=as_tokens)
             try:
-                case = Case(spec.model_dump(mode="json"))
+                case = Case(spec.model_dump(mode="json"), as_tokens)
                 for _ in range(walks):
                     for tokens in (case.our_walk(rng, None), case.our_walk(rng, 250), case.their_walk(rng)):
                         has_call = re.search(rb"plan_|find", case.text(tokens)) is not None
@@ -152,7 +156,9 @@ def first_masks(tokenizer):
         if given["type"] != "triggered_tags" or given["tags"][0]["content"]["style"] != "json":
             raise NotImplementedError
         tags = [
-            llguidance.StructTag(given["triggers"][0], tag["begin"], tag["content"]["json_schema"], tag["end"])
+            llguidance.StructTag(
+                trigger=given["triggers"][0], begin=tag["begin"], grammar=tag["content"]["json_schema"], end=tag["end"]
+            )
             for tag in given["tags"]
         ]
         matcher = llguidance.LLMatcher(theirs, llguidance.StructTag.to_grammar(tags, assume_special=False))

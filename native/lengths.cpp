@@ -107,8 +107,7 @@ u32 Lengths::least(u32 state, Window window) const {
 
 void Lengths::prepare(Window window) const {
   // As a window moves its width stays the same, until `min` is 0 and the shortest length decides.
-  if (window.min > 0 && window.max != kUnbounded && window.max - window.min < graph_.size())
-    accepts_after(0, window.max);
+  if (window.min > 0 && window.max != kUnbounded && window.max - window.min < farthest_) accepts_after(0, window.max);
 }
 
 size_t Lengths::bytes() const {

@@ -46,8 +46,8 @@ class Lengths {
   bool fits(u32 state, Window window) const {
     if (!is_live(state) || shortest_[state] > window.max || longest_[state] < window.min) return false;
     if (shortest_[state] >= window.min || longest_[state] <= window.max) return true;
-    // Consecutive lengths differ by at most one cycle.
-    return window.max - window.min >= graph_.size() || least(state, window) != kUnbounded;
+    // After the least number of steps along the longest way, an end is at most `farthest_` away.
+    return window.max - window.min >= farthest_ || least(state, window) != kUnbounded;
   }
 
   // The same for lengths of any size.

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from gen_client.guides.base import Guide, checked_text
+from maskwire_proto import keywords
 from maskwire_proto.errors import GuideError
 from maskwire_proto.keywords import QUOTE
 from maskwire_proto.v1 import guide_pb2
@@ -43,9 +44,9 @@ def with_shared_quotes(schema: dict[str, Any]) -> dict[str, Any]:
     users: dict[tuple[str, str], list[dict[str, Any]]] = {}
     pending: list[Any] = [schema]
     for value in pending:
-        if isinstance(value, dict) and isinstance(quote := value.get(QUOTE), dict):
-            if isinstance(quote.get("source"), str):
-                users.setdefault((quote["source"], str(quote.get("unit"))), []).append(value)
+        match value:
+            case {keywords.QUOTE: {"source": str(source), "unit": str(unit)}}:
+                users.setdefault((source, unit), []).append(value)
         pending += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     for number, group in enumerate(group for group in users.values() if len(group) > 1):
         schema.setdefault("$defs", {})[name := f"{QUOTE}-{number}"] = {QUOTE: group[0][QUOTE]}

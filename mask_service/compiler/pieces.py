@@ -73,7 +73,7 @@ def after_literals(options: Sequence[tuple[str, Piece]]) -> Piece:
     A special token must lie inside one literal. So they are cut only where a name starts, as after `<function=`, and
     not where two such tokens part ways, as after `<|`.
     """
-    shared = os.path.commonprefix([text for text, _ in options]).rstrip(_NAME_CHARACTERS)
+    shared = os.path.commonprefix([text for text, _ in options]).rstrip(_NAME_CHARACTERS)  # noqa: RUF071
     cut = len(shared) if len(options) > 1 and shared.endswith(_BEFORE_NAMES) else 0
     return concat([literal(shared[:cut]), any_of([concat([literal(text[cut:]), rest]) for text, rest in options])])
 

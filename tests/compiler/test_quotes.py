@@ -100,7 +100,7 @@ def test_the_largest_source_fits_the_default_limits():
     source = " ".join(rng.choices(WORDS, k=MIB // 3))[:MIB]
     with pytest.raises(GuideTooLarge, match="max_quote_bytes"):
         CLIENT.compile(Quote(source + "a"))
-    compiled = CLIENT.compile(Json(tuple[(Annotated[str, Quote(source)],) * 5]))
+    compiled = CLIENT.compile(Json(tuple[(Annotated[str, Quote(source), Field(min_length=5, max_length=200)],) * 5]))
     tokens = walk(compiled.matcher(max_tokens=150), rng.choice)
     assert all(text in source for text in json.loads(bytes(tokens[:-1])))
 

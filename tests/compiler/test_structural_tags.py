@@ -39,7 +39,7 @@ LANGUAGES = [
     (guide("grammar", grammar='root ::= "(" root ")" | ""'), ["", "(())"], ["(()"]),
     (guide("grammar", grammar='start: "a"+', syntax="lark"), ["aa"], [""]),
     (guide("any_text", excludes=["ab"], max_chars=3), ["", "éba"], ["ab", "aaaa"]),
-    (guide("any_text", max_tokens=3, max_chars=2), ["aa", "éa"], ["aaa", "éé"]),
+    (guide("any_text", max_tokens=4, max_chars=3), ["aaa", "éé"], ["aaaa", "ééa"]),
     (guide("sequence", elements=[const("a"), {"type": "optional", "content": const("b")}]), ["a", "ab"], ["abb"]),
     (guide("star", content={"type": "or", "elements": [const(""), const("a")]}), ["", "aa"], ["b"]),
     (guide("plus", content=const("a")), ["a", "aa"], [""]),

@@ -91,9 +91,7 @@ class _ParameterGlue(Glue):
 
     def distinct_arrays(self, strings: Counted, others: Counted, least: int, most: int | None) -> list[Node]:
         if len({(one.open, one.close) for one in map(self.parameters.values.__getitem__, _TYPES[:3])}) > 1:
-            raise GuideError(
-                "`uniqueItems` in nested parameters needs the same delimiters for null, Booleans and numbers"
-            )
+            raise GuideError("`uniqueItems` in nested parameters needs null, Booleans and numbers to share delimiters")
         filled = self.raw_texts["string"].with_lengths(1, None, self._limits.max_automaton_states)
         scalars = python_regex(r"[^\[{].*", self._limits).automaton
         arrays = []

@@ -14,7 +14,12 @@ def _tagged(before_key: str, opens: dict[str, str], close: str, pad: str = "~", 
     """Whitespace may surround a value, except a string with no condition, of which it would be a part."""
     values = {kind: Spelling.Delimiters(open=text + pad, close=pad + close) for kind, text in opens.items()}
     values["padded"], values["string"] = values["string"], Spelling.Delimiters(open=opens["string"], close=close)
-    fields = {"open": f"~{before_key}", "separator": f"~{before_key}", "close": "~", "empty": "~"} | others
+    fields: dict[str, Any] = {
+        "open": f"~{before_key}",
+        "separator": f"~{before_key}",
+        "close": "~",
+        "empty": "~",
+    } | others
     return Spelling(parameters=Spelling.Parameters(values=values, raw_strings=True, gap="~", **fields), strict=True)
 
 
