@@ -69,7 +69,7 @@ def strings_in(value):
     return {value} if isinstance(value, str) and len(value) > 1 else set()
 
 
-class Case:
+class TagCase:
     """Its vocabulary is the bytes and the tag's own strings, so that a walk soon opens and closes calls."""
 
     def __init__(self, spec, has_token_formats):
@@ -130,7 +130,7 @@ def check(models, walks):
             counts["cases"] += 1
             spec = xgrammar.get_model_structural_tag(model, TOOLS, choice, reasoning, token_markers=as_tokens)
             try:
-                case = Case(spec.model_dump(mode="json"), as_tokens)
+                case = TagCase(spec.model_dump(mode="json"), as_tokens)
                 for _ in range(walks):
                     for tokens in (case.our_walk(rng, None), case.our_walk(rng, 250), case.their_walk(rng)):
                         has_call = re.search(rb"plan_|find", case.text(tokens)) is not None

@@ -42,8 +42,8 @@ def _remembered(key: tuple[JsonOptions, bytes, bool, Limits], limits: Limits) ->
     if program.is_dead(program.encode(plain.whole(form.document.root_term))):
         raise explain(form.exact, plain)
     raise GuideError(
-        "no value of the schema can be written in this spelling: parameters need an object, and no key or string may "
-        "hold a delimiter or an excluded text"
+        "no value of the schema can be written in this spelling: a key or a string would hold a delimiter or an "
+        "excluded text, or parameters would not be an object"
     )
 
 

@@ -164,6 +164,8 @@ def read_format(text: str, limits: Limits) -> TagFormat:
         raise
     except UnicodeEncodeError:
         raise GuideError("the structural tag holds a lone surrogate, which no text can") from None
+    except ArithmeticError:
+        raise GuideTooLarge("a number in the structural tag has too large an exponent") from None
     except ValueError as error:
         raise GuideError(f"the structural tag is not JSON: {error}") from None
     if type(spec) is not dict:
