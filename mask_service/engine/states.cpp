@@ -19,6 +19,7 @@ States::States(Engine& engine, std::shared_ptr<const Program> program)
   static std::atomic<u64> count{0};
   serial_ = ++count;
   info_.reserve(64);
+  if (Summaries::suit(*program_)) summaries_ = std::make_unique<Summaries>(engine.indices(), pushdown_);
   intern(std::array{pushdown_.start()}, engine.vocabulary().drops_first_space());
 }
 
@@ -27,7 +28,7 @@ States::~States() = default;
 size_t States::bytes() const {
   return sizeof(States) + pushdown_.bytes() + table_.bytes() + bytes_of(info_) + transitions_.bytes() +
          bases_held_.bytes() + mask_bytes_ + (budget_ ? budget_->bytes() : 0) + bytes_of(threads_) + bytes_of(ready_) +
-         bytes_of(words_);
+         bytes_of(words_) + (summaries_ ? summaries_->bytes() : 0) + masks_by_yield_.bytes();
 }
 
 void States::load(u32 state, std::vector<Thread>& threads) const {
@@ -96,8 +97,19 @@ Mask States::build(u32 state, bool thorough) {
   return MaskBuilder::of_this_thread().build(engine_.indices(), pushdown_, threads_, is_first(state), thorough);
 }
 
+Mask* States::summarised_mask(u32 state) {
+  load(state, threads_);
+  std::optional<u32> yield = summaries_->yield_of(threads_, is_first(state));
+  if (!yield) return nullptr;
+  if (const u32* known = masks_by_yield_.find(*yield)) return &masks_[*known];
+  Mask& built = keep(summaries_->mask_of(*yield));
+  masks_by_yield_.set(*yield, u32(masks_.size() - 1));
+  return &built;
+}
+
 void States::build_mask(u32 state) {
   u32 twin = far_from_bounds(state);
+  if (!info_[twin].mask && summaries_) info_[twin].mask = summarised_mask(twin);
   if (!info_[twin].mask) {
     Mask& built = keep(build(twin));
     info_[twin].mask = &built;

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "mask_service/engine/masks/mask_builder.h"
+#include "mask_service/engine/masks/summaries.h"
 
 namespace maskwire {
 
@@ -88,6 +89,7 @@ class States {
   u32 step(u32 state, u32 token);
   u32 far_from_bounds(u32 state);
   void build_mask(u32 state);
+  Mask* summarised_mask(u32 state);
   Mask& keep(Mask mask);
   // As `partition`. Tokens in `apart` are read one by one, and others that differ only in the text that they leave to
   // be remembered share a transition.
@@ -107,6 +109,8 @@ class States {
   std::deque<Mask> masks_;
   FlatMap bases_held_;
   std::unique_ptr<TokenBudget> budget_;
+  std::unique_ptr<Summaries> summaries_;  // Null unless they suit the program.
+  FlatMap masks_by_yield_;
 
   size_t mask_bytes_ = 0;
 

@@ -8,13 +8,27 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
-from mask_service._automata import Expression, repeat
+from mask_service._automata import Expression, choice, repeat
 from mask_service.automata import Counted
+from mask_service.automata.budget import spend
 from mask_service.automata.tree import Splitter
 from mask_service.compiler import pieces, program
 from mask_service.compiler.grammar.lexing import Lexing
 from mask_service.compiler.grammar.regular import RegularParts
-from mask_service.compiler.grammar.rules import Body, Filled, Labelled, Loop, OneOf, Rules, Series, Terminal, Use, Word
+from mask_service.compiler.grammar.rules import (
+    Body,
+    Filled,
+    GrammarRule,
+    Labelled,
+    Loop,
+    OneOf,
+    Rules,
+    Series,
+    Terminal,
+    Use,
+    Word,
+    may_be_empty,
+)
 from mask_service.compiler.marks import marked
 from mask_service.compiler.pieces import Piece
 from mask_service.compiler.program import Node
@@ -22,9 +36,10 @@ from mask_service.limits import Limits
 from maskwire_proto import captures
 from maskwire_proto.errors import GuideError, GuideTooLarge
 
-_FUSED_WEIGHT = 48
+_FUSED_WEIGHT = 96
 _FUSED_COPIES = 4
 _FUSED_STATES = 256
+_OPTIONS_DEPTH = 2
 _DEEPEST = 40
 """Rules that are being built inside each other. Any deeper one waits, so that Python's stack stays small."""
 
@@ -45,6 +60,7 @@ class Lowering:
         self._waiting: list[tuple[Node, str, bool]] = []
         """A node that stands for a rule, and whether it does so less the empty text."""
         self._stand_ins: dict[str, Piece] = {}
+        self._others: dict[Loop, str] = {}
 
     def whole(self, start: str) -> Piece:
         piece = self._rule(start)
@@ -149,7 +165,40 @@ class Lowering:
         fits = found and (not is_count or found.expression.shortest == found.expression.longest)
         if found and fits and (piece := self._lexeme(repeat(found.expression, loop.least, loop.most))):
             return piece
+        if not self._lexing and loop.most is None and loop.least <= 1 and (piece := self._mixed_loop(loop)):
+            return piece
         return pieces.repeat(self._piece(loop.part), loop.least, loop.most)
+
+    def _mixed_loop(self, loop: Loop) -> Piece | None:
+        """`([^<] | element)*` is `[^<]* (element [^<]*)*`, in which a run of text is one match of one lexeme."""
+        texts, others, weight = [], [], 0
+        for option in self._options(loop.part, _OPTIONS_DEPTH):
+            found = self._regular.of(option)
+            if found and found.has_class and weight + found.weight <= _FUSED_WEIGHT:
+                texts.append(found.expression)
+                weight += found.weight
+            else:
+                others.append(option)
+        text = self._lexeme(repeat(choice(texts), 1, None)) if texts and others else None
+        if text is None:
+            return None
+        any_text = pieces.any_of([text, pieces.EMPTY])
+        # As a rule of their own, the others may lead back to this loop.
+        name = self._others.setdefault(loop, f" others {len(self._others)}")
+        self._rules.setdefault(name, GrammarRule(Filled(OneOf(others)), 0))
+        item = pieces.concat([self._rule(name), any_text])
+        first = pieces.any_of([text, item]) if loop.least and not may_be_empty(loop.part, self._rules) else any_text
+        return pieces.concat([first, pieces.repeat(item, 0, None)])
+
+    def _options(self, body: Body, depth: int) -> list[Body]:
+        """Its alternatives, and those of the rules among them, down to `depth` rules."""
+        if isinstance(body, OneOf):
+            spend(len(body.parts) / 8)
+            return [option for part in body.parts for option in self._options(part, depth)]
+        if isinstance(body, Use) and depth and (rule := self._rules[body.name]).capture is None:
+            options = self._options(rule.body, depth - 1) if isinstance(rule.body, OneOf | Use) else []
+            return options if len(options) > 1 else [body]
+        return [body]
 
     def _fused(self, body: Body) -> Piece | None:
         found = None if self._lexing or isinstance(body, Terminal) else self._regular.of(body)

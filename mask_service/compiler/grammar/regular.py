@@ -13,6 +13,8 @@ class Regular(NamedTuple):
     expression: Expression
     weight: int
     """About how many states it has."""
+    has_class: bool
+    """It is more than words."""
 
 
 class RegularParts:
@@ -25,11 +27,11 @@ class RegularParts:
 
     def of(self, body: Body, depth: int = 0) -> Regular | None:
         if isinstance(body, Word):
-            return Regular(expressions.literal(body.text), len(body.text))
+            return Regular(expressions.literal(body.text), len(body.text), False)
         if isinstance(body, Terminal):
             is_plain = body.piece is None and body.token_limit is None
             is_small = body.expression.largest_count <= self._most_copies
-            return Regular(body.expression, body.weight) if is_plain and is_small else None
+            return Regular(body.expression, body.weight, True) if is_plain and is_small else None
         if body not in self._known:
             self._known[body] = None  # For a recursion that comes back to it.
             found = self._build(body, depth + 1) if depth < _DEEPEST else None
@@ -43,13 +45,18 @@ class RegularParts:
         if isinstance(body, Loop):
             copies = max(body.least, 1) if body.most is None else body.most
             part = self.of(body.part, depth) if copies <= self._most_copies else None
-            return part and Regular(expressions.repeat(part.expression, body.least, body.most), part.weight * copies)
+            return part and Regular(
+                expressions.repeat(part.expression, body.least, body.most), part.weight * copies, part.has_class
+            )
         if not isinstance(body, Series | OneOf):
             return None
-        parts, weight = [], 0
+        parts, weight, has_class = [], 0, False
         for inner in body.parts:
             part = self.of(inner, depth)
             if part is None or (weight := weight + part.weight) > self._most_weight:
                 return None
             parts.append(part.expression)
-        return Regular((expressions.sequence if isinstance(body, Series) else expressions.choice)(parts), weight)
+            has_class |= part.has_class
+        return Regular(
+            (expressions.sequence if isinstance(body, Series) else expressions.choice)(parts), weight, has_class
+        )

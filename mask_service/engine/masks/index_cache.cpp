@@ -128,6 +128,19 @@ void IndexCache::add_to_sequel(Sequel& sequel, const Trie& trie, const Lexeme& l
   }
 }
 
+void IndexCache::add_to_sequel(Sequel& sequel, const Trie& trie, const ByteSet& bytes) {
+  sequel.bytes |= bytes;
+  for (size_t word : {0, 1}) sequel.symbols.add_word(word, bytes.words[word]);
+  const Concordance& concordance = vocabulary_.concordance(trie);
+  for (u32 lead = 0xC2; bytes.words[3] && lead <= 0xF4; lead++) {
+    if (!bytes.has(u8(lead))) continue;
+    Decoder decoder;
+    decoder.feed(u8(lead), false);
+    concordance.add_symbols(sequel.symbols, decoder.span());
+    sequel.symbols.add(kUnfinishedSymbol, kUnfinishedSymbol + 1);
+  }
+}
+
 Mask IndexCache::mask_of(const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) const {
   std::span<const u32> all = trie.tokens();
   Mask mask;

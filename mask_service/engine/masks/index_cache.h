@@ -41,6 +41,8 @@ class IndexCache {
                                          const Sequel& sequel);
   // Adds what a lexeme can read next.
   void add_to_sequel(Sequel& sequel, const Trie& trie, const Lexeme& lexeme, Position position);
+  // The same for words that start with these bytes.
+  void add_to_sequel(Sequel& sequel, const Trie& trie, const ByteSet& bytes);
   // For a lexeme whose index does not depend on what follows.
   static const Sequel& any_sequel();
   // The tokens that stay inside the lexeme and end at the position where they began.

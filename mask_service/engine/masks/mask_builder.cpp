@@ -93,18 +93,8 @@ const Sequel& MaskBuilder::sequel_of(const Trie& trie, const Thread& thread) {
       indices_->add_to_sequel(*sequel, trie, *pushdown_->program().lexeme(next.node).lexeme, next.position);
       continue;
     }
-    if (pushdown_->program().token_leaf(next.node)) continue;
-    ByteSet bytes = pushdown_->next_bytes(next);
-    sequel->bytes |= bytes;
-    for (size_t word : {0, 1}) sequel->symbols.add_word(word, bytes.words[word]);
-    const Concordance& concordance = vocabulary_->concordance(trie);
-    for (u32 lead = 0xC2; bytes.words[3] && lead <= 0xF4; lead++) {
-      if (!bytes.has(u8(lead))) continue;
-      Decoder decoder;
-      decoder.feed(u8(lead), false);
-      concordance.add_symbols(sequel->symbols, decoder.span());
-      sequel->symbols.add(kUnfinishedSymbol, kUnfinishedSymbol + 1);
-    }
+    if (!pushdown_->program().token_leaf(next.node))
+      indices_->add_to_sequel(*sequel, trie, pushdown_->next_bytes(next));
   }
   return *hold<Sequel>(std::move(sequel));
 }
@@ -260,12 +250,7 @@ Mask MaskBuilder::finish(std::span<const Thread> threads, bool first) {
     mask.base = indices_->union_of(std::move(distinct));
   }
   mask.added = listed_;
-  if (listed_.size() > 4 * Mask::kMaxListed) {
-    auto all = std::make_shared<Bitset>(vocabulary_->mask_words());
-    mask.fill(all->words());
-    mask = {};
-    mask.base = std::move(all);
-  }
+  mask.fold_long_list(vocabulary_->mask_words());
   return mask;
 }
 

@@ -53,6 +53,14 @@ Mask Mask::of(std::vector<u32> tokens, u32 word_count) {
   return mask;
 }
 
+void Mask::fold_long_list(u32 word_count) {
+  if (added.size() <= 4 * kMaxListed) return;
+  auto all = std::make_shared<Bitset>(word_count);
+  fill(all->words());
+  *this = {};
+  base = std::move(all);
+}
+
 void Mask::fill(std::span<u32> out) const {
   size_t copied = base ? base->words().size() : 0;
   if (base) std::memcpy(out.data(), base->words().data(), 4 * copied);

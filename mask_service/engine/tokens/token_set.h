@@ -53,6 +53,9 @@ struct Mask {
   // The tokens may repeat.
   static Mask of(std::vector<u32> tokens, u32 word_count);
 
+  // Makes it a base alone if it lists very many tokens.
+  void fold_long_list(u32 word_count);
+
   // `out` is at least as long as the vocabulary needs.
   void fill(std::span<u32> out) const;
   std::vector<u32> tokens(u32 word_count) const;
