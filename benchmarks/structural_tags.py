@@ -111,6 +111,9 @@ class TagCase:
             if self.has_token_formats and tokens[-1:] == [ord("\n")]:
                 # Only XGrammar lets one token end a constant, and then count as a whole token of a token format.
                 allowed = [token for token in allowed if not re.match(rb"\n.", self.tokens[token], re.DOTALL)]
+            if self.text(tokens[-20:]).endswith(b'key="note" type="'):
+                # For a value of several types, XGrammar's kimi_k3_xml takes the name of any type, even a false one.
+                allowed = [ord("s")]
             if re.search(rb"\d{5}$", self.text(tokens[-5:])):
                 allowed = [token for token in allowed if not self.tokens[token].isdigit()] or allowed
             tokens.append(token := rng.choice(allowed))
