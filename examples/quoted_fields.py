@@ -1,6 +1,6 @@
-"""Extract a record in which each field comes with a quote that is certain to be in the document."""
+"""Extract a record whose every field is word for word from the document, and show where each one stands."""
 
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -12,23 +12,17 @@ model = AutoModelForCausalLM.from_pretrained(NAME, dtype="float32")
 client = MaskClient(AutoTokenizer.from_pretrained(NAME))
 
 LEASE = "The tenant is Maria Okafor. The flat is in Leeds. The rent is 950 pounds a month."
-Value = TypeVar("Value")
-
-
-class Cited(BaseModel, Generic[Value]):
-    # The quote comes first, so that the model writes the value with its evidence before it.
-    quote: Annotated[str, Quote(LEASE), Field(max_length=40)]
-    value: Value
+Quoted = Annotated[str, Quote(LEASE), Field(max_length=40)]
 
 
 class Lease(BaseModel):
-    tenant: Cited[Annotated[str, Field(max_length=30)]]
-    city: Cited[Annotated[str, Field(max_length=30)]]
-    rent: Cited[int]
+    tenant_name: Quoted
+    city: Quoted
+    monthly_rent: Quoted
 
 
-prompt = f"{LEASE}\n\nGive the tenant, the city and the rent, each with the sentence that says so."
-lease = generate(model, client, prompt, guide=Json(Lease), max_new_tokens=120, fit=True).value
-for name, field in lease:
-    start = LEASE.index(field.quote)
-    print(f"{name} = {field.value!r}, from characters {start} to {start + len(field.quote)}: {field.quote!r}")
+prompt = f"{LEASE}\n\nWho is the tenant, in which city, and what is the monthly rent?"
+lease = generate(model, client, prompt, guide=Json(Lease), max_new_tokens=80, fit=True).value
+for name, quote in lease:
+    start = LEASE.index(quote)
+    print(f"{name} = {quote!r}, from characters {start} to {start + len(quote)}")

@@ -82,4 +82,4 @@ def test_sql_query(run):
 
 
 def test_quoted_fields(run):
-    assert len(re.findall(r"^\w+ = .*, from characters \d+ to \d+: ", run("quoted_fields.py"), re.MULTILINE)) == 3
+    assert len(re.findall(r"^\w+ = .*, from characters \d+ to \d+$", run("quoted_fields.py"), re.MULTILINE)) == 3
