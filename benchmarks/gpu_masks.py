@@ -39,6 +39,9 @@ def check(dtype, width):
         expected[3, allowed[names[3]]] = 0
         for apply in (apply_with_triton, apply_with_torch):
             assert torch.equal(apply(scores.to(DEVICE), table.masks, slots).cpu(), expected), (apply, dtype, width)
+        in_place = scores.to(DEVICE)
+        apply_with_triton(in_place, table.masks, slots, in_place)
+        assert torch.equal(in_place.cpu(), expected), ("in place", dtype, width)
 
 
 def milliseconds(work):

@@ -1,5 +1,7 @@
 import maskwire_proto.errors as _errors
 
+from .batch import Batch as Batch
+from .batch import BatchResult as BatchResult
 from .client import CompiledGuide as CompiledGuide
 from .client import MaskClient as MaskClient
 from .decoding.api import generate as generate
@@ -23,7 +25,7 @@ from .guides.kinds import Text as Text
 from .guides.quote import Quote as Quote
 from .guides.structural_tag import StructuralTag as StructuralTag
 from .integrations.transformers.criteria import RegexStoppingCriteria as RegexStoppingCriteria
-from .matcher import Batch as Batch
+from .masking.in_place import apply_masks as apply_masks
 from .matcher import Matcher as Matcher
 from .prompts.file import PromptLine as PromptLine
 from .prompts.file import read_prompt_lines as read_prompt_lines

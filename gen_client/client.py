@@ -1,17 +1,18 @@
 """The client that compiles guides for one tokenizer, with the engine in this process or behind gRPC."""
 
 import functools
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from google.protobuf.message import DecodeError
 
+from gen_client.batch import Batch
 from gen_client.guides.base import Guide, Value
-from gen_client.matcher import Batch, Matcher
+from gen_client.matcher import Matcher, checked_budget
 from gen_client.prompts.content import Processor, ProcessorTokenizer
 from gen_client.prompts.conventions import Conventions
 from gen_client.prompts.template import ChatTemplate
+from gen_client.stop_tokens import with_stops
 from gen_client.tokens.forced import forced_tokens
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary, vocabulary_of
 from gen_client.tools.guide import with_format
@@ -44,12 +45,18 @@ class CompiledGuide(Generic[Value]):
     def __reduce__(self) -> tuple[Any, ...]:
         return self.client.compile, (self.guide,)
 
-    def matcher(self, prefix: str = "", max_tokens: int | None = None) -> Matcher:
+    def matcher(
+        self, prefix: str = "", max_tokens: int | None = None, *, stop_token_ids: Iterable[int] = ()
+    ) -> Matcher:
+        """`stop_token_ids` end this sequence too, and are allowed exactly where EOS is."""
         if not isinstance(prefix, str):
             raise TypeError(f"prefix must be a str, not {type(prefix).__name__}")
-        if max_tokens is not None and operator.index(max_tokens) < 1:
-            raise GuideError(f"max_tokens is {max_tokens}, and EOS alone takes 1")
-        return self._bound.matcher(prefix.encode(), max_tokens)
+        matcher = self._bound.matcher(prefix.encode(), checked_budget(max_tokens))
+        return (
+            matcher
+            if isinstance(stop_token_ids, tuple) and not stop_token_ids
+            else with_stops(matcher, self.client.vocabulary, stop_token_ids)
+        )
 
     def logits_processor(self, prefix: str = "", max_tokens: int | None = None) -> "GuideLogitsProcessor":
         return self.client.logits_processor(self, prefix=prefix, max_tokens=max_tokens)
@@ -135,7 +142,7 @@ class MaskClient:
         return GuideLogitsProcessor(self, compiled, prefix=prefix, max_tokens=max_tokens)
 
     def batch(self) -> Batch:
-        return self._transport.batch()
+        return Batch(self._transport.rows(), self.vocabulary.eos_ids[0])
 
     def close(self) -> None:
         self._transport.close()

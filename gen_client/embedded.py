@@ -7,18 +7,19 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from cachetools import LRUCache, cached
 
-from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher
+from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher, checked_budget
 from gen_client.tokens.vocabulary import Vocabulary
 from gen_client.transport import ForcedTokens
-from mask_service import _engine
+from mask_service import _engine, version
 from mask_service.compiler import compile_for_reading, compile_guide, ignored_keywords, is_blank, warm_up
 from mask_service.compiler.marks import Label
 from mask_service.limits import MIB, Limits
-from maskwire_proto.errors import GuideTooLarge, VocabularyError
+from maskwire_proto.errors import GuideTooLarge, MaskError, VocabularyError
 from maskwire_proto.v1 import guide_pb2
 
 _GUIDES_SHARE = 4
 """Compiled guides get this fraction of the cache. States, masks and indices get the rest."""
+_MAX_GUIDES = 4096
 _READING_CACHE_BYTES = 32 * MIB
 _RAISED_LIMITS = 64
 _Result = TypeVar("_Result")
@@ -72,6 +73,9 @@ class EmbeddedMatcher(_engine.Matcher):
         fork.split_forced = self.split_forced
         return fork
 
+    def limit(self, max_tokens: int | None) -> None:
+        self.set_budget(checked_budget(max_tokens))
+
     @property
     def mask_id(self) -> int:
         return self.keyed_mask_id(MASK_ID_KEY)
@@ -91,40 +95,70 @@ class EmbeddedGuide:
         return matcher
 
 
-class EmbeddedBatch:
-    """There is nothing to wait for, so `collect` does all the work."""
+class EmbeddedRows:
+    """There is nothing to wait for, so `fill` does all the work."""
 
     def __init__(self) -> None:
         self._matchers: list[EmbeddedMatcher] = []
 
-    def submit(self, matchers: Sequence[Matcher]) -> None:
+    def submit(self, matchers: Sequence[Matcher], drafts: Sequence[Sequence[int]]) -> None:
         embedded = [matcher for matcher in matchers if isinstance(matcher, EmbeddedMatcher)]
         if len(embedded) < len(matchers):
             raise ValueError("a batch takes only the matchers of its own client")
         self._matchers = embedded
 
-    def wait(self) -> None:
-        pass
+    def wait(self) -> Mapping[int, MaskError]:
+        return {}
 
-    def collect(self, out: Bitmask) -> None:
-        _engine.fill_masks(self._matchers, out)
+    def fill(self, out: Bitmask) -> bool:
+        try:
+            _engine.fill_masks(self._matchers, out)
+        except MaskError:
+            return False
+        return True
+
+
+def _new_engine(
+    vocabulary: Vocabulary | guide_pb2.Vocabulary, limits: Limits
+) -> tuple[_engine.Engine, _engine.CacheBudget]:
+    if len(vocabulary.tokens) > limits.max_vocabulary_tokens:
+        raise VocabularyError(f"the vocabulary has more than {limits.max_vocabulary_tokens} tokens")
+    warm_up()
+    budget = _engine.CacheBudget(limits.max_cache_bytes - limits.max_cache_bytes // _GUIDES_SHARE)
+    ids = sorted(vocabulary.special_ids), list(vocabulary.eos_ids)
+    return _engine.Engine(vocabulary.tokens, *ids, vocabulary.drops_first_space, budget, limits), budget
+
+
+class EmbeddedService:
+    """Answers a remote client's own messages, with the ids and states of a replica of this version. Thread-safe."""
+
+    def __init__(self, vocabulary: guide_pb2.Vocabulary, max_cache_bytes: int) -> None:
+        self._limits = Limits(max_cache_bytes=max_cache_bytes)
+        self._engine, self._budget = _new_engine(vocabulary, self._limits)
+        self._guides = _engine.GuideTable(version.state_tag(), max_cache_bytes // _GUIDES_SHARE, _MAX_GUIDES)
+
+    def compile(self, guide: guide_pb2.Guide) -> bytes:
+        program = compile_guide(guide, self._limits)
+        self._guides.add(guide_id := version.guide_id(program), self._engine.bind(program))
+        return guide_id
+
+    def new_stream(self) -> Callable[[bytes], bytes]:
+        """From each StepRequest to its StepResponse, for one thread at a time."""
+        session = _engine.StepSession(1 << 32, self._limits.max_response_bytes)
+
+        def answer(request: bytes) -> bytes:
+            session.start(request)
+            session.find_guides(self._guides, self._engine)
+            return session.answer_here(self._budget)
+
+        return answer
 
 
 class EmbeddedTransport:
     def __init__(self, vocabulary: Vocabulary, split_forced: ForcedTokens, **limits: int) -> None:
         self._limits = Limits(**limits)
-        if len(vocabulary.tokens) > self._limits.max_vocabulary_tokens:
-            raise VocabularyError(f"the vocabulary has more than {self._limits.max_vocabulary_tokens} tokens")
-        warm_up()
+        self._engine, _ = _new_engine(vocabulary, self._limits)
         guide_bytes = self._limits.max_cache_bytes // _GUIDES_SHARE
-        self._engine = _engine.Engine(
-            vocabulary.tokens,
-            sorted(vocabulary.special_ids),
-            vocabulary.eos_ids,
-            vocabulary.drops_first_space,
-            _engine.CacheBudget(self._limits.max_cache_bytes - guide_bytes),
-            self._limits,
-        )
         self._split_forced = split_forced
         self._guides: LRUCache[bytes, tuple[EmbeddedGuide, int]] = LRUCache(guide_bytes, lambda entry: entry[1])
         self._lock = threading.Lock()
@@ -141,8 +175,8 @@ class EmbeddedTransport:
                     self._guides[key] = entry
         return entry[0]
 
-    def batch(self) -> EmbeddedBatch:
-        return EmbeddedBatch()
+    def rows(self) -> EmbeddedRows:
+        return EmbeddedRows()
 
     def close(self) -> None:
         with self._lock:

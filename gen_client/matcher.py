@@ -1,11 +1,14 @@
 """What a matcher offers, whether the engine is in this process or behind gRPC."""
 
+import operator
 import secrets
 from collections.abc import Sequence
 from typing import Protocol, Self
 
 import numpy as np
 import numpy.typing as npt
+
+from maskwire_proto.errors import GuideError
 
 Bitmask = npt.NDArray[np.int32]
 """Bit `t % 32` of word `t // 32` allows token `t`."""
@@ -31,6 +34,12 @@ class Matcher(Protocol):
         """Raise TokenRejected, and change nothing, if the token is not allowed. After EOS only EOS is."""
 
     def rollback(self, count: int) -> None: ...
+
+    def limit(self, max_tokens: int | None) -> None:
+        """Finish within this many more tokens, EOS included. Raise GuideError, and change nothing, if that cannot be.
+
+        Rolling back past this point brings the earlier budget back.
+        """
 
     def fork(self) -> Self:
         """An independent copy, in constant time."""
@@ -70,14 +79,16 @@ class Matcher(Protocol):
         """`max_tokens` masks a token here that the guide alone allows."""
 
 
-class Batch(Protocol):
-    """Steps many matchers in one message. Rows may join and leave between steps."""
+def checked_budget(max_tokens: int | None) -> int | None:
+    if max_tokens is not None and operator.index(max_tokens) < 1:
+        raise GuideError(f"max_tokens is {max_tokens}, and EOS alone takes 1")
+    return None if max_tokens is None else min(operator.index(max_tokens), 1 << 32)
 
-    def submit(self, matchers: Sequence[Matcher]) -> None:
-        """Ask for the matchers' masks without waiting. Call it once the sampled tokens are advanced."""
 
-    def wait(self) -> None:
-        """Wait for the answer, after which the submitted matchers need no call for their masks."""
+def allow(mask: Bitmask, token_id: int) -> None:
+    mask.view(np.uint32)[token_id // 32] |= np.uint32(1 << token_id % 32)
 
-    def collect(self, out: Bitmask) -> None:
-        """Wait, and write the mask of the i-th submitted matcher into row i of the 2-D array."""
+
+def tokens_in(mask: Bitmask) -> list[int]:
+    tokens: list[int] = np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little")).tolist()
+    return tokens

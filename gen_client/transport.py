@@ -1,9 +1,10 @@
 """How a client reaches the engine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from gen_client.matcher import Batch, Matcher
+from gen_client.matcher import Bitmask, Matcher
+from maskwire_proto.errors import MaskError
 from maskwire_proto.v1 import guide_pb2
 
 ForcedTokens = Callable[[Matcher], list[int]]
@@ -14,11 +15,24 @@ class BoundGuide(Protocol):
     def matcher(self, prefix: bytes, max_tokens: int | None) -> Matcher: ...
 
 
+class Rows(Protocol):
+    """Gets the masks of a transport's own matchers together."""
+
+    def submit(self, matchers: Sequence[Matcher], drafts: Sequence[Sequence[int]]) -> None:
+        """There is a draft for each, or none at all."""
+
+    def wait(self) -> Mapping[int, MaskError]:
+        """The rows that are known to have failed. The others then need no call for their masks."""
+
+    def fill(self, out: Bitmask) -> bool:
+        """Row i gets the i-th matcher's mask. False if they cannot all be had at once."""
+
+
 class Transport(Protocol):
     """Serves one vocabulary. Thread-safe."""
 
     def compile(self, guide: guide_pb2.Guide) -> BoundGuide: ...
 
-    def batch(self) -> Batch: ...
+    def rows(self) -> Rows: ...
 
     def close(self) -> None: ...

@@ -16,12 +16,14 @@ namespace compile_request {
 enum : uint32_t {
   kVocabularyId = 1,
   kGuide = 2,
+  kStart = 3,
 };
 }
 
 namespace compile_response {
 enum : uint32_t {
   kGuideId = 1,
+  kStart = 2,
 };
 }
 

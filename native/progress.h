@@ -1,6 +1,8 @@
 // What EOS and the token budget mean for a sequence, wherever it is followed.
 #pragma once
 
+#include <optional>
+
 #include "native/common.h"
 
 namespace maskwire {
@@ -9,7 +11,9 @@ struct Progress {
   u32 tokens_left = kUnbounded;  // EOS included. kUnbounded without a budget.
   bool finished = false;         // EOS has been taken, and only EOS may follow.
 
-  static Progress within(u64 max_tokens) { return {std::min(saturate(max_tokens), kUnbounded - 1)}; }
+  static Progress within(std::optional<u64> max_tokens) {
+    return {max_tokens ? std::min(saturate(*max_tokens), kUnbounded - 1) : kUnbounded};
+  }
 
   bool is_budgeted() const { return tokens_left != kUnbounded && !finished; }
   Progress after(bool is_eos) const { return {tokens_left - (is_budgeted() && tokens_left > 0), finished || is_eos}; }

@@ -1,15 +1,16 @@
 """Masks that live on an accelerator. Nothing here reads from the device, so nothing waits for it."""
 
-import importlib.util
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import torch
 
-from gen_client.matcher import Bitmask
+from gen_client.matcher import Bitmask, mask_words
 
 MAX_TABLE_BYTES = 32 << 20
-_HAS_TRITON = importlib.util.find_spec("triton") is not None
+_triton_works = True
 
 
 class MaskTable:
@@ -51,13 +52,35 @@ class MaskTable:
         return slots
 
 
-def apply_on_device(scores: torch.Tensor, masks: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-    if scores.is_cuda and _HAS_TRITON and not scores.requires_grad:
-        from gen_client.masking.triton_kernel import apply_with_triton
+def apply_in_place(scores: torch.Tensor, masks: Any) -> None:
+    words = torch.as_tensor(masks).view(torch.int32).to(scores.device)
+    words = (
+        torch.nn.functional.pad(words, (0, missing))
+        if (missing := mask_words(scores.shape[1]) - words.shape[1]) > 0
+        else words.contiguous()
+    )
+    apply_on_device(scores, words, torch.arange(len(scores), device=scores.device), out=scores)
 
-        with torch.cuda.device(scores.device):
-            return apply_with_triton(scores, masks, slots)
-    return apply_with_torch(scores, masks, slots)
+
+def apply_on_device(
+    scores: torch.Tensor, masks: torch.Tensor, slots: torch.Tensor, out: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Row i gets the mask `masks[slots[i]]`. `out` may be the scores."""
+    global _triton_works
+    if _triton_works and scores.is_cuda and not scores.requires_grad and scores.stride(1) == 1:
+        try:
+            from gen_client.masking.triton_kernel import apply_with_triton
+
+            with torch.cuda.device(scores.device):
+                return apply_with_triton(scores, masks, slots, out)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            # Its first launch needs a C compiler and Python's headers, and what it raises without them varies.
+            _triton_works = False
+            logging.getLogger("maskwire").warning("masking with torch, since Triton does not work here: %r", error)
+    masked = apply_with_torch(scores, masks, slots)
+    return masked if out is None else out.copy_(masked)
 
 
 def apply_with_torch(scores: torch.Tensor, masks: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from gen_client import _kernels
+from gen_client.batch import Batch
 from gen_client.masking.device import MaskTable, apply_on_device
 from gen_client.masking.follower import GuideFollower
-from gen_client.matcher import Batch, Bitmask, mask_words
+from gen_client.matcher import Bitmask, allow, mask_words
 from gen_client.tokens.vocabulary import Vocabulary
 from maskwire_proto.errors import VocabularyError
 
@@ -75,22 +76,18 @@ class Masker:
             mask.fill(-1)
         elif not row.is_live:
             mask.fill(0)
-            _allow(mask, self._eos_ids[0])
+            allow(mask, self._eos_ids[0])
         else:
             row.matcher.fill_mask(mask)
             if self._extra_eos and row.matcher.is_complete:
                 for token_id in self._extra_eos:
                     if token_id < width:
-                        _allow(mask, token_id)
+                        allow(mask, token_id)
             if width < self._token_count and not np.unpackbits(mask.view(np.uint8), bitorder="little")[:width].any():
                 raise VocabularyError(
                     f"the guide allows only tokens that the model has no logits for: the tokenizer has "
                     f"{self._token_count} tokens and the model {width}"
                 )
-
-
-def _allow(mask: Bitmask, token_id: int) -> None:
-    mask.view(np.uint32)[token_id // 32] |= np.uint32(1 << token_id % 32)
 
 
 def _mask_name(row: GuideFollower) -> Hashable:

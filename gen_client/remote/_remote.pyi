@@ -26,6 +26,8 @@ class Waypoint:
     def known(self) -> bool: ...
     def after(self, token: int, /) -> Waypoint | None:
         """None if the token is not allowed, or this waypoint is not known."""
+    def within(self, max_tokens: int | None) -> Waypoint:
+        """The same place under another budget."""
     def before(self, count: int, /) -> Waypoint: ...
     def fill(self, out: npt.NDArray[np.int32]) -> bool:
         """False if the waypoint is not known."""
@@ -55,8 +57,10 @@ class Question:
     @property
     def row_count(self) -> int: ...
 
-def ask(waypoints: list[Waypoint], draft: Sequence[int], max_rows: int, look_ahead: int, /) -> Question | None:
-    """A request about the unknown waypoints, or about all if there is a draft. None if there is nothing to ask."""
+def ask(
+    waypoints: list[Waypoint], drafts: Sequence[Sequence[int]], max_rows: int, look_ahead: int, /
+) -> Question | None:
+    """A request about the unknown waypoints, each with its draft if there are any. None if there is nothing to ask."""
 
 class Session:
     """The masks that one stream has carried. Reading a response that breaks the protocol raises ValueError."""

@@ -39,8 +39,8 @@ class Deadline:
     """When to give up on a request. Time that a live replica spends on it does not count."""
 
     def __init__(self, options: ConnectionOptions) -> None:
-        self._timeout_seconds = options.timeout_seconds
-        self._at = time.monotonic() + options.timeout_seconds
+        self._timeout_seconds = options.patience_seconds
+        self._at = time.monotonic() + options.patience_seconds
         self._latest = self._at + options.call_timeout_seconds
         self._transfers_seconds = 0.0
         self.silences: dict[Address, int] = {}

@@ -81,7 +81,7 @@ class Link:
                 if not deadline.seconds_left():
                     raise ServiceUnavailable(
                         f"no replica of the mask service at {self._target} served the request within "
-                        f"{self._options.timeout_seconds:g} s. The last failure: {failure}"
+                        f"{self._options.patience_seconds:g} s. The last failure: {failure}"
                     ) from None
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS) or _FIRST_PAUSE_SECONDS
 

@@ -1,18 +1,17 @@
 """Guides, matchers and batches that ask the service only for what the cache lacks."""
 
-from collections.abc import Sequence
-from typing import Protocol, Self, cast
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
-from gen_client.matcher import Bitmask, Matcher
+from gen_client.matcher import Bitmask, Matcher, checked_budget, tokens_in
 from gen_client.remote import _remote
 from gen_client.remote.stream import Exchange
 from gen_client.transport import ForcedTokens
 from maskwire_proto.errors import MaskError, TokenRejected
 
-# The largest 32-bit count stands for "unbounded" in a state's headroom.
-_MAX_BUDGET = (1 << 32) - 2
+_LARGEST_TOKEN = (1 << 32) - 1
 
 
 class StateSource(Protocol):
@@ -21,19 +20,20 @@ class StateSource(Protocol):
     mask_words: int
     forced_tokens: ForcedTokens
 
-    def send_ahead(self, waypoints: list[_remote.Waypoint]) -> Exchange | None: ...
+    def send_ahead(self, waypoints: list[_remote.Waypoint], drafts: Sequence[Sequence[int]]) -> Exchange | None: ...
 
     def fetch(
-        self, guides: Sequence["RemoteGuide"], waypoints: list[_remote.Waypoint], *, sent: Exchange | None
-    ) -> list[MaskError]: ...
-
-    def fetch_or_raise(
         self,
         guides: Sequence["RemoteGuide"],
         waypoints: list[_remote.Waypoint],
-        draft: Sequence[int] = (),
+        drafts: Sequence[Sequence[int]] = (),
         sent: Exchange | None = None,
-    ) -> None: ...
+    ) -> dict[int, MaskError]: ...
+
+
+def _carried(draft: Sequence[int]) -> list[int]:
+    """An id that the wire cannot carry is in no vocabulary, and neither is the largest that it can."""
+    return [token if 0 <= token <= _LARGEST_TOKEN else _LARGEST_TOKEN for token in draft]
 
 
 class RemoteGuide:
@@ -44,8 +44,7 @@ class RemoteGuide:
         self.graph = graph
 
     def matcher(self, prefix: bytes, max_tokens: int | None) -> "RemoteMatcher":
-        budget = None if max_tokens is None else min(max(max_tokens, 0), _MAX_BUDGET)
-        matcher = RemoteMatcher(self._transport, self, self.graph.start(prefix, budget))
+        matcher = RemoteMatcher(self._transport, self, self.graph.start(prefix, max_tokens))
         if prefix or max_tokens is not None:
             matcher.known()  # Either may be refused, and that is raised here.
         return matcher
@@ -61,9 +60,12 @@ class RemoteMatcher:
 
     def known(self) -> _remote.Waypoint:
         """The waypoint, once the service has been asked about it if need be."""
-        if not self.waypoint.known():
-            self._transport.fetch_or_raise([self.guide], [self.waypoint])
-        return self.waypoint
+        return self._make_known(self.waypoint)
+
+    def _make_known(self, waypoint: _remote.Waypoint, draft: Sequence[int] = ()) -> _remote.Waypoint:
+        if not waypoint.known() and (errors := self._transport.fetch([self.guide], [waypoint], [_carried(draft)])):
+            raise errors[0]
+        return waypoint
 
     def fill_mask(self, out: Bitmask) -> None:
         if not self.waypoint.fill(out):
@@ -72,8 +74,7 @@ class RemoteMatcher:
     def allowed_tokens(self) -> list[int]:
         mask = np.empty(self._transport.mask_words, dtype=np.int32)
         self.fill_mask(mask)
-        tokens: list[int] = np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little")).tolist()
-        return tokens
+        return tokens_in(mask)
 
     def advance(self, token_id: int) -> None:
         following = self.waypoint.after(token_id) or self.known().after(token_id)
@@ -85,6 +86,9 @@ class RemoteMatcher:
         if not 0 <= count <= self.token_count:
             raise ValueError(f"cannot roll back {count} of {self.token_count} tokens")
         self.waypoint = self.waypoint.before(count)
+
+    def limit(self, max_tokens: int | None) -> None:
+        self.waypoint = self._make_known(self.waypoint.within(checked_budget(max_tokens)))
 
     def fork(self) -> Self:
         return type(self)(self._transport, self.guide, self.waypoint)
@@ -102,10 +106,7 @@ class RemoteMatcher:
         waypoints = [self.waypoint]
         while True:
             last, rest = waypoints[-1], draft[len(waypoints) - 1 :]
-            if not last.known():
-                # An id that the wire cannot carry is in no vocabulary, and neither is the largest that it can.
-                carried = [token if 0 <= token < 1 << 32 else (1 << 32) - 1 for token in rest]
-                self._transport.fetch_or_raise([self.guide], [last], carried)
+            self._make_known(last, rest)
             following = last.after(rest[0]) if len(rest) else None
             if following is None:
                 _remote.fill_rows(waypoints, out)
@@ -133,29 +134,52 @@ class RemoteMatcher:
         return self.known().budget_binds
 
 
-class RemoteBatch:
+def _first_unknown(waypoint: _remote.Waypoint, draft: Sequence[int]) -> tuple[_remote.Waypoint, list[int]]:
+    """Along the draft, with what is left of it. Where all is known, the last that the draft reaches."""
+    for at, token in enumerate(draft):
+        if not waypoint.known():
+            return waypoint, _carried(draft[at:])
+        if (following := waypoint.after(token)) is None:
+            break
+        waypoint = following
+    return waypoint, []
+
+
+class _Asked(NamedTuple):
+    """One value, so that an interrupt cannot part its fields."""
+
+    guides: list[RemoteGuide]
+    waypoints: list[_remote.Waypoint]
+    drafts: Sequence[Sequence[int]] = ()
+    sent: Exchange | None = None
+    errors: Mapping[int, MaskError] | None = None
+    """None until the answer has come."""
+
+
+class RemoteRows:
     def __init__(self, transport: StateSource) -> None:
         self._transport = transport
-        # The guides, their waypoints, and the request about them: one field, so that an interrupt cannot part them.
-        self._submitted: tuple[list[RemoteGuide], list[_remote.Waypoint], Exchange | None] = ([], [], None)
+        self._asked = _Asked([], [])
 
-    def submit(self, matchers: Sequence[Matcher]) -> None:
+    def submit(self, matchers: Sequence[Matcher], drafts: Sequence[Sequence[int]]) -> None:
         rows = cast(Sequence[RemoteMatcher], matchers)
         if not all(type(row) is RemoteMatcher and row._transport is self._transport for row in rows):
             raise ValueError("a batch takes only the matchers of its own client")
-        guides, positions = [row.guide for row in rows], [row.waypoint for row in rows]
-        self._submitted = guides, positions, None
-        self._submitted = guides, positions, self._transport.send_ahead(positions)
+        guides, waypoints = [row.guide for row in rows], [row.waypoint for row in rows]
+        if drafts:
+            unknown = list(map(_first_unknown, waypoints, drafts))
+            waypoints, drafts = [waypoint for waypoint, _ in unknown], [rest for _, rest in unknown]
+        self._asked = _Asked(guides, waypoints, drafts)
+        self._asked = _Asked(guides, waypoints, drafts, self._transport.send_ahead(waypoints, drafts))
 
-    def wait(self) -> None:
-        # A row that fails stays unknown, and raises when its own mask is asked for.
-        guides, positions, sent = self._submitted
-        self._submitted = guides, positions, None
-        self._transport.fetch(guides, positions, sent=sent)
+    def wait(self) -> Mapping[int, MaskError]:
+        guides, waypoints, drafts, sent, errors = self._asked
+        if errors is None:
+            self._asked = _Asked(guides, waypoints, drafts)
+            errors = self._transport.fetch(guides, waypoints, drafts, sent)
+            self._asked = _Asked(guides, waypoints, errors=errors)
+        return errors
 
-    def collect(self, out: Bitmask) -> None:
-        guides, positions, sent = self._submitted
-        if not _remote.fill_rows(positions, out):
-            self._submitted = guides, positions, None
-            self._transport.fetch_or_raise(guides, positions, sent=sent)
-            _remote.fill_rows(positions, out)
+    def fill(self, out: Bitmask) -> bool:
+        waypoints = self._asked.waypoints
+        return _remote.fill_rows(waypoints, out) or (not self.wait() and _remote.fill_rows(waypoints, out))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 TlsFiles = tuple[bytes | None, ...]
 """The contents of `tls_ca`, `tls_key` and `tls_cert`."""
@@ -9,8 +10,11 @@ TlsFiles = tuple[bytes | None, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class ConnectionOptions:
-    timeout_seconds: float = 10.0
-    """ServiceUnavailable is raised once no replica has served a request for this long."""
+    timeout_seconds: float | None = None
+    """ServiceUnavailable is raised once no replica has served a request for this long: by default 10, and with a
+    fallback 1."""
+    fallback: Literal["embedded"] | None = None
+    """In place of raising that, go on with the engine in this process until a replica answers again."""
     call_timeout_seconds: float = 60.0
     """The deadline of one call to a replica that is alive but busy, as with a long compile."""
     probe_timeout_seconds: float = 1.0
@@ -36,7 +40,11 @@ class ConnectionOptions:
     """How many states of a regex, choice or automaton to fetch as it is compiled. One that fits needs no more calls."""
 
     def __post_init__(self) -> None:
-        for name in ("timeout_seconds", "call_timeout_seconds", "probe_timeout_seconds"):
+        if self.fallback not in (None, "embedded"):
+            raise ValueError(f'fallback must be "embedded" or None, not {self.fallback!r}')
+        if not self.patience_seconds > 0:
+            raise ValueError("timeout_seconds must be positive")
+        for name in ("call_timeout_seconds", "probe_timeout_seconds"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be positive")
         for name in ("max_cache_bytes", "prefetch_states"):
@@ -48,6 +56,10 @@ class ConnectionOptions:
             object.__setattr__(self, "token", self.token.strip())
             if not (self.token.isascii() and self.token.isprintable()):
                 raise ValueError("token must be printable ASCII")  # gRPC's own error would quote it.
+
+    @property
+    def patience_seconds(self) -> float:
+        return self.timeout_seconds if self.timeout_seconds is not None else 1.0 if self.fallback else 10.0
 
     @property
     def uses_tls(self) -> bool:

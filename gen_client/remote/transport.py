@@ -1,9 +1,11 @@
 """Compiles guides and fetches states over gRPC, whichever replica answers."""
 
+import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from cachetools import LRUCache
 from google.protobuf.message import DecodeError
@@ -11,15 +13,20 @@ from google.protobuf.message import DecodeError
 from gen_client.matcher import MASK_ID_KEY, mask_words
 from gen_client.remote import _remote
 from gen_client.remote.connection import Connection, Deadline, ReplicaFailed
+from gen_client.remote.fetching import Fetching
 from gen_client.remote.link import Link
-from gen_client.remote.matcher import RemoteBatch, RemoteGuide
+from gen_client.remote.matcher import RemoteGuide, RemoteRows
 from gen_client.remote.options import ConnectionOptions
 from gen_client.remote.stream import Exchange
 from gen_client.transport import ForcedTokens
-from maskwire_proto import rpc
-from maskwire_proto.errors import GuideError, GuideTooLarge, MaskError
+from maskwire_proto.errors import GuideTooLarge, MaskError, ServiceUnavailable
 from maskwire_proto.v1 import guide_pb2
-from maskwire_proto.v1.mask_service_pb2 import CompileRequest, CompileResponse, Error, StreamMasksRequest
+from maskwire_proto.v1.mask_service_pb2 import CompileRequest, CompileResponse, Error, StepRequest, StreamMasksRequest
+
+if TYPE_CHECKING:
+    from gen_client.remote.fallback import Fallback
+
+T = TypeVar("T")
 
 # Guides that the caller has dropped are kept, with their states, in case they are compiled again.
 _MAX_RECENT_GUIDES = 1024
@@ -27,6 +34,16 @@ _PREFETCHED_KINDS = ("regex", "choice", "fsm", "literal")
 _MAX_PREFETCH_BYTES = 256 << 10
 # Looking ahead saves a lone matcher round trips. A batch sends a message on most steps anyway.
 _LOOK_AHEAD_STATES = 8
+# Serialized messages merge when they are joined.
+_WITH_START = CompileRequest(start=StepRequest(id_key=MASK_ID_KEY, look_ahead=_LOOK_AHEAD_STATES)).SerializeToString()
+
+
+@contextlib.contextmanager
+def _reading(connection: Connection) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ReplicaFailed(f"{connection.address.target} sent a malformed response: {error}") from None
 
 
 class RemoteTransport:
@@ -39,7 +56,13 @@ class RemoteTransport:
         self.mask_words = mask_words(len(vocabulary.tokens))
         self._options = options
         self._cache = _remote.Cache(len(vocabulary.tokens), list(vocabulary.eos_ids))
-        self._link = Link(target, vocabulary.SerializeToString(), self._cache, options)
+        serialized = vocabulary.SerializeToString()
+        self._link = Link(target, serialized, self._cache, options)
+        self._fallback: Fallback | None = None
+        if options.fallback:
+            from gen_client.remote import fallback  # It brings in the compiler.
+
+            self._fallback = fallback.Fallback(serialized, self._cache, options.max_cache_bytes, self._probe)
         self._close = weakref.finalize(self, self._link.close)
 
         # A quarter of the budget is for the sources of recent guides, and the rest for states and masks.
@@ -65,30 +88,39 @@ class RemoteTransport:
 
         def attempt(deadline: Deadline) -> _remote.Graph:
             connection = self._link.connection()
-            guide_id = self._compile_on(connection, request, deadline)
-            graph = _remote.Graph(self._cache, guide_id)
-            if self._options.prefetch_states and guide.WhichOneof("kind") in _PREFETCHED_KINDS:
-                self._link.on(connection, lambda: self._prefetch(connection, guide_id, graph), deadline)
+            prefetches = self._options.prefetch_states and guide.WhichOneof("kind") in _PREFETCHED_KINDS
+            response = self._compile_on(connection, request if prefetches else request + _WITH_START, deadline)
+            graph = _remote.Graph(self._cache, response.guide_id)
+            if prefetches:
+                self._link.on(connection, lambda: self._prefetch(connection, response.guide_id, graph), deadline)
+            elif response.HasField("start") and (question := _remote.ask([graph.start(b"", None)], (), 1, 0)):
+                with _reading(connection):
+                    _remote.Session(self._cache).read_step(question, response.start.SerializeToString())
             return graph
 
-        compiled = RemoteGuide(self, request, self._link.retry(attempt))
+        graph = self._serve(attempt, lambda fallback: _remote.Graph(self._cache, fallback.compile(request)))
+        compiled = RemoteGuide(self, request, graph)
         with self._lock:
             self._guides.add(compiled)
         self._recall(request, compiled)
         return compiled
 
-    def batch(self) -> RemoteBatch:
-        return RemoteBatch(self)
+    def rows(self) -> RemoteRows:
+        return RemoteRows(self)
 
     def close(self) -> None:
         self._close()
+        if self._fallback:
+            self._fallback.close()
         with self._lock:
             self._recent = None
 
-    def send_ahead(self, waypoints: list[_remote.Waypoint]) -> Exchange | None:
+    def send_ahead(self, waypoints: list[_remote.Waypoint], drafts: Sequence[Sequence[int]]) -> Exchange | None:
         """Ask without waiting. Whatever goes wrong is left to `fetch`."""
+        if (self._fallback and self._fallback.is_active) or (question := self._ask(waypoints, drafts)) is None:
+            return None
         try:
-            return self._send(waypoints, ())
+            return self._link.send(question)
         except ReplicaFailed:
             return None
 
@@ -96,39 +128,55 @@ class RemoteTransport:
         self,
         guides: Sequence[RemoteGuide],
         waypoints: list[_remote.Waypoint],
-        draft: Sequence[int] = (),
+        drafts: Sequence[Sequence[int]] = (),
         sent: Exchange | None = None,
-    ) -> list[MaskError]:
+    ) -> dict[int, MaskError]:
         """Make the waypoints known, each of its guide, and return the errors of those that cannot be."""
-        errors: list[MaskError] = []
+        rows = Fetching(guides, waypoints, drafts)
+
+        def send() -> Exchange | None:
+            question = self._ask(rows.waypoints, rows.drafts)
+            return None if question is None else self._link.send(question)
 
         def attempt(deadline: Deadline) -> None:
-            nonlocal guides, waypoints, draft, sent
-            recompiled: set[RemoteGuide] = set()
-            while exchange := sent or self._send(waypoints, draft):
+            nonlocal sent
+            rows.recompiled.clear()
+            while exchange := sent or send():
                 sent = None
                 exchange = self._link.overtake(exchange)
-                failed = self._link.on(exchange.connection, functools.partial(exchange.rows, deadline), deadline)
-                if len(failed) < exchange.question.row_count:
-                    draft = ()
-                    recompiled.clear()
-                if refused := self._recover(exchange.connection, guides, failed, recompiled, deadline):
-                    errors.extend(refused.values())
-                    guides = [guide for row, guide in enumerate(guides) if row not in refused]
-                    waypoints = [waypoint for row, waypoint in enumerate(waypoints) if row not in refused]
+                connection = exchange.connection
+                failed = self._link.on(connection, functools.partial(exchange.rows, deadline), deadline)
+                compile_on = functools.partial(self._compile_on, connection, deadline=deadline)
+                if not rows.recover(exchange.question, failed, lambda request: compile_on(request).guide_id):  # noqa: B023
+                    # As behind a proxy that sends each call to another replica.
+                    self._link.leave(connection)
+                    raise ReplicaFailed(f"{connection.address.target} lacks a guide that it has just compiled")
 
-        self._link.retry(attempt)
-        return errors
+        def attempt_here(fallback: "Fallback") -> None:
+            rows.recompiled.clear()
+            while question := self._ask(rows.waypoints, rows.drafts):
+                if not rows.recover(question, fallback.answer(question), fallback.compile):
+                    raise ServiceUnavailable("the fallback's cache is too small for this batch's guides")
 
-    def fetch_or_raise(
-        self,
-        guides: Sequence[RemoteGuide],
-        waypoints: list[_remote.Waypoint],
-        draft: Sequence[int] = (),
-        sent: Exchange | None = None,
-    ) -> None:
-        if errors := self.fetch(guides, waypoints, draft, sent):
-            raise errors[0]
+        self._serve(attempt, attempt_here)
+        return rows.errors
+
+    def _serve(self, attempt: Callable[[Deadline], T], attempt_here: Callable[["Fallback"], T]) -> T:
+        fallback = self._fallback
+        if fallback is None:
+            return self._link.retry(attempt)
+        if not fallback.is_active:
+            try:
+                return self._link.retry(attempt)
+            except ServiceUnavailable as error:
+                fallback.take_over(error)
+        return attempt_here(fallback)
+
+    def _probe(self) -> None:
+        request = CompileRequest(vocabulary_id=self._link.vocabulary_id, guide=guide_pb2.Guide(literal=""))
+        self._link.retry(
+            lambda deadline: self._compile_on(self._link.connection(), request.SerializeToString(), deadline)
+        )
 
     def _recall(self, request: bytes, compiled: RemoteGuide | None = None) -> RemoteGuide | None:
         """The recent guide for this request, which `compiled` becomes if it is given."""
@@ -141,50 +189,17 @@ class RemoteTransport:
             self._recent = recent
         return found
 
-    def _send(self, waypoints: list[_remote.Waypoint], draft: Sequence[int]) -> Exchange | None:
-        question = _remote.ask(waypoints, draft, self._link.max_rows, _LOOK_AHEAD_STATES if len(waypoints) == 1 else 0)
-        if question is None:
-            return None
-        self._trim_cache()
-        return self._link.send(question)
+    def _ask(self, waypoints: list[_remote.Waypoint], drafts: Sequence[Sequence[int]]) -> _remote.Question | None:
+        question = _remote.ask(waypoints, drafts, self._link.max_rows, _LOOK_AHEAD_STATES if len(waypoints) == 1 else 0)
+        if question is not None:
+            self._trim_cache()
+        return question
 
-    def _recover(
-        self,
-        connection: Connection,
-        guides: Sequence[RemoteGuide],
-        failed: dict[int, bytes],
-        recompiled: set[RemoteGuide],
-        deadline: Deadline,
-    ) -> dict[int, MaskError]:
-        """Give the replica the guides that it lacks, and return the errors of the rows that are refused for good.
-
-        `recompiled` holds the guides that it was given since it last answered a row.
-        """
-        refused: dict[int, MaskError] = {}
-        lacking: dict[RemoteGuide, list[int]] = {}
-        for row, serialized in failed.items():
-            error = Error.FromString(serialized)
-            if error.kind in (Error.UNKNOWN_GUIDE, Error.OTHER_VERSION):
-                lacking.setdefault(guides[row], []).append(row)
-            elif error.kind not in (Error.RESPONSE_FULL, Error.STATE_FORGOTTEN):
-                refused[row] = rpc.to_exception(error)
-        if lacking and recompiled.issuperset(lacking):
-            # As behind a proxy that sends each call to another replica.
-            self._link.leave(connection)
-            raise ReplicaFailed(f"{connection.address.target} lacks a guide that it has just compiled")
-        for guide, rows in lacking.items():
-            try:
-                guide.graph.set_guide_id(self._compile_on(connection, guide.request, deadline))
-            except GuideError as error:
-                refused.update(dict.fromkeys(rows, error))
-            recompiled.add(guide)
-        return refused
-
-    def _compile_on(self, connection: Connection, request: bytes, deadline: Deadline) -> bytes:
+    def _compile_on(self, connection: Connection, request: bytes, deadline: Deadline) -> CompileResponse:
         def call() -> bytes:
             return connection.call("Compile", request, deadline, too_large=Error.GUIDE_TOO_LARGE)
 
-        return CompileResponse.FromString(self._link.on(connection, call, deadline)).guide_id
+        return CompileResponse.FromString(self._link.on(connection, call, deadline))
 
     def _prefetch(self, connection: Connection, guide_id: bytes, graph: _remote.Graph) -> None:
         request = StreamMasksRequest(
@@ -194,10 +209,8 @@ class RemoteTransport:
             max_bytes=_MAX_PREFETCH_BYTES,
             id_key=MASK_ID_KEY,
         )
-        try:
+        with _reading(connection):
             _remote.Session(self._cache).read_states(graph, connection.stream_masks(request.SerializeToString()))
-        except ValueError as error:
-            raise ReplicaFailed(f"{connection.address.target} sent a malformed response: {error}") from None
 
     def _trim_cache(self) -> None:
         if self._cache.bytes > self._max_state_bytes:

@@ -123,7 +123,7 @@ void bind_matcher(nb::module_& module) {
           "__init__",
           [](Matcher* self, Guide& guide, nb::bytes prefix, std::optional<u64> max_tokens) {
             std::string text(view_of(prefix));
-            Progress start = max_tokens ? Progress::within(*max_tokens) : Progress();
+            Progress start = Progress::within(max_tokens);
             in_engine(guide.engine(), [&] { new (self) Matcher(guide.shared_from_this(), std::move(text), start); });
           },
           "guide"_a, "prefix"_a, "max_tokens"_a.none())
@@ -154,6 +154,12 @@ void bind_matcher(nb::module_& module) {
             self.rollback(u32(count));
           },
           "count"_a)
+      .def(
+          "set_budget",
+          [](Matcher& self, std::optional<u64> max_tokens) {
+            in_engine(self.engine(), [&] { self.limit(Progress::within(max_tokens)); });
+          },
+          "max_tokens"_a.none())
       .def("allowed_tokens",
            [](Matcher& self) {
              return at_place(self, [&](const SequencePlace& at) { return at.mask().tokens(mask_words(self)); });

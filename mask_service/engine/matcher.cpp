@@ -11,7 +11,7 @@ Matcher::Matcher(std::shared_ptr<Guide> guide, std::string prefix, Progress star
     : guide_(std::move(guide)), last_(std::make_shared<Step>()) {
   last_->progress = start;
   last_->next_checkpoint = prefix.empty() ? tokens_between_checkpoints(0) : 1;
-  last_->saved = std::make_unique<const std::string>(std::move(prefix));
+  last_->saved = std::make_shared<const std::string>(std::move(prefix));
   visit([](const SequencePlace& at) { at.require_fit(); });
   last_->bookmark = bookmark_;
 }
@@ -32,15 +32,25 @@ bool Matcher::try_advance(u32 token) {
   SequencePlace at = place(lease);
   if (!at.advance(token)) return false;
   u32 count = token_count() + 1, next_checkpoint = last_->next_checkpoint;
-  std::unique_ptr<std::string> saved;
+  std::shared_ptr<std::string> saved;
   if (count == next_checkpoint) {
-    at.states().write(at.state, *(saved = std::make_unique<std::string>()));
+    at.states().write(at.state, *(saved = std::make_shared<std::string>()));
     next_checkpoint += tokens_between_checkpoints(saved->size());
   }
   bookmark_.state = at.state;
   last_ =
       std::make_shared<Step>(std::move(last_), bookmark_, token, count, at.progress, next_checkpoint, std::move(saved));
   return true;
+}
+
+void Matcher::limit(Progress budget) {
+  budget.finished = is_finished();
+  visit([&](SequencePlace at) {
+    at.progress = budget;
+    at.require_fit();
+  });
+  last_ = std::make_shared<Step>(*last_);
+  last_->progress = budget;
 }
 
 void Matcher::rollback(u32 count) {

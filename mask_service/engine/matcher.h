@@ -20,6 +20,8 @@ class Matcher {
   }
   bool try_advance(u32 token);
   void rollback(u32 count);
+  // From here on. Raises kGuide, and changes nothing, unless a completion is known to fit.
+  void limit(Progress budget);
 
   bool is_finished() const { return last_->progress.finished; }
   u32 token_count() const { return last_->count; }
@@ -35,7 +37,7 @@ class Matcher {
     Progress progress;
     u32 next_checkpoint;  // A count.
     // The state's bytes, at a checkpoint. For the first step, the prefix.
-    std::unique_ptr<const std::string> saved;
+    std::shared_ptr<const std::string> saved;
 
     ~Step();
   };

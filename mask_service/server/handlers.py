@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from mask_service import _engine
-from mask_service.server import metrics, version
+from mask_service import _engine, version
+from mask_service.server import metrics
 from mask_service.server.admission import Admission
 from mask_service.server.engine_threads import EngineThreads
 from mask_service.server.logs import describe, log
@@ -26,6 +26,8 @@ from maskwire_proto.v1.mask_service_pb2 import (
     CompileResponse,
     Error,
     PutVocabularyResponse,
+    Row,
+    StepRequest,
     StreamMasksRequest,
 )
 
@@ -105,7 +107,14 @@ class MaskService:
                 guide_id = await self._bind(
                     vocabulary, await self._programs.of_guide(request.guide.SerializeToString())
                 )
-        return CompileResponse(guide_id=guide_id).SerializeToString()
+                response = CompileResponse(guide_id=guide_id)
+                if request.HasField("start"):
+                    if request.start.rows:
+                        raise rpc.refusal(Error.BAD_REQUEST, "a Compile's `start` takes no rows")
+                    request.start.MergeFrom(StepRequest(vocabulary_id=vocabulary.id, rows=[Row(guide_id=guide_id)]))
+                    session = _engine.StepSession(1, self._limits.max_response_bytes)
+                    response.start.MergeFromString(await self._answer(session, request.start.SerializeToString()))
+        return response.SerializeToString()
 
     async def _step(self, _requests: Any, context: Any) -> None:
         async with _answering("Step", context):
@@ -115,12 +124,14 @@ class MaskService:
                 # The next request is read only once this response is on its way, so a slow reader is held back.
                 async with self._lifetime() as lifetime:
                     while not lifetime.is_up and (request := await context.read()) is not grpc.aio.EOF:
-                        lifetime.is_answering = True
-                        await context.write(await self._answer(session, request))
+                        lifetime.is_answering, started = True, time.perf_counter()
+                        response = await self._answer(session, request)
+                        metrics.STEP_BYTES.inc(len(request) + len(response))
+                        self._step_seconds.observe(time.perf_counter() - started)
+                        await context.write(response)
                         lifetime.is_answering = False
 
     async def _answer(self, session: _engine.StepSession, request: bytes) -> bytes:
-        started = time.perf_counter()
         try:
             rows = session.start(request)
         except ValueError as error:
@@ -138,8 +149,6 @@ class MaskService:
         for kind in session.failed_kinds():
             metrics.REFUSALS.labels(Error.Kind.Name(Error.Kind.ValueType(kind))).inc()
         metrics.ROWS.inc(rows)
-        metrics.STEP_BYTES.inc(len(request) + len(response))
-        self._step_seconds.observe(time.perf_counter() - started)
         return response
 
     async def _stream_masks(self, serialized: bytes, context: Any) -> None:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
+from mask_service import version
 from mask_service.limits import Limits
-from mask_service.server import metrics, version
+from mask_service.server import metrics
 from mask_service.server.compile_pool import CompilePool
 from mask_service.server.redis_cache import RedisCache
 from maskwire_proto import rpc

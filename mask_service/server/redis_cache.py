@@ -18,7 +18,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mask_service.server import metrics, version
+from mask_service import version
+from mask_service.server import metrics
 from mask_service.server.logs import log
 from mask_service.server.redis_clients import redis_clients
 from mask_service.server.settings import Settings

@@ -11,7 +11,8 @@ import psutil
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from mask_service.server import metrics, security, version
+from mask_service import version
+from mask_service.server import metrics, security
 from mask_service.server.admission import Admission
 from mask_service.server.compile_pool import CompilePool
 from mask_service.server.engine_threads import EngineThreads

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from cachetools import LRUCache
 from google.protobuf.message import DecodeError
 
-from mask_service import _engine
+from mask_service import _engine, version
 from mask_service.limits import Limits
-from mask_service.server import metrics, version
+from mask_service.server import metrics
 from mask_service.server.logs import log
 from mask_service.server.redis_cache import RedisCache
 from maskwire_proto import rpc

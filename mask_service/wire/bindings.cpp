@@ -89,6 +89,16 @@ void bind_wire(nb::module_& module) {
              for (std::string_view id : self.shared->find_guides(table, engine)) missing.append(to_bytes(id));
              return missing;
            })
+      .def("answer_here",
+           [](SessionHandle& self, CacheBudget& budget) {
+             std::string response;
+             {
+               nb::gil_scoped_release released;
+               response = self.shared->answer();
+               budget.tidy();
+             }
+             return to_bytes(response);
+           })
       .def("failed_kinds", [](const SessionHandle& self) { return self.shared->failed_kinds(); });
 
   nb::class_<Handle<StateWalk>>(module, "StateWalk")

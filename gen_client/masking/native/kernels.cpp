@@ -36,7 +36,7 @@ void MaskPortable(const float* scores, const uint32_t* mask, size_t words, float
     if (bits == 0) {
       std::fill_n(out, 32, kMasked);
     } else if (bits == ~0u) {
-      std::copy_n(scores, 32, out);
+      if (out != scores) std::copy_n(scores, 32, out);
     } else {
       for (int bit = 0; bit < 32; ++bit) out[bit] = bits >> bit & 1 ? scores[bit] : kMasked;
     }

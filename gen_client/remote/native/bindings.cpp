@@ -77,7 +77,7 @@ void bind_graph(nb::module_& module) {
           [](GraphHandle& self, const nb::bytes& prefix, std::optional<u64> max_tokens) {
             auto waypoint = std::make_shared<Waypoint>();
             waypoint->origin = std::make_shared<Origin>(Origin{self.graph, std::string(view_of(prefix))});
-            if (max_tokens) waypoint->progress = Progress::within(*max_tokens);
+            waypoint->progress = Progress::within(max_tokens);
             return WaypointHandle{waypoint};
           },
           "prefix"_a, "max_tokens"_a.none());
@@ -93,6 +93,15 @@ void bind_waypoint(nb::module_& module) {
              if (!next) return std::nullopt;
              return WaypointHandle{std::move(next)};
            })
+      .def(
+          "within",
+          [](Self self, std::optional<u64> max_tokens) {
+            auto limited = std::make_shared<Waypoint>(*self.waypoint);
+            limited->progress.tokens_left = Progress::within(max_tokens).tokens_left;
+            limited->mask = nullptr;
+            return WaypointHandle{std::move(limited)};
+          },
+          "max_tokens"_a.none())
       .def("before",
            [](Self self, uint32_t count) {
              const WaypointPtr* waypoint = &self.waypoint;
@@ -121,9 +130,9 @@ void bind_session(nb::module_& module) {
       .def_prop_ro("row_count", [](const Question& self) { return self.rows.size(); });
 
   module.def("ask",
-             [](const nb::list& waypoints, const std::vector<uint32_t>& draft, size_t max_rows,
+             [](const nb::list& waypoints, const std::vector<std::vector<uint32_t>>& drafts, size_t max_rows,
                 uint32_t look_ahead) -> std::optional<Question> {
-               Question question = ask(unwrap(waypoints), draft, max_rows, look_ahead);
+               Question question = ask(unwrap(waypoints), drafts, max_rows, look_ahead);
                if (question.rows.empty()) return std::nullopt;
                return question;
              });

@@ -59,13 +59,14 @@ void read_flips(const FieldReader& in, uint32_t token_count, std::vector<uint32_
 
 }  // namespace
 
-Question ask(std::span<const WaypointPtr> waypoints, std::span<const uint32_t> draft, size_t max_rows,
+Question ask(std::span<const WaypointPtr> waypoints, std::span<const std::vector<uint32_t>> drafts, size_t max_rows,
              uint32_t look_ahead) {
   static uint64_t asked = 0;
   Question question{++asked};
   FieldWriter out;
   for (size_t index = 0; index < waypoints.size(); ++index) {
-    if (waypoints[index]->known() && draft.empty()) continue;
+    if (waypoints[index]->known()) continue;
+    std::span<const uint32_t> draft = index < drafts.size() ? drafts[index] : std::span<const uint32_t>();
     if (question.rows.size() == max_rows || out.size() > kRequestBytes) break;
     out.message(fields::step_request::kRows, [&] {
       uint32_t epoch = waypoints[index]->origin->graph->epoch();

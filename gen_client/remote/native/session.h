@@ -28,9 +28,9 @@ struct Question {
   std::string message;
 };
 
-// Asks about the waypoints that are not known, or about all if there is a draft. What does not fit one request is
+// Asks about the waypoints that are not known, each with its draft if there are any. What does not fit one request is
 // left for the next, so callers ask until no row is left.
-Question ask(std::span<const WaypointPtr> waypoints, std::span<const uint32_t> draft, size_t max_rows,
+Question ask(std::span<const WaypointPtr> waypoints, std::span<const std::vector<uint32_t>> drafts, size_t max_rows,
              uint32_t look_ahead);
 
 // The bitsets and masks that one stream has carried. Reading throws protobuf::Malformed for a response that breaks

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from maskwire_proto.v1 import guide_pb2 as maskwire__proto_dot_v1_dot_guide__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$maskwire_proto/v1/mask_service.proto\x12\x0bmaskwire.v1\x1a\x1dmaskwire_proto/v1/guide.proto\".\n\x15PutVocabularyResponse\x12\x15\n\rvocabulary_id\x18\x01 \x01(\x0c\"J\n\x0e\x43ompileRequest\x12\x15\n\rvocabulary_id\x18\x01 \x01(\x0c\x12!\n\x05guide\x18\x02 \x01(\x0b\x32\x12.maskwire.v1.Guide\"#\n\x0f\x43ompileResponse\x12\x10\n\x08guide_id\x18\x01 \x01(\x0c\"\xc0\x01\n\x0bStepRequest\x12\x15\n\rvocabulary_id\x18\x01 \x01(\x0c\x12\x1e\n\x04rows\x18\x02 \x03(\x0b\x32\x10.maskwire.v1.Row\x12\x14\n\x0c\x66ull_bitsets\x18\x03 \x01(\x08\x12\x12\n\nlook_ahead\x18\x04 \x01(\r\x12\x18\n\x10known_bitset_ids\x18\x05 \x03(\x06\x12\x12\n\nrequest_id\x18\x06 \x01(\x04\x12\x0e\n\x06id_key\x18\x07 \x01(\x06\x12\x12\n\nreferences\x18\x08 \x01(\x08\"\xa1\x01\n\x03Row\x12\x0f\n\x05state\x18\x01 \x01(\x0cH\x00\x12\x12\n\x08guide_id\x18\x02 \x01(\x0cH\x00\x12\x0e\n\x06prefix\x18\x03 \x01(\x0c\x12\x0e\n\x06tokens\x18\x04 \x03(\r\x12\x18\n\x0btokens_left\x18\x05 \x01(\rH\x01\x88\x01\x01\x12\r\n\x05\x64raft\x18\x06 \x03(\r\x12\x12\n\ncheckpoint\x18\x07 \x01(\x08\x42\x08\n\x06originB\x0e\n\x0c_tokens_left\"\x90\x01\n\x0cStepResponse\x12$\n\x07\x62itsets\x18\x01 \x03(\x0b\x32\x13.maskwire.v1.Bitset\x12 \n\x05masks\x18\x02 \x03(\x0b\x32\x11.maskwire.v1.Mask\x12$\n\x04rows\x18\x03 \x03(\x0b\x32\x16.maskwire.v1.RowResult\x12\x12\n\nrequest_id\x18\x04 \x01(\x04\"R\n\tRowResult\x12\"\n\x06states\x18\x01 \x03(\x0b\x32\x12.maskwire.v1.State\x12!\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.maskwire.v1.Error\"\x9a\x02\n\x05State\x12\r\n\x05state\x18\x01 \x01(\x0c\x12\x0f\n\x07mask_id\x18\x02 \x01(\x06\x12\x0e\n\x06\x62itset\x18\x03 \x01(\x0c\x12\x10\n\x08\x63omplete\x18\x04 \x01(\x08\x12\x13\n\x0b\x66orced_text\x18\x05 \x01(\x0c\x12\x19\n\x0cloop_mask_id\x18\x06 \x01(\x06H\x00\x88\x01\x01\x12\x12\n\x05token\x18\x07 \x01(\rH\x01\x88\x01\x01\x12\x15\n\x08headroom\x18\x08 \x01(\rH\x02\x88\x01\x01\x12\x1f\n\x12unbudgeted_mask_id\x18\t \x01(\x06H\x03\x88\x01\x01\x12\x14\n\x0cis_reference\x18\n \x01(\x08\x42\x0f\n\r_loop_mask_idB\x08\n\x06_tokenB\x0b\n\t_headroomB\x15\n\x13_unbudgeted_mask_id\"S\n\x06\x42itset\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x0c\n\x04\x62its\x18\x02 \x01(\x0c\x12\x14\n\x07like_id\x18\x03 \x01(\x06H\x00\x88\x01\x01\x12\r\n\x05\x66lips\x18\x04 \x03(\rB\n\n\x08_like_id\"G\n\x04Mask\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x16\n\tbitset_id\x18\x02 \x01(\x06H\x00\x88\x01\x01\x12\r\n\x05\x66lips\x18\x03 \x03(\rB\x0c\n\n_bitset_id\"\x8a\x01\n\x12StreamMasksRequest\x12\x15\n\rvocabulary_id\x18\x01 \x01(\x0c\x12\x10\n\x08guide_id\x18\x02 \x01(\x0c\x12\x12\n\nmax_states\x18\x03 \x01(\r\x12\x11\n\tmax_bytes\x18\x04 \x01(\r\x12\x14\n\x0c\x66ull_bitsets\x18\x05 \x01(\x08\x12\x0e\n\x06id_key\x18\x06 \x01(\x06\"\xae\x01\n\x13StreamMasksResponse\x12$\n\x07\x62itsets\x18\x01 \x03(\x0b\x32\x13.maskwire.v1.Bitset\x12 \n\x05masks\x18\x02 \x03(\x0b\x32\x11.maskwire.v1.Mask\x12!\n\x05state\x18\x03 \x01(\x0b\x32\x12.maskwire.v1.State\x12,\n\x0btransitions\x18\x04 \x03(\x0b\x32\x17.maskwire.v1.Transition\"-\n\nTransition\x12\x0f\n\x07mask_id\x18\x01 \x01(\x06\x12\x0e\n\x06target\x18\x02 \x01(\x0c\"\xa0\x03\n\x05\x45rror\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.maskwire.v1.Error.Kind\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x14\n\x07pointer\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08max_rows\x18\x04 \x01(\r\"\xab\x02\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x42\x41\x44_REQUEST\x10\x01\x12\r\n\tBAD_GUIDE\x10\x02\x12\x13\n\x0fGUIDE_TOO_LARGE\x10\x03\x12\x12\n\x0e\x42\x41\x44_VOCABULARY\x10\x04\x12\x18\n\x14VOCABULARY_TOO_LARGE\x10\x05\x12\x12\n\x0eTOKEN_REJECTED\x10\x06\x12\x16\n\x12UNKNOWN_VOCABULARY\x10\x07\x12\x11\n\rUNKNOWN_GUIDE\x10\x08\x12\x11\n\rOTHER_VERSION\x10\t\x12\x15\n\x11REQUEST_TOO_LARGE\x10\n\x12\x11\n\rRESPONSE_FULL\x10\x0b\x12\x0e\n\nOVERLOADED\x10\x0c\x12\t\n\x05\x46\x41ULT\x10\r\x12\x13\n\x0fSTATE_FORGOTTEN\x10\x0e\x42\n\n\x08_pointer2\xb6\x02\n\x0bMaskService\x12L\n\rPutVocabulary\x12\x17.maskwire.v1.Vocabulary\x1a\".maskwire.v1.PutVocabularyResponse\x12\x44\n\x07\x43ompile\x12\x1b.maskwire.v1.CompileRequest\x1a\x1c.maskwire.v1.CompileResponse\x12?\n\x04Step\x12\x18.maskwire.v1.StepRequest\x1a\x19.maskwire.v1.StepResponse(\x01\x30\x01\x12R\n\x0bStreamMasks\x12\x1f.maskwire.v1.StreamMasksRequest\x1a .maskwire.v1.StreamMasksResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$maskwire_proto/v1/mask_service.proto\x12\x0bmaskwire.v1\x1a\x1dmaskwire_proto/v1/guide.proto\".\n\x15PutVocabularyResponse\x12\x15\n\rvocabulary_id\x18\x01 \x01(\x0c\"s\n\x0e\x43ompileRequest\x12\x15\n\rvocabulary_id\x18\x01 \x01(\x0c\x12!\n\x05guide\x18\x02 \x01(\x0b\x32\x12.maskwire.v1.Guide\x12\'\n\x05start\x18\x03 \x01(\x0b\x32\x18.maskwire.v1.StepRequest\"M\n\x0f\x43ompileResponse\x12\x10\n\x08guide_id\x18\x01 \x01(\x0c\x12(\n\x05start\x18\x02 \x01(\x0b\x32\x19.maskwire.v1.StepResponse\"\xc0\x01\n\x0bStepRequest\x12\x15\n\rvocabulary_id\x18\x01 \x01(\x0c\x12\x1e\n\x04rows\x18\x02 \x03(\x0b\x32\x10.maskwire.v1.Row\x12\x14\n\x0c\x66ull_bitsets\x18\x03 \x01(\x08\x12\x12\n\nlook_ahead\x18\x04 \x01(\r\x12\x18\n\x10known_bitset_ids\x18\x05 \x03(\x06\x12\x12\n\nrequest_id\x18\x06 \x01(\x04\x12\x0e\n\x06id_key\x18\x07 \x01(\x06\x12\x12\n\nreferences\x18\x08 \x01(\x08\"\xa1\x01\n\x03Row\x12\x0f\n\x05state\x18\x01 \x01(\x0cH\x00\x12\x12\n\x08guide_id\x18\x02 \x01(\x0cH\x00\x12\x0e\n\x06prefix\x18\x03 \x01(\x0c\x12\x0e\n\x06tokens\x18\x04 \x03(\r\x12\x18\n\x0btokens_left\x18\x05 \x01(\rH\x01\x88\x01\x01\x12\r\n\x05\x64raft\x18\x06 \x03(\r\x12\x12\n\ncheckpoint\x18\x07 \x01(\x08\x42\x08\n\x06originB\x0e\n\x0c_tokens_left\"\x90\x01\n\x0cStepResponse\x12$\n\x07\x62itsets\x18\x01 \x03(\x0b\x32\x13.maskwire.v1.Bitset\x12 \n\x05masks\x18\x02 \x03(\x0b\x32\x11.maskwire.v1.Mask\x12$\n\x04rows\x18\x03 \x03(\x0b\x32\x16.maskwire.v1.RowResult\x12\x12\n\nrequest_id\x18\x04 \x01(\x04\"R\n\tRowResult\x12\"\n\x06states\x18\x01 \x03(\x0b\x32\x12.maskwire.v1.State\x12!\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.maskwire.v1.Error\"\x9a\x02\n\x05State\x12\r\n\x05state\x18\x01 \x01(\x0c\x12\x0f\n\x07mask_id\x18\x02 \x01(\x06\x12\x0e\n\x06\x62itset\x18\x03 \x01(\x0c\x12\x10\n\x08\x63omplete\x18\x04 \x01(\x08\x12\x13\n\x0b\x66orced_text\x18\x05 \x01(\x0c\x12\x19\n\x0cloop_mask_id\x18\x06 \x01(\x06H\x00\x88\x01\x01\x12\x12\n\x05token\x18\x07 \x01(\rH\x01\x88\x01\x01\x12\x15\n\x08headroom\x18\x08 \x01(\rH\x02\x88\x01\x01\x12\x1f\n\x12unbudgeted_mask_id\x18\t \x01(\x06H\x03\x88\x01\x01\x12\x14\n\x0cis_reference\x18\n \x01(\x08\x42\x0f\n\r_loop_mask_idB\x08\n\x06_tokenB\x0b\n\t_headroomB\x15\n\x13_unbudgeted_mask_id\"S\n\x06\x42itset\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x0c\n\x04\x62its\x18\x02 \x01(\x0c\x12\x14\n\x07like_id\x18\x03 \x01(\x06H\x00\x88\x01\x01\x12\r\n\x05\x66lips\x18\x04 \x03(\rB\n\n\x08_like_id\"G\n\x04Mask\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x16\n\tbitset_id\x18\x02 \x01(\x06H\x00\x88\x01\x01\x12\r\n\x05\x66lips\x18\x03 \x03(\rB\x0c\n\n_bitset_id\"\x8a\x01\n\x12StreamMasksRequest\x12\x15\n\rvocabulary_id\x18\x01 \x01(\x0c\x12\x10\n\x08guide_id\x18\x02 \x01(\x0c\x12\x12\n\nmax_states\x18\x03 \x01(\r\x12\x11\n\tmax_bytes\x18\x04 \x01(\r\x12\x14\n\x0c\x66ull_bitsets\x18\x05 \x01(\x08\x12\x0e\n\x06id_key\x18\x06 \x01(\x06\"\xae\x01\n\x13StreamMasksResponse\x12$\n\x07\x62itsets\x18\x01 \x03(\x0b\x32\x13.maskwire.v1.Bitset\x12 \n\x05masks\x18\x02 \x03(\x0b\x32\x11.maskwire.v1.Mask\x12!\n\x05state\x18\x03 \x01(\x0b\x32\x12.maskwire.v1.State\x12,\n\x0btransitions\x18\x04 \x03(\x0b\x32\x17.maskwire.v1.Transition\"-\n\nTransition\x12\x0f\n\x07mask_id\x18\x01 \x01(\x06\x12\x0e\n\x06target\x18\x02 \x01(\x0c\"\xa0\x03\n\x05\x45rror\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.maskwire.v1.Error.Kind\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x14\n\x07pointer\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08max_rows\x18\x04 \x01(\r\"\xab\x02\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x42\x41\x44_REQUEST\x10\x01\x12\r\n\tBAD_GUIDE\x10\x02\x12\x13\n\x0fGUIDE_TOO_LARGE\x10\x03\x12\x12\n\x0e\x42\x41\x44_VOCABULARY\x10\x04\x12\x18\n\x14VOCABULARY_TOO_LARGE\x10\x05\x12\x12\n\x0eTOKEN_REJECTED\x10\x06\x12\x16\n\x12UNKNOWN_VOCABULARY\x10\x07\x12\x11\n\rUNKNOWN_GUIDE\x10\x08\x12\x11\n\rOTHER_VERSION\x10\t\x12\x15\n\x11REQUEST_TOO_LARGE\x10\n\x12\x11\n\rRESPONSE_FULL\x10\x0b\x12\x0e\n\nOVERLOADED\x10\x0c\x12\t\n\x05\x46\x41ULT\x10\r\x12\x13\n\x0fSTATE_FORGOTTEN\x10\x0e\x42\n\n\x08_pointer2\xb6\x02\n\x0bMaskService\x12L\n\rPutVocabulary\x12\x17.maskwire.v1.Vocabulary\x1a\".maskwire.v1.PutVocabularyResponse\x12\x44\n\x07\x43ompile\x12\x1b.maskwire.v1.CompileRequest\x1a\x1c.maskwire.v1.CompileResponse\x12?\n\x04Step\x12\x18.maskwire.v1.StepRequest\x1a\x19.maskwire.v1.StepResponse(\x01\x30\x01\x12R\n\x0bStreamMasks\x12\x1f.maskwire.v1.StreamMasksRequest\x1a .maskwire.v1.StreamMasksResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,33 +35,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PUTVOCABULARYRESPONSE']._serialized_start=84
   _globals['_PUTVOCABULARYRESPONSE']._serialized_end=130
   _globals['_COMPILEREQUEST']._serialized_start=132
-  _globals['_COMPILEREQUEST']._serialized_end=206
-  _globals['_COMPILERESPONSE']._serialized_start=208
-  _globals['_COMPILERESPONSE']._serialized_end=243
-  _globals['_STEPREQUEST']._serialized_start=246
-  _globals['_STEPREQUEST']._serialized_end=438
-  _globals['_ROW']._serialized_start=441
-  _globals['_ROW']._serialized_end=602
-  _globals['_STEPRESPONSE']._serialized_start=605
-  _globals['_STEPRESPONSE']._serialized_end=749
-  _globals['_ROWRESULT']._serialized_start=751
-  _globals['_ROWRESULT']._serialized_end=833
-  _globals['_STATE']._serialized_start=836
-  _globals['_STATE']._serialized_end=1118
-  _globals['_BITSET']._serialized_start=1120
-  _globals['_BITSET']._serialized_end=1203
-  _globals['_MASK']._serialized_start=1205
-  _globals['_MASK']._serialized_end=1276
-  _globals['_STREAMMASKSREQUEST']._serialized_start=1279
-  _globals['_STREAMMASKSREQUEST']._serialized_end=1417
-  _globals['_STREAMMASKSRESPONSE']._serialized_start=1420
-  _globals['_STREAMMASKSRESPONSE']._serialized_end=1594
-  _globals['_TRANSITION']._serialized_start=1596
-  _globals['_TRANSITION']._serialized_end=1641
-  _globals['_ERROR']._serialized_start=1644
-  _globals['_ERROR']._serialized_end=2060
-  _globals['_ERROR_KIND']._serialized_start=1749
-  _globals['_ERROR_KIND']._serialized_end=2048
-  _globals['_MASKSERVICE']._serialized_start=2063
-  _globals['_MASKSERVICE']._serialized_end=2373
+  _globals['_COMPILEREQUEST']._serialized_end=247
+  _globals['_COMPILERESPONSE']._serialized_start=249
+  _globals['_COMPILERESPONSE']._serialized_end=326
+  _globals['_STEPREQUEST']._serialized_start=329
+  _globals['_STEPREQUEST']._serialized_end=521
+  _globals['_ROW']._serialized_start=524
+  _globals['_ROW']._serialized_end=685
+  _globals['_STEPRESPONSE']._serialized_start=688
+  _globals['_STEPRESPONSE']._serialized_end=832
+  _globals['_ROWRESULT']._serialized_start=834
+  _globals['_ROWRESULT']._serialized_end=916
+  _globals['_STATE']._serialized_start=919
+  _globals['_STATE']._serialized_end=1201
+  _globals['_BITSET']._serialized_start=1203
+  _globals['_BITSET']._serialized_end=1286
+  _globals['_MASK']._serialized_start=1288
+  _globals['_MASK']._serialized_end=1359
+  _globals['_STREAMMASKSREQUEST']._serialized_start=1362
+  _globals['_STREAMMASKSREQUEST']._serialized_end=1500
+  _globals['_STREAMMASKSRESPONSE']._serialized_start=1503
+  _globals['_STREAMMASKSRESPONSE']._serialized_end=1677
+  _globals['_TRANSITION']._serialized_start=1679
+  _globals['_TRANSITION']._serialized_end=1724
+  _globals['_ERROR']._serialized_start=1727
+  _globals['_ERROR']._serialized_end=2143
+  _globals['_ERROR_KIND']._serialized_start=1832
+  _globals['_ERROR_KIND']._serialized_end=2131
+  _globals['_MASKSERVICE']._serialized_start=2146
+  _globals['_MASKSERVICE']._serialized_end=2456
 # @@protoc_insertion_point(module_scope)

@@ -48,17 +48,25 @@ class CompileRequest(google.protobuf.message.Message):
 
     VOCABULARY_ID_FIELD_NUMBER: builtins.int
     GUIDE_FIELD_NUMBER: builtins.int
+    START_FIELD_NUMBER: builtins.int
     vocabulary_id: builtins.bytes
     @property
     def guide(self) -> maskwire_proto.v1.guide_pb2.Guide: ...
+    @property
+    def start(self) -> Global___StepRequest:
+        """When present, the response describes the guide's start too, which saves a round trip. Its `rows` must be empty, and
+        it is answered as the first request of a stream would be.
+        """
+
     def __init__(
         self,
         *,
         vocabulary_id: builtins.bytes = ...,
         guide: maskwire_proto.v1.guide_pb2.Guide | None = ...,
+        start: Global___StepRequest | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["guide", b"guide"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["guide", b"guide", "vocabulary_id", b"vocabulary_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["guide", b"guide", "start", b"start"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["guide", b"guide", "start", b"start", "vocabulary_id", b"vocabulary_id"]) -> None: ...
 
 Global___CompileRequest: typing_extensions.TypeAlias = CompileRequest
 
@@ -67,16 +75,23 @@ class CompileResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     GUIDE_ID_FIELD_NUMBER: builtins.int
+    START_FIELD_NUMBER: builtins.int
     guide_id: builtins.bytes
     """A hash of the compiled program, the same for every vocabulary and on every replica of one version. States belong
     to it: if compiling again gives another id, start from the new one and replay the tokens.
     """
+    @property
+    def start(self) -> Global___StepResponse:
+        """With one row, if the request has a `start`."""
+
     def __init__(
         self,
         *,
         guide_id: builtins.bytes = ...,
+        start: Global___StepResponse | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["guide_id", b"guide_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["guide_id", b"guide_id", "start", b"start"]) -> None: ...
 
 Global___CompileResponse: typing_extensions.TypeAlias = CompileResponse
 

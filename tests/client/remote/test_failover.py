@@ -14,7 +14,7 @@ from loadtests import failover
 
 ANOTHER_VERSION = (
     *(sys.executable, "-c"),
-    "from mask_service import cli; from mask_service.server import version; version.VERSION = 'next'; cli.main()",
+    "from mask_service import cli; from mask_service import version; version.VERSION = 'next'; cli.main()",
 )
 
 

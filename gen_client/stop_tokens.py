@@ -1,0 +1,115 @@
+"""Token ids that end one sequence, beside the vocabulary's own EOS."""
+
+import hashlib
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import numpy as np
+
+from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher, mask_words, tokens_in
+from gen_client.tokens.vocabulary import Vocabulary
+from maskwire_proto.errors import GuideError, TokenRejected
+
+
+def with_stops(matcher: Matcher, vocabulary: Vocabulary, token_ids: Iterable[int]) -> Matcher:
+    stops = frozenset(map(operator.index, token_ids)) - set(vocabulary.eos_ids)
+    if outside := [token_id for token_id in stops if not 0 <= token_id < len(vocabulary.tokens)]:
+        raise GuideError(f"stop token {outside[0]} is not among the vocabulary's {len(vocabulary.tokens)} tokens")
+    return MatcherWithStops(matcher, vocabulary, stops) if stops else matcher
+
+
+class MatcherWithStops:
+    """A stop token is allowed exactly where EOS is, even if the guide would take its text."""
+
+    def __init__(self, inner: Matcher, vocabulary: Vocabulary, stops: frozenset[int]) -> None:
+        self.inner = inner
+        self._vocabulary = vocabulary
+        self._eos_id = vocabulary.eos_ids[0]
+        self._stops = stops
+        bits = np.zeros(mask_words(len(vocabulary.tokens)), np.uint32)
+        for token_id in stops:
+            bits[token_id // 32] |= np.uint32(1 << token_id % 32)
+        self._words = np.flatnonzero(bits)
+        self._bits = bits[self._words].view(np.int32)
+        self._taken: tuple[tuple[int, int], ...] = ()
+        """The count before each stop token that was taken, and its id."""
+
+    def _overlay(self, mask: Bitmask) -> None:
+        if int(mask[self._eos_id // 32]) >> self._eos_id % 32 & 1:
+            mask[self._words] |= self._bits
+            return
+        had_stops = (mask[self._words] & self._bits).any()
+        mask[self._words] &= ~self._bits
+        if had_stops and not mask.any():
+            raise GuideError(
+                "the guide can go on here only with one of stop_token_ids, which would cut the output short"
+            )
+
+    def fill_mask(self, out: Bitmask) -> None:
+        self.inner.fill_mask(out)
+        self._overlay(out)
+
+    def fill_draft_masks(self, draft: Sequence[int], out: Bitmask) -> int:
+        count = self.inner.fill_draft_masks([self._eos_id if token in self._stops else token for token in draft], out)
+        for mask in out[: count + 1]:
+            self._overlay(mask)
+        return count
+
+    def allowed_tokens(self) -> list[int]:
+        mask = np.empty(mask_words(len(self._vocabulary.tokens)), np.int32)
+        self.fill_mask(mask)
+        return tokens_in(mask)
+
+    def advance(self, token_id: int) -> None:
+        if token_id not in self._stops:
+            return self.inner.advance(token_id)
+        if not self.inner.is_complete:
+            raise TokenRejected(f"stop token {token_id} is not allowed after {self.token_count} tokens")
+        self.inner.advance(self._eos_id)
+        self._taken += ((self.token_count - 1, token_id),)
+        return None
+
+    def rollback(self, count: int) -> None:
+        self.inner.rollback(count)
+        self._taken = tuple(entry for entry in self._taken if entry[0] < self.token_count)
+
+    def limit(self, max_tokens: int | None) -> None:
+        self.inner.limit(max_tokens)
+
+    def fork(self) -> Self:
+        fork = object.__new__(type(self))
+        fork.__dict__ = self.__dict__ | {"inner": self.inner.fork()}
+        return fork
+
+    def forced_text(self) -> bytes:
+        return self.inner.forced_text()
+
+    def forced_tokens(self) -> list[int]:
+        return list(itertools.takewhile(lambda token: token not in self._stops, self.inner.forced_tokens()))
+
+    def last_tokens(self, count: int) -> list[int]:
+        tokens, taken = self.inner.last_tokens(count), dict(self._taken)
+        return [taken.get(at, token) for at, token in enumerate(tokens, self.token_count - len(tokens))]
+
+    @property
+    def token_count(self) -> int:
+        return self.inner.token_count
+
+    @property
+    def mask_id(self) -> int:
+        named = repr((self.inner.mask_id, sorted(self._stops))).encode()
+        return int.from_bytes(hashlib.blake2b(named, digest_size=8, key=MASK_ID_KEY.to_bytes(8)).digest())
+
+    @property
+    def is_complete(self) -> bool:
+        return self.inner.is_complete
+
+    @property
+    def is_finished(self) -> bool:
+        return self.inner.is_finished
+
+    @property
+    def budget_binds(self) -> bool:
+        return self.inner.budget_binds
