@@ -150,6 +150,7 @@ EVERY ?= 40
 bench: build $(PEERS)/installed ## Run the benchmarks on CORPUS=path, and write their tables and the plot to build/bench
 	@test -e "$(CORPUS)" || { echo "Name MaskBench's data folder or a corpus file: make bench CORPUS=path"; exit 2; }
 	$(PEERS)/bin/python -m benchmarks.compare "$(CORPUS)" --every $(EVERY)
+	$(PEERS)/bin/python -m benchmarks.compare benchmarks/grammars --engines maskwire llguidance --out build/bench/grammars
 	$(call bench,wire,"$(CORPUS)")
 	$(call bench,budget,"$(CORPUS)")
 	$(call bench,large_guides)

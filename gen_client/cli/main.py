@@ -17,7 +17,7 @@ from gen_client.guides.grammar import Grammar
 from gen_client.guides.kinds import Json, Regex
 from gen_client.matcher import Matcher
 from gen_client.prompts.file import decoded
-from gen_client.tokens.vocabulary import byte_vocabulary
+from gen_client.tokens.vocabulary import Tokenizer, byte_vocabulary
 from maskwire_proto.errors import GuideError, MaskError, TokenRejected
 
 
@@ -78,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     check = commands.add_parser("check", help="say whether a guide compiles, and where a text leaves it")
     _add_guide_options(check, required=True)
     text = check.add_mutually_exclusive_group()
+    text.add_argument("--tokenizer", metavar="NAME", help="compile for this one, as a grammar that names tokens needs")
     text.add_argument("text", nargs="?", metavar="TEXT")
     text.add_argument("--text-file", metavar="FILE", help="read the text from a file; - is standard input")
     return parser
@@ -132,13 +133,22 @@ def _generate(args: argparse.Namespace) -> int:
     return run(args, guide)
 
 
+def _tokenizer(name: str) -> Tokenizer:
+    try:
+        from transformers import AutoTokenizer
+    except ModuleNotFoundError as error:
+        raise ValueError("--tokenizer needs transformers: install maskwire with its `client` extra") from error
+    return AutoTokenizer.from_pretrained(name)
+
+
 def _check(args: argparse.Namespace) -> int:
     try:
         guide = _guide(args)
         assert guide is not None
-        compiled = MaskClient(byte_vocabulary()).compile(guide)
+        compiled = MaskClient(_tokenizer(args.tokenizer) if args.tokenizer else byte_vocabulary()).compile(guide)
     except GuideError as error:
-        print(f"The guide does not compile: {_advised(error, args)}")
+        advice = "; pass --tokenizer" if not args.tokenizer and "names the token" in error.reason else ""
+        print(f"The guide does not compile: {_advised(error, args)}{advice}")
         return 1
     print("The guide compiles.")
     if isinstance(guide, Json):

@@ -28,7 +28,7 @@ States::~States() = default;
 size_t States::bytes() const {
   return sizeof(States) + pushdown_.bytes() + table_.bytes() + bytes_of(info_) + transitions_.bytes() +
          bases_held_.bytes() + mask_bytes_ + (budget_ ? budget_->bytes() : 0) + bytes_of(threads_) + bytes_of(ready_) +
-         bytes_of(words_) + (summaries_ ? summaries_->bytes() : 0) + masks_by_yield_.bytes();
+         bytes_of(words_) + (summaries_ ? summaries_->bytes() : 0) + masks_by_yield_.bytes() + byte_steps_.bytes();
 }
 
 void States::load(u32 state, std::vector<Thread>& threads) const {
@@ -97,20 +97,21 @@ Mask States::build(u32 state, bool thorough) {
   return MaskBuilder::of_this_thread().build(engine_.indices(), pushdown_, threads_, is_first(state), thorough);
 }
 
-Mask* States::summarised_mask(u32 state) {
+bool States::summarise(u32 state) {
   load(state, threads_);
-  std::optional<u32> yield = summaries_->yield_of(threads_, is_first(state));
-  if (!yield) return nullptr;
-  if (const u32* known = masks_by_yield_.find(*yield)) return &masks_[*known];
-  Mask& built = keep(summaries_->mask_of(*yield));
-  masks_by_yield_.set(*yield, u32(masks_.size() - 1));
-  return &built;
+  auto outcome = summaries_ ? summaries_->outcome_of(threads_, is_first(state)) : std::nullopt;
+  if (!outcome) return false;
+  if (budget_) info_[state].headroom = TokenBudget::tokens_for(outcome->ceiling);
+  if (info_[state].mask) return true;
+  const u32* known = masks_by_yield_.find(outcome->yield);
+  info_[state].mask = known ? &masks_[*known] : &keep(summaries_->mask_of(outcome->yield));
+  if (!known) masks_by_yield_.set(outcome->yield, u32(masks_.size() - 1));
+  return true;
 }
 
 void States::build_mask(u32 state) {
   u32 twin = far_from_bounds(state);
-  if (!info_[twin].mask && summaries_) info_[twin].mask = summarised_mask(twin);
-  if (!info_[twin].mask) {
+  if (!info_[twin].mask && !summarise(twin)) {
     Mask& built = keep(build(twin));
     info_[twin].mask = &built;
     if (budget_) info_[twin].headroom = budget_->ceiling(MaskBuilder::of_this_thread().parts());
@@ -130,7 +131,12 @@ Mask& States::keep(Mask mask) {
 }
 
 TokenBudget& States::budget() {
-  if (!budget_) budget_ = std::make_unique<TokenBudget>(*this, engine_.vocabulary());
+  if (budget_) return *budget_;
+  budget_ = std::make_unique<TokenBudget>(*this, engine_.vocabulary());
+  if (summaries_) {
+    summaries_ = std::make_unique<Summaries>(engine_.indices(), pushdown_, budget_->ceilings());
+    masks_by_yield_ = {};
+  }
   return *budget_;
 }
 
@@ -139,7 +145,7 @@ u32 States::headroom(u32 state) {
   budget();
   mask(state);
   u32 twin = far_from_bounds(state);
-  if (!info_[twin].headroom) {
+  if (!info_[twin].headroom && !summarise(twin)) {
     build(twin);
     info_[twin].headroom = budget_->ceiling(MaskBuilder::of_this_thread().parts());
   }
@@ -207,6 +213,7 @@ Mask* States::loop_tokens(u32 state) {
 }
 
 bool States::captures_freely(u32 state) {
+  if (summaries_) return false;
   build(state);
   return std::ranges::any_of(MaskBuilder::of_this_thread().parts(),
                              [&](const MaskBuilder::Part& part) { return part.base && part.thread.guard; });
@@ -217,7 +224,46 @@ std::optional<std::vector<Transition>> States::partition(u32 state) {
   return group_tokens(state, {});
 }
 
+u32 States::after_byte(u32 state, u8 byte) {
+  if (const u32* known = byte_steps_.find(pair_key(state, byte))) return *known;
+  load(state, threads_);
+  pushdown_.read(threads_, {reinterpret_cast<const char*>(&byte), 1}, false);
+  return byte_steps_.set(pair_key(state, byte), intern(threads_, false));
+}
+
+std::vector<Transition> States::group_by_bytes(u32 state) {
+  const Vocabulary& vocabulary = engine_.vocabulary();
+  std::vector<Transition> transitions;
+  FlatMap by_state;
+  auto add = [&](std::span<const u32> tokens, u32 next) {
+    const u32* known = by_state.find(next);
+    u32 number = known ? *known : by_state.set(next, u32(transitions.size()));
+    if (!known) transitions.push_back({{}, next});
+    std::ranges::copy(tokens, std::back_inserter(transitions[number].tokens));
+  };
+  for (const Trie* trie : {&vocabulary.trie(is_first(state)), &vocabulary.special_trie()}) {
+    for (std::vector<std::pair<u32, u32>> pending{{Trie::kRoot, state}}; !pending.empty();) {
+      auto [node, at] = pending.back();
+      pending.pop_back();
+      spend(2 + trie->children_end(node) - trie->first_child(node));
+      if (node != Trie::kRoot && trie == &vocabulary.trie(is_first(state))) {
+        if (!trie->tokens_at(node).empty()) add(trie->tokens_at(node), at);
+      } else {
+        // Special tokens, and a dropped space, are more than their bytes.
+        for (const u32& token : trie->tokens_at(node)) {
+          if (u32 next = step(state, token); next != kNone) add({&token, 1}, next);
+        }
+      }
+      for (u32 child = trie->first_child(node); child < trie->children_end(node); child++) {
+        if (u32 next = after_byte(at, trie->byte(child)); next != kNone) pending.emplace_back(child, next);
+      }
+    }
+  }
+  return transitions;
+}
+
 std::vector<Transition> States::group_tokens(u32 state, std::span<const u32> apart) {
+  if (summaries_ && !program_->counts_tokens()) return group_by_bytes(state);
   const Vocabulary& vocabulary = engine_.vocabulary();
   Mask allowed = build(state, true);
   const MaskBuilder& builder = MaskBuilder::of_this_thread();

@@ -89,11 +89,15 @@ class States {
   u32 step(u32 state, u32 token);
   u32 far_from_bounds(u32 state);
   void build_mask(u32 state);
-  Mask* summarised_mask(u32 state);
+  // Sets the state's mask, and under a budget its headroom, unless there are no summaries.
+  bool summarise(u32 state);
   Mask& keep(Mask mask);
   // As `partition`. Tokens in `apart` are read one by one, and others that differ only in the text that they leave to
   // be remembered share a transition.
   std::vector<Transition> group_tokens(u32 state, std::span<const u32> apart);
+  // The same for a program whose states depend on the bytes alone. Tokens that start alike share the work.
+  std::vector<Transition> group_by_bytes(u32 state);
+  u32 after_byte(u32 state, u8 byte);
   bool captures_freely(u32 state);
   TokenBudget& budget();
   Mask build(u32 state, bool thorough = false);
@@ -111,6 +115,7 @@ class States {
   std::unique_ptr<TokenBudget> budget_;
   std::unique_ptr<Summaries> summaries_;  // Null unless they suit the program.
   FlatMap masks_by_yield_;
+  FlatMap byte_steps_;
 
   size_t mask_bytes_ = 0;
 

@@ -11,7 +11,8 @@ import pytest
 from engine import samples
 from engine.comparing import satisfiable
 from engine.native import GUIDE_ID, Served, engine_of, program_of
-from gen_client import Concat, Json, MaskError, Regex
+from gen_client import Concat, Grammar, Json, MaskError, Regex
+from harness.corpus import own_grammars
 from mask_service import _engine
 from maskwire_proto.errors import MalformedData
 from maskwire_proto.v1 import mask_service_pb2 as pb
@@ -25,6 +26,8 @@ def programs():
     random = Random(0)
     guides = [guide for name in samples.SCHEMAS for guide in samples.json_guides(name)]
     guides += filter(satisfiable, (samples.random_guide(random) for _ in range(30)))
+    guides += (entry.schema for entry in own_grammars())
+    guides.append(Grammar('root ::= "a" root <[1]> | !<[2-3]>'))
     return [program_of(guide) for guide in guides]
 
 

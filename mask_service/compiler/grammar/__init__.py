@@ -32,7 +32,7 @@ class GrammarCompiler:
             raise GuideError(f'a grammar\'s syntax is "gbnf" or "lark", not {syntax[:40]!r}')
         if len(text.encode()) > self._limits.max_schema_bytes:
             raise GuideTooLarge(f"the grammar is larger than max_schema_bytes, {self._limits.max_schema_bytes}")
-        spend(len(text) / 32)
+        spend(len(text) / 16)
         source = GrammarSource(text.removeprefix("\ufeff"))
         if syntax == "gbnf" or (not syntax and _GBNF_RULE.search(source.text)):
             return self._lowered(read_gbnf(source, start or "root", self._limits))

@@ -287,7 +287,10 @@ std::optional<Completion> Completer::complete(std::span<const Thread> threads, s
   std::vector<Frame> stack;
   u32 last_leaf = kNone;
   for (const Thread& thread : threads) {
+    // Without a guard, the leaf ends alike for all its frames.
+    u32 best = thread.guard ? kNone : way_out(thread.context).frame;
     for (u32 id : pushdown_.context(thread.context)) {
+      if (!thread.guard && id != best) continue;
       Frame frame = pushdown_.frame(id);
       std::optional<Ending> own = ending_of(thread, frame, wanted_bytes);
       if (!own) continue;

@@ -40,6 +40,9 @@ class Completer {
 
   // The bytes of a whole node's completion, or kUnbounded.
   u32 cost(u32 node) const { return costs_[node]; }
+  // The same for the rest of a frame, and for all that waits in a context, where no value is kept.
+  u32 rest_bytes(const Frame& frame) { return rest_of(frame, kNone).bytes; }
+  u32 stack_bytes(u32 context) { return way_out(context).rest.bytes; }
   // For each member: a comma, its key, a colon and its value.
   std::vector<u32> member_costs(u32 object) const;
 

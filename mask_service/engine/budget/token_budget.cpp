@@ -25,8 +25,16 @@ u32 TokenBudget::ceiling(const std::vector<MaskBuilder::Part>& parts) {
   for (const MaskBuilder::Part& part : parts) {
     most = std::max(most, saturating_add(leaf_ceiling(part, longest_text), context_ceiling(part.thread.context)));
   }
-  // The token itself, EOS, and a first token that is nothing but its dropped space.
-  return saturating_add(most, 3);
+  return tokens_for(most);
+}
+
+// The token itself, EOS, and a first token that is nothing but its dropped space.
+u32 TokenBudget::tokens_for(u32 bytes) { return saturating_add(bytes, 3); }
+
+Summaries::Ceilings TokenBudget::ceilings() {
+  return {[this](const Thread& thread) { return leaf_ceiling({.thread = thread}, 0); },
+          [this](const Frame& frame) { return completer_.rest_bytes(frame); },
+          [this](u32 context) { return completer_.stack_bytes(context); }};
 }
 
 // `longest_text` is that of any value in hand.
@@ -215,6 +223,7 @@ u32 TokenBudget::tokens_needed(u32 state, u32 cap) {
 // Tokens that differ only in the value they leave to be remembered need as much as each other, unless the value is one
 // that the completion would have used later. Such a token lies in the completion, or spells it with an escape.
 std::vector<u32> TokenBudget::tokens_that_may_collide(u32 state) {
+  if (states_.summaries_) return {};
   states_.build(state);
   auto bears_on_completion = [&](const MaskBuilder::Part& part) {
     if (!part.base || !part.thread.guard) return false;
@@ -247,7 +256,10 @@ Mask& TokenBudget::mask(u32 state, u32 tokens_left) {
   u32 most = 1, cap = saturating_add(tokens_left, kSpareTokens);
   std::vector<const Transition*> fitting;
   for (const Transition& transition : grouped_) {
-    u32 needed = tokens_needed(transition.next, cap);
+    // A grammar's tokens lead to many states, and most of them fit even at a token for each byte.
+    u32 needed =
+        states_.summaries_ ? completion(transition.next, 0).value_or(Completion{{}, kUnbounded}).bytes : kUnbounded;
+    needed = needed < tokens_left - std::min(tokens_left, 1u) ? needed + 1 : tokens_needed(transition.next, cap);
     most = needed > cap ? kUnbounded : std::max(most, saturating_add(needed, 1));
     if (needed < tokens_left) fitting.push_back(&transition);
   }

@@ -24,6 +24,9 @@ class TokenBudget {
 
   // With this many tokens left, every token of the mask with these parts leaves room.
   u32 ceiling(const std::vector<MaskBuilder::Part>& parts);
+  // The same from summaries: what they need to know, and the tokens for the ceiling in bytes that they find.
+  Summaries::Ceilings ceilings();
+  static u32 tokens_for(u32 bytes);
   // Past `cap` it may give up and answer `cap + 1`, since each token of a long completion costs as much as all of it.
   u32 tokens_needed(u32 state, u32 cap);
   Mask& mask(u32 state, u32 tokens_left);

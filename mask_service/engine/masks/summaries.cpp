@@ -33,8 +33,12 @@ bool Summaries::suit(const Program& program) {
   return program.is_recursive();
 }
 
-Summaries::Summaries(IndexCache& indices, Pushdown& pushdown)
-    : indices_(indices), pushdown_(pushdown), program_(pushdown.program()), openings_(program_.size()) {
+Summaries::Summaries(IndexCache& indices, Pushdown& pushdown, std::optional<Ceilings> ceilings)
+    : indices_(indices),
+      pushdown_(pushdown),
+      program_(pushdown.program()),
+      ceilings_(std::move(ceilings)),
+      openings_(program_.size()) {
   // The index cache keeps its roots for good.
   for (bool first : {false, true}) forests_.emplace_back(std::shared_ptr<void>(), &indices.root(first));
   exit_lists_.intern({});
@@ -117,12 +121,12 @@ u32 Summaries::join_yields(size_t from) {
   return yield;
 }
 
-Summaries::Summary Summaries::finish(u32 key, size_t yields_from, size_t exits_from) {
+Summaries::Summary Summaries::finish(u32 key, size_t yields_from, size_t exits_from, u32 ceiling) {
   std::ranges::sort(found_exits_.begin() + exits_from, found_exits_.end(), std::less{});
   std::span<const Exit> own(found_exits_.begin() + exits_from,
                             std::unique(found_exits_.begin() + exits_from, found_exits_.end()));
   spend(10 + 2 * own.size());
-  Summary summary{join_yields(yields_from), own.empty() ? kNoExits : exit_lists_.intern(own)};
+  Summary summary{join_yields(yields_from), own.empty() ? kNoExits : exit_lists_.intern(own), ceiling};
   found_exits_.resize(exits_from);
   return summaries_[key] = summary;
 }
@@ -193,7 +197,8 @@ Summaries::Summary Summaries::of_leaf(const Thread& thread, u32 number) {
     if (!nodes_.empty())
       found_exits_.push_back({number_of(indices_.forest(trie, nodes_)), program_.barrier(thread.node)});
   }
-  return finish(key, yields_from, exits_from);
+  return finish(key, yields_from, exits_from,
+                ceilings_ && found_yields_.size() > yields_from ? ceilings_->leaf(thread) : 0);
 }
 
 // A leaf's summary lacks the exit that it has if it matches no text.
@@ -213,36 +218,45 @@ Summaries::Summary Summaries::of_frame(Frame frame, Exit from) {
   if (summaries_[key].exits != kNone) return summaries_[key];
   Level level(*this);
   size_t yields_from = found_yields_.size(), exits_from = found_exits_.size(), moves_from = moves_.size();
+  u32 ceiling = 0;
   if (pushdown_.frames().resume(frame, kNone, moves_)) found_exits_.push_back(from);
   for (size_t i = moves_from; i < moves_.size(); i++) {
     const Move move = moves_[i];
+    u32 rest_bytes = ceilings_ && !move.is_last ? ceilings_->frame(move.next) : 0;
     auto go_on = [&](Exit exit) {
       if (move.is_last) return found_exits_.push_back(exit);
       Summary rest = of_frame(move.next, exit);
       found_yields_.push_back(rest.yield);
+      ceiling = std::max(ceiling, rest.ceiling);
       std::ranges::copy(exit_lists_[rest.exits], std::back_inserter(found_exits_));
     };
     program_.for_each_option(move.child, from.barrier, [&](u32 child) {
       spend(1);
       Summary inner = of_node(child, from);
-      if (inner.yield != kNone) found_yields_.push_back(inner.yield);
+      if (inner.yield != kNone) {
+        found_yields_.push_back(inner.yield);
+        ceiling = std::max(ceiling, saturating_add(inner.ceiling, rest_bytes));
+      }
       // Going on may move the list.
       for (size_t at = 0; at < exit_lists_[inner.exits].size(); at++) go_on(exit_lists_[inner.exits][at]);
       if (program_.kind(child) <= NodeKind::kWords && opening(child).may_be_empty) go_on(from);
     });
   }
   moves_.resize(moves_from);
-  return finish(key, yields_from, exits_from);
+  return finish(key, yields_from, exits_from, ceiling);
 }
 
-std::optional<u32> Summaries::yield_of(std::span<const Thread> threads, bool first) try {
+std::optional<Summaries::Outcome> Summaries::outcome_of(std::span<const Thread> threads, bool first) try {
   if (is_too_deep_) return std::nullopt;
   // A step that was past its limits may have left these.
   found_yields_.clear(), found_exits_.clear(), moves_.clear(), depth_ = 0;
   // Each is a context and an exit that reaches it.
   Interner<u32> reached;
+  u32 ceiling = 0;
   auto reach = [&](u32 context, Summary summary) {
     if (summary.yield != kNone) found_yields_.push_back(summary.yield);
+    if (summary.yield != kNone && ceilings_)
+      ceiling = std::max(ceiling, saturating_add(summary.ceiling, ceilings_->context(context)));
     spend(3 * exit_lists_[summary.exits].size());
     for (Exit exit : exit_lists_[summary.exits]) reached.intern(std::array{context, exit.forest, exit.barrier});
   };
@@ -262,7 +276,9 @@ std::optional<u32> Summaries::yield_of(std::span<const Thread> threads, bool fir
     }
   }
   u32 yield = join_yields(0);
-  return yield == kNone ? yields_.intern({}) : yield;
+  // A first token that is only its dropped space leaves the whole text to do.
+  if (first && ceilings_) ceiling = std::max(ceiling, ceilings_->context(threads[0].context));
+  return Outcome{yield == kNone ? yields_.intern({}) : yield, ceiling};
 } catch (TooDeep) {
   is_too_deep_ = true;
   return std::nullopt;

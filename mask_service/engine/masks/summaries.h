@@ -7,6 +7,8 @@
 // states whose walks meet the same summaries share it.
 #pragma once
 
+#include <functional>
+
 #include "mask_service/engine/masks/index_cache.h"
 #include "mask_service/engine/parser/pushdown.h"
 
@@ -17,10 +19,21 @@ class Summaries {
   // A guard makes a leaf depend on its frame's past, and a program without recursion has few stacks.
   static bool suit(const Program& program);
 
-  Summaries(IndexCache& indices, Pushdown& pushdown);
+  // For a token budget: the most bytes that finish a leaf after any token, the rest of a frame, and a whole stack.
+  struct Ceilings {
+    std::function<u32(const Thread&)> leaf;
+    std::function<u32(const Frame&)> frame;
+    std::function<u32(u32 context)> context;
+  };
+  struct Outcome {
+    u32 yield;    // A number for the state's tokens, EOS included.
+    u32 ceiling;  // With Ceilings: after each of them, this many bytes can complete the text.
+  };
 
-  // A number for the state's tokens, EOS included. Nothing if the program is nested too deeply for this method.
-  std::optional<u32> yield_of(std::span<const Thread> threads, bool first);
+  Summaries(IndexCache& indices, Pushdown& pushdown, std::optional<Ceilings> ceilings = {});
+
+  // Nothing if the program is nested too deeply for this method.
+  std::optional<Outcome> outcome_of(std::span<const Thread> threads, bool first);
   Mask mask_of(u32 yield);
 
   size_t bytes() const;
@@ -36,6 +49,7 @@ class Summaries {
   struct Summary {
     u32 yield = kNone;
     u32 exits = kNone;  // kNone until it is known.
+    u32 ceiling = 0;    // The most bytes from the end of one of its tokens to the end of the frame.
   };
   struct Opening {
     ByteSet bytes;
@@ -54,12 +68,13 @@ class Summaries {
   u32 number_of(std::shared_ptr<const Forest> forest);
   void add_piece(const Mask& tokens);
   u32 join_yields(size_t from);
-  Summary finish(u32 key, size_t yields_from, size_t exits_from);
+  Summary finish(u32 key, size_t yields_from, size_t exits_from, u32 ceiling);
   u32 key_of(const std::array<u32, 5>& words);
 
   IndexCache& indices_;
   Pushdown& pushdown_;
   const Program& program_;
+  std::optional<Ceilings> ceilings_;
 
   std::vector<std::optional<Opening>> openings_;
   std::optional<Sequel> sequels_[2];                    // For the first token's trie, the second.

@@ -19,6 +19,7 @@ Frame Frames::start(u32 node, u32 parent) {
 }
 
 bool Frames::resume(Frame frame, u32 result, std::vector<Move>& moves) {
+  if (result & kBarrierBit) result = kNone;
   switch (program_.kind(frame.node)) {
     case NodeKind::kSequence: {
       std::span<const u32> children = program_.children(frame.node);

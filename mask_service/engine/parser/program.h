@@ -116,6 +116,11 @@ class Program {
     }
   }
   bool has_token_leaves() const { return !token_leaves_.empty(); }
+  // Some leaf tells where tokens end.
+  bool counts_tokens() const {
+    return has_token_leaves() ||
+           std::ranges::any_of(lexemes_, [](auto& leaf) { return leaf.token_limit != kUnbounded; });
+  }
   // Null for any other node.
   const TokenLeaf* token_leaf(u32 node) const {
     return nodes_[node].token_leaf == kNone ? nullptr : &token_leaves_[nodes_[node].token_leaf];

@@ -164,3 +164,9 @@ def test_a_grammar_file(tmp_path, tiny_folder, capsys):
     assert "column 3: '+' is not allowed" in capsys.readouterr().out
     assert main(["generate", "--model", tiny_folder, *guide, "--fit", "--max-new-tokens", "6", "Add."]) == 0
     assert re.fullmatch(r"\d(\+\d)*\n", capsys.readouterr().out)
+
+
+def test_a_grammar_that_names_a_token(tmp_path, capsys):
+    (path := tmp_path / "turn.lark").write_text('start: <|im_start|> "user"')
+    assert [main(["check", "--grammar", str(path), *more]) for more in ([], ["--tokenizer", SMOL])] == [1, 0]
+    assert "pass --tokenizer" in capsys.readouterr().out

@@ -3,6 +3,7 @@ import pytest
 from compiler.texts import CLIENT
 from engine.native import Served, engine_of, program_of
 from gen_client import Grammar
+from harness.corpus import own_grammars
 from mask_service.compiler import program
 from maskwire_proto.errors import MalformedData
 
@@ -34,3 +35,22 @@ def test_a_state_does_not_grow_along_a_list(items, ignored):
     short, long = (served.step(guide_id=bytes(16), prefix=b"a;{b;}" * count) for count in (10, 1000))
     assert not long.HasField("error")
     assert long.states[0].state == short.states[0].state
+
+
+@pytest.mark.parametrize("entry", own_grammars(), ids=lambda entry: entry.name)
+def test_another_replica_goes_on_from_any_state(entry):
+    engines = [engine_of(CLIENT.vocabulary) for _ in range(2)]
+    first, second = (Served(engine, engine.bind(program_of(entry.schema))) for engine in engines)
+    text = entry.accept[0].encode()
+    for cut in range(0, len(text), 7):
+        state = first.step(guide_id=bytes(16), prefix=text[:cut]).states[0]
+        assert second.step(state=state.state).states[0].bitset == state.bitset
+        assert second.step(state=state.state, tokens=text[cut:]).states[0].complete
+
+
+def test_a_chain_too_deep_for_summaries_has_the_same_masks():
+    rules = "".join(f'r{number} ::= r{number + 1} "b"?\n' for number in range(1000))
+    matcher = CLIENT.compile(Grammar(f'{rules}r1000 ::= "a" | "(" r0 ")"', start="r0")).matcher(max_tokens=4)
+    assert bytes(matcher.allowed_tokens()) == b"(a"
+    matcher.advance(ord("("))
+    assert bytes(matcher.allowed_tokens()) == b"a"

@@ -64,6 +64,7 @@ class BodyBuilder:
             raise GuideError("there is nothing to repeat")
         if most is not None and most < least:
             raise GuideError("the repeat's minimum is above its maximum")
+        spend(0.2)
         self.parts[-1] = Loop(self.parts[-1], least, most)
 
     def finish(self) -> Body:

@@ -197,6 +197,8 @@ class _LarkReader:
             kind, self.place = match.lastgroup or "", match.end()
             item, at = match[kind], match.start(kind)
             try:
+                if self._modifier and kind != "head":
+                    raise GuideError(f"expected a definition after {self._modifier}")
                 if kind == "end" or (item == "}" and self._depth and not self._templates):
                     if kind == "end" and self._depth:
                         raise GuideError("a %lark { is never closed")
@@ -282,8 +284,8 @@ class _LarkReader:
 
     def _options(self, text: str, at: int) -> list[tuple[str, object]]:
         found: list[tuple[str, object]] = []
-        place = 0
-        while text[place:].strip():
+        place, text = 0, text.rstrip()
+        while place < len(text):
             if not (match := _OPTION.match(text, place)):
                 raise GuideError("options are written as in `name[lazy, max_tokens=9]: ...`")
             key, value, place = match[1], match[2], match.end()
