@@ -7,7 +7,7 @@ from statistics import mean
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.extraction.task import HALVES, SCHEMAS, documents, marks, prompt
+from benchmarks.extraction.task import SCHEMAS, SPLITS, documents, marks, prompt
 from gen_client import Json, MaskClient, generate
 from harness.tables import table
 
@@ -60,11 +60,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--dtype", default="bfloat16")
-    parser.add_argument("--half", choices=HALVES, default="reported", help="choose a wording on the tuning half only")
+    parser.add_argument("--split", choices=SPLITS, default="reported", help="choose a wording on the tuning split only")
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     arguments = parser.parse_args()
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=arguments.dtype)
-    tokenizer, cases = AutoTokenizer.from_pretrained(arguments.model), documents(arguments.half)
+    tokenizer, cases = AutoTokenizer.from_pretrained(arguments.model), documents(arguments.split)
     rows = [(name, *shares(cases, SETTINGS[name](model, tokenizer, cases))) for name in arguments.settings]
     table(["Fields right", *SCHEMAS, "all"], rows)
 

@@ -38,12 +38,12 @@ SCHEMAS = {
     ),
 }
 _NAMES = {"invoice": "invoice", "job": "job posting", "booking": "restaurant booking"}
-HALVES = ("tuning", "reported")
+SPLITS = ("tuning", "reported")
 
 
-def documents(half):
-    lines = Path(__file__).with_name("documents.jsonl").read_text(encoding="utf-8").splitlines()
-    return [json.loads(line) for line in lines[HALVES.index(half) :: 2]]
+def documents(split):
+    lines = Path(__file__).with_name(f"{split}.jsonl").read_text(encoding="utf-8").splitlines()
+    return [json.loads(line) for line in lines]
 
 
 def prompt(document):

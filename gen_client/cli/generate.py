@@ -22,6 +22,7 @@ from gen_client.decoding.api import generate, stream
 from gen_client.decoding.model_runner import Model
 from gen_client.guides.base import Guide
 from gen_client.guides.kinds import Json
+from gen_client.prompts.content import has_media
 from gen_client.prompts.file import PromptFormat, PromptLine, read_prompt_lines
 from gen_client.results.generation import Generation, GenerationInterrupted
 from gen_client.tokens.spans import Span
@@ -57,9 +58,10 @@ def run(args: argparse.Namespace, guide: Guide | None) -> int:
     elif args.prompts_format is not None:
         raise ValueError("--prompts-format goes with --prompts")
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    with MaskClient(transformers.AutoTokenizer.from_pretrained(args.model), **_connection(args)) as client:
+    kind, reader = _loaders(args.model, any(has_media(line.prompt) for line in lines or ()))
+    with MaskClient(reader.from_pretrained(args.model), **_connection(args)) as client:
         compiled = None if guide is None else client.compile(guide)
-        command = _Command(args, _load_model(args.model, args.device), client, compiled)
+        command = _Command(args, _load_model(args.model, kind, args.device), client, compiled)
         succeeded = command.run_one(args.prompt) if lines is None else command.run_lines(lines)
     return 0 if succeeded else 1
 
@@ -73,14 +75,24 @@ def _connection(args: argparse.Namespace) -> dict[str, Any]:
     return {}
 
 
-def _load_model(name: str, device: str | None) -> Model:
+def _loaders(name: str, needs_media: bool) -> tuple[Any, Any]:
+    """For the model, and for its tokenizer or processor. Text alone loads no more of a model than it needs."""
+    config = transformers.AutoConfig.from_pretrained(name)
+    kind: Any = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+    if needs_media or type(config) not in kind._model_mapping:
+        if type(config) in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
+            return transformers.AutoModelForMultimodalLM, transformers.AutoProcessor
+        if type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING:
+            return transformers.AutoModelForSpeechSeq2Seq, transformers.AutoProcessor
+    return kind, transformers.AutoTokenizer
+
+
+def _load_model(name: str, kind: Any, device: str | None) -> Model:
     try:
         place = torch.device(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
         torch.empty(0, device=place)
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"cannot use the device {device!r}: {error}") from error
-    is_encoder_decoder = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
-    kind: Any = transformers.AutoModelForSeq2SeqLM if is_encoder_decoder else transformers.AutoModelForCausalLM
     # Half precision is several times slower on most CPUs.
     return kind.from_pretrained(name, dtype=torch.float32 if place.type == "cpu" else "auto").to(place)
 
@@ -90,9 +102,7 @@ class _Command:
         self._args, self._model, self._client, self._guide = args, model, client, guide
         self._options = {name: getattr(args, name) for name in ("stop", "fit", "raw", "describe", "max_new_tokens")}
         if args.temperature is not None:
-            self._options |= (
-                {"do_sample": True, "temperature": args.temperature} if args.temperature else {"do_sample": False}
-            )
+            self._options["temperature"] = args.temperature
         if args.seed is not None:
             torch.manual_seed(args.seed)
 

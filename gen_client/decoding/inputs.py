@@ -31,6 +31,9 @@ class Feeder:
         self._media = MediaEncoder(model, client.processor, speech_options)
         self.transcribes = self._media.transcribes
 
+    def turn(self, guide: Guide | None = None, reasoning: int | None = None) -> Turn:
+        return Turn(self._encoder.conventions, guide, reasoning)
+
     def feed(
         self,
         prompt: Any,
@@ -42,7 +45,7 @@ class Feeder:
         loads_media: bool = True,
     ) -> Feed:
         """As the encoder's `encode`. A chat is told of the guide `described`."""
-        turn = turn or Turn(self._encoder.conventions)
+        turn = turn or self.turn()
         encode = functools.partial(self._encoder.encode, turn=turn, ending=ending, continuation=continuation)
         if is_token_ids(prompt) and not self.transcribes:
             return Feed(self._given_ids(prompt, turn, ending, continuation))

@@ -32,7 +32,6 @@ from gen_client.masking.follower import GuideFollower, extra_eos_ids, listed_ids
 from gen_client.matcher import Matcher
 from gen_client.prompts.encoding import Prompt, PromptEncoder, is_token_ids
 from gen_client.prompts.reasoning import ReasoningBlock
-from gen_client.prompts.turn import Turn
 from gen_client.stops.search import Stops
 from gen_client.stops.transcript import Transcript
 from gen_client.tokens.spans import Pattern
@@ -50,6 +49,8 @@ _REFUSED = {
     "assistant_tokenizer": "the assistant must have the model's tokenizer",
     "synced_gpus": "use model.generate() with a guide's logits_processor()",
 }
+_SAMPLING = ("temperature", "top_k", "top_p", "top_h", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
+"""Greedy search would ignore these."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class Job:
         for name, advice in _REFUSED.items():
             if kwargs.get(name) is not None and kwargs[name] is not False:
                 raise ValueError(f"generate() does not take {name}: {advice}")
+        if kwargs.get("temperature") == 0 and not kwargs.get("do_sample"):
+            kwargs |= {"do_sample": False, "temperature": 1.0}
+        elif kwargs.get("do_sample") is None and any(kwargs.get(name) is not None for name in _SAMPLING):
+            kwargs["do_sample"] = True
         if (given := kwargs.pop("generation_config", None)) is not None:
             kwargs = given.to_diff_dict() | {"max_length": None} | kwargs
         speech_options: dict[str, Any] = {name: kwargs.pop(name) for name in ("language", "task") if name in kwargs}
@@ -141,7 +146,7 @@ class Job:
         if prefix and self._model.config.is_encoder_decoder:
             raise ValueError("an encoder-decoder model does not continue its prompt, so it takes no prefix")
         given = None if guide is None else guide.guide
-        turn = Turn(self._encoder.conventions, given, self._reasoning)
+        turn = self._feeder.turn(given, self._reasoning)
         feed = self._feeder.feed(prompt, described=given if self._describes else None, ending=prefix, turn=turn)
         start = None
         if turn.guide is not None:

@@ -11,8 +11,11 @@ import torch
 from gen_client.client import MaskClient
 from gen_client.decoding.inputs import Feed, Feeder
 from gen_client.decoding.model_runner import Model, ModelRunner, prepare_for_scoring
+from gen_client.guides.kinds import Regex
 from gen_client.prompts.encoding import Prompt, PromptEncoder, listed_prompts
 
+_ANSWER = Regex(".+")
+"""Stands for the options, so that a reasoning block that the template opened is closed before them."""
 _Tokens = tuple[int, ...]
 
 
@@ -72,11 +75,14 @@ def _split(
     model: Model, client: MaskClient, feeder: Feeder, prompt: Prompt, options: Sequence[str]
 ) -> list[tuple[Feed, _Tokens]]:
     """For each option, what is given and the tokens that are scored."""
-    tokenizer, feed = client.tokenizer, feeder.feed(prompt)
+    tokenizer, feed = client.tokenizer, feeder.feed(prompt, turn=feeder.turn(_ANSWER))
     if model.config.is_encoder_decoder:
         return [(feed, tuple(tokenizer.encode(option, add_special_tokens=False))) for option in options]
     given, media = feed
-    texts = [feeder.feed(prompt, continuation=option, loads_media=False).token_ids for option in options]
+    texts = [
+        feeder.feed(prompt, turn=feeder.turn(_ANSWER), continuation=option, loads_media=False).token_ids
+        for option in options
+    ]
     shared = len(list(takewhile(lambda column: len(set(column)) == 1, zip(given, *texts, strict=False))))
     if not shared and tokenizer.bos_token_id is None:
         raise ValueError("the prompt merges with an option, and the tokenizer has no BOS token to start from")

@@ -99,6 +99,10 @@ class ProcessorTokenizer:
         self._owner = processor if getattr(processor, "chat_template", None) else processor.tokenizer
         self.chat_template = self._owner.chat_template
 
+    def get_chat_template(self, given: str | None, tools: object) -> str:
+        named = self.chat_template if isinstance(self.chat_template, Mapping) else {"default": self.chat_template}
+        return str(named.get(given or "default", given))
+
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["_processor"].tokenizer, name)
 
@@ -121,6 +125,10 @@ class ProcessorTokenizer:
             if "{'type': '" + kind in text or self._owner.apply_chat_template(without, **options) == text:
                 raise ValueError(f"the chat template has no place for an {kind} part in a {role!r} message")
         return text
+
+
+def has_media(prompt: object) -> bool:
+    return isinstance(prompt, list) and any(isinstance(each, Mapping) and _media_kinds(each) for each in prompt)
 
 
 def _media_kinds(message: Mapping[str, Any]) -> set[str]:

@@ -16,7 +16,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from gen_client.guides.kinds import Concat, Json, Repeat, Tag
+from gen_client.guides.kinds import AnyOf, Concat, Json, Repeat, Tag, Tagged
 from maskwire_proto.envelopes import unwrapped
 
 _INNER = {"item": ("prefixItems", "items"), "value": ("additionalProperties",)}
@@ -31,22 +31,19 @@ class _Outline(NamedTuple):
 
 
 def description(guide: object, chat_text: str) -> str:
-    """Empty unless the guide has one schema, with keys or descriptions, and the chat does not name its keys."""
-    schemas = set(_schemas(guide))
-    if len(schemas) != 1:
-        return ""
-    outline = _outline(schemas.pop())
-    return "" if outline.text in chat_text or _names_keys(chat_text, outline) else outline.text
+    """A line for each schema that has keys or descriptions, unless the chat names its keys."""
+    schemas = [schema for schema in dict.fromkeys(_schemas(guide)) if _outline(schema, "the JSON").text]
+    names = [f"JSON {number}" for number in range(1, len(schemas) + 1)] if schemas[1:] else ["the JSON"]
+    outlines = map(_outline, schemas, names)
+    return "\n".join(each.text for each in outlines if not (each.text in chat_text or _names_keys(chat_text, each)))
 
 
 def _schemas(guide: object) -> Iterator[str]:
     if isinstance(guide, Json):
         yield guide.text
-    elif isinstance(guide, Concat):
-        for part in guide.parts:
+    elif isinstance(guide, AnyOf | Concat | Repeat | Tag | Tagged):
+        for part in guide.inner():
             yield from _schemas(part)
-    elif isinstance(guide, Repeat | Tag):
-        yield from _schemas(guide.part if isinstance(guide, Repeat) else guide.body)
 
 
 def _names_keys(text: str, outline: _Outline) -> bool:
@@ -114,20 +111,21 @@ def _listed(value: Any) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=64)
-def _outline(schema_text: str) -> _Outline:
+def _outline(schema_text: str, name: str) -> _Outline:
     root = unwrapped(json.loads(schema_text))[0]
     root = json.loads(root) if isinstance(root, str) else root
     if not isinstance(root, dict):
         return _Outline("", frozenset(), False)
     resolver = Registry().with_resource("", DRAFT202012.create_resource(root)).resolver()
-    outliner = _Outliner()
+    outliner = _Outliner(name)
     outliner.add([(root, resolver)], "")
     text = " ".join([*outliner.meanings, *outliner.shapes])
     return _Outline(text, frozenset(outliner.keys), bool(outliner.meanings))
 
 
 class _Outliner:
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self._name = name
         self.keys: set[str] = set()
         self.meanings: list[str] = []
         self.shapes: list[str] = []
@@ -135,14 +133,14 @@ class _Outliner:
         """Where each object or list was first met. Telling it once ends recursion, and keeps the text linear."""
 
     def add(self, schemas: Sequence[tuple[Any, Any]], path: str) -> None:
-        place, subject = _Place(schemas), path or "The JSON"
+        place, subject = _Place(schemas), path or self._name[0].upper() + self._name[1:]
         self.meanings += place.descriptions(path)
         holders = [id(part) for part, _ in place.parts if part.keys() & _HOLD_VALUES]
         if holders and all(holder in self._told for holder in holders):
             self.shapes.append(f"{subject} is shaped like {self._told[holders[0]]}.")
             return
         for holder in holders:
-            self._told.setdefault(holder, path or "the JSON")
+            self._told.setdefault(holder, path or self._name)
         properties = place.properties()
         self.keys.update(properties)
         if required := [key for key in properties if key in place.required]:

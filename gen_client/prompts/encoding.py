@@ -82,10 +82,10 @@ class PromptEncoder:
             options = {"continue_final_message": continues, "add_generation_prompt": not continues}
             options |= self._template_kwargs
             if self._builds_tokens:
-                token_ids = turn.render(tokenizer, messages, return_dict=False, **options)
+                token_ids = turn.render(messages, return_dict=False, **options)
                 turn.follow("", ending)
                 return EncodedPrompt([*token_ids, *tokenizer.encode(ending + continuation, add_special_tokens=False)])
-            text, has_start = turn.follow(turn.render(tokenizer, messages, tokenize=False, **options), ending), True
+            text, has_start = turn.follow(turn.render(messages, tokenize=False, **options), ending), True
         text += ("" if text.endswith(ending) else ending) + continuation
         token_ids = list(tokenizer.encode(text, add_special_tokens=not has_start))
         if not token_ids and tokenizer.bos_token_id is None:

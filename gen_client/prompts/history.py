@@ -1,10 +1,12 @@
 """Past calls and their results, from the forms that APIs give them to the one that a template reads."""
 
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
 
 Message = Mapping[str, Any]
 THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
@@ -14,8 +16,8 @@ SHORT_ID = "[0-9A-Za-z]{9}"
 
 class CallHabits(NamedTuple):
     string_arguments: bool = False
-    no_content: str | None = ""
-    """None if it writes calls only in a turn that has no content."""
+    content: Literal["kept", "absent", "null"] = "kept"
+    """What a turn's content must be for it to write the turn's calls."""
     short_ids: bool = False
     """It refuses an id that is not a `SHORT_ID`."""
     named_ids: bool = False
@@ -42,9 +44,14 @@ def _id(given: str, name: str, index: int, habits: CallHabits) -> str:
 
 
 def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Message]:
-    """Copies, in which every call has an id, and every result has its call's id and name."""
+    """Copies, in which every call has an id, and every result has its call's id and name.
+
+    Adjacent results are put in their calls' order, which is all that matches them in a template that writes no ids.
+    """
     copies: list[Message] = []
     waiting: dict[str, dict[str, str]] = {}
+    places: dict[str, int] = {}
+    ranks: list[int] = []
     count = 0
     for original in messages:
         # Templates ask whether a key is there, and not whether it is null.
@@ -53,7 +60,7 @@ def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Messa
         if legacy := message.pop("function_call", None):
             message["tool_calls"] = [legacy]
         if calls := message.pop("tool_calls", None):
-            message |= {"content": None if habits.no_content is None else message["content"], "tool_calls": []}
+            message |= {"content": message["content"] if habits.content == "kept" else None, "tool_calls": []}
             waiting = {}
         # Some templates write the content beside a call as its reasoning, and refuse to have both.
         if (thought := message.get("reasoning_content") or message.get("reasoning")) and not (
@@ -70,12 +77,15 @@ def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Messa
             arguments = json.dumps(arguments, ensure_ascii=False) if habits.string_arguments else arguments
             function = {"name": name, "arguments": arguments}
             message["tool_calls"].append({**call, "type": "function", "id": key, "function": function})
+            places[key] = count
             count += 1
         if message["role"] in ("tool", "function"):
             answered = waiting.pop(message.get("tool_call_id") or next(iter(waiting), ""), {})
             message |= {"role": "tool", "content": _result_text(message["content"]), **answered}
         copies.append(message)
-    return copies
+        ranks.append(places.get(message.get("tool_call_id", ""), count))
+    runs = itertools.groupby(zip(ranks, copies, strict=True), lambda pair: pair[1]["role"] == "tool")
+    return [each for is_result, run in runs for _, each in (sorted(run, key=itemgetter(0)) if is_result else run)]
 
 
 def _result_text(content: Any) -> Any:
@@ -113,6 +123,18 @@ def with_calls_as_text(
             message = {**message, "content": joined(copies.pop()["content"], content, "\n")}
         copies.append(message)
         follows_result = role == "tool" and not keeps_results
+    return copies
+
+
+def with_roles(messages: Sequence[Message], drops: Callable[[str], bool], knows_developer: bool) -> list[Message]:
+    """OpenAI's developer is the system of other models. A message that the template would drop is refused."""
+    copies = [
+        {**message, "role": "system"} if message["role"] == "developer" and not knows_developer else message
+        for message in messages
+    ]
+    for role in {message["role"] for message in copies} - {"user", "assistant", "tool"}:
+        if drops(role):
+            raise ValueError(f"the chat template has no place for a {role!r} message")
     return copies
 
 

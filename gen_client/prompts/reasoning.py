@@ -23,6 +23,8 @@ class TurnMarkers(NamedTuple):
     answer_open: str = ""
     answer_close: str = ""
     """What stands around an answer that is text."""
+    close_starts_turns: bool = False
+    """`close` also stands before the reasoning, so a prompt that ends with it has closed nothing."""
 
 
 class ReasoningBlock(NamedTuple):
@@ -66,7 +68,7 @@ def _rendered_markers(template: ChatTemplate) -> TurnMarkers | None:
     messages = [{"role": "assistant", "content": ANSWER, **thought}]
     if template.habits is not None:
         messages += map(dict, with_calls_as([{**calling(ARGUMENTS), **thought}], template.habits))
-    turns = [template.turn(message).partition(_THOUGHT) for message in messages]
+    turns = [template.turn(message, template.habits).partition(_THOUGHT) for message in messages]
     if not (turns := [turn for turn in turns if turn[1]]):
         return None
     # What follows both before an answer and before a call closes the block. From one turn, its first marker does.
@@ -75,12 +77,14 @@ def _rendered_markers(template: ChatTemplate) -> TurnMarkers | None:
     close = common_start(*afters) if len(afters) > 1 else afters[0][: first.end() if first else None]
     # The prompt may have opened the block, or an empty one.
     opening = turns[0][0].strip()
-    before = "".join(template.after_question(message).rpartition(_THOUGHT)[0] for message in messages)
+    before = "".join(template.after_question(each, template.habits).rpartition(_THOUGHT)[0] for each in messages)
     if not opening and close.strip() not in template.header:
         opening = template.header.removeprefix(common_start(template.header, before)).strip()
     if not opening and (markers := list(MARKER.finditer(before))):
         opening = before[markers[-1].start() :].strip()
-    return TurnMarkers(opening, close.strip()) if opening and close.strip() else None
+    if not (opening and close.strip()):
+        return None
+    return TurnMarkers(opening, close.strip(), close_starts_turns=close.strip() in before)
 
 
 def turn_markers(template: ChatTemplate) -> TurnMarkers:

@@ -1,8 +1,9 @@
 """A tokenizer's chat template, and what it does with probe turns."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from gen_client.prompts.history import CallHabits, Message, with_calls_as
@@ -19,6 +20,13 @@ _TOOLS = [
     for name in NAMES
 ]
 _ASKED = {"role": "user", "content": QUESTION}
+_CONTENTS: tuple[Any, ...] = ("kept", "absent", "null")
+_RESTORE_NULLS = (
+    "{% set restored = namespace(messages=[]) %}{% for each in messages %}"
+    "{% set restored.messages = restored.messages + [dict(each, content=each.get('content'))] %}"
+    "{% endfor %}{% set messages = restored.messages %}"
+)
+"""transformers drops a content that is None before the template sees it. This goes ahead of the template."""
 
 
 def calling(*calls: Mapping[str, Any], ids: Sequence[str] = IDS) -> Message:
@@ -38,13 +46,21 @@ class ChatTemplate:
         self.source = str(options.get("chat_template") or getattr(tokenizer, "chat_template", None) or "")
         if self.builds_tokens:
             self.source = "".join(vocabulary.tokens[token].decode(errors="ignore") for token in vocabulary.special_ids)
+        self.drops = cache(self._drops)
         self.exists = self.builds_tokens or bool(self.source)
 
-    def _render(self, messages: list[Message], **options: Any) -> str:
+    def apply(self, messages: list[Message], habits: CallHabits | None, **options: Any) -> Any:
+        """`apply_chat_template`, for messages whose calls are as `habits` has them."""
+        if habits is not None and habits.content == "null":
+            source = self._tokenizer.get_chat_template(options.get("chat_template"), options.get("tools"))
+            options["chat_template"] = _RESTORE_NULLS + source
+        return self._tokenizer.apply_chat_template(messages, **options)
+
+    def _render(self, messages: list[Message], habits: CallHabits | None = None, **options: Any) -> str:
         options = self._options | {"tools": _TOOLS, "add_generation_prompt": messages[-1] is _ASKED} | options
         options.pop("continue_final_message", None)
         if not self.builds_tokens:
-            return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **options))
+            return str(self.apply(messages, habits, tokenize=False, **options))
         # It takes only chats that wait for an answer.
         if messages[-1] is not _ASKED:
             calls = messages[-1].get("tool_calls", ())
@@ -61,20 +77,25 @@ class ChatTemplate:
             return ""
 
     @cached_property
+    def _question(self) -> tuple[Message, ...]:
+        """With a system's turn, if the template insists on one."""
+        return (_ASKED,) if self.probe(_ASKED) else ({"role": "system", "content": "Help."}, _ASKED)
+
+    @cached_property
     def _prompt(self) -> str:
-        return self.probe(_ASKED)
+        return self.probe(*self._question)
 
     @cached_property
     def header(self) -> str:
         """What follows a question, up to the model's first token."""
         return self._prompt.rpartition(QUESTION)[2]
 
-    def after_question(self, message: Message) -> str:
-        return self.probe(_ASKED, message).rpartition(QUESTION)[2]
+    def after_question(self, message: Message, habits: CallHabits | None = None) -> str:
+        return self.probe(*self._question, message, habits=habits).rpartition(QUESTION)[2]
 
-    def turn(self, message: Message) -> str:
+    def turn(self, message: Message, habits: CallHabits | None = None) -> str:
         """The assistant's turn, from where it parts from `header`, with all that the template puts after it."""
-        text = self.after_question(message)
+        text = self.after_question(message, habits)
         return text.removeprefix(common_start(text, self.header))
 
     def before_eos(self, text: str) -> str:
@@ -95,15 +116,30 @@ class ChatTemplate:
     def takes_system(self) -> bool:
         return ANSWER in self.probe({"role": "system", "content": ANSWER}, _ASKED, tools=None)
 
+    def _drops(self, role: str) -> bool:
+        """It takes a message with this role, first or later, and shows nothing of it."""
+        message, answer = {"role": role, "content": ANSWER}, {"role": "assistant", "content": "Yes."}
+        chats = ([message, _ASKED], [*self._question, message], [*self._question, answer, message, _ASKED])
+        texts = [text for chat in chats if (text := self.probe(*chat, tools=None))]
+        return bool(texts) and not any(ANSWER in text for text in texts)
+
     def turn_under(self, habits: CallHabits, message: Message) -> str:
-        return self.turn(with_calls_as([message], habits)[0])
+        return self.turn(with_calls_as([message], habits)[0], habits)
+
+    @cached_property
+    def ignores_calls(self) -> bool:
+        """It has no way to write a call, as opposed to one that the probes do not find."""
+        if not self.exists:
+            return True
+        is_taken = bool(self.after_question({**calling(ARGUMENTS), "content": ANSWER}))
+        return is_taken and self.habits is None and not re.search(r"""[.'"]tool_calls\b""", self.source)
 
     @cached_property
     def habits(self) -> CallHabits | None:
         """How the template wants calls handed to it, or None if it writes none."""
         written: list[tuple[bool, CallHabits]] = []
-        for named_ids, no_content, string_arguments in itertools.product((False, True), ("", None), (False, True)):
-            habits = CallHabits(string_arguments, no_content, named_ids=named_ids)
+        for named_ids, content, string_arguments in itertools.product((False, True), _CONTENTS, (False, True)):
+            habits = CallHabits(string_arguments, content, named_ids=named_ids)
             turn = self.turn_under(habits, calling(ARGUMENTS))
             if NAMES[0] in turn or VALUES[0] in turn:
                 is_whole = NAMES[0] in turn and VALUES[0] in turn and f'\\"{KEYS[0]}' not in turn
@@ -112,7 +148,7 @@ class ChatTemplate:
                 if is_whole and f"{{'{KEYS[0]}'" not in turn:
                     break
         else:
-            written.sort(key=lambda entry: (entry[0], not entry[1].named_ids, entry[1].no_content == ""))
+            written.sort(key=lambda entry: (entry[0], not entry[1].named_ids, -_CONTENTS.index(entry[1].content)))
         if not written:
             return None
         habits = written[-1][1]

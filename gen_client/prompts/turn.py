@@ -7,9 +7,8 @@ from typing import Any
 from gen_client.guides.base import Guide, all_parts, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Regex, Repeat, Tag, Tagged, Text
 from gen_client.prompts.conventions import Conventions
-from gen_client.prompts.history import Message, with_calls_as, with_calls_as_text, with_instruction
+from gen_client.prompts.history import Message, with_calls_as, with_calls_as_text, with_instruction, with_roles
 from gen_client.prompts.reasoning import SWITCHES, ReasoningBlock, TurnMarkers, usual_markers
-from gen_client.tokens.vocabulary import Tokenizer
 from gen_client.tools.formats import NAMED_FORMATS, ToolFormat
 from gen_client.tools.guide import Tools, tools_in, with_format
 
@@ -71,7 +70,7 @@ class Turn:
         self._tools = [] if self.guide is None else tools_in(self.guide)
         self._continued: str | None = None
 
-    def render(self, tokenizer: Tokenizer, messages: list[Any], **options: Any) -> Any:
+    def render(self, messages: list[Any], **options: Any) -> Any:
         """What `apply_chat_template` makes of the chat and the guide's tools."""
         template = self._conventions.template
         listed = {tool["function"]["name"]: tool for tools in self._tools for tool in tools.definitions}
@@ -81,6 +80,7 @@ class Turn:
             messages = with_calls_as_text(messages, form.write, keeps_results=template.shows_tools)
         else:
             messages = with_calls_as(messages, template.habits)
+        messages = with_roles(messages, template.drops, knows_developer="developer" in template.source)
         if listed and not template.shows_tools:
             messages = with_instruction(messages, _instruction(list(listed.values()), form), template.takes_system)
         if self._reasoning is not None and not template.builds_tokens:
@@ -88,7 +88,7 @@ class Turn:
         if options["continue_final_message"]:
             self._continued = str(messages[-1]["content"])
         try:
-            return tokenizer.apply_chat_template(messages, tools=definitions or None, **options)
+            return template.apply(messages, template.habits, tools=definitions or None, **options)
         except Exception:
             if not listed:
                 raise
@@ -97,7 +97,7 @@ class Turn:
             function = tool["function"]
             function |= {"description": function.get("description", "")}
             function |= {"parameters": _described(function.get("parameters", {}))}
-        return tokenizer.apply_chat_template(messages, tools=list(listed.values()), **options)
+        return template.apply(messages, template.habits, tools=list(listed.values()), **options)
 
     def follow_raw(self, prompt: str, prefix: str) -> None:
         self._follow(prompt.removesuffix(prefix), prefix, is_raw=True)
@@ -131,14 +131,19 @@ class Turn:
             starts_inside = self.guide is not None and _starts_free(self.guide) and close in fixed[0]
             self.block = ReasoningBlock(opening, close, is_open or starts_inside, prefix)
             return prompt
-        is_closed = bool(self._continued) or prompt.rstrip().endswith(close)
-        is_wanted = self.guide is None or _starts_free(self.guide) if self._reasoning is None else bool(self._reasoning)
+        is_closed = bool(self._continued) or (prompt.rstrip().endswith(close) and not markers.close_starts_turns)
+        starts_answer = bool(prefix.strip()) and not (
+            opening in prefix or close in prefix or opening.startswith(prefix)
+        )
+        is_wanted = bool(self._reasoning)
+        if self._reasoning is None:
+            is_wanted = (self.guide is None or _starts_free(self.guide)) and (is_raw or not starts_answer)
         if is_open and not is_wanted:
             if is_raw and self._reasoning is not None:
                 raise ValueError(f"the raw prompt ends with {opening!r}, so the model would reason: close it")
             prompt = prompt if is_raw else prompt.rstrip() + markers.empty_rest
-        elif self._reasoning and self._continued and not is_open:
-            raise ValueError("the chat ends inside the assistant's answer, so it is too late for reasoning")
+        elif self._reasoning and (self._continued or starts_answer) and not is_open:
+            raise ValueError("the prompt ends inside the assistant's answer, so it is too late for reasoning")
         elif self._reasoning == 0 and not (is_closed or is_raw or markers.answer_open):
             # The template has no switch, and the model could open a block itself.
             prompt += opening + markers.empty_rest

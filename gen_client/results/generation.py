@@ -54,7 +54,10 @@ class Generation(Generic[Value]):
         Raises InvalidOutput if the length limit may have cut it, or a validator refuses it.
         """
         if self._guide is None:
-            return cast(Value, answer_of(self.text, self._block))
+            answer = answer_of(self.text, self._block)
+            if self._is_cut and self.reasoning and not answer:
+                raise InvalidOutput("the output was cut short in its reasoning; raise max_new_tokens", self.text)
+            return cast(Value, answer)
         return cast(Value, self._meaning.value(self._match, self.is_complete))
 
     @property

@@ -43,7 +43,9 @@ _CHECKED: list[dict[str, Any]] = [
 
 def derived_format(template: ChatTemplate, markers: TurnMarkers) -> ToolFormat:
     if template.habits is None:
-        return NAMED_FORMATS["hermes"]
+        if template.ignores_calls:
+            return NAMED_FORMATS["hermes"]
+        raise _refusal("it rejects a turn with calls, or reads them and writes none")
     derived = _Derivation(template, template.habits, markers).checked_format()
     # A row knows what its models write beside what their template does.
     for named in NAMED_FORMATS.values():
@@ -100,14 +102,19 @@ class _Derivation:
         if str(first) in numbers and str(first + 1) in set(re.findall(_NUMBER, two)) - set(numbers):
             counts = (str(first), str(first + 1))
             one, two = (re.sub(_NUMBER, lambda n: _INDEX if n[0] in counts else n[0], text) for text in (one, two))
+        # A template may close the calls only from the second on. Then the model is free to close one or not.
+        after_one, after_two = one.rpartition(_ARGUMENTS)[2], two.rpartition(_ARGUMENTS)[2]
+        late_close = after_two.removeprefix(after_one) if after_two.startswith(after_one) else ""
+        two = two.removesuffix(late_close)
         backwards = self._text(dict(reversed(ARGUMENTS.items())))
         sorts_keys = backwards.find(KEYS[0]) < backwards.find(KEYS[1])
-        tool_format = replace(_split_calls(one, two), spelling=spelling, sorts_keys=sorts_keys, turn_end=self._turn_end)
+        turn_end = self._turn_end or late_close
+        tool_format = replace(_split_calls(one, two), spelling=spelling, sorts_keys=sorts_keys, turn_end=turn_end)
         if self._habits.short_ids:
             tool_format = replace(tool_format, id_pattern=SHORT_ID)
         calls = _CHECKED[: 1 if tool_format.separator is None else 2]
         expected, rendered = tool_format.write(calling(*calls)["tool_calls"], first), self._text(*calls)
-        if _loosely(expected) != _loosely(rendered):
+        if _loosely(expected) != _loosely(rendered.removesuffix(late_close)):
             raise _refusal(f"it writes {rendered!r} where its simpler calls imply {expected!r}")
         return tool_format
 

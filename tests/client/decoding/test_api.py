@@ -158,3 +158,11 @@ def test_mypy_knows_values_and_options(tmp_path):
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "typed.py"]
     checked = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+def test_an_option_of_sampling_turns_it_on(tiny_model, embedded):
+    def texts(**options):
+        return {generate(tiny_model, embedded, "Hi", max_new_tokens=3, seed=seed, **options).text for seed in (1, 2)}
+
+    assert len(texts(temperature=1.5)) == len(texts(top_p=0.9)) == 2
+    assert texts(temperature=0) == texts(temperature=1.5, do_sample=False) == texts()

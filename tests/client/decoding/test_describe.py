@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel, Field
 
-from gen_client import Concat, Json, Text, generate
+from gen_client import AnyOf, Concat, Json, Tag, Tagged, Text, Tools, generate
 
 
 class Line(BaseModel):
@@ -54,3 +54,10 @@ def test_the_prompt_stays_as_it_is(shown, prompt, guide, options):
 
 def test_a_key_that_is_there_by_chance_costs_no_description(shown):
     assert "In cents" in shown("What is the total?", TOTAL)
+
+
+def test_every_schema_of_a_composed_guide_is_told(shown):
+    assert "n cents" in shown("Go on.", AnyOf(Tools([{"name": "wait"}], choice="required"), TOTAL))
+    text = shown("Go on.", Tagged(Tag("<a>", TOTAL, "</a>"), Tag("<b>", Json(Line), "</b>")))
+    assert "JSON 1 may have the keys total" in text
+    assert "JSON 2 has the keys cents" in text

@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 import pickle
 
 import numpy as np
@@ -10,6 +11,7 @@ import transformers
 from PIL import Image
 
 from gen_client import Choice, MaskClient, Regex, generate, score, stream
+from gen_client.cli.main import main
 
 VISION, SPEECH = "HuggingFaceTB/SmolVLM-256M-Instruct", "openai/whisper-tiny"
 WORDS = Regex(r" It is a (red|blue) square of \d\.")
@@ -154,3 +156,16 @@ def test_speech_reaches_a_recogniser():
     ]:
         with pytest.raises(ValueError, match=message):
             generate(model, client, chat(*parts))
+
+
+def test_the_command_line_passes_images_on(vision_model, seeing, tmp_path, capsys):
+    vision_model.save_pretrained(tmp_path)
+    seeing.processor.save_pretrained(tmp_path)
+    RED.save(tmp_path / "red.png")
+    prompt = chat({"type": "image_url", "image_url": {"url": str(tmp_path / "red.png")}}, "Colour?")
+    (tmp_path / "chats.jsonl").write_text(json.dumps(prompt))
+    files = ["--model", str(tmp_path), "--prompts", str(tmp_path / "chats.jsonl")]
+    assert main(["generate", *files, "--regex", "[a-z]{4}", "--spans", ".+"]) == 0
+    (span,) = json.loads(capsys.readouterr().out)["spans"]
+    expected = generate(vision_model, seeing, prompt, guide=Regex("[a-z]{4}")).spans(".+")[0]
+    assert span["logprob"] == pytest.approx(expected.logprob, abs=1e-3)

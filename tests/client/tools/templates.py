@@ -4,8 +4,12 @@
 def chat(calls, reasoning="", prompt="", tools="{% if tools %}<tools>{{ tools | tojson }}</tools>{% endif %}"):
     """In `calls`, `each` is the turn's list."""
     template = (
-        tools + "{% for m in messages %}<|im_start|>{{ m.role }}\n" + reasoning + "{{ m.content }}"
-        "{% if m.tool_calls %}{% set each = m.tool_calls %}" + calls + "{% endif %}<|im_end|>{{ '\\n' }}{% endfor %}"
+        tools
+        + "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+        + reasoning
+        + "{{ m.content }}"
+        + (calls and "{% if m.tool_calls %}{% set each = m.tool_calls %}" + calls + "{% endif %}")
+        + "<|im_end|>{{ '\\n' }}{% endfor %}"
         "{% if add_generation_prompt %}<|im_start|>assistant\n" + prompt + "{% endif %}"
     )
     return template.replace("%}\n", "%}{{ '\\n' }}")  # Jinja would trim these.
@@ -55,5 +59,10 @@ TEMPLATES = {
     "wrapped": chat(
         TAGGED.replace(RAW, "{% if v is string and '<' in v %}<![[{{ v }}]]>{% else %}" + RAW + "{% endif %}")
     ),
+    "null content": chat(
+        "{% if m.content is none %}<|do|>"
+        + looped("<|f|>{{ f.name + '\\n' + f.arguments }}<|g|>", "\n")
+        + "{{ '<|done|>' if each[1:] }}{% endif %}"
+    ).replace("{{ m.content }}", "{{ m.content or '' }}"),
     "quoted": QUOTING + chat(looped("<|c>{{ f.name }}{{ q(f.arguments) }}<c|>")),
 }

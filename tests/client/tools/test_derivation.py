@@ -49,7 +49,7 @@ def rendered(client, calls):
     template = client.conventions({}).template
     message = {"role": "assistant", "tool_calls": [call.as_message() for call in calls]}
     messages = with_calls_as([{"role": "user", "content": "Hi"}, message], template.habits)
-    text = client.tokenizer.apply_chat_template(messages, tokenize=False)
+    text = template.apply(messages, template.habits, tokenize=False)
     return text.partition("assistant\n")[2].removesuffix("<|im_end|>\n")
 
 
@@ -108,6 +108,35 @@ def test_a_format_that_cannot_be_derived_is_refused(chat_client, calls):
     with pytest.raises(GuideError, match="give Tools a `format`"):
         client.compile(Tools(TOOLS))
     assert client.compile(Tools(TOOLS, format="hermes")).matcher().is_complete
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ raise_exception('No.') }}",
+        "{% if tools %}{{ raise_exception('No tools.') }}{% endif %}" + chat(""),
+        chat("{{ raise_exception('No calls.') }}"),
+        chat("{% if shows_calls %}" + TAGGED + "{% endif %}"),
+    ],
+)
+def test_a_template_whose_calls_no_probe_finds_is_refused(chat_client, template):
+    with pytest.raises(GuideError, match="give Tools a `format`"):
+        chat_client(template).compile(Tools(TOOLS))
+
+
+def test_a_template_that_insists_on_a_system_message_is_read(chat_client):
+    insisting = "{% if messages[0].role != 'system' %}{{ raise_exception('No system.') }}{% endif %}"
+    expected = chat_client(chat(TAGGED)).conventions({}).tool_format
+    assert chat_client(insisting + chat(TAGGED)).conventions({}).tool_format == expected
+
+
+def test_calls_that_need_a_null_content_go_back_into_the_chat(chat_client, steer):
+    client, asked = chat_client(TEMPLATES["null content"]), {"role": "user", "content": "Hi"}
+    text = rendered(client, CALLS[2:])
+    result, _ = steer(client, f"One moment.{text}<|done|>", guide=Tools(TOOLS))
+    assert result.tool_calls == CALLS[2:]
+    history = [asked, result.message, {"role": "tool", "content": "Waited."}]
+    assert f"assistant\n{text}<|im_end|>" in steer(client, "Done.", history, guide=Tools(TOOLS))[1]
 
 
 def test_parameters_have_fields_and_a_cut_one_is_named(chat_client, steer):

@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 from client.tools.templates import TAGGED, TEMPLATES, chat
-from gen_client import Concat, Json, Regex, Tag, Tagged, Text, ToolCall, Tools, stream
+from gen_client import Concat, InvalidOutput, Json, Regex, Tag, Tagged, Text, ToolCall, Tools, score, stream
 
 WATER = {"name": "water", "parameters": {"type": "object", "properties": {"bed": {"type": "integer"}}}}
 USE = "<use water>\n<arg bed>%s</arg>\n</use>"
@@ -102,3 +102,47 @@ def test_a_guide_may_hold_the_reasoning_itself(embedded, steer):
     assert (result.reasoning, result.value) == ("A\n\ngross.", 144)
     with pytest.raises(ValueError, match="no markers"):
         steer(embedded, "1", guide=Json(int), reasoning=True)
+
+
+def test_a_close_that_also_starts_every_turn_has_closed_nothing(chat_client, steer):
+    client = chat_client(
+        "{% for m in messages %}{% if m.thinking %}<|from|>assistant<|mull|>{{ m.thinking }}<|over|>{% endif %}"
+        "<|from|>{{ m.role }}{% for c in m.tool_calls %}<|to|>{{ c.function | tojson }}"
+        "{% else %}<|say|>{{ m.content }}{% endfor %}{% if m.role == 'user' %}<|over|>{% else %}<|im_end|>{% endif %}"
+        "{% endfor %}{% if add_generation_prompt %}<|from|>assistant{% endif %}"
+    )
+    for options in ({}, {"guide": Regex("144"), "reasoning": True}):
+        result, _ = steer(client, "<|mull|>A gross.<|over|><|from|>assistant<|say|>144", **options)
+        assert (result.reasoning, result.value) == ("A gross.", "144")
+
+
+def test_a_prefix_and_scored_options_are_answers(chat_client, steer, make_tiny_model):
+    client = chat_client(BLOCKS["special, opened"][0])
+    result, prompt = steer(client, " there", prefix="Hello")
+    assert (result.reasoning, result.message["content"]) == (None, "Hello there")
+    model = make_tiny_model(vocab_size=49160)
+    scored = score(model, client, "Go on.", ["a", "b"])
+    assert scored["a"] == score(model, client, prompt.removesuffix("Hello"), ["a", "b"], raw=True)["a"]
+    with pytest.raises(ValueError, match="too late"):
+        steer(chat_client(chat(TAGGED, SPECIAL)), "]", guide=Json(list[int]), prefix="[1", reasoning=True)
+
+
+def test_text_that_is_cut_in_its_reasoning_has_no_value(chat_client, steer):
+    result, _ = steer(chat_client(BLOCKS["special, opened"][0]), "Let me see", suppress_tokens=[2])
+    with pytest.raises(InvalidOutput, match="in its reasoning"):
+        _ = result.value
+
+
+def test_results_are_put_in_the_order_of_their_calls(chat_client, steer):
+    calls = [{"id": key, "function": {"name": "water", "arguments": {}}} for key in "ab"]
+    results = [{"role": "tool", "tool_call_id": key, "content": f"Result {key}"} for key in "ba"]
+    for template in (chat(TAGGED), chat("", tools="")):
+        _, prompt = steer(chat_client(template), "", [PAST[0], {"role": "assistant", "tool_calls": calls}, *results])
+        assert prompt.index("Result a") < prompt.index("Result b")
+
+
+def test_no_message_is_dropped_for_its_role(chat_client, steer):
+    client = chat_client(chat("").replace("in messages", "in messages if m.role in ('system', 'user', 'assistant')"))
+    assert "system\nBe brief." in steer(client, "", [{"role": "developer", "content": "Be brief."}, PAST[0]])[1]
+    with pytest.raises(ValueError, match="no place for a 'User' message"):
+        steer(client, "", [{"role": "User", "content": "Hi"}])
