@@ -1,9 +1,9 @@
 """Tells a chat what a `Json` guide will make the model write. Masks alone show it no key before it must choose one.
 
-    total means The amount to pay. The JSON has the keys total. It may have due, but omit any that is not mentioned.
+    total means the amount to pay. The JSON has the keys total. It may have due, but omit any that is not mentioned.
 
 The wording was chosen with benchmarks/extraction. A small model copies a description that stands where a value would,
-as in `total: The amount to pay`, and takes the first option of an enum that it is shown.
+as in `total: The amount to pay`, and writes every key of a list that does not part the optional ones from the rest.
 """
 
 import functools
@@ -21,6 +21,8 @@ from maskwire_proto.envelopes import unwrapped
 
 _INNER = {"item": ("prefixItems", "items"), "value": ("additionalProperties",)}
 _HOLD_VALUES = {"properties", "prefixItems", "items", "additionalProperties"}
+_PLAIN_CAPITAL = re.compile(r"\A[A-Z][a-z]+(?= +[^A-Z])")
+"""A first word that has its capital only for being first, unlike those of "PO number" and "New York"."""
 _SPEAKS_OF_KEYS = re.compile(r"\b(?:json|keys?|fields?)\b", re.IGNORECASE)
 
 
@@ -102,7 +104,9 @@ class _Place:
         for part, _ in self.parts:
             if isinstance(text := part.get("description"), str) and (text := text.strip()):
                 subject = json.dumps(part["const"], ensure_ascii=False) if "const" in part else name
-                sentences.append((f"{subject} means " if subject else "") + text + "." * (text[-1] not in ".?!。"))
+                if subject:
+                    text = f"{subject} means {_PLAIN_CAPITAL.sub(lambda word: word[0].lower(), text)}"
+                sentences.append(text + "." * (text[-1] not in ".?!。"))
         return list(dict.fromkeys(sentences))
 
 

@@ -126,10 +126,12 @@ def with_calls_as_text(
     return copies
 
 
-def with_roles(messages: Sequence[Message], drops: Callable[[str], bool], knows_developer: bool) -> list[Message]:
+def with_roles(messages: Sequence[Message], drops: Callable[[str], bool], names_developer: bool) -> list[Message]:
     """OpenAI's developer is the system of other models. A message that the template would drop is refused."""
     copies = [
-        {**message, "role": "system"} if message["role"] == "developer" and not knows_developer else message
+        {**message, "role": "system"}
+        if message["role"] == "developer" and (not names_developer or drops("developer"))
+        else message
         for message in messages
     ]
     for role in {message["role"] for message in copies} - {"user", "assistant", "tool"}:

@@ -35,6 +35,7 @@ class ReasoningBlock(NamedTuple):
     is_open: bool
     """The prompt has opened it."""
     prefix: str = ""
+    answer_open: str = ""
 
     def thought(self, text: str) -> str | None:
         whole = (self.prefix + text).lstrip()
@@ -52,7 +53,10 @@ class ReasoningBlock(NamedTuple):
 
 
 def answer_of(text: str, block: ReasoningBlock | None) -> str:
-    return text if block is None else text[block.answer_start(text) :]
+    if block is None:
+        return text
+    answer = text[block.answer_start(text) :]
+    return "" if block.answer_open.startswith(answer) else answer.removeprefix(block.answer_open)
 
 
 def usual_markers(text: str) -> TurnMarkers | None:

@@ -131,7 +131,7 @@ class ChatTemplate:
         """It has no way to write a call, as opposed to one that the probes do not find."""
         if not self.exists:
             return True
-        is_taken = bool(self.after_question({**calling(ARGUMENTS), "content": ANSWER}))
+        is_taken = bool(self.probe(*self._question, {**calling(ARGUMENTS), "content": ANSWER}))
         return is_taken and self.habits is None and not re.search(r"""[.'"]tool_calls\b""", self.source)
 
     @cached_property

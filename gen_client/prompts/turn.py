@@ -80,7 +80,7 @@ class Turn:
             messages = with_calls_as_text(messages, form.write, keeps_results=template.shows_tools)
         else:
             messages = with_calls_as(messages, template.habits)
-        messages = with_roles(messages, template.drops, knows_developer="developer" in template.source)
+        messages = with_roles(messages, template.drops, names_developer="developer" in template.source)
         if listed and not template.shows_tools:
             messages = with_instruction(messages, _instruction(list(listed.values()), form), template.takes_system)
         if self._reasoning is not None and not template.builds_tokens:
@@ -149,7 +149,7 @@ class Turn:
             prompt += opening + markers.empty_rest
         if not is_wanted or (is_closed and not is_open):
             return self._without_reasoning(prompt, markers, is_raw)
-        self.block = ReasoningBlock(opening, close, is_open, prefix)
+        self.block = ReasoningBlock(opening, close, is_open, prefix, markers.answer_open)
         limit = None if isinstance(self._reasoning, bool) else self._reasoning
         if limit or (self.guide is not None and (is_open or self._reasoning or not is_raw)):
             thought: Guide = Concat(Text(until=close, max_tokens=limit), _GAP)

@@ -67,6 +67,8 @@ class _Derivation:
     def __init__(self, template: ChatTemplate, habits: CallHabits, markers: TurnMarkers) -> None:
         self._template, self._habits, self._markers = template, habits, markers
         self._turn_end = ""
+        turns = [template.turn_under(habits, calling(*[ARGUMENTS] * count)) for count in (1, 2)]
+        self._writes_eos = any(template.before_eos(turn) != turn for turn in turns)
 
     def _text(self, *calls: dict[str, Any]) -> str:
         """Only the calls: no reasoning before them, and nothing that ends every turn after them."""
@@ -79,7 +81,7 @@ class _Derivation:
         if MARKER.search(shared := common_end(text, ending)):
             return text.removesuffix(shared)
         last = re.search(rf"({MARKER.pattern})\s*\Z", text)
-        if text == whole and last and MARKER.search(ending) and "/" not in last[1]:
+        if not self._writes_eos and last and MARKER.search(ending) and "/" not in last[1]:
             self._turn_end = last[1]
             return text[: last.start()]
         return text
@@ -103,9 +105,10 @@ class _Derivation:
             counts = (str(first), str(first + 1))
             one, two = (re.sub(_NUMBER, lambda n: _INDEX if n[0] in counts else n[0], text) for text in (one, two))
         # A template may close the calls only from the second on. Then the model is free to close one or not.
-        after_one, after_two = one.rpartition(_ARGUMENTS)[2], two.rpartition(_ARGUMENTS)[2]
+        after_one, after_two = (text.rpartition(_ARGUMENTS)[2].rstrip() for text in (one, two))
         late_close = after_two.removeprefix(after_one) if after_two.startswith(after_one) else ""
-        two = two.removesuffix(late_close)
+        if late_close:
+            one, two = one.rstrip(), two.rstrip().removesuffix(late_close)
         backwards = self._text(dict(reversed(ARGUMENTS.items())))
         sorts_keys = backwards.find(KEYS[0]) < backwards.find(KEYS[1])
         turn_end = self._turn_end or late_close
@@ -114,7 +117,7 @@ class _Derivation:
             tool_format = replace(tool_format, id_pattern=SHORT_ID)
         calls = _CHECKED[: 1 if tool_format.separator is None else 2]
         expected, rendered = tool_format.write(calling(*calls)["tool_calls"], first), self._text(*calls)
-        if _loosely(expected) != _loosely(rendered.removesuffix(late_close)):
+        if _loosely(expected) != _loosely(rendered.rstrip().removesuffix(late_close)):
             raise _refusal(f"it writes {rendered!r} where its simpler calls imply {expected!r}")
         return tool_format
 

@@ -33,7 +33,7 @@ def shown(tiny_model, embedded):
 def test_a_chat_is_told_every_key_and_description_once(shown):
     chat = [{"role": "user", "content": "Read this."}]
     text = shown(chat, Concat(Text(until="!"), Json(Order)))
-    assert "An order by post. first.cents means The price in cents. The JSON has the keys first." in text
+    assert "An order by post. first.cents means the price in cents. The JSON has the keys first." in text
     assert "lines[each item] is shaped like first.\n\nRead this.<|im_end|>" in text
     assert chat == [{"role": "user", "content": "Read this."}]
 
@@ -53,11 +53,11 @@ def test_the_prompt_stays_as_it_is(shown, prompt, guide, options):
 
 
 def test_a_key_that_is_there_by_chance_costs_no_description(shown):
-    assert "In cents" in shown("What is the total?", TOTAL)
+    assert "in cents" in shown("What is the total?", TOTAL)
 
 
 def test_every_schema_of_a_composed_guide_is_told(shown):
-    assert "n cents" in shown("Go on.", AnyOf(Tools([{"name": "wait"}], choice="required"), TOTAL))
+    assert "in cents" in shown("Go on.", AnyOf(Tools([{"name": "wait"}], choice="required"), TOTAL))
     text = shown("Go on.", Tagged(Tag("<a>", TOTAL, "</a>"), Tag("<b>", Json(Line), "</b>")))
     assert "JSON 1 may have the keys total" in text
     assert "JSON 2 has the keys cents" in text

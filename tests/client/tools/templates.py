@@ -3,12 +3,13 @@
 
 def chat(calls, reasoning="", prompt="", tools="{% if tools %}<tools>{{ tools | tojson }}</tools>{% endif %}"):
     """In `calls`, `each` is the turn's list."""
+    calls = calls and "{% if m.tool_calls %}{% set each = m.tool_calls %}" + calls + "{% endif %}"
     template = (
         tools
         + "{% for m in messages %}<|im_start|>{{ m.role }}\n"
         + reasoning
         + "{{ m.content }}"
-        + (calls and "{% if m.tool_calls %}{% set each = m.tool_calls %}" + calls + "{% endif %}")
+        + calls
         + "<|im_end|>{{ '\\n' }}{% endfor %}"
         "{% if add_generation_prompt %}<|im_start|>assistant\n" + prompt + "{% endif %}"
     )

@@ -172,3 +172,10 @@ def test_a_service_compiles_spellings(chat_client, remote):
 def test_a_schema_that_cannot_be_written_is_refused(chat_client, parameters, message):
     with pytest.raises(GuideError, match=message):
         chat_client(chat(TAGGED)).compile(Tools([{"name": "f", "parameters": parameters}]))
+
+
+def test_a_template_may_end_its_turn_only_after_a_second_call(chat_client):
+    late = TEMPLATES["null content"].replace("<|done|>", "<|done|><|im_end|>")
+    client = chat_client(late.replace("{% endif %}<|im_end|>", "{% else %}<|im_end|>{% endif %}"))
+    form = client.conventions({}).tool_format
+    assert (form.call, form.turn_end) == ("<|f|>{name}\n{arguments}<|g|>", "<|done|>")
