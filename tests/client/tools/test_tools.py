@@ -108,6 +108,7 @@ def test_tools_combine_with_a_schema_and_reach_the_chat_template(tiny_model, emb
             "Hi",
             guide=guide,
             prefix=prefix,
+            describe=False,
             chat_template_kwargs={"chat_template": template},
             logits_processor=[lambda ids, scores: (seen.append(embedded.tokenizer.decode(ids[0])), scores)[1]],
         )
