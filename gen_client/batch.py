@@ -44,6 +44,12 @@ class Batch:
         """Wait for the answer, after which the submitted matchers need no call for their masks."""
         self._rows.wait()
 
+    def prepare_forced(self, matchers: Sequence[Matcher]) -> None:
+        """In one message, get what these matchers' `forced_tokens` will need. Call it after `wait` or `collect`."""
+        self._submitted = (), (), []
+        self._rows.submit_forced([m.inner if type(m) is MatcherWithStops else m for m in matchers])
+        self._rows.wait()
+
     def collect(self, out: Bitmask, starts: Sequence[int] | None = None, *, raise_errors: bool = True) -> BatchResult:
         """Wait, and write the masks into the 2-D array.
 

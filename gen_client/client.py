@@ -13,10 +13,10 @@ from gen_client.prompts.content import Processor, ProcessorTokenizer
 from gen_client.prompts.conventions import Conventions
 from gen_client.prompts.template import ChatTemplate
 from gen_client.stop_tokens import with_stops
-from gen_client.tokens.forced import forced_tokens
+from gen_client.tokens.forced import ForcedSplitter
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary, vocabulary_of
 from gen_client.tools.guide import with_format
-from gen_client.transport import BoundGuide, ForcedTokens, Transport
+from gen_client.transport import BoundGuide, Transport
 from maskwire_proto.errors import GuideError, GuideTooLarge
 
 if TYPE_CHECKING:
@@ -93,8 +93,8 @@ class MaskClient:
             raise ValueError("a Vocabulary has its own eos_ids, so it takes no eos_token_ids")
         self.vocabulary = tokenizer
         self.target = target
-        split_forced = functools.partial(forced_tokens, self.tokenizer, self.vocabulary)
-        self._transport = _transport(self.vocabulary, target, split_forced, options)
+        splitter = ForcedSplitter(self.tokenizer, self.vocabulary)
+        self._transport = _transport(self.vocabulary, target, splitter, options)
 
     def __repr__(self) -> str:
         name = getattr(self.tokenizer, "name_or_path", "")
@@ -154,7 +154,9 @@ class MaskClient:
         self.close()
 
 
-def _transport(vocabulary: Vocabulary, target: str | None, forced: ForcedTokens, options: dict[str, Any]) -> Transport:
+def _transport(
+    vocabulary: Vocabulary, target: str | None, forced: ForcedSplitter, options: dict[str, Any]
+) -> Transport:
     if target is None:
         from gen_client.embedded import EmbeddedTransport
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 from cachetools import LRUCache, cached
 
 from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher, checked_budget
+from gen_client.tokens.forced import ForcedSplitter
 from gen_client.tokens.vocabulary import Vocabulary
-from gen_client.transport import ForcedTokens
 from mask_service import _engine, version
 from mask_service.compiler import compile_for_reading, compile_guide, ignored_keywords, is_blank, warm_up
 from mask_service.compiler.marks import Label
@@ -65,12 +65,12 @@ def sequence_reader(guide: bytes) -> tuple[_engine.SequenceReader, Mapping[int, 
 
 
 class EmbeddedMatcher(_engine.Matcher):
-    __slots__ = ("split_forced",)
-    split_forced: ForcedTokens
+    __slots__ = ("splitter",)
+    splitter: ForcedSplitter
 
     def fork(self) -> Self:
         fork = type(self)(self)
-        fork.split_forced = self.split_forced
+        fork.splitter = self.splitter
         return fork
 
     def limit(self, max_tokens: int | None) -> None:
@@ -81,17 +81,20 @@ class EmbeddedMatcher(_engine.Matcher):
         return self.keyed_mask_id(MASK_ID_KEY)
 
     def forced_tokens(self) -> list[int]:
-        return self.split_forced(self)
+        return self.splitter.tokens(self) if self.forced_text() else []
+
+    def look_along(self, draft: Sequence[int]) -> None:
+        pass
 
 
 class EmbeddedGuide:
-    def __init__(self, guide: _engine.Guide, split_forced: ForcedTokens) -> None:
+    def __init__(self, guide: _engine.Guide, splitter: ForcedSplitter) -> None:
         self._guide = guide
-        self._split_forced = split_forced
+        self._splitter = splitter
 
     def matcher(self, prefix: bytes, max_tokens: int | None) -> EmbeddedMatcher:
         matcher = EmbeddedMatcher(self._guide, prefix, max_tokens)
-        matcher.split_forced = self._split_forced
+        matcher.splitter = self._splitter
         return matcher
 
 
@@ -106,6 +109,9 @@ class EmbeddedRows:
         if len(embedded) < len(matchers):
             raise ValueError("a batch takes only the matchers of its own client")
         self._matchers = embedded
+
+    def submit_forced(self, matchers: Sequence[Matcher]) -> None:
+        pass
 
     def wait(self) -> Mapping[int, MaskError]:
         return {}
@@ -155,11 +161,11 @@ class EmbeddedService:
 
 
 class EmbeddedTransport:
-    def __init__(self, vocabulary: Vocabulary, split_forced: ForcedTokens, **limits: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, splitter: ForcedSplitter, **limits: int) -> None:
         self._limits = Limits(**limits)
         self._engine, _ = _new_engine(vocabulary, self._limits)
         guide_bytes = self._limits.max_cache_bytes // _GUIDES_SHARE
-        self._split_forced = split_forced
+        self._splitter = splitter
         self._guides: LRUCache[bytes, tuple[EmbeddedGuide, int]] = LRUCache(guide_bytes, lambda entry: entry[1])
         self._lock = threading.Lock()
 
@@ -169,7 +175,7 @@ class EmbeddedTransport:
             entry = self._guides.get(key)
         if entry is None:
             bound = self._engine.bind(compile_guide(guide, self._limits))
-            entry = EmbeddedGuide(bound, self._split_forced), len(key) + bound.program_bytes
+            entry = EmbeddedGuide(bound, self._splitter), len(key) + bound.program_bytes
             if entry[1] <= self._guides.maxsize:
                 with self._lock:
                     self._guides[key] = entry

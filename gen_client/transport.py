@@ -1,14 +1,11 @@
 """How a client reaches the engine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from gen_client.matcher import Bitmask, Matcher
 from maskwire_proto.errors import MaskError
 from maskwire_proto.v1 import guide_pb2
-
-ForcedTokens = Callable[[Matcher], list[int]]
-"""Splits a matcher's forced text into tokens. It needs the tokenizer, which transports do not have."""
 
 
 class BoundGuide(Protocol):
@@ -20,6 +17,9 @@ class Rows(Protocol):
 
     def submit(self, matchers: Sequence[Matcher], drafts: Sequence[Sequence[int]]) -> None:
         """There is a draft for each, or none at all."""
+
+    def submit_forced(self, matchers: Sequence[Matcher]) -> None:
+        """Ask for what their `forced_tokens` will need. Their masks are known."""
 
     def wait(self) -> Mapping[int, MaskError]:
         """The rows that are known to have failed. The others then need no call for their masks."""

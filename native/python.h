@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <cstring>
 #include <span>
 #include <string>
 
@@ -12,6 +13,17 @@ namespace maskwire {
 
 inline std::string_view view_of(const nanobind::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 inline nanobind::bytes to_bytes(std::string_view text) { return nanobind::bytes(text.data(), text.size()); }
+
+// Bytes pass from Python far quicker than an array does.
+template <class Holds>
+bool any_word(std::string_view words, Holds holds) {
+  for (size_t at = 0; at + 4 <= words.size(); at += 4) {
+    u32 word;
+    std::memcpy(&word, words.data() + at, 4);
+    if (holds(word)) return true;
+  }
+  return false;
+}
 
 // An exception translator.
 inline void raise_in_python(const std::exception_ptr& thrown, void*) {

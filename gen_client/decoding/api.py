@@ -1,6 +1,7 @@
 """`generate` and `stream`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Unpack, overload
 
 from tqdm.auto import tqdm
@@ -23,6 +24,8 @@ _Value = TypeVar("_Value", default=str)
 """Without a guide, the value is the text."""
 GuideFor = Guide[_Value] | CompiledGuide[_Value] | None
 AnyGuide = GuideFor[Any]
+
+_COMPILES_AT_ONCE = 8
 
 
 @overload
@@ -142,7 +145,10 @@ def generate(
 def _compiled(client: MaskClient, guides: Sequence[AnyGuide]) -> list[CompiledGuide | None]:
     """A guide that many prompts share is compiled once."""
     distinct = {id(guide): guide for guide in guides if guide is not None}
-    compiled = {key: client.compile(guide) for key, guide in distinct.items()}
+    # A service has several compile workers. In process, threads would only take turns.
+    with ThreadPoolExecutor(_COMPILES_AT_ONCE) as pool:
+        each = pool.map if client.target is not None and len(distinct) > 1 else map
+        compiled = dict(zip(distinct, each(client.compile, distinct.values()), strict=True))
     return [compiled.get(id(guide)) for guide in guides]
 
 

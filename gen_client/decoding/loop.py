@@ -82,7 +82,7 @@ class DecodingLoop:
         self._masks.masker.request([row.transcript.follower for row in rows])
 
     def _queue_forced_tokens(self, rows: Sequence[Row]) -> None:
-        self._masks.masker.wait()
+        self._masks.masker.prepare_forced([row.transcript.follower for row in rows if not row.queue])
         for row in rows:
             row.queue_forced_tokens()
 

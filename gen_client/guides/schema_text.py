@@ -2,15 +2,20 @@
 
 import json
 import os
+import threading
 from collections.abc import Mapping, Sequence
+from types import GenericAlias, UnionType
 from typing import Any
 from urllib.parse import unquote
+
+from cachetools import LRUCache, cached
 
 from maskwire_proto.envelopes import exact_float, unwrapped
 from maskwire_proto.errors import GuideError, GuideTooLarge
 
 _NAME_THE_FIELDS = ("$ref", "allOf", "anyOf", "oneOf", "not", "if", "dependencies", "dependentRequired")
 _BEFORE_RENAMING = "propertiesBeforeRenaming"
+_REMEMBERED_SCHEMA_BYTES = 4 << 20
 
 
 def schema_text(schema: Any) -> tuple[str, Any]:
@@ -22,11 +27,42 @@ def schema_text(schema: Any) -> tuple[str, Any]:
             return _dumped(schema), None
         if isinstance(schema, os.PathLike):
             raise GuideError("give the schema's content, and not its path: Json(path.read_bytes())")
-        from gen_client.guides.pydantic.schema import schema_of
-
-        return _dumped(schema_of(schema)), schema
+        return _text_of_type(schema), schema
     except RecursionError:
         raise GuideTooLarge("the schema is nested too deeply") from None
+
+
+class _Same:
+    """A key by identity, since equal types may differ: `int | str` equals `str | int`. It keeps them alive."""
+
+    def __init__(self, *objects: object) -> None:
+        self._objects, self._ids = objects, tuple(map(id, objects))
+
+    def __hash__(self) -> int:
+        return hash(self._ids)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self._ids == other._ids
+
+
+def _identity(python_type: Any) -> _Same:
+    """`list[Model]` is a new object each time, and a model that is rebuilt has a new validator."""
+    parts, pending = [], [python_type]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, GenericAlias | UnionType):
+            parts += [getattr(part, "__origin__", UnionType), len(part.__args__)]
+            pending += part.__args__
+        else:
+            parts += [part, vars(part).get("__pydantic_validator__") if isinstance(part, type) else None]
+    return _Same(*parts)
+
+
+@cached(LRUCache(_REMEMBERED_SCHEMA_BYTES, lambda text: max(len(text), 4096)), key=_identity, lock=threading.Lock())
+def _text_of_type(python_type: Any) -> str:
+    from gen_client.guides.pydantic.schema import schema_of
+
+    return _dumped(schema_of(python_type))
 
 
 def json_text(value: object, what: str) -> str:

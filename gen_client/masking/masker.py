@@ -53,6 +53,10 @@ class Masker:
             self._is_waiting = False
             self._batch.wait()
 
+    def prepare_forced(self, rows: Sequence[GuideFollower]) -> None:
+        self.wait()
+        self._batch.prepare_forced([row.matcher for row in rows if row.matcher is not None and row.is_live])
+
     def apply(self, rows: Sequence[GuideFollower], scores: torch.Tensor) -> torch.Tensor:
         self.wait()
         width = scores.shape[1]

@@ -8,7 +8,7 @@ import numpy as np
 from gen_client.matcher import Bitmask, Matcher, checked_budget, tokens_in
 from gen_client.remote import _remote
 from gen_client.remote.stream import Exchange
-from gen_client.transport import ForcedTokens
+from gen_client.tokens.forced import ForcedSplitter
 from maskwire_proto.errors import MaskError, TokenRejected
 
 _LARGEST_TOKEN = (1 << 32) - 1
@@ -18,7 +18,7 @@ class StateSource(Protocol):
     """What guides, matchers and batches need of their transport."""
 
     mask_words: int
-    forced_tokens: ForcedTokens
+    splitter: ForcedSplitter
 
     def send_ahead(self, waypoints: list[_remote.Waypoint], drafts: Sequence[Sequence[int]]) -> Exchange | None: ...
 
@@ -93,11 +93,17 @@ class RemoteMatcher:
     def fork(self) -> Self:
         return type(self)(self._transport, self.guide, self.waypoint)
 
+    def allows_any(self, token_ids: bytes) -> bool:
+        return self.known().allows_any(token_ids)
+
+    def look_along(self, draft: Sequence[int]) -> None:
+        self._make_known(*_first_unknown(self.waypoint, draft))
+
     def forced_text(self) -> bytes:
         return self.known().forced_text
 
     def forced_tokens(self) -> list[int]:
-        return self._transport.forced_tokens(self)
+        return self._transport.splitter.tokens(self)
 
     def last_tokens(self, count: int) -> list[int]:
         return self.waypoint.last_tokens(count)
@@ -171,6 +177,10 @@ class RemoteRows:
             waypoints, drafts = [waypoint for waypoint, _ in unknown], [rest for _, rest in unknown]
         self._asked = _Asked(guides, waypoints, drafts)
         self._asked = _Asked(guides, waypoints, drafts, self._transport.send_ahead(waypoints, drafts))
+
+    def submit_forced(self, matchers: Sequence[Matcher]) -> None:
+        known = [row for row in cast(Sequence[RemoteMatcher], matchers) if row.waypoint.known()]
+        self.submit(known, list(map(self._transport.splitter.draft, known)))
 
     def wait(self) -> Mapping[int, MaskError]:
         guides, waypoints, drafts, sent, errors = self._asked

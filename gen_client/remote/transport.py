@@ -18,7 +18,7 @@ from gen_client.remote.link import Link
 from gen_client.remote.matcher import RemoteGuide, RemoteRows
 from gen_client.remote.options import ConnectionOptions
 from gen_client.remote.stream import Exchange
-from gen_client.transport import ForcedTokens
+from gen_client.tokens.forced import ForcedSplitter
 from maskwire_proto.errors import GuideTooLarge, MaskError, ServiceUnavailable
 from maskwire_proto.v1 import guide_pb2
 from maskwire_proto.v1.mask_service_pb2 import CompileRequest, CompileResponse, Error, StepRequest, StreamMasksRequest
@@ -50,9 +50,9 @@ class RemoteTransport:
     """Connects when it is first used."""
 
     def __init__(
-        self, target: str, vocabulary: guide_pb2.Vocabulary, forced_tokens: ForcedTokens, options: ConnectionOptions
+        self, target: str, vocabulary: guide_pb2.Vocabulary, splitter: ForcedSplitter, options: ConnectionOptions
     ) -> None:
-        self.forced_tokens = forced_tokens
+        self.splitter = splitter
         self.mask_words = mask_words(len(vocabulary.tokens))
         self._options = options
         self._cache = _remote.Cache(len(vocabulary.tokens), list(vocabulary.eos_ids))

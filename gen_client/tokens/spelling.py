@@ -56,6 +56,14 @@ def token_index(vocabulary: Vocabulary) -> TokenIndex:
         return _indices[vocabulary]
 
 
+def _encode(tokenizer: Tokenizer, text: str) -> list[int]:
+    # transformers' own layer costs several times what a few tokens do.
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None or backend.truncation or backend.padding:
+        return list(tokenizer.encode(text, add_special_tokens=False))
+    return list(backend.encode(text, add_special_tokens=False).ids)
+
+
 def spell(tokenizer: Tokenizer | None, vocabulary: Vocabulary, data: bytes, before: bytes = b"") -> list[int] | None:
     """Tokens whose bytes are exactly `data`, or None if there are none.
 
@@ -64,7 +72,7 @@ def spell(tokenizer: Tokenizer | None, vocabulary: Vocabulary, data: bytes, befo
     """
     if tokenizer is not None:
         for context in dict.fromkeys([before, b"", b"\n"]):
-            token_ids = tokenizer.encode((context + data).decode(errors="ignore"), add_special_tokens=False)
+            token_ids = _encode(tokenizer, (context + data).decode(errors="ignore"))
             start, size = len(token_ids), 0
             while start and size < len(data):
                 start -= 1

@@ -164,6 +164,14 @@ void bind_matcher(nb::module_& module) {
            [](Matcher& self) {
              return at_place(self, [&](const SequencePlace& at) { return at.mask().tokens(mask_words(self)); });
            })
+      .def("allows_any",
+           [](Matcher& self, nb::bytes token_ids) {
+             return at_place(self, [tokens = view_of(token_ids)](const SequencePlace& at) {
+               Mask& mask = at.mask();
+               mask.seal();
+               return any_word(tokens, [&](u32 token) { return mask.has(token); });
+             });
+           })
       .def("forced_text",
            [](Matcher& self) {
              return to_bytes(at_place(self, [](const SequencePlace& at) { return at.states().forced_text(at.state); }));

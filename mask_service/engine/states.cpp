@@ -170,8 +170,17 @@ void States::require_fit(u32 state, u32 tokens_left) {
   }
 }
 
+// Two allowed tokens that start differently.
+bool States::mask_shows_a_choice(u32 state) const {
+  if (!info_[state].mask || is_first(state) || info_[state].mask->added.empty()) return false;
+  auto first_byte = [&](u32 token) { return engine_.vocabulary().text(token).substr(0, 1); };
+  const std::vector<u32>& tokens = info_[state].mask->added;
+  return first_byte(tokens.front()) != first_byte(tokens.back());
+}
+
 std::string States::forced_text(u32 state, size_t max_bytes) {
   std::string text;
+  if (info_[state].forces_nothing || mask_shows_a_choice(state)) return text;
   std::vector<Thread> threads, trial, only;
   load(state, threads);
   while (text.size() < max_bytes && !pushdown_.expand(threads, ready_)) {
@@ -190,6 +199,7 @@ std::string States::forced_text(u32 state, size_t max_bytes) {
     text.push_back(forced);
     threads.swap(only);
   }
+  info_[state].forces_nothing = text.empty();
   return text;
 }
 

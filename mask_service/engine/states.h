@@ -80,6 +80,7 @@ class States {
     Mask* loop = nullptr;
     u32 headroom = 0;  // 0 until it is known.
     enum : u8 { kUnknown, kYes, kNo } complete = kUnknown;
+    bool forces_nothing = false;
   };
 
   // A state's words are its threads and then this flag: the next token loses its leading space.
@@ -102,6 +103,7 @@ class States {
   TokenBudget& budget();
   Mask build(u32 state, bool thorough = false);
   u32 within_limit(u32 state);
+  bool mask_shows_a_choice(u32 state) const;
 
   Engine& engine_;
   u64 serial_;

@@ -114,6 +114,13 @@ void bind_waypoint(nb::module_& module) {
             return fill(*self.waypoint, MaskRows(out, 1, word_count(*self.waypoint)).row(0));
           },
           "out"_a)
+      .def("allows_any",
+           [](Self self, const nb::bytes& token_ids) {
+             const Waypoint& known = self.known();
+             u32 count = known.origin->graph->cache()->token_count;
+             return any_word(view_of(token_ids),
+                             [&](u32 token) { return token < count && known.mask->contains(token); });
+           })
       .def("last_tokens", [](Self self, size_t count) { return self.waypoint->last_tokens(count); })
       .def_prop_ro("token_count", [](Self self) { return self.waypoint->count; })
       .def_prop_ro("finished", [](Self self) { return self.waypoint->progress.finished; })

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from gen_client import Json, MaskClient, Regex, ServiceUnavailable
+from gen_client import Concat, Json, MaskClient, Regex, ServiceUnavailable
 from harness import workload
 from harness.fleet import PatientService, wait_until
 
@@ -54,6 +54,11 @@ def test_a_batch_sends_one_message_a_step_and_none_when_all_is_known(client, cas
 
 def test_the_request_leaves_at_submit(client, cases, messages):
     matchers, batch = [client.compile(case.guide).matcher() for case in cases], client.batch()
+    # A compile brings the states along forced text, and the first token of each case may be among them.
+    for matcher, case in zip(matchers, cases, strict=True):
+        for token in case.tokens[:-1]:
+            matcher.advance(token)
+    messages()
     batch.submit(matchers)
     assert wait_until(messages) == 1
     batch.wait()
@@ -146,3 +151,13 @@ print(client.compile(Json({{"type": "null"}})).matcher().forced_text(), "mask_se
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stdout, done.stderr) == (0, "b'null' False\n", "")
+
+
+def test_a_batchs_forced_tokens_take_one_message(client, messages):
+    guides = [Concat(Regex("[ab]"), f" and the {number} forced words that follow", Regex("!+")) for number in range(9)]
+    matchers, batch = [client.compile(guide).matcher("a") for guide in guides], client.batch()
+    embedded = MaskClient(client.tokenizer)
+    messages()
+    batch.prepare_forced(matchers)
+    expected = [embedded.compile(guide).matcher("a").forced_tokens() for guide in guides]
+    assert [matcher.forced_tokens() for matcher in matchers] == expected and all(expected) and messages() <= 1
