@@ -55,6 +55,7 @@ class Lowering:
     ) -> None:
         self._rules, self._lexing, self._limits, self._locate = rules, lexing, limits, locate
         self._regular = RegularParts(rules, _FUSED_WEIGHT, _FUSED_COPIES)
+        self._limits_for_fusing = _limits_for_fusing(limits)
         self._built: dict[object, Piece] = {}
         self._open: set[str] = set()
         self._waiting: list[tuple[Node, str, bool]] = []
@@ -98,7 +99,7 @@ class Lowering:
             return self._stand_in(name)
         rule = self._rules[name]
         self._open.add(name)
-        piece = (not rule.uses and _has_terminal(rule.body) and self._fused(rule.body)) or self._piece(rule.body)
+        piece = (not rule.uses and self._fused(rule.body)) or self._piece(rule.body)
         self._open.remove(name)
         if rule.capture is not None:
             piece = marked(piece, captures.WHOLE + rule.capture)
@@ -163,7 +164,7 @@ class Lowering:
         # The engine counts characters in a lexeme, and larger items in a repeat.
         is_count = max(loop.least, loop.most or 0) > _FUSED_COPIES
         fits = found and (not is_count or found.expression.shortest == found.expression.longest)
-        if found and fits and (piece := self._lexeme(repeat(found.expression, loop.least, loop.most))):
+        if found and fits and (piece := self._lexeme((found.expression,), loop.least, loop.most)):
             return piece
         if not self._lexing and loop.most is None and loop.least <= 1 and (piece := self._mixed_loop(loop)):
             return piece
@@ -172,14 +173,14 @@ class Lowering:
     def _mixed_loop(self, loop: Loop) -> Piece | None:
         """`([^<] | element)*` is `[^<]* (element [^<]*)*`, in which a run of text is one match of one lexeme."""
         texts, others, weight = [], [], 0
-        for option in self._options(loop.part, _OPTIONS_DEPTH):
+        for option in self._options(loop.part):
             found = self._regular.of(option)
             if found and found.has_class and weight + found.weight <= _FUSED_WEIGHT:
                 texts.append(found.expression)
                 weight += found.weight
             else:
                 others.append(option)
-        text = self._lexeme(repeat(choice(texts), 1, None)) if texts and others else None
+        text = self._lexeme(tuple(texts), 1, None) if texts and others else None
         if text is None:
             return None
         any_text = pieces.any_of([text, pieces.EMPTY])
@@ -190,31 +191,36 @@ class Lowering:
         first = pieces.any_of([text, item]) if loop.least and not may_be_empty(loop.part, self._rules) else any_text
         return pieces.concat([first, pieces.repeat(item, 0, None)])
 
-    def _options(self, body: Body, depth: int) -> list[Body]:
-        """Its alternatives, and those of the rules among them, down to `depth` rules."""
-        if isinstance(body, OneOf):
-            spend(len(body.parts) / 8)
-            return [option for part in body.parts for option in self._options(part, depth)]
-        if isinstance(body, Use) and depth and (rule := self._rules[body.name]).capture is None:
-            options = self._options(rule.body, depth - 1) if isinstance(rule.body, OneOf | Use) else []
-            return options if len(options) > 1 else [body]
-        return [body]
+    def _options(self, body: Body) -> list[Body]:
+        """Its alternatives, and those of the rules among them that are choices."""
+        found, seen, pending = [], set(), [(body, 0)]
+        while pending:
+            body, depth = pending.pop()
+            if body in seen:
+                continue
+            seen.add(body)
+            rule = self._rules[body.name] if isinstance(body, Use) and depth < _OPTIONS_DEPTH else None
+            if rule and rule.capture is None and isinstance(rule.body, OneOf | Use):
+                pending.append((rule.body, depth + 1))
+            elif isinstance(body, OneOf):
+                pending += [(part, depth) for part in reversed(body.parts)]
+            else:
+                found.append(body)
+        spend(len(seen) / 8)
+        return found
 
     def _fused(self, body: Body) -> Piece | None:
         found = None if self._lexing or isinstance(body, Terminal) else self._regular.of(body)
-        return found and self._lexeme(found.expression)
+        return self._lexeme((found.expression,), 1, 1) if found and found.has_class else None
 
-    def _lexeme(self, expression: Expression) -> Piece | None:
-        try:
-            return pieces.regex(Splitter(_limits_for_fusing(self._limits)).split(expression))
-        except GuideTooLarge:
-            return None  # Its parts stay apart. If the guide's steps have run out, the next node says so.
-
-
-def _has_terminal(body: Body) -> bool:
-    if isinstance(body, Series | OneOf):
-        return any(map(_has_terminal, body.parts))
-    return _has_terminal(body.part) if isinstance(body, Loop) else isinstance(body, Terminal)
+    def _lexeme(self, options: tuple[Expression, ...], least: int, most: int | None) -> Piece | None:
+        if (key := (options, least, most)) not in self._built:
+            try:
+                tree = Splitter(self._limits_for_fusing).split(repeat(choice(options), least, most))
+            except GuideTooLarge:
+                return None  # Its parts stay apart. If the guide's steps have run out, the next node says so.
+            self._built[key] = pieces.regex(tree)
+        return self._built[key]
 
 
 def _once(build: Callable[[], Node]) -> Callable[[], Node]:

@@ -54,3 +54,10 @@ def test_a_chain_too_deep_for_summaries_has_the_same_masks():
     assert bytes(matcher.allowed_tokens()) == b"(a"
     matcher.advance(ord("("))
     assert bytes(matcher.allowed_tokens()) == b"a"
+
+
+def test_rules_that_all_start_with_each_other():
+    names = [f"r{number}" for number in range(24)]
+    rules = "".join(f'{name} ::= {" | ".join(names)} | r0 "{name}" | [a-c]\n' for name in names)
+    matcher = CLIENT.compile(Grammar(rules, start="r0")).matcher(prefix="ar7r23")
+    assert matcher.is_complete

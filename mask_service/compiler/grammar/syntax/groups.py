@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from mask_service.automata.budget import spend
-from mask_service.compiler.grammar.rules import Body, GrammarSource, Loop, RuleOptions, one_of, series
+from mask_service.compiler.grammar.rules import Body, GrammarSource, Loop, OneOf, RuleOptions, one_of, series
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
 
@@ -30,7 +30,12 @@ class BodyBuilder:
         self._source, self._deepest = source, limits.max_nesting
 
     def next_option(self) -> None:
-        self._options.append(self.option())
+        option = self.option()
+        # Generated grammars write `((a | b) | c) | d`.
+        if isinstance(option, OneOf) and not self._options:
+            self._options = list(option.parts)
+        else:
+            self._options.append(option)
         self.parts = []
 
     def option(self) -> Body:
@@ -47,7 +52,7 @@ class BodyBuilder:
         """The group's body, and what opened it."""
         if not self._outer or self._outer[-1][2][0] != _OPENINGS[closing]:
             raise GuideError(f"unexpected {closing}")
-        body = one_of([*self._options, self.option()])
+        body = OneOf([*self._options, self.option()]) if self._options else self.option()
         self._options, self.parts, opening, _ = self._outer.pop()
         return body, opening
 
