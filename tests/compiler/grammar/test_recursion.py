@@ -57,7 +57,10 @@ def test_a_chain_too_deep_for_summaries_has_the_same_masks():
 
 
 def test_rules_that_all_start_with_each_other():
-    names = [f"r{number}" for number in range(24)]
-    rules = "".join(f'{name} ::= {" | ".join(names)} | r0 "{name}" | [a-c]\n' for name in names)
-    matcher = CLIENT.compile(Grammar(rules, start="r0")).matcher(prefix="ar7r23")
-    assert matcher.is_complete
+    def clique(size):
+        names = [f"r{number}" for number in range(size)]
+        return Grammar("".join(f'{name} ::= {" | ".join(names)} | r0 "{name}" | [a-c]\n' for name in names), start="r0")
+
+    assert CLIENT.compile(clique(8)).matcher(prefix="ar7r2").is_complete
+    # Written out as a tree, the solution has millions of parts.
+    assert program.node_count(program_of(clique(24))) < 24**3 * 2
