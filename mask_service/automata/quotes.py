@@ -15,8 +15,9 @@ from maskwire_proto.errors import GuideError, GuideTooLarge
 _STARTS, _ENDS = 1, 2
 # These scripts put no spaces between words, so each of their characters counts as one.
 _LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]]"
+_INVISIBLE = r"[\s\p{Control}\p{Default_Ignorable_Code_Point}]"
 _UNITS = {
-    "word": rf"(?V1){_LETTER}++(?:(?:['\u2019]|(?<=\d)[.,](?=\d)){_LETTER}++)*+|(?=\S)\X",
+    "word": rf"(?V1){_LETTER}++(?:(?:['\u2019]|(?<=\d)[.,](?=\d)){_LETTER}++)*+|(?!{_INVISIBLE})\X",
     "line": r"[^\r\n]+",
     "character": None,
 }
@@ -43,7 +44,7 @@ def quotes_of(source: str, unit: str, limits: Limits) -> Readings:
     """One compile gets the same object each time, so fields that quote one source share a node."""
     if unit not in _UNITS:
         raise GuideError(f"a quote's unit must be one of {', '.join(_UNITS)}, not {unit!r}")
-    return _quotes((source, unit, limits.max_quote_bytes), limits)
+    return _quotes((source.removeprefix("\ufeff"), unit, limits.max_quote_bytes), limits)
 
 
 def _bytes_of(quotes: Readings) -> int:

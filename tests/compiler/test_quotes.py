@@ -53,6 +53,13 @@ def test_what_a_word_is():
     assert not any(accepts(guide, text) for text in ("", "can", "250", " pay", "pay ", "Par", "I pay"))
 
 
+def test_what_cannot_be_seen_is_no_quote():
+    source = "\ufeffOne two\r\n\u200bthree\x00 \u200e"
+    assert all(accepts(Quote(source), text) for text in ("One", "three", "two\r\n\u200bthree"))
+    assert not any(accepts(Quote(source), text) for text in ("\ufeff", "\u200b", "\x00", "\u200e"))
+    assert accepts(Quote(source, unit="line"), "One two")
+
+
 def test_fields_quote_through_escapes_and_share_their_source():
     source = 'She said "no"\nand left C:\\ for é.'
 
