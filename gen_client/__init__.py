@@ -1,4 +1,4 @@
-"""Make a language model's output follow a regex or a JSON Schema."""
+"""Make a language model's output follow a regex, a JSON Schema or a grammar."""
 
 import lazy_loader
 
