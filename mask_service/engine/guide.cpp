@@ -80,8 +80,10 @@ std::shared_ptr<Guide> Engine::bind(std::string encoded) {
     for (char character = ' '; character <= '~'; character++) {
       if (!vocabulary_.alphabet().has(character)) missing += {' ', character};
     }
+    if (!vocabulary_.alphabet().has('\t')) missing += " tab";
+    if (!vocabulary_.alphabet().has('\n')) missing += " newline";
     throw Error(Error::Kind::kGuide, "this tokenizer cannot spell any text that the guide matches" +
-                                         (missing.empty() ? "" : "; it has no token for" + missing));
+                                         (missing.empty() ? "" : "; in ASCII, it has no token for" + missing));
   }
   return std::make_shared<Guide>(shared_from_this(), std::move(program));
 }

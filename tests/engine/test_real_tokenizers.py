@@ -6,7 +6,7 @@ import pytest
 
 from engine.comparing import check_step
 from engine.oracle import Oracle
-from gen_client import Concat, Json, MaskClient, Regex, Text, vocabulary_of
+from gen_client import Concat, GuideError, Json, MaskClient, Regex, Text, vocabulary_of
 
 PERSON = {
     "type": "object",
@@ -46,3 +46,8 @@ def test_masks(clients, name):
             matcher.advance(vocabulary.eos_ids[0] if token is None else token)
         place = place if token is None else oracle.after_token(place, token, step == 0)
     assert oracle.is_complete(place)
+
+
+def test_a_refusal_names_the_newline_that_t5_lacks(t5_tokenizer):
+    with pytest.raises(GuideError, match=r"it has no token for .* newline"):
+        MaskClient(t5_tokenizer).compile(Regex("a\nb"))
