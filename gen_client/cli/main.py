@@ -114,14 +114,16 @@ def _guide(args: argparse.Namespace) -> Guide | None:
     if args.whitespace is not None or args.order != "required" or args.extra_keys:
         raise ValueError("--whitespace, --order and --extra-keys go with --schema or --type")
     if args.grammar is not None:
-        return Grammar(decoded(args.grammar.read_bytes(), str(args.grammar)), start=args.start)
+        saved = decoded(args.grammar.read_bytes(), str(args.grammar))
+        return Grammar(io.StringIO(saved, newline=None).read(), start=args.start)
     return None if args.regex is None else Regex(args.regex)
 
 
 def _advised(error: Exception, args: argparse.Namespace) -> str:
-    """An API document's refusal advises a `$ref`. Here there is no need to edit the file."""
+    """Advice in the command's own terms: a flag stands for an argument, or for a `$ref` added to the file."""
     advice = r'add "\$ref": "(#.*)" at its top level'
-    return re.sub(advice, lambda found: f"pass --schema {shlex.quote(f'{args.schema}{found[1]}')}", str(error))
+    message = str(error).replace("name another with start=", "name another with --start")
+    return re.sub(advice, lambda found: f"pass --schema {shlex.quote(f'{args.schema}{found[1]}')}", message)
 
 
 def _generate(args: argparse.Namespace) -> int:

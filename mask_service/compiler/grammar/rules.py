@@ -18,13 +18,20 @@ class GrammarSource:
         self.text = text
         self.heads: list[tuple[int, str]] = []
         """Where each definition starts, and its name."""
+        self.overrun: int | None = None
+        """The first literal that holds what looks like a later definition. The error that it causes lies elsewhere."""
+
+    def _place(self, at: int) -> str:
+        line, column = self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at)
+        return f"line {line}, column {column}"
 
     def error(self, at: int, reason: str | GuideError) -> GuideError:
-        line, column = self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at)
         index = bisect_right(self.heads, at, key=lambda head: head[0])
         rule = f", in {self.heads[index - 1][1]}" if index else ""
         kind = type(reason) if isinstance(reason, GuideError) else GuideError
-        return kind(f"line {line}, column {column}{rule}: {reason}")
+        if self.overrun is not None:
+            reason = f"{reason}; the {self.text[self.overrun]} at {self._place(self.overrun)} runs into a later rule"
+        return kind(f"{self._place(at)}{rule}: {reason}")
 
 
 class Body:

@@ -154,7 +154,7 @@ class _FormatCompiler:
         for tag in given.each("tags", "tag"):
             starts = {tag["begin"][:length] for length in lengths} if isinstance(tag["begin"], str) else set()
             if len(found := starts & groups.keys()) != 1:
-                reason = f"`begin` must be a string that starts with exactly one of the triggers, not {len(found)}"
+                reason = f"`begin` must be a string that starts with exactly one trigger; it starts with {len(found)}"
                 raise GuideError(reason, tag.pointer)
             groups[found.pop()].append(tag)
         wholes = [(trigger, self._any_tag(tags, around)) for trigger, tags in groups.items()]

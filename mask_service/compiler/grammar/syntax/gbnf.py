@@ -12,7 +12,9 @@ from mask_service.compiler.grammar.syntax.groups import (
     BodyBuilder,
     LocatedError,
     joined_surrogates,
+    likely_name,
     missing_start,
+    note_overrun,
     number,
     rule_options,
     unexpected,
@@ -45,6 +47,10 @@ _ARGUMENT = re.compile(rf"{_FILLER}(?:({_NAME})\s*+=)?{_FILLER}({_STRING}|[0-9]+
 _ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
 _CLASS_ITEM = re.compile(rf"({_ESCAPE.pattern}|.)(?:-({_ESCAPE.pattern}|.))?", re.DOTALL)
 _CONTROLS = dict(zip("abefnrtv0", "\a\b\x1b\f\n\r\t\v\0", strict=True))
+_FROM_OTHER_SYNTAXES = {
+    "'": 'GBNF writes a string in double quotes, as in "a"',
+    "/": 'GBNF starts a comment with #, and writes a regex as Regex("...")',
+}
 
 
 def _character(item: str) -> str:
@@ -108,6 +114,8 @@ def read_gbnf(source: GrammarSource, start: str, limits: Limits) -> ParsedGramma
             assert match
             kind, place = match.lastgroup or "", match.end()
             item = match[kind]
+            if "\n" in item and kind in ("string", "class"):
+                note_overrun(source, item, match.start(kind))
             if kind == "head" or kind == "end":
                 if rule:
                     rule.body = builder.finish()
@@ -149,6 +157,8 @@ def read_gbnf(source: GrammarSource, start: str, limits: Limits) -> ParsedGramma
             elif kind == "macro":
                 given, place = _arguments(text, place, 1)
                 builder.parts.append(MACROS[item[:-1]](given, match.start(kind), rule.uses, limits))
+            elif item in _FROM_OTHER_SYNTAXES:
+                raise GuideError(_FROM_OTHER_SYNTAXES[item])
             else:
                 raise unexpected(text, place - 1)
     except LocatedError as error:
@@ -156,7 +166,7 @@ def read_gbnf(source: GrammarSource, start: str, limits: Limits) -> ParsedGramma
     except GuideError as error:
         raise source.error(match.start(kind or 0) if match else 0, error) from None
     for use in (use for rule in rules.values() for use in rule.uses if use.name not in rules):
-        raise source.error(use.at, f"the rule {use.name} is not defined")
+        raise source.error(use.at, f"the rule {use.name} is not defined{likely_name(use.name, rules)}")
     if start not in rules:
         raise missing_start(start, rules)
     return ParsedGrammar(source, rules, start)

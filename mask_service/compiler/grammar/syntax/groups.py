@@ -1,5 +1,8 @@
 """What the two syntaxes share: alternatives, groups, counts and a rule's options."""
 
+import difflib
+import itertools
+import re
 from collections.abc import Iterable
 
 from mask_service.automata.budget import spend
@@ -12,6 +15,8 @@ _REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _OPENINGS = {")": "(", "]": "[", "}": "{", ",": "{"}
 _LARGEST_NUMBER = 2**31 - 1
 _NOT_SUPPORTED = {"temperature": "set the temperature when you generate"}
+_LATER_HEAD = re.compile(r"\n[ \t]*+[?!]*+[\w.-]++[ \t]*+:")
+_MOST_NAMES_COMPARED = 500
 
 
 def number(digits: str) -> int:
@@ -83,6 +88,19 @@ class BodyBuilder:
 
 class LocatedError(Exception):
     """Carries an error that has its place already past the handler that gives errors theirs."""
+
+
+def note_overrun(source: GrammarSource, literal: str, at: int) -> None:
+    """For a literal that holds a line break."""
+    if source.overrun is None and _LATER_HEAD.search(literal):
+        source.overrun = at
+
+
+def likely_name(name: str, known: Iterable[str]) -> str:
+    """What to add to an error about an unknown name."""
+    by_lower = {one.lower(): one for one in itertools.islice(known, _MOST_NAMES_COMPARED) if len(one) <= 80}
+    close = difflib.get_close_matches(name[:80].lower(), by_lower, 1, 0.75)
+    return f"; did you mean {by_lower[close[0]]}?" if close else ""
 
 
 def unexpected(text: str, at: int) -> GuideError:

@@ -13,6 +13,7 @@ from mask_service.compiler.grammar.syntax.groups import (
     BodyBuilder,
     LocatedError,
     joined_surrogates,
+    note_overrun,
     number,
     rule_options,
     unexpected,
@@ -47,6 +48,9 @@ _ITEM = re.compile(
     |(?P<other>.))""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
+_LINE_END = re.compile(rf"(?:[^\n\\/#]++|{_COMMENT}\r*+|\\[ ]*+\r?\n)*+\n")
+"""Matches the filler between two items if a line ends in it, and no backslash joins it to the next."""
+_OPERANDS = frozenset(("range", "string", "template", "name", "open", "regex", "token"))
 _IMPORT = re.compile(rf"([\w.]++)(?:[ \t]*+\(([\w\s,]*+)\)|[ \t]*+->[ \t]*+({_NAME}))?", re.ASCII)
 _DECLARED = re.compile(r"[\w \t]*+", re.ASCII)
 _OPTION = re.compile(rf"\s*+(\w++)\s*+(?:=\s*+({_STRING}i?|{_REGEX}[imslux]*+|[\w.-]++)\s*+)?(?:,|\Z)", re.ASCII)
@@ -139,6 +143,11 @@ class _LarkBuilder(BodyBuilder):
 
     has_signs = False
 
+    @property
+    def may_end(self) -> bool:
+        """No group is open, and no operator waits for what follows it."""
+        return not self._outer and bool(self.parts) and not _is_waiting(self.parts[-1])
+
     def add(self, part: Body) -> None:
         while self.has_signs and self.parts and isinstance(sign := self.parts[-1], AnyBut) and sign.part is sign:
             part = AnyBut(part, sign.at)
@@ -204,6 +213,11 @@ class _LarkReader:
                         raise GuideError("a %lark { is never closed")
                     self._finish()
                     return self._found
+                # The library ends a definition with its line. To read on would hide a lost `|` or `:`.
+                if kind in _OPERANDS and _LINE_END.match(text, match.start(), at) and self._builder.may_end:
+                    raise GuideError("a new line starts with `name:` or `|`, unless the one before ends in a backslash")
+                if kind == "regex" and "\n" in item:
+                    note_overrun(self._source, item, at)
                 if kind == "head":
                     self._head(match, at)
                 elif kind == "directive":
@@ -221,7 +235,7 @@ class _LarkReader:
             raise GuideError(
                 _PARAMETERS
                 if self._source.text.startswith("::_", self.place)
-                else "expected a rule, as in `start: ...`"
+                else "expected a rule, as in Lark's `start: ...` or GBNF's `root ::= ...`"
             )
         if kind == "string" or kind == "regex":
             builder.add(_literal(item, at))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from mask_service import _automata as expressions
 from mask_service.automata.budget import spend
@@ -19,7 +19,7 @@ from mask_service.compiler.grammar.rules import (
     word,
 )
 from mask_service.compiler.grammar.syntax import lark_terminals as terminals
-from mask_service.compiler.grammar.syntax.groups import LocatedError, missing_start
+from mask_service.compiler.grammar.syntax.groups import LocatedError, likely_name, missing_start
 from mask_service.compiler.grammar.syntax.lark import AllOf, AnyBut, LarkDefinition, LarkGrammar, Spelled, TemplateUse
 from mask_service.compiler.grammar.syntax.lark_terminals import LIBRARY, Lexical
 from mask_service.compiler.grammar.syntax.leaves import token_reference
@@ -36,6 +36,11 @@ _Bindings = dict[str, Body]
 
 def _is_terminal(name: str) -> bool:
     return name.lstrip("_")[:1].isupper() or "." in name
+
+
+def _undefined(name: str, known: Iterable[str]) -> str:
+    advice = f"; add %import common.{name}" if f"common.{name}" in LIBRARY else likely_name(name, known)
+    return f"the {'terminal' if _is_terminal(name) else 'rule'} {name} is not defined{advice}"
 
 
 class _Resolver:
@@ -55,13 +60,12 @@ class _Resolver:
         found, grammar = self._found, self._grammar
         for path, at in found.imported.values():
             if path not in LIBRARY:
-                raise self._error(at, f"{path} cannot be imported; only the terminals of common and unicode can")
-        known = {*found.named, *found.imported, *found.declared}
+                reason = f"{path} cannot be imported; only the terminals of common and unicode can"
+                raise self._error(at, reason + likely_name(path, LIBRARY))
+        known = dict.fromkeys((*found.named, *found.imported, *sorted(found.declared)))
         for use, definition in found.mentioned:
             if use.name not in known and use.name not in definition.parameters:
-                raise self._error(
-                    use.at, f"the {'terminal' if _is_terminal(use.name) else 'rule'} {use.name} is not defined"
-                )
+                raise self._error(use.at, _undefined(use.name, known))
         if start not in found.named:
             raise missing_start(start, found.named)
 
