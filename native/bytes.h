@@ -81,4 +81,9 @@ inline void write_varint(std::string& out, u32 value) {
   out.push_back(char(value));
 }
 
+inline void write_sized(std::string& out, std::string_view text) {
+  write_varint(out, u32(text.size()));
+  out += text;
+}
+
 }  // namespace maskwire

@@ -9,6 +9,7 @@ round. Above its lowest byte, a kind holds a barrier's number. Each builder belo
 import itertools
 import struct
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from mask_service._engine import FORMAT_VERSION, dead_nodes
@@ -121,6 +122,14 @@ def tokens(ranges: Iterable[tuple[int, int]], names: Sequence[str], negated: boo
     return Node(TOKENS, _pack((negated, len(ends) // 2, *ends, len(names))) + texts)
 
 
+class Distinct(IntEnum):
+    NO = 0
+    BY_TEXT = 1
+    """The items are choices of disjoint lexemes, with one spelling for each value but for a string's escapes."""
+    BY_VALUE = 2
+    """The items are JSON of any kind, with commas between them."""
+
+
 class RepeatState(NamedTuple):
     accepting: bool
     edges: Sequence[tuple[Node, int]]
@@ -128,12 +137,16 @@ class RepeatState(NamedTuple):
 
 
 def repeat(
-    states: Sequence[RepeatState], least: int, most: int | None, separator: Node | None, distinct: bool = False
+    states: Sequence[RepeatState],
+    least: int,
+    most: int | None,
+    separator: Node | None,
+    distinct: Distinct = Distinct.NO,
 ) -> Node:
     """An automaton over items, which starts in state 0. An item may match no text only if there is a separator.
 
     Least and most items, `distinct`, the separator's place among the children, the number of states, and for each:
-    accepting, the number of edges, and each edge's child and target. Distinct items are choices of disjoint lexemes.
+    accepting, the number of edges, and each edge's child and target.
     """
     slots = {} if separator is None else {separator: 0}
     numbers = [least, _bound(most), distinct, UNBOUNDED if separator is None else 0, len(states)]

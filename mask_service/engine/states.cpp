@@ -4,6 +4,7 @@
 
 #include "mask_service/engine/budget/token_budget.h"
 #include "mask_service/engine/guide.h"
+#include "mask_service/engine/parser/item_risks.h"
 #include "mask_service/engine/parser/state_codec.h"
 #include "native/meter.h"
 
@@ -28,7 +29,8 @@ States::~States() = default;
 size_t States::bytes() const {
   return sizeof(States) + pushdown_.bytes() + table_.bytes() + bytes_of(info_) + transitions_.bytes() +
          bases_held_.bytes() + mask_bytes_ + (budget_ ? budget_->bytes() : 0) + bytes_of(threads_) + bytes_of(ready_) +
-         bytes_of(words_) + (summaries_ ? summaries_->bytes() : 0) + masks_by_yield_.bytes() + byte_steps_.bytes();
+         bytes_of(words_) + bytes_of(risky_) + (summaries_ ? summaries_->bytes() : 0) + masks_by_yield_.bytes() +
+         byte_steps_.bytes();
 }
 
 void States::load(u32 state, std::vector<Thread>& threads) const {
@@ -94,7 +96,15 @@ u32 States::far_from_bounds(u32 state) {
 
 Mask States::build(u32 state, bool thorough) {
   load(state, threads_);
-  return MaskBuilder::of_this_thread().build(engine_.indices(), pushdown_, threads_, is_first(state), thorough);
+  Mask mask = MaskBuilder::of_this_thread().build(engine_.indices(), pushdown_, threads_, is_first(state), thorough);
+  if (!program_->compares_items()) return mask;
+  mask.seal();
+  risky_ = risky_tokens(pushdown_, threads_, engine_.vocabulary().trie(is_first(state)));
+  std::erase_if(risky_, [&](u32 token) {
+    if (mask.has(token) && step(state, token) == kNone) mask.forbid(token);
+    return !mask.has(token);
+  });
+  return mask;
 }
 
 bool States::summarise(u32 state) {
@@ -109,12 +119,24 @@ bool States::summarise(u32 state) {
   return true;
 }
 
+void States::set_headroom(u32 state) {
+  u32 most = budget_->ceiling(MaskBuilder::of_this_thread().parts()),
+      cap = saturating_add(most, TokenBudget::kSpareTokens);
+  // The ceiling does not know that an item must be new.
+  for (u32 token : risky_) {
+    if (most == kUnbounded) break;
+    u32 needed = budget_->tokens_needed(step(state, token), cap);
+    most = needed > cap ? kUnbounded : std::max(most, saturating_add(needed, 1));
+  }
+  info_[state].headroom = most;
+}
+
 void States::build_mask(u32 state) {
   u32 twin = far_from_bounds(state);
   if (!info_[twin].mask && !summarise(twin)) {
     Mask& built = keep(build(twin));
     info_[twin].mask = &built;
-    if (budget_) info_[twin].headroom = budget_->ceiling(MaskBuilder::of_this_thread().parts());
+    if (budget_) set_headroom(twin);
   }
   info_[state].mask = info_[twin].mask;
 }
@@ -147,7 +169,7 @@ u32 States::headroom(u32 state) {
   u32 twin = far_from_bounds(state);
   if (!info_[twin].headroom && !summarise(twin)) {
     build(twin);
-    info_[twin].headroom = budget_->ceiling(MaskBuilder::of_this_thread().parts());
+    set_headroom(twin);
   }
   return info_[state].headroom = info_[twin].headroom;
 }
@@ -211,7 +233,9 @@ Mask* States::loop_tokens(u32 state) {
   if (info_[state].loop) return info_[state].loop;
   load(state, threads_);
   const Thread& thread = threads_[0];
-  if (threads_.size() > 1 || is_first(state) || !pushdown_.is_lexeme(thread) || thread.guard) return nullptr;
+  if (threads_.size() > 1 || is_first(state) || !pushdown_.is_lexeme(thread) || thread.guard ||
+      thread.scan != ScanId::kOutside)
+    return nullptr;
   const LexemeNode& node = program_->lexeme(thread.node);
   // Otherwise a token might also leave the lexeme on its way.
   if (!node.lexeme->is_json() && thread.context != Pushdown::kRootContext) return nullptr;
@@ -230,7 +254,7 @@ bool States::captures_freely(u32 state) {
 }
 
 std::optional<std::vector<Transition>> States::partition(u32 state) {
-  if (captures_freely(state)) return std::nullopt;
+  if (program_->compares_items() || captures_freely(state)) return std::nullopt;
   return group_tokens(state, {});
 }
 
@@ -317,6 +341,7 @@ std::vector<Transition> States::group_tokens(u32 state, std::span<const u32> apa
     }
     for (u32 token : builder.listed()) classes[token] = 0;
     for (u32 token : apart) classes[token] = 0;
+    for (u32 token : risky_) classes[token] = 0;
   }
 
   std::vector<Transition> transitions;

@@ -92,6 +92,8 @@ class States {
   void build_mask(u32 state);
   // Sets the state's mask, and under a budget its headroom, unless there are no summaries.
   bool summarise(u32 state);
+  // Right after `build`.
+  void set_headroom(u32 state);
   Mask& keep(Mask mask);
   // As `partition`. Tokens in `apart` are read one by one, and others that differ only in the text that they leave to
   // be remembered share a transition.
@@ -124,6 +126,7 @@ class States {
   std::vector<Thread> threads_;
   std::vector<Thread> ready_;
   std::vector<u32> words_;
+  std::vector<u32> risky_;  // Those of `risky_tokens` that the last `build` allowed.
 };
 
 }  // namespace maskwire

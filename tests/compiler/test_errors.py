@@ -30,7 +30,7 @@ def requiring(name, schema):
         ({"items": {"$ref": "#/$defs/missing"}}, "/items/$ref", "points to nothing"),
         ({"$ref": "#"}, "", "refers to itself"),
         ({"$schema": "http://json-schema.org/draft-03/schema#"}, "/$schema", "before 4"),
-        ({"items": {"type": "object"}, "uniqueItems": True}, "/uniqueItems", "strings, numbers and constants"),
+        ({"items": requiring("a", {"type": "boolean"}), "uniqueItems": True, "minItems": 3}, "/uniqueItems", "fewer"),
         (False, "", "no value satisfies"),
         (requiring("a", False), "/properties/a", "allows none"),
         (requiring("a", {"$ref": "#"}), "", "without end"),

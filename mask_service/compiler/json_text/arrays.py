@@ -11,7 +11,7 @@ from mask_service.automata.budget import spend
 from mask_service.automata.counted import tighter
 from mask_service.compiler.json_text.distinct import DistinctItems
 from mask_service.compiler.json_text.glue import Glue
-from mask_service.compiler.program import Node, RepeatState
+from mask_service.compiler.program import Distinct, Node, RepeatState
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.compiler.schema.shapes import ArrayShape, Contains
 from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both, negated
@@ -36,16 +36,19 @@ class ArrayWriter:
         if most == 0:
             return nodes
         graph = self._graph(shape) if shape.prefix or shape.contains else [(True, [(shape.rest, 0)])]
-        node_of, is_distinct = self._node_of, shape.unique is not None and most != 1
-        if shape.unique and is_distinct:
+        node_of, distinct = self._node_of, Distinct.NO
+        if shape.unique and most != 1:
             items = DistinctItems(self._form, self._glue, shape.unique, self._limits)
             if self._glue.quote:
                 return [*nodes, *items.quoted_arrays(shape, least, most)]
-            node_of = items.node if shape.prefix or shape.contains else items.only_node
-            if len(graph) > 1:
-                items.require_enough([term for _, edges in graph for term, _ in edges], _items_needed(shape))
+            terms, needed = [term for _, edges in graph for term, _ in edges], _items_needed(shape)
+            distinct = items.comparison(terms, needed)
+            if distinct is Distinct.BY_TEXT:
+                node_of = items.node if shape.prefix or shape.contains else items.only_node
+            if len(graph) > 1 or distinct is Distinct.BY_VALUE:
+                items.require_enough(terms, needed, distinct)
         states = [RepeatState(done, [(node_of(term), target) for term, target in edges]) for done, edges in graph]
-        return [*nodes, self._glue.array(states, least, most, is_distinct)]
+        return [*nodes, self._glue.array(states, least, most, distinct)]
 
     def _graph(self, shape: ArrayShape) -> list[tuple[bool, _Edges]]:
         last_index = _leading_items(shape)

@@ -1,4 +1,7 @@
-"""The items of an array with `uniqueItems`. The engine compares texts, so each value gets one spelling."""
+"""The items of an array with `uniqueItems`.
+
+Texts are the cheapest to compare, so each value gets one spelling where it can. Otherwise the engine compares values.
+"""
 
 import json
 from collections.abc import Iterable
@@ -8,7 +11,8 @@ from mask_service.automata.budget import spend
 from mask_service.compiler import program
 from mask_service.compiler.json_text import scalars
 from mask_service.compiler.json_text.glue import Glue
-from mask_service.compiler.program import Node
+from mask_service.compiler.json_text.value_counts import ValueCounts
+from mask_service.compiler.program import Distinct, Node
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.compiler.schema.shapes import ANY_ARRAY, ANY_OBJECT, ArrayShape, ObjectShape, Shapes
 from mask_service.compiler.schema.terms import FALSE, Atom, Term
@@ -17,8 +21,12 @@ from mask_service.limits import Limits
 _DEEPEST_CONSTANT = 32
 
 
-def _containers(shapes: Shapes) -> list[ArrayShape | ObjectShape]:
-    return [*shapes.arrays, *shapes.objects]
+def _containers(shapes: Shapes, narrows: bool) -> list[ArrayShape | ObjectShape]:
+    """With `narrows`, a type that the schema leaves open is narrowed to the scalars."""
+    found: list[ArrayShape | ObjectShape] = [*shapes.arrays, *shapes.objects]
+    if narrows and shapes.strings and shapes.numbers:
+        return [shape for shape in found if shape is not ANY_ARRAY and shape is not ANY_OBJECT]
+    return found
 
 
 class DistinctItems:
@@ -28,6 +36,13 @@ class DistinctItems:
         self._source = source
         self._limits = limits
         self._languages: dict[Term, tuple[Counted, Counted]] = {}
+
+    def comparison(self, terms: Iterable[Term], needed: int) -> Distinct:
+        """Only a comparison of texts keeps a token budget where several items are needed."""
+        for shapes in map(self._form.shapes, terms):
+            if any(self._only_text(shape, 0) is None for shape in _containers(shapes, needed > 1)):
+                return Distinct.BY_VALUE
+        return Distinct.BY_TEXT
 
     def node(self, term: Term) -> Node:
         strings, others = self._of(term)
@@ -51,19 +66,17 @@ class DistinctItems:
             raise self._form.document.error(reason, self._source, "uniqueItems")
         return self._glue.distinct_arrays(*self._of(shape.rest), least, most)
 
-    def require_enough(self, terms: Iterable[Term], needed: int) -> None:
-        """Where places differ in what they allow, an early item could take the only value that a later one has."""
+    def require_enough(self, terms: Iterable[Term], needed: int, distinct: Distinct) -> None:
+        """Otherwise an early item could take the only value that a later one has."""
+        counts = ValueCounts(self._form, needed, self._limits)
         for term in terms if needed > 1 else ():
-            if sum(self._count(language, needed) for language in self._of(term)) < needed:
+            by_value = distinct is Distinct.BY_VALUE
+            if (counts.at_least(term) if by_value else sum(map(counts.of_language, self._of(term)))) < needed:
                 reason = (
-                    f"`uniqueItems` cannot be enforced where {needed} items are needed and one of them has fewer "
+                    f"`uniqueItems` cannot be enforced where {needed} items are needed and one of them may have fewer "
                     "values than that; list the allowed arrays in an `enum`"
                 )
                 raise self._form.document.error(reason, self._source, "uniqueItems")
-
-    def _count(self, language: Counted, cap: int) -> int:
-        words = scalars.few_words(language, cap, self._limits)
-        return cap if words is None else len(words)
 
     def _of(self, term: Term) -> tuple[Counted, Counted]:
         """The decoded strings, and the texts of the other values."""
@@ -77,18 +90,12 @@ class DistinctItems:
         return self._languages[term]
 
     def _composites(self, shapes: Shapes) -> list[str]:
-        """Where a schema leaves the type open, it is narrowed to the scalars."""
-        is_open = bool(shapes.strings and shapes.numbers)
         texts = []
-        for shape in _containers(shapes):
-            if not (is_open and (shape is ANY_ARRAY or shape is ANY_OBJECT)):
-                if (text := self._only_text(shape, 0)) is None:
-                    reason = (
-                        "`uniqueItems` is enforced over strings, numbers and constants, and these items may be other "
-                        "arrays or objects; remove it, or set `maxItems` to 1"
-                    )
-                    raise self._form.document.error(reason, self._source, "uniqueItems")
-                texts.append(text)
+        for shape in _containers(shapes, narrows=True):
+            if (text := self._only_text(shape, 0)) is None:
+                reason = "`uniqueItems` over arrays or objects is enforced only where arguments are JSON"
+                raise self._form.document.error(reason, self._source, "uniqueItems")
+            texts.append(text)
         return texts
 
     def _only_value(self, term: Term, depth: int) -> str | None:
@@ -101,7 +108,7 @@ class DistinctItems:
             *(scalars.plain_decimal(value) for shape in shapes.numbers for value in shape.values or ()),
             *(json.dumps(value) for shape in shapes.strings for value in scalars.listed_strings(shape)),
         ]
-        composites = _containers(shapes)
+        composites = _containers(shapes, narrows=False)
         if len(texts) + len(composites) != 1:
             return None
         return texts[0] if texts else self._only_text(composites[0], depth + 1)

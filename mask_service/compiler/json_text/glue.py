@@ -7,7 +7,7 @@ from mask_service.automata import Automaton, Counted, python_regex
 from mask_service.automata.memo import memoised
 from mask_service.compiler import program
 from mask_service.compiler.json_text import scalars
-from mask_service.compiler.program import Node, ObjectLayout, RepeatState, Unnamed
+from mask_service.compiler.program import Distinct, Node, ObjectLayout, RepeatState, Unnamed
 from mask_service.compiler.schema.shapes import EVERY_VALUE, Shapes
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError
@@ -57,7 +57,7 @@ class Glue:
         parts = [expressions.embed(self.gap) if char == "_" else expressions.literal(char) for char in text]
         return program.lexeme(Counted(expressions.sequence(parts).compile(self._limits.max_automaton_states)))
 
-    def array(self, states: list[RepeatState], least: int, most: int | None, distinct: bool = False) -> Node:
+    def array(self, states: list[RepeatState], least: int, most: int | None, distinct: Distinct = Distinct.NO) -> Node:
         """With at least one item, so that the gap in `[]` is not matched twice."""
         items = program.repeat(states, max(least, 1), most, self._comma, distinct)
         return Node(program.SEQUENCE, children=(self._open, items, self._close))

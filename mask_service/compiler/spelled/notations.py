@@ -102,7 +102,7 @@ class QuotedGlue(ExcludingGlue):
 
         def items(language: Counted, separator: Node) -> Node:
             states = [program.RepeatState(True, [(program.lexeme(language), 0)])]
-            return program.repeat(states, max(least, 1), most, separator, distinct=True)
+            return program.repeat(states, max(least, 1), most, separator, program.Distinct.BY_TEXT)
 
         between = program.sequence([self._quote, self._comma, self._quote])
         quoted = self._quoted(items(within(strings, filled, self._limits), between))

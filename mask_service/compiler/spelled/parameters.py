@@ -86,7 +86,9 @@ class _ParameterGlue(Glue):
     def item(self, value: Node) -> Node:
         return program.sequence([self._item[0].node, value, self._item[1].node])
 
-    def array(self, states: list[RepeatState], least: int, most: int | None, distinct: bool = False) -> Node:
+    def array(
+        self, states: list[RepeatState], least: int, most: int | None, distinct: program.Distinct = program.Distinct.NO
+    ) -> Node:
         return program.sequence([program.repeat(states, max(least, 1), most, None), self._close])
 
     def distinct_arrays(self, strings: Counted, others: Counted, least: int, most: int | None) -> list[Node]:
@@ -99,7 +101,7 @@ class _ParameterGlue(Glue):
             before, after = (piece.node for piece in self.delimiters[kind])
             between = program.sequence([after, self._item[1].node, self._item[0].node, before])
             states = [RepeatState(True, [(program.lexeme(within(language, allowed, self._limits)), 0)])]
-            items = program.repeat(states, max(least, 1), most, between, distinct=True)
+            items = program.repeat(states, max(least, 1), most, between, program.Distinct.BY_TEXT)
             arrays.append(program.sequence([self.item(program.sequence([before, items, after])), self._close]))
         return arrays
 

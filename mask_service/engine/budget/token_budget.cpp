@@ -1,8 +1,24 @@
 #include "mask_service/engine/budget/token_budget.h"
 
+#include "mask_service/engine/parser/item_risks.h"
 #include "native/meter.h"
 
 namespace maskwire {
+namespace {
+
+// A completion knows how to make the item in hand new, and not those after it.
+void refuse_due_items(const Program& program) {
+  for (u32 node = 0; program.compares_items() && node < program.size(); node++) {
+    if (program.kind(node) != NodeKind::kRepeat || !program.repeat(node).compares_items) continue;
+    if (program.repeat(node).count.min > 1 || std::ranges::count(program.repeat(node).accepting, 0)) {
+      throw Error(Error::Kind::kGuide,
+                  "max_tokens cannot be kept where `uniqueItems` over arrays or objects stands beside `contains` or a "
+                  "`minItems` above 1");
+    }
+  }
+}
+
+}  // namespace
 
 TokenBudget::TokenBudget(States& states, const Vocabulary& vocabulary)
     : states_(states),
@@ -12,6 +28,7 @@ TokenBudget::TokenBudget(States& states, const Vocabulary& vocabulary)
       completer_(pushdown_, vocabulary.alphabet()),
       node_ceilings_(program_.size()),
       context_ceilings_{0} {
+  refuse_due_items(program_);
   for (u32 node = 0; node < program_.size(); node++) {
     if (program_.kind(node) != NodeKind::kLexeme || !program_.lexeme(node).length.min) continue;
     lengths_bytes_ += program_.lexeme(node).lexeme->automaton().lengths().bytes();
@@ -152,8 +169,23 @@ u32 TokenBudget::context_ceiling(u32 context) {
 }
 
 std::optional<Completion> TokenBudget::completion(u32 state, size_t wanted_bytes) {
-  states_.load(state, states_.threads_);
-  return completer_.complete(states_.threads_, wanted_bytes);
+  std::vector<Thread>& threads = states_.threads_;
+  states_.load(state, threads);
+  auto risks = [&](const Thread& thread) { return is_at_risk(pushdown_, thread); };
+  if (!program_.compares_items() || std::ranges::none_of(threads, risks))
+    return completer_.complete(threads, wanted_bytes);
+  if (std::optional<Completion> plain = completer_.complete(threads, kMaxCompletionBytes)) {
+    std::vector<Thread> after = threads;
+    pushdown_.read(after, plain->text, false);
+    if (pushdown_.expand(after, states_.ready_)) return plain;
+  }
+  // The plain completion repeats an item. The state after this text is asked again for its own.
+  Thread first = threads[0];
+  std::erase_if(threads, risks);
+  if (!threads.empty()) return completer_.complete(threads, wanted_bytes);
+  std::optional<std::string> text = way_to_safety(pushdown_, first);
+  if (!text) return std::nullopt;
+  return Completion{*text, u32(text->size()), false};
 }
 
 // A state that needs as many tokens, and lacks the values that no completion will meet. Each token in an unnamed key

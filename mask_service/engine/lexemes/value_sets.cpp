@@ -112,4 +112,16 @@ void ValueSets::for_each(SetRange range, const std::function<void(std::string_vi
   }
 }
 
+void ValueSets::write(SetId set, std::string& out) const {
+  write_varint(out, size(set));
+  for_each({set}, [&](std::string_view value) { write_sized(out, value); });
+}
+
+SetId ValueSets::read(Reader& reader) {
+  std::vector<std::string_view> values(reader.varint_count());
+  for (std::string_view& value : values) value = reader.take(reader.varint());
+  reader.expect(std::ranges::adjacent_find(values, std::greater_equal{}) == values.end());
+  return of(values);
+}
+
 }  // namespace maskwire

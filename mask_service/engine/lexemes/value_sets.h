@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "native/bytes.h"
 #include "native/lists.h"
 
 namespace maskwire {
@@ -40,6 +41,10 @@ class ValueSets {
   ByteSet next_bytes(SetRange range) const;
   // Visits what is left of each value, in ascending order.
   void for_each(SetRange range, const std::function<void(std::string_view)>& visit) const;
+
+  void write(SetId set, std::string& out) const;
+  SetId read(Reader& reader);
+  size_t written_bytes(SetId set) const { return size_t(size(set)) + total_bytes(set); }
 
   size_t bytes() const { return nodes_.bytes(); }
 

@@ -30,7 +30,7 @@ bool Summaries::suit(const Program& program) {
   for (u32 node = 0; program.is_recursive() && node < program.size(); node++) {
     if (program.kind(node) == NodeKind::kObject || program.keeps_values(node)) return false;
   }
-  return program.is_recursive();
+  return program.is_recursive() && !program.compares_items();
 }
 
 Summaries::Summaries(IndexCache& indices, Pushdown& pushdown, std::optional<Ceilings> ceilings)

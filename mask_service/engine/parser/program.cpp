@@ -189,6 +189,7 @@ void Program::read_node(Reader& reader, u32 node_count, const Alphabet& alphabet
   nodes_.push_back(node);
   read_payload(nodes_.back(), payload, alphabet, vocabulary);
   payload.expect(payload.at_end());
+  compares_items_ |= node.kind == NodeKind::kRepeat && repeats_.back().compares_items;
 }
 
 void Program::read_payload(Node& node, Reader& reader, const Alphabet& alphabet, const Vocabulary* vocabulary) {
@@ -233,7 +234,8 @@ void Program::read_payload(Node& node, Reader& reader, const Alphabet& alphabet,
 
 RepeatNode Program::read_repeat(Reader& reader, std::span<const u32> children) const {
   RepeatNode repeat{.count = {reader.word(), reader.word()}};
-  repeat.distinct = reader.word_below(2);
+  u32 uniqueness = reader.word_below(3);
+  repeat.distinct = uniqueness == 1, repeat.compares_items = uniqueness == 2;
   repeat.separator = reader.word();
   reader.expect(repeat.separator == kNone || repeat.separator < children.size());
   if (repeat.separator != kNone) repeat.separator = children[repeat.separator];

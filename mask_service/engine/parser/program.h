@@ -45,8 +45,9 @@ struct RepeatNode {
   };
 
   Window count;
-  u32 separator;  // A node, or kNone.
-  bool distinct;  // No value comes twice. The edges' children are lexemes, or choices of disjoint lexemes.
+  u32 separator;        // A node, or kNone.
+  bool distinct;        // No value comes twice. The edges' children are lexemes, or choices of disjoint lexemes.
+  bool compares_items;  // No value comes twice, among JSON items of any kind. See ItemScanner.
   bool scarce = false;
   std::vector<u8> accepting;
   std::vector<std::vector<Edge>> edges;  // By state. Once the program is built, only the usable ones.
@@ -80,6 +81,7 @@ class Program {
   u32 start_word() const { return size() - 2; }
   u32 start_sequence() const { return size() - 1; }
   bool is_recursive() const { return recursive_; }
+  bool compares_items() const { return compares_items_; }
 
   NodeKind kind(u32 node) const { return nodes_[node].kind; }
   // Its frames remember the values of its items or unnamed keys, so that none comes twice.
@@ -158,6 +160,7 @@ class Program {
   std::string encoded_;  // The string views below point into it.
   u32 root_;
   bool recursive_ = false;
+  bool compares_items_ = false;
   std::vector<Node> nodes_;
   std::vector<u32> children_;
   std::vector<LexemeNode> lexemes_;

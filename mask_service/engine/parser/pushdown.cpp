@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "mask_service/engine/parser/covered_counts.h"
+#include "mask_service/engine/parser/item_risks.h"
 #include "native/meter.h"
 
 namespace maskwire {
@@ -10,6 +11,8 @@ namespace {
 
 // Frames resumed between two bytes, and threads alive at once. Only a wildly ambiguous guide comes near.
 constexpr size_t kMaxAlternatives = 1 << 18;
+// The result of a leaf that ends an item like an earlier one. As a barrier it is none.
+constexpr u32 kRepeatedItem = kNone - 1;
 
 }  // namespace
 
@@ -20,6 +23,7 @@ void limit_alternatives(size_t count) {
 Pushdown::Pushdown(const Program& program) : program_(program), frames_(program) {
   contexts_.intern(std::array{intern_frame({.node = kNone})});
   followers_.reserve(64);
+  if (program.compares_items()) items_ = std::make_unique<ItemScanner>();
 }
 
 Thread Pushdown::start() {
@@ -59,12 +63,12 @@ bool Pushdown::ends(const Thread& thread, u32& result) {
   if (!is_lexeme(thread)) {
     WordRange range = thread.range();
     if (!program_.words(thread.node).ends_at(range) || !allows(thread, range.begin, range.begin + 1)) return false;
-    result = result_of_word(thread, range.begin);
+    result = items_ && items_->repeats(thread.scan) ? kRepeatedItem : result_of_word(thread, range.begin);
     return true;
   }
   const Lexeme& lexeme = *program_.lexeme(thread.node).lexeme;
   if (!lexeme.accepts(thread.position) || window(thread).min > 0) return false;
-  result = program_.barrier(thread.node);
+  result = items_ && items_->repeats(thread.scan) ? kRepeatedItem : program_.barrier(thread.node);
   if (!thread.guard) return true;
   result = SeenValues::result_of(thread.text, lexeme);
   return !frames_.seen().exclusion(thread.guard).is_excluded(cursor(thread));
@@ -75,8 +79,15 @@ bool Pushdown::step(Thread& thread, u8 byte) {
     if (program_.token_leaf(thread.node)) return false;
     WordRange range = program_.words(thread.node).step(thread.range(), byte);
     thread.set_range(range);
-    return !range.empty() && allows(thread, range.begin, range.end);
+    if (range.empty() || !allows(thread, range.begin, range.end)) return false;
+  } else if (!step_in_lexeme(thread, byte)) {
+    return false;
   }
+  if (thread.scan != ScanId::kOutside) thread.scan = items_->step(thread.scan, byte);
+  return true;
+}
+
+inline bool Pushdown::step_in_lexeme(Thread& thread, u8 byte) {
   const LexemeNode& node = program_.lexeme(thread.node);
   Position from = thread.position;
   thread.position = node.lexeme->step(from, byte);
@@ -109,18 +120,40 @@ bool Pushdown::expand(std::span<const Thread> threads, std::vector<Thread>& read
   expanded_.clear();
   for (const Thread& thread : threads) {
     if (can_continue(thread)) ready.push_back(thread);
-    if (u32 result; ends(thread, result)) expanded_.push_back(follow_number(thread.context, result));
+    if (u32 result; ends(thread, result)) expanded_.emplace_back(follow_number(thread.context, result), thread.scan);
   }
   if (expanded_.size() > 1) sort_unique(expanded_);
   bool can_end = false;
-  for (u32 number : expanded_) {
+  for (auto [number, scan] : expanded_) {
     Follow next = follows_[number];
     ready.insert(ready.end(), followers_.begin() + next.begin, followers_.begin() + next.end);
     can_end |= next.can_end;
+    if (!items_) continue;
+    for (Thread& follower : std::span(ready).last(next.end - next.begin)) {
+      if (is_in_compared_array(follower.context)) follower.scan = std::max(scan, ScanId::kStart);
+    }
   }
   limit_alternatives(ready.size());
   spend(2 + 2 * (threads.size() + ready.size()));
   return can_end;
+}
+
+bool Pushdown::compares_items(const Frame& frame) const {
+  return frame.node != kNone && program_.kind(frame.node) == NodeKind::kRepeat &&
+         program_.repeat(frame.node).compares_items;
+}
+
+bool Pushdown::is_in_compared_array(u32 asked) {
+  for (u32 next = u32(in_compared_array_.size()); next <= asked; next++) {
+    in_compared_array_.push_back(next != kRootContext && std::ranges::any_of(context(next), [&](u32 id) {
+                                   return compares_items(frame(id)) || in_compared_array_[frame(id).parent];
+                                 }));
+  }
+  return in_compared_array_[asked];
+}
+
+bool Pushdown::can_be_new(const Thread& thread) {
+  return !items_ || !is_at_risk(*this, thread) || way_to_safety(*this, thread);
 }
 
 void Pushdown::read(std::vector<Thread>& threads, std::string_view bytes, bool is_token) {
@@ -135,7 +168,7 @@ void Pushdown::read(std::vector<Thread>& threads, std::string_view bytes, bool i
   }
   size_t kept = 0;
   for (Thread thread : threads) {
-    if (settle(thread, is_token)) threads[kept++] = thread;
+    if (settle(thread, is_token) && can_be_new(thread)) threads[kept++] = thread;
   }
   threads.resize(kept);
   merge(threads);
@@ -175,7 +208,6 @@ void Pushdown::read_token(std::vector<Thread>& threads, u32 token, std::string_v
   merge(threads);
 }
 
-// Sorts the threads, and makes one of those that differ only in their context.
 void Pushdown::merge(std::vector<Thread>& threads) {
   if (threads.size() < 2) return;
   std::ranges::sort(threads, {}, &Thread::place);
@@ -197,7 +229,8 @@ void Pushdown::merge(std::vector<Thread>& threads) {
 
 void Pushdown::drop_covered_threads(std::vector<Thread>& threads) const {
   auto are_alike = [](const Thread& a, const Thread& b) {
-    return a.node == b.node && a.position == b.position && a.context == b.context && !a.guard && !b.guard;
+    return a.node == b.node && a.position == b.position && a.context == b.context && a.scan == b.scan && !a.guard &&
+           !b.guard;
   };
   auto bounds_of = [&](const Thread& thread) -> std::optional<Window> {
     if (!is_lexeme(thread)) return std::nullopt;
@@ -256,6 +289,7 @@ void Pushdown::run(const Frame& frame, u32 result) {
     reached_root_ = true;
     return;
   }
+  if (barrier_ == kRepeatedItem && compares_items(frame)) return;
   moves_.clear();
   if (frames_.resume(frame, result, moves_)) {
     for (u32 waiting : context(frame.parent)) wake(waiting);
@@ -323,14 +357,14 @@ size_t Pushdown::state_bytes(std::span<const Thread> threads) {
     for (u32 id : context(next)) {
       Frame at = frame(id);
       if (at.node == kNone) continue;
-      own += kBytesEach + sets.size(at.seen) + sets.total_bytes(at.seen);
+      own += kBytesEach + sets.written_bytes(at.seen);
       outer = std::max<u64>(outer, context_bytes_[at.parent]);
     }
     context_bytes_.push_back(saturate(own + outer));
   }
   size_t own = 0, outer = 0;
   for (const Thread& thread : threads) {
-    own += kBytesEach + frames_.seen().length(thread.text);
+    own += kBytesEach + frames_.seen().length(thread.text) + (items_ ? items_->written_bytes(thread.scan) : 0);
     outer = std::max<size_t>(outer, context_bytes_[thread.context]);
   }
   return own + outer;
@@ -339,7 +373,8 @@ size_t Pushdown::state_bytes(std::span<const Thread> threads) {
 size_t Pushdown::bytes() const {
   return frames_.bytes() + frame_table_.bytes() + contexts_.bytes() + bytes_of(follows_) + bytes_of(followers_) +
          bytes_of(follow_by_context_) + follow_by_result_.bytes() + bytes_of(woken_in_) + bytes_of(context_bytes_) +
-         bytes_of(calls_) + bytes_of(round_) + bytes_of(entered_) + bytes_of(ready_) + bytes_of(frame_set_);
+         bytes_of(calls_) + bytes_of(round_) + bytes_of(entered_) + bytes_of(ready_) + bytes_of(frame_set_) +
+         (items_ ? items_->bytes() : 0);
 }
 
 }  // namespace maskwire

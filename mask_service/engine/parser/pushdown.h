@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "mask_service/engine/parser/frames.h"
+#include "mask_service/engine/parser/item_scanner.h"
 
 namespace maskwire {
 
@@ -20,10 +21,11 @@ struct Thread {
   Guard guard;
   TextId text = TextId::kEmpty;
   u32 context = 0;
+  ScanId scan = ScanId::kOutside;
 
   WordRange range() const { return {position.state, position.phase, count}; }
   void set_range(WordRange range) { position = {range.begin, range.end}, count = range.depth; }
-  auto place() const { return std::tie(node, position.state, position.phase, count, guard, text); }
+  auto place() const { return std::tie(node, position.state, position.phase, count, guard, text, scan); }
 };
 
 // What comes once a leaf ends.
@@ -45,6 +47,8 @@ class Pushdown {
 
   const Program& program() const { return program_; }
   Frames& frames() { return frames_; }
+  // Only for a program that compares items.
+  ItemScanner& items() { return *items_; }
 
   // The one thread before any text.
   Thread start();
@@ -93,6 +97,9 @@ class Pushdown {
   void read_token(std::vector<Thread>& threads, u32 token, std::string_view text, std::string_view bytes,
                   bool is_special);
 
+  // Sorts the threads, and makes one of those that differ only in their context.
+  void merge(std::vector<Thread>& threads);
+
   Frame frame(u32 id) const { return frame_table_.value<Frame>(id); }
   u32 intern_frame(const Frame& frame) { return frame_table_.intern_value(frame); }
   // Valid until the next context is interned. A context's number is higher than those of its frames' parents.
@@ -114,7 +121,10 @@ class Pushdown {
     auto operator<=>(const Call&) const = default;
   };
 
-  void merge(std::vector<Thread>& threads);
+  bool step_in_lexeme(Thread& thread, u8 byte);
+  bool compares_items(const Frame& frame) const;
+  bool is_in_compared_array(u32 context);
+  bool can_be_new(const Thread& thread);
   void drop_covered_threads(std::vector<Thread>& threads) const;
   void drop_covered_frames(std::vector<u32>& frames) const;
 
@@ -125,6 +135,8 @@ class Pushdown {
 
   const Program& program_;
   Frames frames_;
+  std::unique_ptr<ItemScanner> items_;
+  std::vector<bool> in_compared_array_;  // By context.
   Interner<u32> frame_table_;
   Interner<u32> contexts_;
   std::vector<Follow> follows_;
@@ -146,7 +158,7 @@ class Pushdown {
   // Scratch space of the others.
   std::vector<u32> frame_set_;
   std::vector<Thread> ready_;
-  std::vector<u32> expanded_;
+  std::vector<std::pair<u32, ScanId>> expanded_;
 };
 
 }  // namespace maskwire

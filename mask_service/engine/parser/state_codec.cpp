@@ -9,11 +9,6 @@
 namespace maskwire {
 namespace {
 
-void write_text(std::string& out, std::string_view text) {
-  write_varint(out, u32(text.size()));
-  out += text;
-}
-
 // In ascending order, without the root's.
 std::vector<u32> reachable_contexts(const Pushdown& pushdown, std::span<const Thread> threads) {
   std::priority_queue<u32> pending;
@@ -47,10 +42,7 @@ void write_frame(Pushdown& pushdown, const Frame& frame, u32 parent_number, std:
     if (!keys.count.is_free()) write_varint(out, progress.count), write_varint(out, progress.unnamed);
     for (u32 word : progress.seen) write_varint(out, word);
   }
-  if (!program.keeps_values(frame.node)) return;
-  const ValueSets& sets = pushdown.frames().seen().sets();
-  write_varint(out, sets.size(frame.seen));
-  sets.for_each({frame.seen}, [&](std::string_view value) { write_text(out, value); });
+  if (program.keeps_values(frame.node)) pushdown.frames().seen().sets().write(frame.seen, out);
 }
 
 bool is_valid_step(const Program& program, const Frame& frame) {
@@ -86,10 +78,7 @@ u32 read_frame(Pushdown& pushdown, Reader& reader, const std::vector<u32>& conte
     for (u32& word : progress.seen) word = reader.varint();
     frame.progress = pushdown.frames().intern_progress(progress);
   }
-  std::vector<std::string_view> values(program.keeps_values(frame.node) ? reader.varint_count() : 0);
-  for (std::string_view& value : values) value = reader.take(reader.varint());
-  reader.expect(std::ranges::adjacent_find(values, std::greater_equal{}) == values.end());
-  frame.seen = pushdown.frames().seen().sets().of(values);
+  if (program.keeps_values(frame.node)) frame.seen = pushdown.frames().seen().sets().read(reader);
   return pushdown.intern_frame(frame);
 }
 
@@ -119,6 +108,7 @@ Thread read_thread(Pushdown& pushdown, Reader& reader, const std::vector<u32>& c
       thread.text = pushdown.frames().seen().append(thread.guard, lexeme, {}, reader.take(reader.varint()));
     }
   }
+  if (program.compares_items()) thread.scan = pushdown.items().read(reader);
   if (kind == NodeKind::kLexeme) {
     const LexemeNode& node = program.lexeme(thread.node);
     reader.expect(node.lexeme->is_valid(thread.position) && thread.count <= std::min(node.length.max, kUnbounded - 1));
@@ -146,7 +136,8 @@ void write_threads(Pushdown& pushdown, std::span<const Thread> threads, std::str
     for (u32 value : {head, thread.position.state, thread.position.phase, thread.count, number(thread.context)}) {
       write_varint(out, value);
     }
-    if (thread.guard && pushdown.is_lexeme(thread)) write_text(out, pushdown.frames().seen().spell(thread.text));
+    if (thread.guard && pushdown.is_lexeme(thread)) write_sized(out, pushdown.frames().seen().spell(thread.text));
+    if (pushdown.program().compares_items()) pushdown.items().write(thread.scan, out);
   }
 }
 

@@ -93,6 +93,10 @@ Digest Mask::compute_digest() const {
   return bits.digest();
 }
 
+void Mask::forbid(u32 token) {
+  if (!std::erase(added, token)) removed.insert(std::ranges::lower_bound(removed, token), token);
+}
+
 bool Mask::has(u32 token) const {
   if (base && token / 32 < base->words().size() && base->has(token)) return !std::ranges::binary_search(removed, token);
   return std::ranges::binary_search(added, token);

@@ -65,6 +65,8 @@ struct Mask {
   void seal();
   // These come after `seal`.
   bool has(u32 token) const;
+  // For a token that it has, before any digest.
+  void forbid(u32 token);
 
   // Names the content, however it is stored. With a base it hashes a whole bitset, so IndexCache remembers it.
   Digest compute_digest() const;

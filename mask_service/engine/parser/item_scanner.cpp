@@ -1,0 +1,169 @@
+#include "mask_service/engine/parser/item_scanner.h"
+
+#include <cstdlib>
+
+#include "native/digest.h"
+#include "native/meter.h"
+
+namespace maskwire {
+namespace {
+
+template <class Value>
+std::string raw_bytes(const Value& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof(Value)};
+}
+
+// Never zero.
+std::array<u32, 2> hash_of(std::string_view bytes) {
+  spend(10 + bytes.size() / 8);
+  return std::bit_cast<std::array<u32, 2>>(digest_of(std::as_bytes(std::span(bytes)), 0)[0] | 1);
+}
+
+// Most validators read a number as a double, so numbers that round to one double are one atom.
+std::string bare_atom(std::string text) {
+  if (text[0] > '9') return text;
+  size_t mark = std::min(text.find_first_of("eE"), text.size());
+  long long exponent = mark < text.size() ? std::strtoll(text.c_str() + mark + 1, nullptr, 10) : 0;
+  exponent = std::clamp(exponent, -(1LL << 40), 1LL << 40);
+  text.resize(mark);
+  // The locale may have another decimal point.
+  if (size_t point = text.find('.'); point != text.npos) exponent -= text.erase(point, 1).size() - point;
+  double value = std::strtod((text + "e" + std::to_string(exponent)).c_str(), nullptr);
+  return raw_bytes('#') + raw_bytes(value == 0 ? 0.0 : value);
+}
+
+}  // namespace
+
+ItemScanner::ItemScanner() {
+  links_.intern_value(Link{});
+  levels_.intern_value(Level{});
+  intern({});
+}
+
+ScanId ItemScanner::step(ScanId id, u8 byte) {
+  spend(8);
+  Scan scan = at(id);
+  if (scan.mode == kString) return step_in_string(scan, byte), intern(scan);
+  bool is_space = byte <= ' ', is_mark = std::string_view("\"{}[],:").find(char(byte)) != std::string_view::npos;
+  if (is_space || is_mark) scan = settled(scan);
+  if (is_space) return intern(scan);
+  scan.repeats = false;
+  Level open = level(scan.level);
+  if (byte == '{' || byte == '[') {
+    scan.level = levels_.intern_value(Level{scan.level, byte == '{'});
+  } else if ((byte == '}' || byte == ']') && open.outer != kNone) {
+    scan.level = open.outer;
+    end_value(scan, hash_of(raw_bytes(byte) + raw_bytes(open.content)));
+  } else if (byte == ',') {
+    scan.is_safe &= open.is_object;
+  } else if (byte == '"' || !is_mark) {
+    scan.mode = is_mark ? kString : kBare;
+    if (is_mark) scan.along = {scan.atoms};
+    append(scan, byte);
+  }
+  return intern(scan);
+}
+
+// A string's atom keeps its opening quote, which tells it from the others.
+void ItemScanner::step_in_string(Scan& scan, u8 byte) {
+  if (byte >= 128) return append(scan, byte);
+  u32 character = scan.decoder.feed(byte, true);
+  if (character == Decoder::kQuote) return end_atom(scan, spell(scan.text));
+  if (character > kLastCodePoint) return;
+  std::string spelled;
+  append_utf8(spelled, character);
+  for (u8 part : spelled) append(scan, part);
+}
+
+void ItemScanner::append(Scan& scan, u8 byte) {
+  scan.text = links_.intern_value(Link{scan.text, byte, link(scan.text).length + 1});
+  if (scan.mode != kString) return;
+  if (!scan.along.empty()) scan.along = sets_.step(scan.along, byte);
+  scan.is_safe |= scan.along.empty();
+}
+
+std::string ItemScanner::spell(u32 text) const {
+  std::string bytes(link(text).length, 0);
+  spend(bytes.size() / 2);
+  for (size_t i = bytes.size(); i--; text = link(text).previous) bytes[i] = char(link(text).byte);
+  return bytes;
+}
+
+ItemScanner::Scan ItemScanner::settled(Scan scan) {
+  if (scan.mode == kBare) end_atom(scan, bare_atom(spell(scan.text)));
+  return scan;
+}
+
+void ItemScanner::end_atom(Scan& scan, const std::string& atom) {
+  SetId atoms = sets_.with(scan.atoms, atom);
+  scan = {.level = scan.level, .atoms = atoms, .is_safe = scan.is_safe || atoms != scan.atoms};
+  end_value(scan, hash_of(atom));
+}
+
+void ItemScanner::end_value(Scan& scan, Hash value) {
+  Level open = level(scan.level);
+  if (!open.is_object) {
+    SetId items = sets_.with(open.items, raw_bytes(value));
+    scan.repeats = std::exchange(open.items, items) == items;
+    open.content = hash_of(raw_bytes(open.content) + raw_bytes(value));
+  } else if (open.key == Hash{}) {
+    open.key = value;
+  } else {
+    Hash member = hash_of(raw_bytes(std::exchange(open.key, {})) + raw_bytes(value));
+    open.content = std::bit_cast<Hash>(std::bit_cast<u64>(open.content) + std::bit_cast<u64>(member));
+  }
+  scan.level = levels_.intern_value(open);
+}
+
+// The number of levels, each level from the outermost, the atoms, and the atom in hand.
+void ItemScanner::write(ScanId id, std::string& out) const {
+  if (id == ScanId::kOutside) return write_varint(out, 0);
+  Scan scan = at(id);
+  std::vector<Level> levels;
+  for (u32 next = scan.level; next != kNone; next = levels.back().outer) levels.push_back(level(next));
+  write_varint(out, u32(levels.size()));
+  for (; !levels.empty(); levels.pop_back()) {
+    const Level& open = levels.back();
+    for (u32 word : {open.is_object, open.content[0], open.content[1], open.key[0], open.key[1]})
+      write_varint(out, word);
+    sets_.write(open.items, out);
+  }
+  sets_.write(scan.atoms, out);
+  for (u32 word : std::array<u32, 4>{scan.mode, scan.is_safe, scan.repeats, scan.decoder.bits()})
+    write_varint(out, word);
+  write_sized(out, spell(scan.text));
+}
+
+ScanId ItemScanner::read(Reader& reader) {
+  Scan scan{.level = kNone};
+  for (u32 left = reader.varint_count(); left; left--) {
+    scan.level = levels_.intern_value(Level{scan.level,
+                                            reader.varint_below(2),
+                                            {reader.varint(), reader.varint()},
+                                            {reader.varint(), reader.varint()},
+                                            sets_.read(reader)});
+  }
+  if (scan.level == kNone) return ScanId::kOutside;
+  scan.atoms = sets_.read(reader);
+  scan.mode = Mode(reader.varint_below(kBare + 1));
+  scan.is_safe = u8(reader.varint_below(2));
+  scan.repeats = u16(reader.varint_below(2));
+  scan.decoder = Decoder(reader.varint());
+  std::string_view text = reader.take(reader.varint());
+  reader.expect(scan.decoder.is_valid() && text.empty() == (scan.mode == kBetween));
+  if (scan.mode == kString) scan.along = {scan.atoms};
+  spend(4 * text.size());
+  for (u8 byte : text) append(scan, byte);
+  return intern(scan);
+}
+
+size_t ItemScanner::written_bytes(ScanId id) const {
+  if (id == ScanId::kOutside) return 0;
+  Scan scan = at(id);
+  size_t total = sets_.written_bytes(scan.atoms) + link(scan.text).length;
+  for (u32 next = scan.level; next != kNone; next = level(next).outer)
+    total += sizeof(Level) + sets_.written_bytes(level(next).items);
+  return total;
+}
+
+}  // namespace maskwire
