@@ -73,6 +73,7 @@ def test_language(text, good, bad):
         ("start[max_tokens=3]: /a*b/", "may end after any character"),
         ('start: /a(?=b)/ "b"', "needs text after its terminal"),
         ('start: /a(?!bc)/ "b"', "more than one character"),
+        ("start: /(?!else)[a-z]+/", "to leave words out, write"),
         ('start: "b" /(?<!b)a/', "before its terminal"),
         ('start: /a(?!b)/ ("b" | "c")', "rules out a terminal"),
         ("start: /[a-z&&[^b]]/", "&& between classes"),

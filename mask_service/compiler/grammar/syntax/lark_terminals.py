@@ -165,5 +165,8 @@ def _forbidden_next(lexical: Lexical, limits: Limits) -> Automaton | None:
         if around(count, expression, 0) != around(count, alone, 0):
             raise GuideError(r"a look-behind or \b that sees text before its terminal is not supported")
         if count > 1 and around(0, expression, count) != around(0, expressions.embed(allowed), count - 1):
-            raise GuideError("a look-ahead that sees more than one character past its terminal is not supported")
+            raise GuideError(
+                "a look-ahead that sees more than one character past its terminal is not supported; "
+                'to leave words out, write /[a-z]+/ & ~("if" | "else")'
+            )
     return None if allowed == possible else possible.subtract(allowed, most_states)
