@@ -165,3 +165,27 @@ bench-containers: $(VENV)/installed ## Time the hand-written hash tables beside 
 	build/bench/containers
 
 bench = $(PEERS)/bin/python -m benchmarks.$(1) $(2) > build/bench/$(1).md && cat build/bench/$(1).md
+
+SERVERS ?= vllm sglang
+PORT ?= 8000
+.PHONY: serve-vllm serve-sglang check-serving
+.PRECIOUS: build/serving/%/installed
+
+build/serving/%/installed: serving/install serving/gpu-packages.txt | $(VENV)/installed
+	PYTHON=$(BIN)/python serving/install $*
+	touch $@
+
+# The base package alone, as an operator would install it. It runs the modules that `build` compiles in place.
+build/serving/%/plugged: build/serving/%/installed pyproject.toml
+	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --no-build-isolation --config-settings=wheel.cmake=false -e .
+	touch $@
+
+serve-vllm: build build/serving/vllm/plugged ## Run vLLM with the plug-in and a small model, on loopback at PORT
+	serving/run vllm $(PORT)
+
+serve-sglang: build build/serving/sglang/plugged ## The same with SGLang
+	serving/run sglang $(PORT)
+
+check-serving: build redis-server $(SERVERS:%=build/serving/%/plugged) ## Test and time both plug-ins in their servers, on CORPUS=path if given
+	SERVERS="$(SERVERS)" CORPUS="$(CORPUS)" $(BIN)/pytest -s serving
+	for server in $(SERVERS); do serving/run $$server python -m serving.timing $$server $(BIN)/python $(CORPUS) || exit; done

@@ -1,6 +1,7 @@
 """The engine in this process. No other module of the client touches `mask_service`."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
@@ -22,6 +23,7 @@ _GUIDES_SHARE = 4
 _MAX_GUIDES = 4096
 _READING_CACHE_BYTES = 32 * MIB
 _RAISED_LIMITS = 64
+LIMIT_TYPES = {field.name: field.type for field in dataclasses.fields(Limits)}
 _Result = TypeVar("_Result")
 
 
@@ -135,16 +137,29 @@ def _new_engine(
     return _engine.Engine(vocabulary.tokens, *ids, vocabulary.drops_first_space, budget, limits), budget
 
 
+def _compiler(limits: Limits, workers: int) -> tuple[Callable[[guide_pb2.Guide], bytes], Callable[[], None]]:
+    """What turns a guide into its program, and what releases that."""
+    if workers < 0:
+        raise ValueError("compile_workers must not be negative")
+    if not workers:
+        return functools.partial(compile_guide, limits=limits), lambda: None
+    from mask_service.compile_processes import CompileProcesses
+
+    processes = CompileProcesses(workers, limits)
+    return processes.compile, processes.close
+
+
 class EmbeddedService:
     """Answers a remote client's own messages, with the ids and states of a replica of this version. Thread-safe."""
 
-    def __init__(self, vocabulary: guide_pb2.Vocabulary, max_cache_bytes: int) -> None:
+    def __init__(self, vocabulary: guide_pb2.Vocabulary, max_cache_bytes: int, compile_workers: int) -> None:
         self._limits = Limits(max_cache_bytes=max_cache_bytes)
+        self._compile, self.close = _compiler(self._limits, compile_workers)
         self._engine, self._budget = _new_engine(vocabulary, self._limits)
         self._guides = _engine.GuideTable(version.state_tag(), max_cache_bytes // _GUIDES_SHARE, _MAX_GUIDES)
 
     def compile(self, guide: guide_pb2.Guide) -> bytes:
-        program = compile_guide(guide, self._limits)
+        program = self._compile(guide)
         self._guides.add(guide_id := version.guide_id(program), self._engine.bind(program))
         return guide_id
 
@@ -161,8 +176,11 @@ class EmbeddedService:
 
 
 class EmbeddedTransport:
-    def __init__(self, vocabulary: Vocabulary, splitter: ForcedSplitter, **limits: int) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, splitter: ForcedSplitter, compile_workers: int = 0, **limits: int
+    ) -> None:
         self._limits = Limits(**limits)
+        self._compile, self._close_compiler = _compiler(self._limits, compile_workers)
         self._engine, _ = _new_engine(vocabulary, self._limits)
         guide_bytes = self._limits.max_cache_bytes // _GUIDES_SHARE
         self._splitter = splitter
@@ -174,7 +192,7 @@ class EmbeddedTransport:
         with self._lock:
             entry = self._guides.get(key)
         if entry is None:
-            bound = self._engine.bind(compile_guide(guide, self._limits))
+            bound = self._engine.bind(self._compile(guide))
             entry = EmbeddedGuide(bound, self._splitter), len(key) + bound.program_bytes
             if entry[1] <= self._guides.maxsize:
                 with self._lock:
@@ -185,5 +203,6 @@ class EmbeddedTransport:
         return EmbeddedRows()
 
     def close(self) -> None:
+        self._close_compiler()
         with self._lock:
             self._guides.clear()

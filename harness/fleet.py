@@ -37,6 +37,8 @@ def wait_until(condition, seconds=30):
 class Process:
     """Starts at once, and is killed with its children when its `with` block ends."""
 
+    start_seconds = 60
+
     def __init__(self, command, env=None):
         self._command = [str(part) for part in command]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("MASK_SERVICE_")}
@@ -57,7 +59,7 @@ class Process:
         self._output = tempfile.TemporaryFile("ab+")  # noqa: SIM115
         self.process = subprocess.Popen(self._command, stdout=self._output, stderr=subprocess.STDOUT, env=self._env)
         try:
-            wait_until(lambda: self.process.poll() is not None or self.is_ready(), 60)
+            wait_until(lambda: self.process.poll() is not None or self.is_ready(), self.start_seconds)
             if self.process.poll() is not None:
                 raise RuntimeError(f"{self._command[0]} ended as it started:\n{self.output()}")
         except BaseException:

@@ -55,7 +55,7 @@ def cases(tokenizer, corpus=None, seed=0):
     """Without end: a corpus's cases in a shuffled order, over and over, or else made-up ones that are all distinct."""
     rng = random.Random(seed)
     if corpus is None:
-        pairs = (_made_up(rng) for _ in itertools.count())
+        pairs = (made_up(rng) for _ in itertools.count())
     else:
         found = [(case.schema, case.accept[0]) for case in read_corpus(corpus) if case.accept]
         if not found:
@@ -134,7 +134,7 @@ class Decoder:
         return time.perf_counter() - resumed + submitted - started
 
 
-def _made_up(rng):
+def made_up(rng):
     schema, value = _object(rng, depth=0)
     return schema | {"title": f"{rng.getrandbits(64):x}"}, json.dumps(value)
 

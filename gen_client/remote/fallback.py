@@ -13,6 +13,7 @@ from collections.abc import Callable
 from gen_client.embedded import EmbeddedService
 from gen_client.matcher import MASK_ID_KEY
 from gen_client.remote import _remote
+from gen_client.remote.options import ConnectionOptions
 from maskwire_proto.errors import MaskError
 from maskwire_proto.v1 import guide_pb2
 from maskwire_proto.v1.mask_service_pb2 import CompileRequest, StepRequest
@@ -26,11 +27,11 @@ class Fallback:
     """`probe` is a method that raises unless the service serves. Thread-safe."""
 
     def __init__(
-        self, vocabulary: bytes, cache: _remote.Cache, max_cache_bytes: int, probe: Callable[[], None]
+        self, vocabulary: bytes, cache: _remote.Cache, options: ConnectionOptions, probe: Callable[[], None]
     ) -> None:
         self.is_active = self._is_closed = False
         self._new_service: Callable[[], EmbeddedService] = lambda: EmbeddedService(
-            guide_pb2.Vocabulary.FromString(vocabulary), max_cache_bytes
+            guide_pb2.Vocabulary.FromString(vocabulary), options.max_cache_bytes, options.compile_workers
         )
         self._service: EmbeddedService | None = None
         self._cache = cache
@@ -50,6 +51,8 @@ class Fallback:
 
     def close(self) -> None:
         self._is_closed, self.is_active = True, False
+        if self._service:
+            self._service.close()
 
     def compile(self, request: bytes) -> bytes:
         assert self._service is not None

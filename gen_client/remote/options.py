@@ -15,6 +15,8 @@ class ConnectionOptions:
     fallback 1."""
     fallback: Literal["embedded"] | None = None
     """In place of raising that, go on with the engine in this process until a replica answers again."""
+    compile_workers: int = 0
+    """The most processes in which the fallback compiles. With none it does so on the caller's thread."""
     call_timeout_seconds: float = 60.0
     """The deadline of one call to a replica that is alive but busy, as with a long compile."""
     probe_timeout_seconds: float = 1.0
@@ -47,7 +49,7 @@ class ConnectionOptions:
         for name in ("call_timeout_seconds", "probe_timeout_seconds"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be positive")
-        for name in ("max_cache_bytes", "prefetch_states"):
+        for name in ("max_cache_bytes", "prefetch_states", "compile_workers"):
             if getattr(self, name) < 0:
                 raise ValueError(f"{name} must not be negative")
         if (self.tls_cert is None) != (self.tls_key is None):

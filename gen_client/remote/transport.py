@@ -62,7 +62,7 @@ class RemoteTransport:
         if options.fallback:
             from gen_client.remote import fallback  # It brings in the compiler.
 
-            self._fallback = fallback.Fallback(serialized, self._cache, options.max_cache_bytes, self._probe)
+            self._fallback = fallback.Fallback(serialized, self._cache, options, self._probe)
         self._close = weakref.finalize(self, self._link.close)
 
         # A quarter of the budget is for the sources of recent guides, and the rest for states and masks.

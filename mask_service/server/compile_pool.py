@@ -2,12 +2,8 @@
 
 import asyncio
 import contextlib
-import dataclasses
-import json
 import logging
 import os
-import signal
-import sys
 
 import psutil
 
@@ -79,7 +75,7 @@ class CompilePool:
         except TimeoutError:
             raise rpc.refusal(Error.OVERLOADED, "the replica is too busy to finish the compile") from None
         except asyncio.IncompleteReadError:
-            raise self._explain_death(await worker.wait()) from None
+            raise rpc.Refusal(compile_worker.cause_of_death(await worker.wait(), self._limits)) from None
         finally:
             if Flags.LAST in flags:
                 self._replace(worker)
@@ -88,14 +84,6 @@ class CompilePool:
         if Flags.ERROR in flags:
             raise rpc.Refusal(Error.FromString(reply))
         return reply
-
-    def _explain_death(self, status: int) -> rpc.Refusal:
-        if status == -signal.SIGPROF:
-            reason = f"compiling the guide takes more than max_compile_seconds ({self._limits.max_compile_seconds:g})"
-            return rpc.refusal(Error.GUIDE_TOO_LARGE, reason)
-        if status == -signal.SIGKILL:
-            return rpc.refusal(Error.OVERLOADED, "the compile worker was killed, as happens when memory runs short")
-        return rpc.refusal(Error.FAULT, f"the compile worker ended with status {status}")
 
     def _replace(self, worker: Worker) -> None:
         async def replace() -> None:
@@ -114,11 +102,10 @@ class CompilePool:
 
     async def _add_worker(self) -> None:
         worker = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", compile_worker.__name__, json.dumps(dataclasses.asdict(self._limits))),
+            *compile_worker.command(self._limits),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            # Warnings quote patterns, and must stay out of the log.
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"},
+            env=os.environ | compile_worker.VARIABLES,
             process_group=0,  # Ctrl-C drains the service, and must not reach its workers.
         )
         self._workers.add(worker)

@@ -5,6 +5,7 @@ reply once it is ready, and exits when its input ends.
 """
 
 import contextlib
+import dataclasses
 import json
 import resource
 import signal
@@ -33,6 +34,21 @@ class Flags(IntFlag):
 
 
 _MAX_KEPT_BYTES = 128 << 20
+# Warnings quote patterns, and must stay out of the log.
+VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
+
+
+def command(limits: Limits) -> list[str]:
+    return [sys.executable, "-P", "-m", __name__, json.dumps(dataclasses.asdict(limits))]
+
+
+def cause_of_death(status: int, limits: Limits) -> Error:
+    if status == -signal.SIGPROF:
+        reason = f"compiling the guide takes more than max_compile_seconds ({limits.max_compile_seconds:g})"
+        return Error(kind=Error.GUIDE_TOO_LARGE, reason=reason)
+    if status == -signal.SIGKILL:
+        return Error(kind=Error.OVERLOADED, reason="the compile worker was killed, as happens when memory runs short")
+    return Error(kind=Error.FAULT, reason=f"the compile worker ended with status {status}")
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""What the plug-ins of vLLM and SGLang share. Nothing here imports either server."""

@@ -1,0 +1,128 @@
+"""One request on its way through its guide. Once it is admitted nothing here raises, since the engine's loop calls it.
+
+With `maskwire_fit`, 100 tokens of room and `</think>` as one token, the answer's reserve is 25. If the model still
+reasons after 74 tokens, `</think>` is forced. If it stops after 10, the answer gets the other 90.
+"""
+
+import contextlib
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gen_client.client import CompiledGuide
+from gen_client.matcher import Bitmask, Matcher, allow, mask_words
+from maskwire_proto.errors import GuideError, TokenRejected
+
+FIT = "maskwire_fit"
+# Of the room. The reserve is the first of these that the answer fits.
+_RESERVED_SHARES = (1 / 4, 1 / 2, 3 / 4)
+_log = logging.getLogger("maskwire")
+
+
+class Terms(NamedTuple):
+    """What a request asks beside its guide."""
+
+    stop_token_ids: tuple[int, ...] = ()
+    room: int | None = None
+    """With `maskwire_fit`, how many tokens it may generate."""
+    reasoning_end_length: int | None = None
+    """If it may reason first, the tokens that it takes to end that."""
+
+
+def wants_fit(extra_arguments: Mapping[str, Any] | None) -> bool:
+    value = (extra_arguments or {}).get(FIT, False)
+    if value not in (0, 1):
+        raise GuideError(f"{FIT} must be true or false, or 1 or 0, not {value!r}")
+    return bool(value)
+
+
+def admit(compiled: CompiledGuide[Any], terms: Terms) -> tuple[Matcher, int | None]:
+    """The request's matcher, with its first mask known, and its budget. It may be slow, and raises GuideError."""
+
+    def start(budget: int | None) -> tuple[Matcher, int | None]:
+        matcher = compiled.matcher(max_tokens=budget, stop_token_ids=terms.stop_token_ids)
+        matcher.fill_mask(np.empty(mask_words(len(compiled.client.vocabulary.tokens)), np.int32))
+        return matcher, budget
+
+    if terms.room is None or terms.reasoning_end_length is None:
+        return start(terms.room)
+    room = terms.room - terms.reasoning_end_length
+    for share in _RESERVED_SHARES:
+        with contextlib.suppress(GuideError):
+            return start(int(room * share))
+    return start(room)
+
+
+class TokenCounter(Protocol):
+    awaited: int
+    """How many rows of the last step have yet to take their tokens."""
+
+    def send_ahead(self) -> None: ...
+
+
+class GuidedRequest:
+    """After a failure its masks allow only `last_token`, which it then refuses, so that the server ends it."""
+
+    def __init__(self, steps: TokenCounter, matcher: Matcher, budget: int | None, terms: Terms, last_token: int):
+        self.steps = steps
+        self.matcher = matcher
+        self.budget = budget
+        """Before a reasoning request's answer begins, the answer's reserve."""
+        self.terms = terms
+        self.last_token = last_token
+        self.failure: Exception | None = None
+
+    def fail(self, error: Exception) -> None:
+        if self.failure is None:
+            self.failure = error
+            _log.error("a request fails, as it has no mask: %r", error)
+
+    def take(self, token: int) -> bool:
+        """False, with nothing changed, if the token is not allowed."""
+        if self.failure is not None:
+            return False
+        try:
+            self.matcher.advance(token)
+        except TokenRejected:
+            return False
+        except Exception as error:
+            self.fail(error)
+            return False
+        return True
+
+    def fill(self, out: Bitmask) -> None:
+        try:
+            self.matcher.fill_mask(out)
+        except Exception as error:
+            self.fail(error)
+        if self.failure is not None:
+            allow_only(out, self.last_token)
+
+    def begin_answer(self, tokens_used: int) -> None:
+        """Reasoning has ended, and the answer gets whatever it has left."""
+        if self.terms.room is not None:
+            try:
+                self.matcher.limit(self.terms.room - tokens_used)
+            except Exception as error:
+                self.fail(error)
+
+    def restrict_reasoning(self, out: Bitmask, tokens_used: int, end_ids: Sequence[int], banned: Iterable[int]) -> None:
+        """Narrow a mask inside reasoning: nothing stops before the answer, and the answer keeps its reserve."""
+        if self.failure is not None:
+            return allow_only(out, self.last_token)
+        if self.terms.room is not None and self.budget is not None:
+            overdue = tokens_used - max(self.terms.room - self.budget - len(end_ids), 0)
+            if 0 <= overdue < len(end_ids):
+                return allow_only(out, end_ids[overdue])
+        words = out.view(np.uint32)
+        for token in (*self.terms.stop_token_ids, *banned):
+            if token not in end_ids:
+                words[token // 32] &= 0xFFFFFFFF ^ 1 << token % 32
+        return None
+
+
+def allow_only(out: Bitmask, token: int) -> None:
+    out.fill(0)
+    allow(out, token)

@@ -1,0 +1,123 @@
+"""A request's grammar object, as SGLang's scheduler and sampler call it."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
+
+from gen_client import apply_masks
+from gen_client.integrations.serving.request import GuidedRequest
+from gen_client.integrations.serving.steps import BatchSteps
+from gen_client.matcher import mask_words
+
+
+def allocate_masks(vocab_size: int, batch_size: int, device: Any) -> torch.Tensor:
+    # A copy to the GPU waits for it unless the memory is pinned.
+    is_pinned = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return torch.full((batch_size, mask_words(vocab_size)), -1, dtype=torch.int32, pin_memory=is_pinned)
+
+
+def move_masks(vocab_mask: torch.Tensor, device: Any) -> torch.Tensor:
+    return vocab_mask.to(device, non_blocking=True)
+
+
+def apply_to_logits(logits: torch.Tensor, vocab_mask: torch.Tensor) -> None:
+    apply_masks(logits, vocab_mask)
+
+
+class SglangRequest(GuidedRequest, BaseGrammarObject):
+    steps: BatchSteps
+    finished = False  # In place of the base's property, which is read for every row of every step.
+    grammar_stats = None
+    current_token: int | None = None
+    eos_ids: Sequence[int] = ()
+
+    allocate_vocab_mask = staticmethod(allocate_masks)
+    move_vocab_mask = staticmethod(move_masks)
+    apply_vocab_mask = staticmethod(apply_to_logits)
+
+    def accept_token(self, token: int) -> None:
+        """ValueError is the one exception that SGLang turns into the end of a request, with a 500."""
+        if not self.take(token):
+            raise ValueError(f"maskwire: {self.failure or f'the guide does not allow token {token}'}")
+        self.current_token = token
+        steps = self.steps
+        steps.awaited -= 1
+        if not steps.awaited:
+            steps.send_ahead()
+
+    def try_accept_tokens(self, tokens: Sequence[int]) -> bool:
+        before = self.matcher.fork()
+        if self.is_terminated() or not all(map(self.take, tokens)):
+            self.matcher = before
+            return False
+        self.current_token = tokens[-1] if tokens else self.current_token
+        return True
+
+    def rollback(self, k: int) -> None:
+        self.matcher.rollback(min(k, self.matcher.token_count))
+
+    def is_terminated(self) -> bool:
+        return self.matcher.is_finished
+
+    def fill_vocab_mask(self, vocab_mask: torch.Tensor, idx: int) -> None:
+        self.fill(vocab_mask.numpy()[idx])
+
+    def fill_vocab_mask_batched(self, entries: Sequence[tuple[int, Any]], vocab_mask: torch.Tensor) -> None:
+        _fill_batch(entries, vocab_mask)
+
+    @staticmethod
+    def reset_vocab_mask(vocab_mask: torch.Tensor) -> None:
+        vocab_mask.fill_(-1)
+
+    def copy(self) -> Self:
+        fork = object.__new__(type(self))
+        fork.__dict__ = self.__dict__ | {"matcher": self.matcher.fork()}
+        return fork
+
+
+def _fill_batch(entries: Sequence[tuple[int, Any]], vocab_mask: torch.Tensor) -> None:
+    rows = [grammar for _, grammar in entries if type(grammar) is SglangRequest]
+    places = None
+    if len(rows) < len(vocab_mask):
+        rows, places = [], []
+        for place, grammar in entries:
+            if (row := grammar if type(grammar) is SglangRequest else grammar.plain_answer()) is None:
+                grammar.fill_vocab_mask(vocab_mask, place)
+            else:
+                rows.append(row)
+                places.append(place)
+    if rows:
+        rows[0].steps.fill(rows, vocab_mask.numpy(), None if len(rows) == len(vocab_mask) else places)
+
+
+class ReasoningFirst:
+    """Mixed into SGLang's ReasonerGrammarObject, which lets EOS end reasoning and knows of no budget or batch."""
+
+    def plain_answer(self: Any) -> SglangRequest | None:
+        """The inner grammar, if its mask is all that this step needs."""
+        is_plain = self._is_generation() and getattr(self, "think_open_id", None) is None
+        return self.grammar if is_plain else None
+
+    def accept_token(self: Any, token: int) -> None:
+        if self.grammar is not None and self.grammar.failure is not None:
+            self.grammar.accept_token(token)
+        was_answering = self._is_generation()
+        super().accept_token(token)  # type: ignore[misc]
+        if self.grammar is not None and not (was_answering or self.reasoning_in_grammar) and self._is_generation():
+            self.grammar.begin_answer(self._num_accepted)
+
+    def fill_vocab_mask(self: Any, vocab_mask: torch.Tensor, idx: int) -> None:
+        super().fill_vocab_mask(vocab_mask, idx)  # type: ignore[misc]
+        if (inner := self.grammar) is not None and self._is_thinking() and not self.reasoning_in_grammar:
+            inner.restrict_reasoning(vocab_mask.numpy()[idx], self._num_accepted, self.think_end_ids, inner.eos_ids)
+
+    def fill_vocab_mask_batched(self, entries: Sequence[tuple[int, Any]], vocab_mask: torch.Tensor) -> None:
+        _fill_batch(entries, vocab_mask)
+
+
+@functools.cache
+def reasoning_first(wrapper: type) -> type:
+    return type(wrapper.__name__, (ReasoningFirst, wrapper), {})

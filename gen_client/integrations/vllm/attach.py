@@ -1,0 +1,58 @@
+"""vLLM has no registry of back ends, so the plug-in wraps methods of the front end and of the engine."""
+
+import functools
+import os
+from typing import Any
+
+from gen_client.guides.kinds import Json
+from gen_client.integrations.serving.request import wants_fit
+from gen_client.integrations.serving.startup import client_options, require_version
+from gen_client.integrations.vllm.manager import ManagerCalls, guide_of
+from gen_client.integrations.vllm.streams import refusing_early
+from maskwire_proto.errors import GuideError
+
+VERSIONS = ("0.36",)
+
+
+@functools.cache
+def attach() -> None:
+    require_version("vllm", VERSIONS)
+    client_options(os.environ)  # A bad variable is reported now, and not once the model has loaded.
+
+    from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
+    from vllm.entrypoints.openai.completion.serving import OpenAIServingCompletion
+    from vllm.entrypoints.serve.engine.protocol import ErrorResponse
+    from vllm.exceptions import VLLMValidationError
+    from vllm.logger import init_logger
+    from vllm.sampling_params import SamplingParams
+    from vllm.v1.structured_output import StructuredOutputManager
+
+    stock_validate, stock_init = SamplingParams._validate_structured_outputs, StructuredOutputManager.__init__
+
+    @functools.wraps(stock_validate)
+    def validate(sampling: Any, model_config: Any, config: Any, tokenizer: Any) -> None:
+        """The stock check refuses whatever the stock back ends cannot enforce."""
+        params = sampling.structured_outputs
+        if config is None or params is None or tokenizer is None or model_config.is_diffusion:
+            stock_validate(sampling, model_config, config, tokenizer)  # It returns or refuses at once.
+            return
+        try:
+            wants_fit(sampling.extra_args)
+            guide = guide_of(params, config)
+        except GuideError as error:
+            raise VLLMValidationError(f"Invalid structured outputs: {error}") from None
+        if params.json is not None and isinstance(guide, Json):
+            params.json = guide.text  # The way to the engine carries no integer past 64 bits.
+        params._backend = "maskwire"
+
+    @functools.wraps(stock_init)
+    def init(manager: Any, vllm_config: Any) -> None:
+        stock_init(manager, vllm_config)
+        if not vllm_config.model_config.skip_tokenizer_init:
+            calls = ManagerCalls(manager)
+            calls.take_over()
+            init_logger("vllm.maskwire").info("maskwire serves structured outputs: %r", calls.client)
+
+    SamplingParams._validate_structured_outputs, StructuredOutputManager.__init__ = validate, init
+    for route, name in ((OpenAIServingChat, "create_chat_completion"), (OpenAIServingCompletion, "create_completion")):
+        setattr(route, name, refusing_early(getattr(route, name), ErrorResponse.model_validate))

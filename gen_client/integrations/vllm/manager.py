@@ -1,0 +1,200 @@
+"""The calls that vLLM's engine makes of its StructuredOutputManager, answered by matchers.
+
+The manager still says where reasoning ends. No request reaches its back ends, whichever the front end has named.
+"""
+
+import copy
+import itertools
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+
+from gen_client.guides.base import Guide
+from gen_client.guides.grammar import Grammar
+from gen_client.guides.kinds import Choice, Json, Regex
+from gen_client.guides.structural_tag import StructuralTag
+from gen_client.integrations.serving.request import FIT, GuidedRequest, Terms, admit, wants_fit
+from gen_client.integrations.serving.startup import start_client
+from gen_client.integrations.serving.steps import BatchSteps
+from gen_client.matcher import Bitmask, mask_words
+from maskwire_proto.errors import GuideError
+
+# They only wait, for a compile worker or the service. vLLM's own pool may have one, which a heavy guide would hold.
+_ADMITTING_THREADS = 32
+_CALLS = ("grammar_init", "grammar_bitmask", "accept_tokens", "trim_spec_tokens")
+
+
+def guide_of(params: Any, config: Any) -> Guide[Any]:
+    """Of a request's StructuredOutputsParams, under the server's StructuredOutputsConfig."""
+    if params.json is not None or params.json_object:
+        is_compact = params.disable_any_whitespace or config.disable_any_whitespace
+        schema = {"type": "object"} if params.json is None else params.json
+        return Json(schema, whitespace="" if is_compact else params.whitespace_pattern)
+    if params.regex is not None:
+        return Regex(params.regex)
+    if params.choice is not None:
+        return Choice(params.choice)
+    if params.grammar is not None:
+        return Grammar(params.grammar)
+    if params.structural_tag is not None:
+        return StructuralTag(params.structural_tag)
+    raise GuideError("json_object must be true if it is set")
+
+
+def _unpadded(draft: Sequence[int]) -> list[int]:
+    return list(itertools.takewhile(lambda token: token >= 0, draft))
+
+
+class VllmRequest(GuidedRequest):
+    is_reasoning = False
+    reasoning_end_ids: Sequence[int] = ()
+    banned_in_reasoning: Sequence[int] = ()
+
+    def fork(self) -> "VllmRequest":
+        fork = copy.copy(self)
+        fork.matcher = self.matcher.fork()
+        return fork
+
+
+class ManagerCalls:
+    def __init__(self, manager: Any) -> None:
+        self._manager = manager
+        self._config = config = manager.vllm_config
+        self._bounds = manager._get_constraint_bounds
+        self._reasoner_of = manager._get_reasoner
+        self._admits_in_background = manager._use_async_grammar_compilation
+        logit_count = config.model_config.get_vocab_size()
+        self.client = start_client(
+            getattr(manager.tokenizer, "transformers_tokenizer", manager.tokenizer),  # Inside a MistralTokenizer.
+            config.model_config.try_get_generation_config().get("eos_token_id"),
+            logit_count,
+        )
+        self._stride = 1 + config.num_spec_tokens_for_verification
+        rows = config.scheduler_config.max_num_seqs * self._stride
+        self._masks = np.full((rows, mask_words(logit_count)), -1, np.int32)
+        # Drafts come later than the sampled tokens, and the step's one message needs both.
+        self._steps = BatchSteps(self.client, sends_ahead=self._stride == 1)
+        self._threads = ThreadPoolExecutor(_ADMITTING_THREADS, "maskwire")
+
+    def take_over(self) -> None:
+        for name in _CALLS:
+            if not hasattr(self._manager, name):
+                raise RuntimeError(f"maskwire cannot attach, since vLLM's StructuredOutputManager has no {name}")
+            setattr(self._manager, name, getattr(self, name))
+
+    def grammar_init(self, request: Any) -> None:
+        """The scheduler answers an exception in the future with a 400 that quotes it."""
+        if (wanted := request.structured_output_request) is not None:
+            admitted: Future[VllmRequest] = self._threads.submit(self._admit, request)
+            if not self._admits_in_background:
+                wait([admitted])
+            wanted.grammar = admitted
+
+    def _admit(self, request: Any) -> VllmRequest:
+        sampling, eos_ids = request.sampling_params, self.client.vocabulary.eos_ids
+        room = None
+        if wants_fit(sampling.extra_args):
+            room = min(request.max_tokens, self._config.model_config.max_model_len - request.num_prompt_tokens)
+        is_reasoning = self._bounds(request, ()).constraint_start > 0
+        end_ids = self._reasoning_end_ids(request) if is_reasoning else ()
+        if is_reasoning and room is not None and not end_ids:
+            raise GuideError(f"{FIT} cannot end this model's reasoning: set reasoning_end_str in --reasoning-config")
+        stops = tuple(token for token in sampling.all_stop_token_ids if token not in eos_ids)
+        terms = Terms(stops, room, len(end_ids) if is_reasoning else None)
+        guide = guide_of(sampling.structured_outputs, self._config.structured_outputs_config)
+        guided = VllmRequest(self._steps, *admit(self.client.compile(guide), terms), terms, eos_ids[0])
+        if is_reasoning:
+            # Such a token, as the start of a tool call, ends the reasoning and is the answer's first.
+            implicit_ends = self._reasoner_of(request).implicit_reasoning_end_token_ids
+            guided.is_reasoning, guided.reasoning_end_ids = True, end_ids
+            guided.banned_in_reasoning = [*eos_ids, *(end for end in implicit_ends if not guided.fork().take(end))]
+        return guided
+
+    def _reasoning_end_ids(self, request: Any) -> Sequence[int]:
+        if (config := self._config.reasoning_config) is not None and config.reasoning_end_token_ids:
+            return list(config.reasoning_end_token_ids)
+        text = self._reasoner_of(request).reasoning_end_str
+        return self._manager.tokenizer.encode(text, add_special_tokens=False) if text else ()
+
+    def grammar_bitmask(
+        self, requests: Mapping[str, Any], request_ids: Sequence[str], drafts: Mapping[str, Sequence[int]]
+    ) -> Bitmask | None:
+        if not request_ids:
+            return None
+        out = self._masks[: len(request_ids) * self._stride]
+        # The scheduler has resolved each future, and the property that would check so again is slow.
+        rows: list[VllmRequest] = [requests[name].structured_output_request._grammar for name in request_ids]
+        if self._stride == 1 and not (self._manager.reasoner_cls and any(row.is_reasoning for row in rows)):
+            self._steps.fill(rows, out)
+            return out
+        answering, starts, their_drafts = [], [], []
+        for start, name, row in zip(range(0, len(out), self._stride), request_ids, rows, strict=True):
+            draft = _unpadded(drafts.get(name, ()))
+            out[start + len(draft) + 1 : start + self._stride] = -1
+            if row.is_reasoning:
+                self._fill_reasoning(requests[name], row, draft, out[start : start + len(draft) + 1])
+            else:
+                answering.append(row)
+                starts.append(start)
+                their_drafts.append(draft)
+        self._steps.fill(answering, out, starts, their_drafts)
+        return out
+
+    def _fill_reasoning(self, request: Any, row: VllmRequest, draft: Sequence[int], out: Bitmask) -> None:
+        used = request.num_output_tokens
+        out.fill(-1)
+        answer_start, constraint_start = self._answer_bounds(request, row, draft, is_committed=False)
+        for at, mask in enumerate(out[:constraint_start]):
+            row.restrict_reasoning(mask, used + at, row.reasoning_end_ids, row.banned_in_reasoning)
+        # The draft ends the reasoning. The rows past a token that its own mask refuses are never sampled.
+        if constraint_start <= len(draft) and all(map(_allows, out, draft[:constraint_start])):
+            answer = row.fork()
+            answer.begin_answer(used + answer_start)
+            for at in range(answer_start, len(draft) + 1):
+                if at >= constraint_start:
+                    answer.fill(out[at])
+                if at < len(draft) and not answer.take(draft[at]):
+                    break
+            row.failure = answer.failure
+
+    def _answer_bounds(
+        self, request: Any, row: VllmRequest, tokens: Sequence[int], *, is_committed: bool
+    ) -> tuple[int, int]:
+        """The indices of the answer's first token and of the first that the guide masks, or else past the end."""
+        try:
+            answer_start, constraint_start = self._bounds(request, tokens, is_committed)
+        except Exception as error:  # The reasoning parser may be anyone's.
+            row.fail(error)
+            return len(tokens) + 1, len(tokens) + 1
+        return answer_start, constraint_start
+
+    def accept_tokens(self, request: Any, tokens: Sequence[int]) -> bool:
+        """False ends the request with a 500."""
+        if (wanted := request.structured_output_request) is None:
+            return True
+        row: VllmRequest = wanted._grammar
+        if row.is_reasoning:
+            answer_start, _ = self._answer_bounds(request, row, tokens, is_committed=True)
+            if answer_start > len(tokens):
+                return row.failure is None
+            row.is_reasoning, wanted.reasoning_ended = False, True
+            row.begin_answer(request.num_output_tokens - len(tokens) + answer_start)
+            return row.failure is None and all(map(row.take, tokens[answer_start:]))
+        for token in tokens:
+            if not row.take(token):
+                return False
+        steps = self._steps
+        steps.awaited -= 1
+        if not steps.awaited:
+            steps.send_ahead()
+        return True
+
+    def trim_spec_tokens(self, request: Any, draft: list[int]) -> list[int]:
+        """The masks reject what the guide does not allow. Cutting it off here would take a message for each request."""
+        return _unpadded(draft) if request.use_structured_output else draft
+
+
+def _allows(mask: Bitmask, token: int) -> bool:
+    return token // 32 < len(mask) and bool(int(mask[token // 32]) >> token % 32 & 1)

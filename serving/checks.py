@@ -1,0 +1,146 @@
+"""Checks that hold however a server is set up. test_plug_ins.py gives each set-up its `server`."""
+
+import json
+import re
+
+import openai
+import pytest
+from pydantic import BaseModel
+
+from serving.outcomes import count_outcomes, is_valid
+from serving.servers import together
+
+POEMS = {"type": "array", "items": {"type": "string"}, "minItems": 3}
+CITY = {"type": "object", "properties": {"city": {"enum": ["Lisbon", "Oslo"]}}, "required": ["city"]}
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY, "strict": True}}]
+UNIQUE_OBJECTS = {"properties": {"a": {"type": "array", "items": {"type": "object"}, "uniqueItems": True}}}
+UNKNOWN_TYPE = {"properties": {"a": {"type": "text"}}}
+
+
+class Person(BaseModel):
+    name: str
+    age: int
+
+
+class RequestForms:
+    def test_the_plug_in_says_that_it_is_on(self, server):
+        assert "maskwire serves structured outputs" in server.output()
+
+    def test_a_pydantic_model(self, server):
+        request = server.request("Maria is 34", response_format=Person)
+        assert isinstance(server.client.chat.completions.parse(**request).choices[0].message.parsed, Person)
+
+    def test_a_json_object(self, server):
+        assert isinstance(json.loads(server.text(response_format={"type": "json_object"}, max_tokens=8)), dict)
+
+    def test_a_schema_that_the_stock_back_ends_refuse(self, server):
+        sevens = {"type": "integer", "multipleOf": 7, "minimum": 10, "maximum": 40, "not": {"const": 14}}
+        schema = {"type": "array", "items": sevens, "uniqueItems": True, "minItems": 3}
+        assert sorted(json.loads(server.text(schema=schema))) == [21, 28, 35]
+
+    def test_a_regex_that_repeats_itself_as_drafts_do(self, server):
+        assert server.text("ab ab ab ab", regex="(ab ){6}end", fit=False) == "ab " * 6 + "end"
+
+    def test_a_choice(self, server):
+        if server.kind == "sglang":
+            pytest.skip("SGLang has no such field")
+        assert server.text(choice=["Lisbon", "Oslo"], fit=False) in ("Lisbon", "Oslo")
+
+    @pytest.mark.parametrize("grammar", ['root ::= "(" root ")" | "x"', 'start: "(" start ")" | "x"'])
+    def test_a_grammar(self, server, grammar):
+        opened, closed = re.fullmatch(r"(\(*)x(\)*)", server.text(grammar=grammar, max_tokens=8)).groups()
+        assert len(opened) == len(closed)
+
+    def test_a_structural_tag(self, server):
+        tag = {"type": "tag", "begin": "<a>", "content": {"type": "json_schema", "json_schema": CITY}, "end": "</a>"}
+        text = server.text(response_format={"type": "structural_tag", "format": tag})
+        assert is_valid(re.fullmatch("<a>(.*)</a>", text, re.DOTALL)[1], CITY)
+
+    @pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "weather"}}])
+    def test_a_forced_tool_call(self, server, choice):
+        calls = server.ask(tools=TOOLS, tool_choice=choice, max_tokens=36).message.tool_calls
+        assert calls
+        assert all(call.function.name == "weather" and is_valid(call.function.arguments, CITY) for call in calls)
+
+    def test_a_forced_call_of_a_tool_without_parameters(self, server):
+        tools = [{"type": "function", "function": {"name": "now", "strict": True}}]
+        assert (
+            server.ask(tools=tools, tool_choice="required", max_tokens=32).message.tool_calls[0].function.name == "now"
+        )
+
+    @pytest.mark.parametrize("choice", ["auto", "none"])
+    def test_an_optional_tool_call(self, server, choice):
+        message = server.ask(tools=TOOLS, tool_choice=choice, max_tokens=4).message
+        assert not message.tool_calls
+
+    def test_auto_is_guided(self, server):
+        tools = [{"type": "function", "function": {"name": "f", "parameters": UNIQUE_OBJECTS, "strict": True}}]
+        with pytest.raises(openai.BadRequestError, match="uniqueItems"):
+            server.ask(tools=tools, tool_choice="auto")
+
+    def test_streaming(self, server):
+        pieces = list(server.pieces("Write three poems", schema=POEMS, max_tokens=12))
+        assert len(pieces) > 1
+        assert is_valid("".join(pieces), POEMS)
+
+    def test_several_samples(self, server):
+        choices = server.create(regex=r"[0-9]{4}", n=3, temperature=1).choices
+        assert [bool(re.fullmatch(r"[0-9]{4}", choice.message.content)) for choice in choices] == [True] * 3
+
+    def test_each_request_of_a_mixed_batch_fits_its_own_room(self, server):
+        def ask(room):
+            return server.ask("Write poems", schema=POEMS if room % 4 else None, max_tokens=room, temperature=1)
+
+        guided = [choice for room, choice in enumerate(together(ask, range(9, 17)), 9) if room % 4]
+        assert all(choice.finish_reason == "stop" and is_valid(choice.message.content, POEMS) for choice in guided)
+
+    def test_without_fit_an_output_may_be_cut(self, server):
+        assert server.ask(schema=POEMS, max_tokens=2, fit=False).finish_reason == "length"
+
+    def test_a_stop_token_does_not_cut_the_output(self, server):
+        words = {"regex": "( the| and){3}", "fit": False}
+        (free,) = server.client.post("/../tokenize", body={"model": "model", "prompt": " the"}, cast_to=object)[
+            "tokens"
+        ]
+        assert re.fullmatch(words["regex"], server.text(**words, extra={"stop_token_ids": [free]}))
+
+    def test_ignoring_eos_lets_no_free_text_through(self, server):
+        assert server.text(regex="Yes|No", max_tokens=6, fit=False, extra={"ignore_eos": True}) in ("Yes", "No")
+
+    @pytest.mark.parametrize("stream", [False, True])
+    @pytest.mark.parametrize(
+        ("options", "reason"),
+        [
+            ({"schema": UNIQUE_OBJECTS}, "at #/properties/a"),
+            ({"schema": UNKNOWN_TYPE}, "at #/properties/a/type"),
+            ({"regex": r"(a)\1"}, "reference"),
+            ({"grammar": "root ::= missing"}, "missing"),
+            ({"schema": POEMS, "max_tokens": 2}, "shortest known output"),
+            ({"regex": "a", "fit": 7}, "maskwire_fit must be"),
+        ],
+    )
+    def test_a_bad_request_is_a_400(self, server, options, reason, stream):
+        with pytest.raises(openai.BadRequestError, match=reason):
+            list(server.create(**options, stream=stream))
+
+
+class Reasoning:
+    @pytest.mark.parametrize("room", [14, 24])
+    def test_reasoning_leaves_room_for_the_answer(self, server, room):
+        def ask(temperature):
+            return server.ask("Tell a story", schema=POEMS, thinks=True, max_tokens=room, temperature=temperature)
+
+        choices = together(ask, [0, 1, 1, 1])
+        assert all(choice.finish_reason == "stop" and is_valid(choice.message.content, POEMS) for choice in choices)
+        assert any(map(choices[0].message.model_extra.get, ["reasoning", "reasoning_content"]))
+
+    def test_reasoning_never_stops_before_the_answer(self, server):
+        choice = server.ask("Say OK", regex="[0-9]{3}", thinks=True, fit=False, max_tokens=16)
+        assert choice.finish_reason == "length" or re.fullmatch("[0-9]{3}", choice.message.content)
+
+
+class ManySchemas:
+    def test_many_schemas(self, server):
+        counts = count_outcomes(server, type(self).__name__, fit=True)
+        assert set(counts) <= {"valid", "does not fit", "refused"}
+        assert counts["refused"] <= 0.03 * counts.total()

@@ -1,0 +1,73 @@
+"""A real server on loopback, and requests to it through the `openai` client."""
+
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import openai
+
+from harness.fleet import Process, free_port
+
+HERE = Path(__file__).parent
+KINDS = os.environ.get("SERVERS", "").split() or ["vllm", "sglang"]
+REASONING = {
+    "vllm": [f"--reasoning-parser-plugin={HERE}/stand_ins/full_stop_reasoning.py", "--reasoning-parser=full_stop"],
+    "sglang": ["--reasoning-parser=qwen3"],
+}
+DRAFTS = '--speculative-config={"method":"ngram","num_speculative_tokens":3}'
+
+
+class InferenceServer(Process):
+    start_seconds = 900
+
+    def __init__(self, kind, *options, masks="embedded", **variables):
+        self.kind, self.port = kind, free_port()
+        idle = ["--sleep-on-idle", "--skip-server-warmup"] if kind == "sglang" else []
+        command = [HERE / "run", kind, self.port, "--served-model-name=model", *idle, *options]
+        super().__init__(command, {"MASKWIRE": masks} | variables)
+        self.client = openai.OpenAI(base_url=f"http://127.0.0.1:{self.port}/v1", api_key="none", max_retries=0)
+
+    def is_ready(self):
+        with socket.socket() as probe:
+            has_started = "Application startup complete" in self.output()
+            return has_started and probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def request(self, prompt="Go.", *, fit=True, thinks=False, extra=None, **options):
+        """The arguments of a chat completion. `regex`, `choice` and `grammar` are put where this server reads them."""
+        body = {"chat_template_kwargs": {"enable_thinking": thinks}} | (extra or {})
+        guide = {name: options.pop(name) for name in ("regex", "choice", "grammar") if name in options}
+        if self.kind == "vllm":
+            body |= ({"structured_outputs": guide} if guide else {}) | {"vllm_xargs": {"maskwire_fit": int(fit)}}
+        else:
+            body |= {"ebnf" if name == "grammar" else name: value for name, value in guide.items()}
+            body |= {"custom_params": {"maskwire_fit": fit}}
+        if (schema := options.pop("schema", None)) is not None:
+            options["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+        # A system turn keeps the template from writing its own, longer one.
+        messages = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": prompt}]
+        return {
+            "model": "model",
+            "messages": messages,
+            "max_tokens": 24,
+            "temperature": 0,
+            "extra_body": body,
+        } | options
+
+    def create(self, *prompt, **options):
+        return self.client.chat.completions.create(**self.request(*prompt, **options))
+
+    def ask(self, *prompt, **options):
+        return self.create(*prompt, **options).choices[0]
+
+    def text(self, *prompt, **options):
+        return self.ask(*prompt, **options).message.content
+
+    def pieces(self, *prompt, **options):
+        chunks = self.create(*prompt, stream=True, **options)
+        return (chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices)
+
+
+def together(function, items, most=64):
+    with ThreadPoolExecutor(most) as threads:
+        return list(threads.map(function, items))

@@ -1,0 +1,237 @@
+"""What the plug-ins do without their servers. `make check-serving` has the rest."""
+
+import contextlib
+import importlib.metadata
+import json
+import random
+import re
+import sys
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gen_client import GuideError, Json, Regex
+from gen_client.integrations import vllm
+from gen_client.integrations.serving.startup import client_options, start_client
+from gen_client.integrations.vllm.manager import ManagerCalls
+from gen_client.matcher import tokens_in
+from harness.fleet import PatientService, wait_until
+
+POEMS = {"type": "array", "items": {"type": "string"}, "minItems": 3}
+THINK_END, CALL_START, EOS = 10, 11, 2
+"""Special tokens of SmolLM2."""
+GUIDE_FIELDS = ("json", "json_object", "regex", "choice", "grammar", "structural_tag", "whitespace_pattern")
+
+
+class Manager:
+    """What the plug-in reads of vLLM's, with reasoning that ends at THINK_END."""
+
+    grammar_init = grammar_bitmask = accept_tokens = trim_spec_tokens = None
+    _use_async_grammar_compilation = False
+    reasoner_cls = object
+
+    def __init__(self, tokenizer, drafts=0):
+        self.tokenizer, self.requests, self.stride = tokenizer, {}, drafts + 1
+        self.vllm_config = SimpleNamespace(
+            model_config=SimpleNamespace(
+                get_vocab_size=lambda: len(tokenizer) + 64, try_get_generation_config=dict, max_model_len=1000
+            ),
+            scheduler_config=SimpleNamespace(max_num_seqs=8),
+            structured_outputs_config=SimpleNamespace(disable_any_whitespace=False),
+            reasoning_config=SimpleNamespace(reasoning_end_token_ids=[THINK_END]),
+            num_spec_tokens_for_verification=drafts,
+        )
+        self.calls = ManagerCalls(self)
+        self.calls.take_over()
+
+    def close(self):
+        self.calls.client.close()
+
+    def _get_reasoner(self, request):
+        return SimpleNamespace(implicit_reasoning_end_token_ids={CALL_START})
+
+    def _get_constraint_bounds(self, request, tokens, is_committed=False):
+        after_end = tokens.index(THINK_END) + 1 if THINK_END in tokens else len(tokens) + 1
+        return Bounds([0 if request.structured_output_request.reasoning_ended else after_end] * 2)
+
+    def add(self, *, room=None, reasons=False, stops=(), **guide):
+        params = SimpleNamespace(**dict.fromkeys(GUIDE_FIELDS) | guide, disable_any_whitespace=False)
+        request = SimpleNamespace(
+            sampling_params=SimpleNamespace(
+                structured_outputs=params, all_stop_token_ids={EOS, *stops}, extra_args={"maskwire_fit": bool(room)}
+            ),
+            structured_output_request=(wanted := SimpleNamespace(reasoning_ended=not reasons)),
+            max_tokens=room,
+            num_prompt_tokens=5,
+            num_output_tokens=0,
+            tokens=[],
+        )
+        self.grammar_init(request)
+        wanted._grammar = wanted.grammar.result(0)
+        self.requests[str(len(self.requests))] = request
+        return request
+
+    def masks(self, drafts=None):
+        running = [name for name, request in self.requests.items() if request.tokens[-1:] != [EOS]]
+        out = self.grammar_bitmask(self.requests, running, drafts or {})
+        return dict(zip(running, np.split(out, len(running)), strict=True)) if running else {}
+
+    def take(self, request, tokens):
+        request.tokens += tokens
+        request.num_output_tokens += len(tokens)
+        return self.accept_tokens(request, tokens)
+
+    def run(self, rng):
+        """Samples any allowed token, and now and then drafts the end of reasoning and a list's start."""
+        likely = [THINK_END, *self.tokenizer.encode('[""')]
+        while masks := self.masks(drafts := {name: likely[: rng.randrange(self.stride)] for name in self.requests}):
+            for name, rows in masks.items():
+                taken = []
+                for mask, drafted in zip(rows, [*drafts[name], None], strict=False):
+                    allowed = tokens_in(mask)
+                    taken.append(drafted if drafted in allowed and rng.random() < 0.7 else rng.choice(allowed))
+                    if taken[-1] != drafted:
+                        break
+                assert self.take(self.requests[name], taken)
+
+
+class Bounds(tuple):
+    constraint_start = property(lambda self: self[1])
+
+
+@pytest.fixture(scope="module", params=["embedded", "service"])
+def managers(request, smol_tokenizer):
+    """By their number of drafts."""
+    with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
+        patch.setenv(
+            "MASKWIRE", "embedded" if request.param == "embedded" else request.getfixturevalue("service_target")
+        )
+        patch.setenv("MASKWIRE_COMPILE_WORKERS", "0")
+        yield {drafts: stack.enter_context(contextlib.closing(Manager(smol_tokenizer, drafts))) for drafts in (0, 3)}
+
+
+@pytest.fixture
+def manager(managers, request):
+    chosen = managers[getattr(request, "param", 0)]
+    chosen.requests.clear()
+    return chosen
+
+
+@pytest.mark.parametrize("manager", [0, 3], indirect=True)
+def test_every_answer_fits_its_room_after_any_reasoning(manager):
+    requests = [manager.add(json=POEMS, room=room, reasons=room % 3 > 0) for room in range(9, 17)]
+    manager.run(random.Random(0))
+    for request in requests:
+        start = request.tokens.index(THINK_END) + 1 if request.max_tokens % 3 else 0
+        assert len(json.loads(manager.tokenizer.decode(request.tokens[start:-1]))) >= 3
+        assert len(request.tokens) <= request.max_tokens
+
+
+def test_short_reasoning_leaves_the_answer_the_rest(manager):
+    request = manager.add(regex="[0-9]*", room=20, reasons=True)
+    digit = manager.tokenizer.encode("1")
+    assert manager.take(request, [THINK_END])
+    assert all(manager.take(request, digit) for _ in range(18))
+    assert tokens_in(manager.masks()["0"][0]) == [EOS]
+
+
+def test_reasoning_cannot_stop_or_start_what_the_guide_refuses(manager):
+    manager.add(regex="a", reasons=True, stops=[500])
+    allowed = set(tokens_in(manager.masks()["0"][0]))
+    assert set(range(len(manager.tokenizer))) - allowed == {EOS, CALL_START, 500}
+
+
+@pytest.mark.parametrize(
+    ("guide", "reason"),
+    [
+        ({"json": {"properties": {"a": {"type": "text"}}}}, "at #/properties/a/type"),
+        ({"json": POEMS, "room": 2}, "shortest known output"),
+        ({"json": POEMS, "room": 1, "reasons": True}, "EOS alone takes 1"),
+        ({"json_object": False}, "json_object"),
+    ],
+)
+def test_a_bad_guide_is_the_exception_of_its_future(manager, guide, reason):
+    with pytest.raises(GuideError, match=reason):
+        manager.add(**guide)
+
+
+def test_a_row_without_a_mask_ends_its_own_request_alone(manager):
+    (one,), (two,) = map(manager.tokenizer.encode, "12")
+    stuck, other = manager.add(regex="12", stops=[two]), manager.add(regex="12")
+    manager.masks()
+    assert [manager.take(request, [one]) for request in (stuck, other)] == [True, True]
+    assert [tokens_in(rows[0]) for rows in manager.masks().values()] == [[EOS], [two]]
+    assert [manager.take(stuck, [EOS]), manager.take(other, [two])] == [False, True]
+
+
+@pytest.mark.parametrize("fallback", ["embedded", "none"])
+def test_a_step_is_one_message_sent_with_the_last_token_and_an_outage_raises_nothing(
+    smol_tokenizer, monkeypatch, fallback
+):
+    with PatientService() as service:
+        settings = {"": service.target, "_FALLBACK": fallback, "_COMPILE_WORKERS": "1", "_TIMEOUT_SECONDS": "2"}
+        for name, value in settings.items():
+            monkeypatch.setenv(f"MASKWIRE{name}", value)
+        manager = Manager(smol_tokenizer)
+        requests = [manager.add(json={"type": "string", "minLength": 50 + number}) for number in range(4)]
+        quote, *words = smol_tokenizer.encode('" one two three')
+
+        def step(token):
+            manager.masks()
+            return [manager.take(request, [token]) for request in requests]
+
+        def messages():
+            return service.metric("maskwire_request_seconds_count", method="Step")
+
+        assert all(step(quote) + step(words[0]))
+        manager.masks()
+        before = messages()
+        assert all(step(words[1]))
+        wait_until(lambda: messages() == before + 1)
+        manager.masks()
+        assert messages() == before + 1
+    with contextlib.closing(manager):
+        assert all(step(words[2]))
+        assert step(words[0]) == [fallback == "embedded"] * 4
+
+
+def test_variables_become_options():
+    variables = {"MASKWIRE": "masks:1", "MASKWIRE_TLS": "True", "MASKWIRE_TOKEN": "7", "MASKWIRE_TIMEOUT_SECONDS": ".5"}
+    expected = {"target": "masks:1", "fallback": "embedded", "tls": True, "token": "7", "timeout_seconds": 0.5}
+    assert client_options(variables) == expected | {"compile_workers": 4}
+    assert client_options({"MASKWIRE": "embedded", "MASKWIRE_MAX_NESTING": "9"})["max_nesting"] == 9
+
+
+@pytest.mark.parametrize("variable", ["MASKWIRE_TLS", "MASKWIRE_MAX_CACHE_BYTES", "MASKWIRE_MAX_NESTING"])
+def test_a_variable_that_cannot_take_effect_is_refused(variable):
+    with pytest.raises(ValueError, match=variable):
+        client_options({"MASKWIRE": "masks:1", variable: "much"})
+
+
+def test_masks_fit_a_model_with_fewer_logits_than_tokens(smol_tokenizer, monkeypatch):
+    monkeypatch.setenv("MASKWIRE_COMPILE_WORKERS", "0")
+    with start_client(smol_tokenizer, [0], 3200) as client:
+        client.compile(Regex("[a-z]*")).matcher().fill_mask(mask := np.zeros(100, np.int32))
+        assert {0, EOS} < set(tokens_in(mask))
+        assert client.compile(Json(POEMS)).matcher().allowed_tokens()
+
+
+def test_the_vllm_plug_in_is_off_by_default_and_refuses_an_unknown_version(monkeypatch):
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: "0.37.0")
+    monkeypatch.delenv("MASKWIRE", raising=False)
+    vllm.register()
+    assert "vllm" not in sys.modules
+    monkeypatch.setenv("MASKWIRE", "embedded")
+    with pytest.raises(RuntimeError, match=re.escape("works with vllm 0.36, and this is 0.37.0")):
+        vllm.register()
+
+
+def test_the_entry_points_load_without_their_servers():
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+    for group in ("vllm.general_plugins", "sglang.srt.plugins"):
+        assert callable(
+            importlib.metadata.EntryPoint("maskwire", project["entry-points"][group]["maskwire"], group).load()
+        )
