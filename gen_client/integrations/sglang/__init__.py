@@ -1,6 +1,5 @@
 """The SGLang back end, for `--grammar-backend maskwire`."""
 
-from collections.abc import Callable
 from typing import Any
 
 NAME = "maskwire"
@@ -15,7 +14,7 @@ def register() -> None:
 
     register_grammar_backend(NAME, _create)
     HookRegistry.register(
-        "sglang.srt.managers.tokenizer_manager.TokenizerManager.config_value", _as_xgrammar, HookType.AROUND
+        "sglang.srt.managers.tokenizer_manager.TokenizerManager.__init__", _after_front_end, HookType.AFTER
     )
     add_grammar_backend_choices([NAME])
 
@@ -30,7 +29,11 @@ def _create(server_args: Any, tokenizer: Any, vocab_size: int, eos_token_ids: se
     return create_backend(tokenizer, vocab_size, eos_token_ids)
 
 
-def _as_xgrammar(config_value: Callable[[Any, str], Any], manager: Any, name: str) -> Any:
-    """The chat route leaves some tool calls unconstrained unless the back end reads XGrammar's structural tags."""
-    value = config_value(manager, name)
-    return "xgrammar" if name == "grammar_backend" and value == NAME else value
+def _after_front_end(_: None, tokenizer_manager: Any, *arguments: Any, **options: Any) -> None:
+    if tokenizer_manager.config_value("grammar_backend") == NAME:
+        from gen_client.integrations.serving.startup import require_version
+
+        require_version("sglang", VERSIONS)
+        from gen_client.integrations.sglang.routes import adapt_routes
+
+        adapt_routes(tokenizer_manager)

@@ -8,7 +8,7 @@ from gen_client.guides.kinds import Json
 from gen_client.integrations.serving.request import wants_fit
 from gen_client.integrations.serving.startup import client_options, require_version
 from gen_client.integrations.vllm.manager import ManagerCalls, guide_of
-from gen_client.integrations.vllm.streams import refusing_early
+from gen_client.integrations.vllm.routes import refusing_early
 from maskwire_proto.errors import GuideError
 
 VERSIONS = ("0.36",)

@@ -1,10 +1,10 @@
-"""vLLM answers 200 to a streamed request before it has seen the guide, and puts a refusal into the stream."""
+"""vLLM answers 200 to a streamed request before it has seen the guide."""
 
-import contextlib
 import functools
-import json
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
+
+from gen_client.integrations.serving.streams import peek
 
 
 def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -16,11 +16,8 @@ def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], A
         is_guided = any(getattr(request, name, None) for name in ("response_format", "structured_outputs", "tools"))
         if not (is_guided and isinstance(events, AsyncGenerator)) or _keeps_alive(raw_request):
             return events
-        first = await anext(events, None)
-        if isinstance(first, str) and first.startswith('data: {"error"'):
-            await events.aclose()
-            return error_response(json.loads(first.removeprefix("data: ")))
-        return _resumed(first, events)
+        refusal, events = await peek(events)
+        return events if refusal is None else error_response(refusal)
 
     return create_or_refuse
 
@@ -29,11 +26,3 @@ def _keeps_alive(raw_request: Any) -> bool:
     """The operator wants bytes to flow while a request waits, and they cannot before the status."""
     arguments = None if raw_request is None else getattr(raw_request.app.state, "args", None)
     return bool(getattr(arguments, "sse_keep_alive_interval", 0))
-
-
-async def _resumed(first: Any, events: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
-    async with contextlib.aclosing(events):
-        if first is not None:
-            yield first
-        async for event in events:
-            yield event
