@@ -1,5 +1,7 @@
 #include "mask_service/engine/reading/sequence_reader.h"
 
+#include <utility>
+
 namespace maskwire {
 namespace {
 
@@ -30,7 +32,7 @@ auto words_of(const Thread& thread) { return std::bit_cast<std::array<u32, sizeo
 }  // namespace
 
 SequenceReader::SequenceReader(std::shared_ptr<const MarkedProgram> marked)
-    : marked_(std::move(marked)), program_(marked_->program()), pushdown_(program_) {
+    : marked_(std::move(marked)), program_(marked_->program()), pushdown_(program_), maxima_(program_.size()) {
   u32 root = stack_of({.node = kNone});
   u32 start = stack_of({.node = program_.start_sequence(), .step = 1, .parent = root});
   spots_.add(std::array{Item{pushdown_.enter(program_.start_word(), {}, start), Trails::kEmpty}});
@@ -44,19 +46,86 @@ u32 SequenceReader::stack_of(const Frame& frame) {
   u32 call = frame.step - 1;
   if (frame.node != kNone) {
     shape.parent = stacks_[frame.parent].shape, call = stacks_[frame.parent].call;
-    if (program_.kind(frame.node) == NodeKind::kRepeat && frame.progress >= program_.repeat(frame.node).count.min)
-      shape.progress = kNone;
+    if (program_.kind(frame.node) == NodeKind::kRepeat) {
+      Window count = program_.repeat(frame.node).count;
+      if (frame.progress >= count.min) shape.progress = kNone;
+      // Early enough for the item that `matches` may close.
+      if (frame.progress + 2 >= count.max)
+        must_read_again_ |= std::exchange(maxima_[frame.node], Maximum::kNear) == Maximum::kOverlooked;
+    }
   }
   stacks_.push_back({shapes_.intern_value(shape), call});
   return stack;
 }
 
-// Of two threads of one shape: none of the first's counts is higher, so it can read whatever the other can.
-bool SequenceReader::covers(const Thread& kept, const Thread& other) const {
+// Of two threads of one shape: none of the first's counts that matter is higher, so it can read whatever the other can.
+bool SequenceReader::covers(const Thread& kept, const Thread& other) {
   for (u32 a = kept.context, b = other.context; a != b; a = pushdown_.frame(a).parent, b = pushdown_.frame(b).parent) {
-    if (pushdown_.frame(a).progress > pushdown_.frame(b).progress) return false;
+    if (pushdown_.frame(a).progress <= pushdown_.frame(b).progress) continue;
+    Maximum& maximum = maxima_[pushdown_.frame(a).node];
+    if (maximum == Maximum::kNear) return false;
+    maximum = Maximum::kOverlooked;
   }
   return kept.count <= other.count;
+}
+
+// Makes the item the next reading of its queue, if there is one.
+bool SequenceReader::pop_head(Item& item) const {
+  if (item.head + 1 >= item.end) return false;
+  const Queued* next = &queues_[item.queue][++item.head];
+  item.thread.count -= next->lag - next[-1].lag;
+  item.trail = next->trail;
+  return true;
+}
+
+u32 SequenceReader::lowest_count(const Item& item) const {
+  if (item.queue == kNone) return item.thread.count;
+  return item.thread.count - (queues_[item.queue][item.end - 1].lag - queues_[item.queue][item.head].lag);
+}
+
+void SequenceReader::enqueue(Item& behind, const Item& item) {
+  // Entries never change, since older spots hold them.
+  if (behind.queue == kNone || behind.end < queues_[behind.queue].size()) {
+    std::vector<Queued> own{{behind.trail, 0}};
+    if (behind.queue != kNone)
+      own.assign(queues_[behind.queue].begin() + behind.head, queues_[behind.queue].begin() + behind.end);
+    behind.queue = u32(queues_.size()), behind.head = 0, behind.end = u32(own.size());
+    queues_.push_back(std::move(own));
+  }
+  std::vector<Queued>& queue = queues_[behind.queue];
+  queue.push_back({item.trail, queue[behind.head].lag + behind.thread.count - item.thread.count});
+  behind.end++;
+}
+
+// An item is shadowed by an earlier one at its place with a higher count. That one leaves the leaf first, if either
+// can, and meets the limit first. So a shadowed item need only step, and only such an item has a queue.
+void SequenceReader::queue_shadowed_items() {
+  if (items_.empty() || (items_.size() == 1 && items_[0].queue == kNone)) return;
+  Interner<u32> places;
+  std::vector<u32> highest;
+  std::vector<Item> queued;
+  u32 shadowed_place = kNone;  // Of the last of `queued`.
+  for (Item item : items_) {
+    if (!pushdown_.is_lexeme(item.thread) || item.thread.guard) {
+      queued.push_back(item), shadowed_place = kNone;
+      continue;
+    }
+    Thread uncounted = item.thread;
+    uncounted.count = 0;
+    u32 place = places.intern(words_of(uncounted));
+    highest.resize(places.size());
+    if (item.thread.count >= highest[place]) {
+      highest[place] = item.thread.count;
+      queued.push_back({item.thread, item.trail}), shadowed_place = kNone;
+      if (!pop_head(item)) continue;
+    }
+    if (place == shadowed_place && item.head + 1 >= item.end && item.thread.count < lowest_count(queued.back())) {
+      enqueue(queued.back(), item);
+    } else {
+      queued.push_back(item), shadowed_place = place;
+    }
+  }
+  items_ = std::move(queued);
 }
 
 void SequenceReader::drop_covered_items() {
@@ -64,16 +133,23 @@ void SequenceReader::drop_covered_items() {
   Interner<u32> threads, shapes;
   std::vector<Thread> last_kept;
   size_t kept = 0;
-  for (const Item& item : items_) {
-    Thread shape = item.thread;
-    shape.context = stacks_[shape.context].shape;
-    if (pushdown_.is_lexeme(shape) && pushdown_.window(shape).min == 0) shape.count = kNone;
-    u32 number = shapes.intern(words_of(shape));
-    if (number < last_kept.size() && covers(last_kept[number], item.thread)) continue;
-    if (!is_new(threads, words_of(item.thread))) continue;
-    last_kept.resize(shapes.size());
-    last_kept[number] = item.thread;
-    items_[kept++] = item;
+  auto has_met_minimum = [&](const Thread& thread) {
+    return pushdown_.is_lexeme(thread) && pushdown_.window(thread).min == 0;
+  };
+  for (Item item : items_) {
+    do {
+      Thread shape = item.thread, last = item.thread;
+      shape.context = stacks_[shape.context].shape;
+      if (has_met_minimum(shape)) shape.count = kNone;
+      u32 number = shapes.intern(words_of(shape));
+      if (number < last_kept.size() && covers(last_kept[number], item.thread)) continue;
+      if (!is_new(threads, words_of(item.thread))) continue;
+      last.count = lowest_count(item);
+      last_kept.resize(shapes.size());
+      last_kept[number] = has_met_minimum(last) ? last : item.thread;
+      items_[kept++] = item;
+      break;
+    } while (pop_head(item));
   }
   items_.resize(kept);
 }
@@ -85,12 +161,27 @@ void SequenceReader::load(u32 spot) {
 }
 
 u32 SequenceReader::after(u32 spot, std::string_view bytes, Piece piece, u32 token) {
-  load(spot);
+  Step step{spot, std::string(bytes), piece, token};
+  u32 next = take(step);
+  steps_.push_back(std::move(step));
+  while (std::exchange(must_read_again_, false)) {
+    load(kStart);
+    spots_ = {}, offsets_ = {0};
+    spots_.add(items_);
+    for (const Step& earlier : steps_) take(earlier);
+  }
+  return next;
+}
+
+u32 SequenceReader::take(const Step& taken) {
+  std::string_view bytes = taken.bytes;
+  Piece piece = taken.piece;
+  load(taken.from);
   std::vector<Item> whole;
   if (piece != Piece::kText && program_.has_token_leaves()) {
     expand(false);
     for (Item item : ready_) {
-      if (pushdown_.step_token(item.thread, token, bytes)) whole.push_back(item);
+      if (pushdown_.step_token(item.thread, taken.token, bytes)) whole.push_back(item);
     }
   }
   // A special token lies inside one literal, so no leaf ends within it.
@@ -104,12 +195,20 @@ u32 SequenceReader::after(u32 spot, std::string_view bytes, Piece piece, u32 tok
       if (std::ranges::all_of(bytes.substr(at, stride), step)) items_.push_back(item);
     }
     drop_covered_items();
+    queue_shadowed_items();
   }
   size_t kept = 0;
   for (Item item : items_) {
-    if (pushdown_.settle(item.thread, piece != Piece::kText)) items_[kept++] = item;
+    do {
+      Item settled = item;
+      if (!pushdown_.settle(settled.thread, piece != Piece::kText)) continue;
+      // A leaf that can only end has no more use for its count.
+      items_[kept++] = pushdown_.can_continue(settled.thread) ? settled : Item{settled.thread, settled.trail};
+      break;
+    } while (pop_head(item));
   }
   items_.resize(kept);
+  queue_shadowed_items();
   items_.insert(items_.begin(), whole.begin(), whole.end());
   offsets_.push_back(offset_);
   return spots_.add(items_);

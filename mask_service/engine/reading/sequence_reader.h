@@ -5,6 +5,11 @@
 // "ab", the reading whose free text was "" and the one whose free text was "a" stand at one place with one stack. Their
 // futures are the same, so only the first goes on, and the program bounds how many are alive.
 //
+// With `[a-z ]{1,5000}` their counts differ, and a later one is needed if the earlier ones grow too long. Until then it
+// only repeats their steps, so such readings wait in a *queue*, in one item, and take each step as one. A repeat's
+// count lies in the stack and has no queue. It is overlooked until some reading nears its maximum, and then the text is
+// read again.
+//
 // Stacks would double at each level of an ambiguous recursion. So, as in Earley's parser, those who enter a reentrant
 // node at one offset share one *call* of it, and the stacks inside the call end there.
 #pragma once
@@ -37,7 +42,20 @@ class SequenceReader {
   struct Item {
     Thread thread;
     u32 trail;
+    // The entries `head` to `end` of this queue, if any, are the item itself and the readings that wait behind it.
+    u32 queue = kNone, head = 0, end = 0;
   };
+  struct Queued {
+    u32 trail;
+    u32 lag;  // How much lower its count is than that of the queue's first entry.
+  };
+  struct Step {
+    u32 from;
+    std::string bytes;
+    Piece piece;
+    u32 token;
+  };
+  enum class Maximum : u8 { kFar, kOverlooked, kNear };
   struct Waiter {
     u32 stack;
     u32 trail;
@@ -64,8 +82,13 @@ class SequenceReader {
   };
 
   u32 stack_of(const Frame& frame);
-  bool covers(const Thread& kept, const Thread& other) const;
+  u32 take(const Step& step);
+  bool covers(const Thread& kept, const Thread& other);
+  bool pop_head(Item& item) const;
+  u32 lowest_count(const Item& item) const;
+  void enqueue(Item& behind, const Item& item);
   void drop_covered_items();
+  void queue_shadowed_items();
   bool can_go_on(const Thread& thread);
 
   // Sets `ready_` and `ending_` from `items_`. At a cut, free text is not lazy, since it may have been about to go on.
@@ -86,8 +109,12 @@ class SequenceReader {
   std::vector<StackInfo> stacks_;
   Interner<u32> shapes_;
   std::vector<SharedCall> calls_;
+  std::vector<std::vector<Queued>> queues_;
   Lists<Item> spots_;
-  std::vector<u32> offsets_;  // By spot.
+  std::vector<u32> offsets_;     // By spot.
+  std::vector<Step> steps_;      // To each spot but the first.
+  std::vector<Maximum> maxima_;  // By node.
+  bool must_read_again_ = false;
 
   u32 offset_ = 0;
   std::vector<Item> items_;

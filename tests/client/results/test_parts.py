@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+from random import Random
 
 import pytest
 
@@ -150,3 +151,21 @@ def test_only_an_ordinary_first_token_loses_its_space():
 def test_a_token_limit_counts_tokens_and_not_the_prefix(prefix, rest, label):
     reader = PartReader(AnyOf(Text(max_tokens=2), Json(int)), prefix)
     assert reader.read(tokens_of(byte_vocabulary(), rest), len(rest), is_cut=False).children[0].label == label
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_counts_after_free_text_are_read_as_re_reads_them(seed):
+    random = Random(seed)
+    for _ in range(30):
+        least, more = random.choice([1, 1, 3, 6]), random.choice([0, 2, 5, 9])
+        first, second = f"[ab]{{{least},{least + more}}}", random.choice(["!", "b[a!]{0,7}", "[a!]{2,6}", "[ab!]{4,}"])
+        counted = random.choice([Regex(first), Repeat(Regex("[ab]"), min=least, max=least + more)])
+        reader = PartReader(Concat(Text(), counted, Regex(second)))
+        text = "".join(random.choices("ab!", [8, 3, 1], k=40))
+        tokens = tokens_of(BYTES.vocabulary, list(text.encode()))
+        for size in random.sample(range(len(text) + 1), 20):
+            match = reader.read(tokens, size, is_cut=False)
+            expected = re.fullmatch(f"(.*?)({first})({second})", text[:size])
+            assert (match and [(part.start, part.end) for part in match.children]) == (
+                expected and list(expected.regs[1:])
+            ), (first, second, text[:size])
