@@ -26,7 +26,6 @@ from gen_client.prompts.content import has_media
 from gen_client.prompts.file import PromptFormat, PromptLine, read_prompt_lines
 from gen_client.results.generation import Generation, GenerationInterrupted
 from gen_client.tokens.spans import Span
-from gen_client.tokens.vocabulary import Vocabulary
 from maskwire_proto.errors import InvalidOutput
 
 _CUT_SHORT = "the output was cut short; raise --max-new-tokens, or pass --fit"
@@ -100,6 +99,7 @@ def _load_model(name: str, kind: Any, device: str | None) -> Model:
 class _Command:
     def __init__(self, args: argparse.Namespace, model: Model, client: MaskClient, guide: CompiledGuide | None) -> None:
         self._args, self._model, self._client, self._guide = args, model, client, guide
+        self._is_json = guide is not None and isinstance(guide.guide, Json)
         self._options = {name: getattr(args, name) for name in ("stop", "fit", "raw", "describe", "max_new_tokens")}
         if args.temperature is not None:
             self._options["temperature"] = args.temperature
@@ -130,8 +130,10 @@ class _Command:
         try:
             if self._args.type is not None:
                 _ = result.value  # Runs the type's own validators.
+            elif self._is_json:
+                _ = result.fields  # A number may have been cut.
         except InvalidOutput as error:
-            return str(error)
+            return _CUT_SHORT if result.finish_reason == "length" else str(error)
         return None
 
     def run_lines(self, lines: Sequence[PromptLine]) -> bool:
@@ -174,9 +176,9 @@ class _Command:
             record |= {"text": result.text, "finish_reason": result.finish_reason}
             if (fault := self._fault(result)) is not None:
                 record["error"] = fault
-            elif self._guide is not None and isinstance(self._guide.guide, Json):
+            elif self._is_json:
                 # As written, since a float would round a long number and turn 1e999 into Infinity, which is not JSON.
-                value = ', "value": ' + re.sub(r"[\r\n]\s*", "", result.text)
+                value = ', "value": ' + re.sub(r"[\r\n]\s*", "", result.fields[""].text)
             if self._args.spans:
                 names = ("start", "end", "text", "logprob")
                 record["spans"] = [{name: getattr(span, name) for name in names} for span in self._spans(result)]
@@ -193,7 +195,7 @@ class _Command:
             return
         console, vocabulary, shown = Console(stderr=True), self._client.vocabulary, Text()
         has_colour = not console.no_color and console.color_system is not None
-        forced = _forced_flags(self._guide, vocabulary, result.token_ids)
+        forced = _forced_flags(self._client, result)
         for token_id, logprob, is_forced in zip(result.token_ids, result.logprobs, forced, strict=True):
             data = vocabulary.tokens[token_id] if token_id < len(vocabulary.tokens) else b""
             # repr keeps a model's control characters away from the terminal.
@@ -212,11 +214,12 @@ def _failure(error: Exception) -> str:
     return f"{type(error).__name__}: {error}{hint}"
 
 
-def _forced_flags(guide: CompiledGuide | None, vocabulary: Vocabulary, token_ids: Sequence[int]) -> list[bool]:
+def _forced_flags(client: MaskClient, result: Generation) -> list[bool]:
     """For each token, whether the guide allowed no other text."""
+    (guide, prefix), vocabulary, token_ids = result._masked_by, client.vocabulary, result.token_ids
     if guide is None:
         return [False] * len(token_ids)
-    matcher = guide.matcher()
+    matcher = client.compile(guide).matcher(prefix=prefix)
     flags: list[bool] = []
     for index, token_id in enumerate(token_ids):
         if matcher.is_complete and token_id in vocabulary.special_ids and index == len(token_ids) - 1:

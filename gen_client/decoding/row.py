@@ -1,5 +1,6 @@
 """One sequence of a `generate` call."""
 
+import secrets
 from collections import deque
 
 import numpy as np
@@ -28,6 +29,7 @@ class Row:
         self._seam = seam
         self.limit = limit
         self.generator = generator
+        self.call_ids = secrets.randbits(64)
         self.logprobs: list[float] = []
         self.queue: deque[int] = deque()
         """Tokens that are known to come next. Each is taken when a forward pass has given its log-probability."""
@@ -122,5 +124,7 @@ class Row:
             _guide=None if transcript.guide is None else transcript.guide.guide,
             _prefix=transcript.prefix,
             _block=transcript.block,
+            _call_ids=self.call_ids,
+            _masked_by=(None if self._seam.guide is None else self._seam.guide.guide, self._seam.prefix),
             _is_cut=not transcript.is_over and not (self.halted == "stop" and transcript.is_complete),
         )

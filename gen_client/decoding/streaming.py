@@ -90,4 +90,4 @@ class TextStream(Pulled[str], Generic[Value]):
         if reader is None:
             return answer_of(text, self._request.block) or NO_VALUE_YET
         match = reader.read(tokens, len(text.encode()), is_cut=True)
-        return NO_VALUE_YET if match is None else Meaning(self._request.prefix + text).so_far(match)
+        return NO_VALUE_YET if match is None else Meaning(self._request.prefix + text, self._row.call_ids).so_far(match)

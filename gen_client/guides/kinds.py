@@ -109,12 +109,12 @@ class Json(Guide[Value]):
 
     @cached_property
     def _validate(self) -> Callable[[str], Any]:
-        from gen_client.guides.pydantic.decimals import DecimalQuoter
+        from gen_client.guides.pydantic.decimals import DecimalKeeper, decimal_places
         from gen_client.guides.pydantic.schema import adapter_of
 
         adapter = adapter_of(self.python_type)
-        quoter = DecimalQuoter(adapter)
-        return lambda text: adapter.validate_json(quoter.quoted(text))
+        keeper = DecimalKeeper(decimal_places(adapter))
+        return lambda text: adapter.validate_json(keeper.quoted(text))
 
     def message(self) -> guide_pb2.Guide:
         message = guide_pb2.Json(

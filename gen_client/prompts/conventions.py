@@ -1,8 +1,11 @@
 """How a model writes its turn, as read from its chat template."""
 
 from functools import cached_property
+from typing import Any
 
+from gen_client.prompts.history import Message
 from gen_client.prompts.reasoning import TurnMarkers, turn_markers
+from gen_client.prompts.shield import Shield
 from gen_client.prompts.template import ChatTemplate
 from gen_client.tools.derivation import derived_format
 from gen_client.tools.formats import ToolFormat
@@ -20,3 +23,29 @@ class Conventions:
     def tool_format(self) -> ToolFormat:
         """Raises GuideError if the template writes calls in a way that no format describes."""
         return derived_format(self.template, self.markers)
+
+    def shielded(self, value: Any) -> Any:
+        """For the caller's data, such as definitions of tools."""
+        return value if self.template.builds_tokens else self.template.shield(value)
+
+    def shielded_message(self, message: Message) -> Message:
+        """The assistant's own text keeps its markers of reasoning and calls, but cannot start another turn."""
+        shielded: dict[str, Any] = self.shielded(message)
+        if message["role"] == "assistant" and not self.template.builds_tokens:
+            return shielded | {"content": self._turn_shield(message["content"])}
+        if message["role"] == "tool":
+            return {**shielded, "content": self._with_closers_escaped(shielded["content"])}
+        return shielded
+
+    @cached_property
+    def _turn_shield(self) -> Shield:
+        header, own = self.template.header, " ".join(map(str, self.markers))
+        return Shield(text for text in self.template.shield.controls if text in header and text not in own)
+
+    def _with_closers_escaped(self, content: Any) -> Any:
+        """As JSON may escape a slash, so a result that is JSON keeps its value."""
+        if not isinstance(content, str):
+            return [{key: self._with_closers_escaped(text) for key, text in part.items()} for part in content]
+        for tag in self.template.result_closers:
+            content = content.replace(tag, f"{tag[0]}\\{tag[1:]}")
+        return content

@@ -29,15 +29,22 @@ _SPEAKS_OF_KEYS = re.compile(r"\b(?:json|keys?|fields?)\b", re.IGNORECASE)
 class _Outline(NamedTuple):
     text: str
     keys: frozenset[str]
-    has_descriptions: bool
+    meanings: Mapping[str, str]
+    """Each sentence that tells a description, with that description."""
 
 
 def description(guide: object, chat_text: str) -> str:
-    """A line for each schema that has keys or descriptions, unless the chat names its keys."""
+    """A line for each schema that has keys or descriptions. A chat that names its keys is told only what they mean."""
     schemas = [schema for schema in dict.fromkeys(_schemas(guide)) if _outline(schema, "the JSON").text]
     names = [f"JSON {number}" for number in range(1, len(schemas) + 1)] if schemas[1:] else ["the JSON"]
-    outlines = map(_outline, schemas, names)
-    return "\n".join(each.text for each in outlines if not (each.text in chat_text or _names_keys(chat_text, each)))
+    return "\n".join(filter(None, (_untold(outline, chat_text) for outline in map(_outline, schemas, names))))
+
+
+def _untold(outline: _Outline, chat_text: str) -> str:
+    if not _names_keys(chat_text, outline):
+        return "" if outline.text in chat_text else outline.text
+    told = chat_text.casefold()
+    return " ".join(sentence for sentence, given in outline.meanings.items() if given.casefold() not in told)
 
 
 def _schemas(guide: object) -> Iterator[str]:
@@ -54,8 +61,8 @@ def _names_keys(text: str, outline: _Outline) -> bool:
 
     if not outline.keys or not has_all(r"(?<!\w){}(?!\w)"):
         return False
-    # "What is the total?" holds the key `total` by chance, and must not cost its description.
-    return not outline.has_descriptions or bool(_SPEAKS_OF_KEYS.search(text)) or has_all("[\"'`]{}[\"'`]")
+    # "What is the total?" holds the key `total` by chance, and a meaning alone would not say that it is a key.
+    return not outline.meanings or bool(_SPEAKS_OF_KEYS.search(text)) or has_all("[\"'`]{}[\"'`]")
 
 
 class _Place:
@@ -99,15 +106,16 @@ class _Place:
                     found.setdefault(name, []).append((schema, resolver))
         return found
 
-    def descriptions(self, name: str) -> list[str]:
-        sentences = []
+    def descriptions(self, name: str) -> dict[str, str]:
+        sentences = {}
         for part, _ in self.parts:
             if isinstance(text := part.get("description"), str) and (text := text.strip()):
+                given = text.rstrip(".")
                 subject = json.dumps(part["const"], ensure_ascii=False) if "const" in part else name
                 if subject:
                     text = f"{subject} means {_PLAIN_CAPITAL.sub(lambda word: word[0].lower(), text)}"
-                sentences.append(text + "." * (text[-1] not in ".?!。"))
-        return list(dict.fromkeys(sentences))
+                sentences[text + "." * (text[-1] not in ".?!。")] = given
+        return sentences
 
 
 def _listed(value: Any) -> list[Any]:
@@ -119,26 +127,26 @@ def _outline(schema_text: str, name: str) -> _Outline:
     root = unwrapped(json.loads(schema_text))[0]
     root = json.loads(root) if isinstance(root, str) else root
     if not isinstance(root, dict):
-        return _Outline("", frozenset(), False)
+        return _Outline("", frozenset(), {})
     resolver = Registry().with_resource("", DRAFT202012.create_resource(root)).resolver()
     outliner = _Outliner(name)
     outliner.add([(root, resolver)], "")
     text = " ".join([*outliner.meanings, *outliner.shapes])
-    return _Outline(text, frozenset(outliner.keys), bool(outliner.meanings))
+    return _Outline(text, frozenset(outliner.keys), outliner.meanings)
 
 
 class _Outliner:
     def __init__(self, name: str) -> None:
         self._name = name
         self.keys: set[str] = set()
-        self.meanings: list[str] = []
+        self.meanings: dict[str, str] = {}
         self.shapes: list[str] = []
         self._told: dict[int, str] = {}
         """Where each object or list was first met. Telling it once ends recursion, and keeps the text linear."""
 
     def add(self, schemas: Sequence[tuple[Any, Any]], path: str) -> None:
         place, subject = _Place(schemas), path or self._name[0].upper() + self._name[1:]
-        self.meanings += place.descriptions(path)
+        self.meanings |= place.descriptions(path)
         holders = [id(part) for part, _ in place.parts if part.keys() & _HOLD_VALUES]
         if holders and all(holder in self._told for holder in holders):
             self.shapes.append(f"{subject} is shaped like {self._told[holders[0]]}.")

@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from gen_client.client import MaskClient
+from gen_client.prompts.shield import WEDGE, unshielded
 from gen_client.prompts.turn import Turn
 
 Messages = Sequence[Mapping[str, Any]]
@@ -50,13 +51,14 @@ def listed_prompts(prompts: Prompt | Iterable[Prompt]) -> tuple[list[Prompt], bo
 class EncodedPrompt(NamedTuple):
     token_ids: list[int]
     text: str = ""
+    """A chat's is still shielded."""
 
 
 class PromptEncoder:
     def __init__(self, client: MaskClient, raw: bool, template_kwargs: Mapping[str, Any] | None) -> None:
         if (tokenizer := client.chat_tokenizer) is None:
             raise ValueError("prompts need a client that was made from a tokenizer")
-        self._tokenizer = tokenizer
+        self._tokenizer, self._vocabulary = tokenizer, client.vocabulary
         self._raw = raw
         self._template_kwargs = dict(template_kwargs or {})
         self.conventions = client.conventions(self._template_kwargs)
@@ -88,6 +90,8 @@ class PromptEncoder:
             text, has_start = turn.follow(turn.render(messages, tokenize=False, **options), ending), True
         text += ("" if text.endswith(ending) else ending) + continuation
         token_ids = list(tokenizer.encode(text, add_special_tokens=not has_start))
+        if WEDGE in text and not self.is_raw(prompt):
+            token_ids = [token_id for _, token_id in unshielded(token_ids, self._vocabulary)]
         if not token_ids and tokenizer.bos_token_id is None:
             raise ValueError("the prompt is empty, and the tokenizer has no BOS token to start from")
         return EncodedPrompt(token_ids or [tokenizer.bos_token_id], text)

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +13,8 @@ Message = Mapping[str, Any]
 THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
 """Where templates look for a past turn's reasoning."""
 SHORT_ID = "[0-9A-Za-z]{9}"
+RESULT_TAGS = ("<tool_response>", "</tool_response>")
+"""Around a result, where the template has no place for one."""
 
 
 class CallHabits(NamedTuple):
@@ -24,6 +27,18 @@ class CallHabits(NamedTuple):
     """It writes a call's id and not its name, so the id must hold the name."""
 
 
+def without_decimals(value: Any) -> Any:
+    """For JSON: each Decimal is a number if that keeps its digits, and else a string."""
+    if isinstance(value, Decimal):
+        text = str(value)
+        if re.fullmatch("-?[0-9]{1,100}", text):
+            return int(text)
+        return float(text) if value.is_finite() and repr(float(text)) == text else text
+    if isinstance(value, Mapping):
+        return {key: without_decimals(inner) for key, inner in value.items()}
+    return list(map(without_decimals, value)) if isinstance(value, list) else value
+
+
 def _arguments(function: Mapping[str, Any]) -> dict[str, Any]:
     arguments = function.get("arguments") or {}
     try:
@@ -32,7 +47,7 @@ def _arguments(function: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"the arguments of a past call of {function['name']!r} are not JSON: {error}") from None
     if not isinstance(arguments, Mapping):
         raise ValueError(f"the arguments of a past call of {function['name']!r} are not an object")
-    return dict(arguments)
+    return dict(without_decimals(arguments))
 
 
 def _id(given: str, name: str, index: int, habits: CallHabits) -> str:
@@ -50,6 +65,7 @@ def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Messa
     """
     copies: list[Message] = []
     waiting: dict[str, dict[str, str]] = {}
+    called: dict[str, dict[str, str]] = {}
     places: dict[str, int] = {}
     ranks: list[int] = []
     count = 0
@@ -72,7 +88,7 @@ def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Messa
             if not isinstance(function, Mapping) or not isinstance(name := function.get("name"), str):
                 raise ValueError(f'a past call must be like {{"function": {{"name": ...}}}}, not {call!r:.80}')
             given = call.get("id") or f"call{count:05}"
-            waiting[given] = {"name": name, "tool_call_id": (key := _id(given, name, count, habits))}
+            waiting[given] = called[given] = {"name": name, "tool_call_id": (key := _id(given, name, count, habits))}
             arguments: Any = _arguments(function)
             arguments = json.dumps(arguments, ensure_ascii=False) if habits.string_arguments else arguments
             function = {"name": name, "arguments": arguments}
@@ -80,7 +96,10 @@ def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Messa
             places[key] = count
             count += 1
         if message["role"] in ("tool", "function"):
-            answered = waiting.pop(message.get("tool_call_id") or next(iter(waiting), ""), {})
+            if (given := message.get("tool_call_id")) and given not in called:
+                raise ValueError(f"the tool_call_id {given!r} is that of no call in an earlier message's tool_calls")
+            given = given or next(iter(waiting), "")
+            answered = waiting.pop(given, called.get(given, {}))
             message |= {"role": "tool", "content": _result_text(message["content"]), **answered}
         copies.append(message)
         ranks.append(places.get(message.get("tool_call_id", ""), count))
@@ -92,7 +111,7 @@ def _result_text(content: Any) -> Any:
     parts = content if isinstance(content, list) else []
     if parts and all(isinstance(part, Mapping) and part.get("type") in ("text", "image", "audio") for part in parts):
         return "".join(part["text"] for part in parts) if all(part["type"] == "text" for part in parts) else parts
-    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+    return content if isinstance(content, str) else json.dumps(without_decimals(content), ensure_ascii=False)
 
 
 def joined(first: Any, second: Any, gap: str = "\n\n") -> Any:
@@ -108,16 +127,19 @@ def joined(first: Any, second: Any, gap: str = "\n\n") -> Any:
 def with_calls_as_text(
     messages: Sequence[Message], write: Callable[[list[Any]], str], keeps_results: bool
 ) -> list[Message]:
-    """For a template that has no place for calls. Results come from the user in one turn, unless it keeps them."""
+    """For a template that has no place for calls. Results come from the user in one turn, unless it keeps them.
+
+    The messages are from `with_calls_as`.
+    """
     copies: list[Message] = []
     follows_result = False
-    for message in with_calls_as(messages, CallHabits()):
+    for message in messages:
         role, content = message["role"], message["content"]
         if calls := message.get("tool_calls"):
             rest = {key: value for key, value in message.items() if key != "tool_calls"}
             message = rest | {"content": joined(content, write(calls), "\n")}
         elif role == "tool" and not keeps_results:
-            content = joined(joined("<tool_response>", content, "\n"), "</tool_response>", "\n")
+            content = joined(joined(RESULT_TAGS[0], content, "\n"), RESULT_TAGS[1], "\n")
             message = {"role": "user", "content": content}
         if follows_result and message["role"] == "user":
             message = {**message, "content": joined(copies.pop()["content"], content, "\n")}

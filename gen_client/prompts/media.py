@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from transformers.audio_utils import load_audio
 from transformers.image_utils import load_image
 
 from gen_client.prompts.content import Processor
+from gen_client.prompts.shield import WEDGE, unshielded
+from gen_client.tokens.vocabulary import token_table
 
 _FETCH_SECONDS = 30
 
@@ -90,7 +93,23 @@ class MediaEncoder:
                 options["add_special_tokens"] = False
         elif "audio" in options and not hasattr(self._audio, "n_samples"):
             options["padding"] = True
-        return self._processor(**options)
+        processed = self._processor(**options)
+        if any(WEDGE in text for text in options.get("text", ())):
+            processed.update(self._unshielded(processed, options["padding_side"]))
+        return processed
+
+    def _unshielded(self, processed: Mapping[str, Any], side: str) -> dict[str, torch.Tensor]:
+        """Each input that has an entry for every token, padded anew."""
+        assert self._processor is not None
+        tokenizer, token_ids = self._processor.tokenizer, processed["input_ids"]
+        names = [name for name, value in processed.items() if getattr(value, "shape", ())[:2] == token_ids.shape]
+        rows: dict[str, list[torch.Tensor]] = {name: [] for name in names}
+        for row, is_real in enumerate(processed["attention_mask"].bool()):
+            kept = torch.tensor(unshielded(token_ids[row, is_real].tolist(), token_table(tokenizer)))
+            for name in names:
+                rows[name].append(kept[:, 1] if name == "input_ids" else processed[name][row, is_real][kept[:, 0]])
+        fill = {"input_ids": tokenizer.pad_token_id}
+        return {name: pad_sequence(rows[name], True, fill.get(name, 0), side) for name in names}
 
     @property
     def _rate(self) -> int:

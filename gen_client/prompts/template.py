@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
-from gen_client.prompts.history import CallHabits, Message, with_calls_as
+from gen_client.prompts.history import RESULT_TAGS, CallHabits, Message, with_calls_as
 from gen_client.prompts.markup import common_start
+from gen_client.prompts.shield import Shield
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
 
 QUESTION, ANSWER = "zqquestion", "zqanswer"
@@ -20,6 +21,7 @@ _TOOLS = [
     for name in NAMES
 ]
 _ASKED = {"role": "user", "content": QUESTION}
+_BAR = re.compile("[|\uff5c]")
 _CONTENTS: tuple[Any, ...] = ("kept", "absent", "null")
 _RESTORE_NULLS = (
     "{% set restored = namespace(messages=[]) %}{% for each in messages %}"
@@ -115,6 +117,23 @@ class ChatTemplate:
     @cached_property
     def takes_system(self) -> bool:
         return ANSWER in self.probe({"role": "system", "content": ANSWER}, _ASKED, tools=None)
+
+    @cached_property
+    def shield(self) -> Shield:
+        """Of the special tokens, and the added ones that are markers, unlike a run of spaces or `<table>`."""
+        tokens, written = self._vocabulary.tokens, self.source + "".join(RESULT_TAGS)
+        added = [] if self.builds_tokens else [each.content for each in self._tokenizer.added_tokens_decoder.values()]
+        markers = [text for text in added if re.search(r"[^\w\s]", text) and (text in written or _BAR.search(text))]
+        return Shield([*markers, *(tokens[token].decode(errors="ignore") for token in self._vocabulary.special_ids)])
+
+    @cached_property
+    def result_closers(self) -> frozenset[str]:
+        """The tags that end a tool's result and are ordinary text, so that no choice of tokens sets them apart."""
+        result = {"role": "tool", "tool_call_id": IDS[0], "content": ANSWER}
+        messages = with_calls_as([calling(ARGUMENTS), result], self.habits or CallHabits())
+        after = self.probe(*self._question, *messages, habits=self.habits).partition(ANSWER)[2]
+        tags = re.findall(r"</[^<>\s]+>|\[/[A-Z_]+\]", after + RESULT_TAGS[1])
+        return frozenset(tags) - self.shield.controls
 
     def _drops(self, role: str) -> bool:
         """It takes a message with this role, first or later, and shows nothing of it."""

@@ -7,7 +7,14 @@ from typing import Any
 from gen_client.guides.base import Guide, all_parts, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Regex, Repeat, Tag, Tagged, Text
 from gen_client.prompts.conventions import Conventions
-from gen_client.prompts.history import Message, with_calls_as, with_calls_as_text, with_instruction, with_roles
+from gen_client.prompts.history import (
+    CallHabits,
+    Message,
+    with_calls_as,
+    with_calls_as_text,
+    with_instruction,
+    with_roles,
+)
 from gen_client.prompts.reasoning import SWITCHES, ReasoningBlock, TurnMarkers, usual_markers
 from gen_client.tools.formats import NAMED_FORMATS, ToolFormat
 from gen_client.tools.guide import Tools, tools_in, with_format
@@ -71,15 +78,18 @@ class Turn:
         self._continued: str | None = None
 
     def render(self, messages: list[Any], **options: Any) -> Any:
-        """What `apply_chat_template` makes of the chat and the guide's tools."""
-        template = self._conventions.template
-        listed = {tool["function"]["name"]: tool for tools in self._tools for tool in tools.definitions}
+        """What `apply_chat_template` makes of the chat and the guide's tools, once they are shielded."""
+        template, shielded = self._conventions.template, self._conventions.shielded
+        options |= {key: shielded(options[key]) for key in ("tools", "documents") if key in options}
+        listed = {tool["function"]["name"]: shielded(tool) for tools in self._tools for tool in tools.definitions}
         definitions = options.pop("tools", None) or list(listed.values())
         form = self._tools[0].written_as if self._tools else NAMED_FORMATS["hermes"]
+        messages = with_calls_as(messages, template.habits or CallHabits())
+        # A turn that the model is to go on with is the caller's own, markers and all.
+        past = len(messages) - (options["continue_final_message"] and messages[-1]["role"] == "assistant")
+        messages[:past] = map(self._conventions.shielded_message, messages[:past])
         if template.habits is None:
             messages = with_calls_as_text(messages, form.write, keeps_results=template.shows_tools)
-        else:
-            messages = with_calls_as(messages, template.habits)
         messages = with_roles(messages, template.drops, names_developer="developer" in template.source)
         if listed and not template.shows_tools:
             messages = with_instruction(messages, _instruction(list(listed.values()), form), template.takes_system)
@@ -100,14 +110,15 @@ class Turn:
         return template.apply(messages, template.habits, tools=list(listed.values()), **options)
 
     def follow_raw(self, prompt: str, prefix: str) -> None:
-        self._follow(prompt.removesuffix(prefix), prefix, is_raw=True)
+        self._follow(prompt, prefix, is_raw=True)
 
     def follow(self, prompt: str, prefix: str) -> str:
         """The rendered chat as the model is to see it, up to the end of the prefix."""
-        return self._follow(prompt.removesuffix(prefix), prefix, is_raw=False) + prefix
+        return self._follow(prompt, prefix, is_raw=False) + prefix
 
     def _follow(self, prompt: str, prefix: str, is_raw: bool) -> str:
-        markers, fixed = self._markers(prompt), _fixed_texts(self.guide)
+        had_prefix, prompt = bool(prefix) and prompt.endswith(prefix), prompt.removesuffix(prefix)
+        markers, fixed = self._markers(prompt, prefix, is_raw), _fixed_texts(self.guide)
         if self._reasoning and not markers.close:
             raise ValueError(
                 "the chat template has no markers for reasoning; write your own into the guide, "
@@ -120,9 +131,13 @@ class Turn:
             is_open = self._continued.rfind(opening) > self._continued.rfind(close) and prompt.rfind(
                 opening
             ) > prompt.rfind(close)
+        elif is_raw:
+            is_open = self._ends_in_block(prompt, markers)
         else:
-            if self._reasoning and not is_raw:
+            if self._reasoning or opening in prefix or close in prefix:
                 prompt = re.sub(rf"({re.escape(opening)}\n?)\s*{re.escape(close)}\s*\Z", r"\1", prompt)
+            if prefix.lstrip().startswith(opening):
+                prompt = re.sub(rf"{re.escape(opening)}\s*\Z", "", prompt)
             is_open = prompt.rstrip().endswith(opening)
         if any(opening in text or close in text for text in fixed):
             # The guide has its own place for reasoning.
@@ -132,26 +147,32 @@ class Turn:
             self.block = ReasoningBlock(opening, close, is_open or starts_inside, prefix)
             return prompt
         is_closed = bool(self._continued) or (prompt.rstrip().endswith(close) and not markers.close_starts_turns)
-        starts_answer = bool(prefix.strip()) and not (
-            opening in prefix or close in prefix or opening.startswith(prefix)
-        )
+        has_begun = prefix.lstrip().startswith(opening) or (is_open and (close in prefix or had_prefix))
+        if has_begun and self._reasoning == 0:
+            raise ValueError("the prefix holds reasoning, so it does not go with reasoning=False")
+        starts_answer = bool(prefix.strip()) and not (has_begun or opening.startswith(prefix))
+        is_closed = is_closed and not (has_begun and had_prefix)
         is_wanted = bool(self._reasoning)
         if self._reasoning is None:
-            is_wanted = (self.guide is None or _starts_free(self.guide)) and (is_raw or not starts_answer)
+            # A raw prompt is never changed, so it is for the model to close its block.
+            is_free = self.guide is None or _starts_free(self.guide)
+            is_wanted = has_begun or (is_raw and is_open) or (is_free and not starts_answer)
         if is_open and not is_wanted:
-            if is_raw and self._reasoning is not None:
-                raise ValueError(f"the raw prompt ends with {opening!r}, so the model would reason: close it")
-            prompt = prompt if is_raw else prompt.rstrip() + markers.empty_rest
-        elif self._reasoning and (self._continued or starts_answer) and not is_open:
+            if is_raw:
+                raise ValueError(f"the raw prompt leaves {opening!r} open, so the model would reason: close it")
+            prompt = prompt.rstrip() + markers.empty_rest
+        elif self._reasoning and (self._continued or starts_answer) and not (is_open or has_begun):
             raise ValueError("the prompt ends inside the assistant's answer, so it is too late for reasoning")
         elif self._reasoning == 0 and not (is_closed or is_raw or markers.answer_open):
             # The template has no switch, and the model could open a block itself.
             prompt += opening + markers.empty_rest
+        elif self._reasoning == 0 and is_raw and not is_closed:
+            self._wrap(_excluding(self.guide or Text(), opening), markers, "")
         if not is_wanted or (is_closed and not is_open):
             return self._without_reasoning(prompt, markers, is_raw)
         self.block = ReasoningBlock(opening, close, is_open, prefix, markers.answer_open)
         limit = None if isinstance(self._reasoning, bool) else self._reasoning
-        if limit or (self.guide is not None and (is_open or self._reasoning or not is_raw)):
+        if limit or self.guide is not None:
             thought: Guide = Concat(Text(until=close, max_tokens=limit), _GAP)
             answer = self.guide or Text()
             if not is_open:
@@ -159,15 +180,28 @@ class Turn:
             self._wrap(answer, markers, thought)
         return prompt
 
-    def _markers(self, prompt: str) -> TurnMarkers:
-        """The template's, or else those that the prompt's last word or the guide names."""
+    def _ends_in_block(self, prompt: str, markers: TurnMarkers) -> bool:
+        """For a raw prompt. A marker within a sentence, or in an earlier turn, is only spoken of."""
+        template = self._conventions.template
+        before, found, thought = prompt.rpartition(markers.open)
+        header = template.header.partition(markers.open)[0].strip()
+        if not found or markers.close in thought or template.before_eos(thought) != thought:
+            return False
+        if header and header in thought:
+            return False
+        starts_line = before.rstrip(" ")[-1:] in ("", "\n", ">", ":")
+        return starts_line or not thought.strip() or (bool(header) and before.rstrip().endswith(header))
+
+    def _markers(self, prompt: str, prefix: str, is_raw: bool) -> TurnMarkers:
+        """The template's, or else those that the prompt leaves open or the guide names."""
         if (markers := self._conventions.markers).close:
             return markers
-        named = usual_markers(" ".join([*prompt.rsplit(maxsplit=1)[-1:], *_fixed_texts(self.guide)]))
-        if named is None or not (
-            prompt.rstrip().endswith(named.open) or named.close in "".join(_fixed_texts(self.guide))
-        ):
-            return markers
+        ending = (prompt if is_raw else "".join(prompt.rsplit(maxsplit=1)[-1:])) + prefix
+        named, fixed = usual_markers(ending), " ".join(_fixed_texts(self.guide))
+        if named is None or not any(self._ends_in_block(text, named) for text in (ending, ending.removesuffix(prefix))):
+            named = usual_markers(fixed)
+            if named is None or named.close not in fixed:
+                return markers
         return markers._replace(open=named.open, close=named.close, empty_rest=f"\n\n{named.close}\n\n")
 
     def _without_reasoning(self, prompt: str, markers: TurnMarkers, is_raw: bool) -> str:

@@ -1,7 +1,6 @@
 """The result of generating one sequence."""
 
 import dataclasses
-import secrets
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, cast
@@ -11,7 +10,7 @@ from gen_client.prompts.reasoning import ReasoningBlock, answer_of
 from gen_client.prompts.turn import Reasoned
 from gen_client.results.captures import capture_ranges
 from gen_client.results.parts import PartMatch, PartReader
-from gen_client.results.values import Meaning
+from gen_client.results.values import Meaning, may_lack_calls
 from gen_client.tokens.spans import Pattern, Span, SpanFinder
 from gen_client.tokens.text import TokenText
 from gen_client.tools.guide import ToolCall, tools_in
@@ -35,8 +34,10 @@ class Generation(Generic[Value]):
     _guide: Guide | None = field(compare=False)
     _prefix: str = field(compare=False)
     _block: ReasoningBlock | None = field(compare=False, default=None, kw_only=True)
-    _call_ids: int = field(compare=False, default_factory=lambda: secrets.randbits(64), kw_only=True)
-    """Seeds the ids of calls, so that they are the same in `value`, `tool_calls` and a pickled copy."""
+    _call_ids: int = field(compare=False, default=0, kw_only=True)
+    """Seeds the ids of calls, so that they are the same in a stream, `value`, `tool_calls` and a pickled copy."""
+    _masked_by: tuple[Guide | None, str] = field(compare=False, default=(None, ""), kw_only=True)
+    """The guide and prefix that `token_ids` follow, which take in what healing leaves out of `text`."""
     _is_cut: bool = field(compare=False)
     """A limit ended the text, so more might have followed."""
 
@@ -79,10 +80,10 @@ class Generation(Generic[Value]):
 
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
-        """Raises InvalidOutput if the output was cut short, since a call may be missing."""
+        """Raises InvalidOutput if the output was cut short where a call may be missing."""
         if self._guide is None:
             return []
-        if not self.is_complete:
+        if not self.is_complete or (self._is_cut and may_lack_calls(self._match)):
             raise self._meaning.cut_short(self._match)
         return self._meaning.tool_calls(self._match)
 

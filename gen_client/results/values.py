@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 
 from gen_client.guides.kinds import AnyOf, Choice, Concat, Json, Regex, Repeat, Tag, Tagged, Text
@@ -11,7 +12,7 @@ from gen_client.prompts.turn import Reasoned
 from gen_client.results.json_fields import json_fields, pointer_step
 from gen_client.results.parts import Part, PartMatch, empty_match
 from gen_client.tools.arguments import Member, SpelledJson
-from gen_client.tools.guide import Call, CallId, Calls, ToolCall, Tools
+from gen_client.tools.guide import Call, CallId, Calls, ToolCall, Tools, tools_in
 from maskwire_proto.errors import InvalidOutput
 
 NO_VALUE_YET = object()
@@ -54,6 +55,23 @@ def _rank(part: Part) -> _Rank:
 
 def _calls(match: PartMatch) -> Iterator[PartMatch]:
     return (inner for inner in match.walk() if isinstance(inner.part, Call))
+
+
+def _can_call(part: Part) -> bool:
+    return not isinstance(part, str) and any(tools.allowed.mode != "none" for tools in tools_in(part))
+
+
+def may_lack_calls(match: PartMatch) -> bool:
+    """The text was cut where a call could still have come."""
+    part = match.part
+    if not (match.is_open and _can_call(part)):
+        return False
+    if isinstance(part, Tools):
+        return part.is_parallel or all(call.is_open for call in _calls(match))
+    if isinstance(part, Concat | Tag) and match.children:
+        last = match.children[-1]
+        return may_lack_calls(last) or any(map(_can_call, part.inner()[int(last.label) + 1 :]))
+    return True
 
 
 class Meaning:
@@ -110,14 +128,35 @@ class Meaning:
             return self.tool_calls(source)
         if self._is_list(part):
             return [self.value(item) for item in self._items(source) or ()]
-        if isinstance(part, SpelledJson) and part.spelling.parameters:
-            texts = ((member, self._text[member.start : member.end]) for member in self._members(source))
-            return {member.key: text if member.is_raw else part.parse(text) for member, text in texts}
+        if isinstance(part, SpelledJson):
+            return self._data(source, float)
         piece = self._text[source.start : source.end]
         try:
-            return part.parse(piece) if isinstance(part, Json | SpelledJson | Choice) else piece
+            return part.parse(piece) if isinstance(part, Json | Choice) else piece
         except ValueError as error:
             raise InvalidOutput(f"the output fails validation ({error})", self._text) from error
+
+    def _data(self, source: PartMatch, parse_float: Callable[[str], object]) -> object:
+        """Of JSON in any spelling."""
+        spelling = source.part.spelling if isinstance(source.part, SpelledJson) else None
+
+        def parse(text: str) -> object:
+            try:
+                return json.loads(spelling.as_json(text) if spelling else text, parse_float=parse_float)
+            except ValueError as error:
+                raise InvalidOutput(f"the output cannot be read ({error})", self._text) from error
+
+        if spelling and spelling.parameters:
+            texts = ((member, self._text[member.start : member.end]) for member in self._members(source))
+            return {member.key: text if member.is_raw else parse(text) for member, text in texts}
+        return parse(self._text[source.start : source.end])
+
+    def _arguments(self, call: PartMatch, decimals: str) -> object:
+        if not decimals:
+            return self._data(self._source(call), float)
+        from gen_client.guides.pydantic.decimals import DecimalKeeper, Digits
+
+        return DecimalKeeper(decimals).with_decimals(self._data(self._source(call), Digits))
 
     def _members(self, source: PartMatch) -> Iterator[Member]:
         """Of arguments that are tagged parameters."""
@@ -135,7 +174,7 @@ class Meaning:
         if isinstance(source.part, Concat | Tag) and self._is_list(source.part):
             items = self._items(source) or ()
             return len(items) < len(self._answer_labels(source.part)) or any(item.is_open for item in items)
-        return source.is_open and not isinstance(source.part, Tools)
+        return may_lack_calls(source) if isinstance(source.part, Tools) else source.is_open
 
     def cut_short(self, match: PartMatch) -> InvalidOutput:
         pointer = self._open_pointer(match, "")
@@ -178,7 +217,7 @@ class Meaning:
                 written = [self._text[one.start : one.end] for one in call.walk() if isinstance(one.part, CallId)]
                 made = hashlib.sha256(f"{self._id_seed} {call.start}".encode()).hexdigest()[:9]
                 key = written[0] if written and written[0] not in calls else made
-                calls[key] = ToolCall(call.part.name, self.value(call), key)
+                calls[key] = ToolCall(call.part.name, self._arguments(call, call.part.decimals), key)
         return list(calls.values())
 
     def content(self, match: PartMatch) -> str:
@@ -198,7 +237,9 @@ class Meaning:
         """The value as far as it is written, or NO_VALUE_YET. Open JSON is plain data, without an open number."""
         source = self._source(match)
         part = source.part
-        if not source.is_open or isinstance(part, Tools):
+        if isinstance(part, Tools):
+            return self.tool_calls(source)
+        if not source.is_open:
             return self.value(source)
         if self._is_list(part):
             begun = (item for item in self._items(source) or () if item.end > item.start or not item.is_open)

@@ -112,9 +112,6 @@ class SpelledJson(Guide):
             yield Member(text[start:first], first + len(opening), last - len(close), is_raw)
             start = last + len(parameters.separator)
 
-    def parse(self, text: str) -> Any:
-        return json.loads(self.spelling.as_json(text))
-
 
 def _json_token(token: re.Match[str]) -> str:
     if token.lastgroup == "escaped":

@@ -1,5 +1,6 @@
 """Tools and `tool_choice` in the forms that people have them, brought to one: OpenAI's for chats."""
 
+import contextlib
 import inspect
 import json
 import typing
@@ -7,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, NamedTuple
 
 from gen_client.guides.schema_text import schema_text
-from maskwire_proto.envelopes import TOOL_LISTS, unwrapped
+from maskwire_proto.envelopes import TOOL_LISTS, exact_float, unwrapped
 from maskwire_proto.errors import GuideError
-from maskwire_proto.keywords import ASSERTIONS
+from maskwire_proto.keywords import APPLICATORS, ASSERTIONS, OBJECT_KEYWORDS
 
 _DESCRIBE_ONLY = {
     "type",
@@ -31,6 +32,9 @@ _ANY_TYPE = {"any", "type_unspecified"}
 _HOLD_MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _HOLD_SCHEMAS = {"items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"}
 _HOLD_SCHEMAS |= {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"}
+_OF_OBJECTS = OBJECT_KEYWORDS | APPLICATORS | {"type", "then", "else", "nullable", "definitions"}
+_ANNOTATIONS = {"title", "description", "default", "example", "examples", "deprecated", "strict", "id"}
+DECIMALS = "decimals"
 _COUNTS = {f"{bound}{what}" for bound in ("min", "max") for what in ("Items", "Length", "Properties")}
 
 
@@ -57,7 +61,10 @@ def _listed(tools: Any) -> Iterator[Any]:
 
 
 def functions_of(tools: Any) -> dict[str, dict[str, Any]]:
-    """By name: each tool's `name`, and its `description` and `parameters` if it has them."""
+    """By name: each tool's `name`, and its `description` and `parameters` if it has them.
+
+    A Python tool also has its `decimal_places`, under `DECIMALS`.
+    """
     functions: dict[str, dict[str, Any]] = {}
     for index, tool in enumerate(_listed(tools)):
         function = _from_python(tool) if callable(tool) else _from_mapping(tool, index)
@@ -88,17 +95,42 @@ def _from_mapping(tool: Any, index: int) -> dict[str, Any]:
             f"the tool {name!r} has {', '.join(map(repr, rest))}: give its parameters as one JSON Schema, under "
             '"parameters", "input_schema" or "inputSchema"'
         )
-    return head | {"parameters": _parameters(name, json.loads(schema_text(schemas[0])[0]))}
+    schema = _parameters(name, json.loads(schema_text(schemas[0])[0]))
+    # So does a keyword, such as `required`, that stands beside the parameters.
+    for key in rest.keys() & ASSERTIONS:
+        if schema.setdefault(key, value := _standard({key: rest[key]}).get(key)) != value:
+            raise GuideError(f"the tool {name!r} has {key!r} both in its parameters and beside them")
+    return head | {"parameters": schema}
 
 
 def _parameters(name: str, schema: Any) -> dict[str, Any]:
     schema = _standard(schema)
     if not isinstance(schema, dict) or "object" not in schema.get("type", "object"):
         raise GuideError(f'the parameters of the tool {name!r} must be of type "object"')
-    strays = [key for key, value in schema.items() if isinstance(value, dict) and "type" in value]
-    if strays and not ASSERTIONS & (schema.keys() - {"type"}):
-        raise GuideError(f'the tool {name!r} has the parameter {strays[0]!r} outside "properties"')
+    for key, value in schema.items():
+        if _is_stray(key, value, bool(schema.get("properties"))):
+            raise GuideError(f'the tool {name!r} has the parameter {key!r} outside "properties"')
     return schema
+
+
+def _is_stray(key: str, value: Any, has_properties: bool) -> bool:
+    """A parameter in the place of a keyword, where JSON Schema would ignore it and allow any arguments."""
+    if key in _OF_OBJECTS or key.startswith(("$", "x-")):
+        return False
+    if has_properties:
+        is_schema = isinstance(value, dict) and not ASSERTIONS.isdisjoint(value)
+        return is_schema and key not in ("default", "example")
+    if key in _ANNOTATIONS:
+        return value in (*_TYPE_NAMES, *_TYPE_NAMES.values()) or (isinstance(value, dict) and bool(value))
+    return bool(value != [])
+
+
+def _enum_option(option: Any) -> Any:
+    """Gemini's `enum` holds only strings, whatever the type."""
+    if isinstance(option, str):
+        with contextlib.suppress(ValueError):
+            return json.loads(option, parse_float=exact_float, parse_constant=str)
+    return option
 
 
 def _standard(schema: Any) -> Any:
@@ -127,21 +159,28 @@ def _standard(schema: Any) -> Any:
             names = list(dict.fromkeys(_TYPE_NAMES.get(name, name) for name in names))
             value = names if isinstance(value, list) else names[0]
         standard[key] = value
+    kinds = standard.get("type", "string")
+    if isinstance(kinds, str | list) and "string" not in kinds and isinstance(standard.get("enum"), list):
+        standard["enum"] = list(map(_enum_option, standard["enum"]))
     return standard
 
 
 def _from_python(tool: Any) -> dict[str, Any]:
     from docstring_parser import parse
 
+    from gen_client.guides.pydantic.decimals import decimal_places
+
     if not isinstance(name := getattr(tool, "__name__", None), str) or not name.isidentifier():
         raise GuideError(f"the tool {tool!r} has no name: define it with `def`")
     docstring = parse(inspect.cleandoc(tool.__doc__ or ""))
-    schema = json.loads(schema_text(tool if isinstance(tool, type) else _model_of(tool, name))[0])
+    model = tool if isinstance(tool, type) else _model_of(tool, name)
+    schema = json.loads(schema_text(model)[0])
     for parameter in docstring.params:
         if parameter.description and isinstance(inner := schema.get("properties", {}).get(parameter.arg_name), dict):
             inner.setdefault("description", parameter.description)
     schema = {key: value for key, value in schema.items() if key not in ("title", "description")}
-    return {"name": name, "description": (docstring.description or "").strip(), "parameters": _parameters(name, schema)}
+    head = {"name": name, "description": (docstring.description or "").strip()}
+    return head | {"parameters": _parameters(name, schema), DECIMALS: decimal_places(model)}
 
 
 def _model_of(function: Any, name: str) -> Any:

@@ -9,8 +9,9 @@ from typing import Any, Self, cast
 
 from gen_client.guides.base import Guide, Value, all_parts, brief, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Json, KeyOrder, Regex, Repeat, Tag, Tagged, Text
+from gen_client.prompts.history import without_decimals
 from gen_client.tools.arguments import SpelledJson
-from gen_client.tools.definitions import ToolChoice, functions_of, tool_choice
+from gen_client.tools.definitions import DECIMALS, ToolChoice, functions_of, tool_choice
 from gen_client.tools.formats import NAMED_FORMATS, SLOT, ToolFormat
 from maskwire_proto.errors import GuideError
 from maskwire_proto.v1 import guide_pb2
@@ -26,7 +27,8 @@ class ToolCall:
     """For the `tool_call_id` of the message with its result."""
 
     def as_message(self) -> dict[str, Any]:
-        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments}}
+        function = {"name": self.name, "arguments": without_decimals(self.arguments)}
+        return {"id": self.id, "type": "function", "function": function}
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -34,9 +36,11 @@ class Call(Concat[Any]):
     """One call, from its first slot to its last."""
 
     name: str
+    decimals: str
+    """The `decimal_places` of its arguments."""
 
-    def __init__(self, name: str, *parts: Guide | str) -> None:
-        vars(self).update(name=name, parts=parts)
+    def __init__(self, name: str, decimals: str, *parts: Guide | str) -> None:
+        vars(self).update(name=name, decimals=decimals, parts=parts)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -73,6 +77,7 @@ class Tools(Guide[list[ToolCall]]):
     order: KeyOrder
     allowed: ToolChoice
     _definitions: str
+    _decimals: tuple[tuple[str, str], ...]
     written_as: ToolFormat
     """Without `format`, that of the last template that the guide met."""
     excluding: tuple[str, ...]
@@ -91,6 +96,7 @@ class Tools(Guide[list[ToolCall]]):
         if written_as is None:
             raise GuideError(f"the tool format {format!r} is unknown: use one of {', '.join(NAMED_FORMATS)}")
         functions = functions_of(tools)
+        vars(self).update(_decimals=tuple((name, each.pop(DECIMALS, "")) for name, each in functions.items()))
         definitions = json.dumps([{"type": "function", "function": function} for function in functions.values()])
         vars(self).update(format=format, choice=choice, parallel=parallel, order=order, _definitions=definitions)
         vars(self).update(allowed=tool_choice(choice, tuple(functions)), written_as=written_as, excluding=())
@@ -105,6 +111,10 @@ class Tools(Guide[list[ToolCall]]):
         """As a chat template takes them."""
         definitions: list[dict[str, Any]] = json.loads(self._definitions)
         return definitions
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.parallel and not self.allowed.is_single and self.written_as.separator is not None
 
     def message(self) -> guide_pb2.Guide:
         return self.expansion.message()
@@ -123,9 +133,9 @@ class Tools(Guide[list[ToolCall]]):
             return self._text()
         start, *slots, end = _SLOT_OR_ID_KEY.split(form.call)
         functions = {tool["function"]["name"]: tool["function"] for tool in self.definitions}
-        call: Guide = AnyOf(*(self._call(functions[name], slots) for name in self.allowed.names))
-        is_parallel = self.parallel and not self.allowed.is_single and form.separator is not None
-        calls = Repeat(call, separator=f"{end}{form.separator}{start}") if is_parallel else call
+        decimals = dict(self._decimals)
+        call: Guide = AnyOf(*(self._call(functions[name], decimals[name], slots) for name in self.allowed.names))
+        calls = Repeat(call, separator=f"{end}{form.separator}{start}") if self.is_parallel else call
         leads = [form.lead, *form.other_leads]
         close = _one_of((end + form.close).rstrip(), end + form.close)
         turn_end = [Calls("", _one_of(form.turn_end, ""))] if form.turn_end else []
@@ -135,7 +145,7 @@ class Tools(Guide[list[ToolCall]]):
         if not trigger:
             return AnyOf(Concat(whole, *turn_end), self._text())
         rest = _one_of(*(lead.lstrip().removeprefix(trigger) for lead in leads))
-        if is_parallel and end and not f"{form.open}{form.separator}{form.close}".strip():
+        if self.is_parallel and end and not f"{form.open}{form.separator}{form.close}".strip():
             # Each call stands by itself, so text may come between them.
             tagged = changed_copy(Tagged(Tag(trigger, Calls(trigger, rest, call, end))), excluding=self.excluding)
             return Concat(tagged, *turn_end) if turn_end else tagged
@@ -154,7 +164,7 @@ class Tools(Guide[list[ToolCall]]):
             starts += [tool["function"]["name"] + after for tool in self.definitions]
         return Regex(rf"(?s)(?!\s*(?:{'|'.join(map(re.escape, [*starts, *self.excluding]))})).*")
 
-    def _call(self, function: dict[str, Any], slots: list[str]) -> Call:
+    def _call(self, function: dict[str, Any], decimals: str, slots: list[str]) -> Call:
         form, name = self.written_as, function["name"]
         schema = {"type": "object", **(function.get("parameters") or {"additionalProperties": False})}
         order = "any" if form.sorts_keys and self.order == "required" else self.order
@@ -176,7 +186,7 @@ class Tools(Guide[list[ToolCall]]):
                 parts[-1] += part
             elif part:
                 parts.append(part)
-        return Call(name, *parts)
+        return Call(name, decimals, *parts)
 
 
 def with_format(guide: Guide[Value], derive: Callable[[], ToolFormat]) -> Guide[Value]:

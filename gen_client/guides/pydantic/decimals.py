@@ -5,13 +5,13 @@ exactly, so such numbers are put in quotes first. A number that a union could al
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from typing import Any
 
-from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaValue
 
-from gen_client.guides.pydantic.schema import ExactGenerator
+from gen_client.guides.pydantic.schema import ExactGenerator, adapter_of
 
 _IS_DECIMAL = "isDecimal"
 _COMBINERS = ("anyOf", "oneOf", "allOf")
@@ -22,33 +22,42 @@ class _DecimalFinder(ExactGenerator):
         return super().decimal_schema(schema) | {_IS_DECIMAL: True}
 
 
-class _Digits(str):
+class Digits(str):
     """A number with a fraction or an exponent, as it was written."""
 
 
-class DecimalQuoter:
-    def __init__(self, adapter: TypeAdapter[Any]) -> None:
-        self._schema = adapter.json_schema(schema_generator=_DecimalFinder)
-        self._has_decimals = _IS_DECIMAL in repr(self._schema)
+def decimal_places(python_type: Any) -> str:
+    """The type's schema with each Decimal marked, as JSON text. Empty if it has none."""
+    text = json.dumps(adapter_of(python_type).json_schema(schema_generator=_DecimalFinder), default=str)
+    return text if _IS_DECIMAL in text else ""
+
+
+class DecimalKeeper:
+    def __init__(self, places: str) -> None:
+        self._schema = json.loads(places or "{}")
 
     def quoted(self, text: str) -> str:
-        if not self._has_decimals:
+        if not self._schema:
             return text
-        return json.dumps(self._rewritten(json.loads(text, parse_float=_Digits), [self._schema]))
+        return json.dumps(self._rewritten(json.loads(text, parse_float=Digits), [self._schema], _quoted))
 
-    def _rewritten(self, value: Any, schemas: Iterable[Any]) -> Any:
+    def with_decimals(self, value: Any) -> Any:
+        """Plain data, but for the Decimals. `value` has `Digits` in the place of floats."""
+        return self._rewritten(value, [self._schema], _as_decimal)
+
+    def _rewritten(self, value: Any, schemas: Iterable[Any], scalar: Callable[[Any, list[Any]], Any]) -> Any:
         """`schemas` holds each one that may be the value's."""
         branches = list(self._branches(schemas))
-        if isinstance(value, _Digits):
-            takers = [branch for branch in branches if _IS_DECIMAL in branch or _is_rival(branch)]
-            return value if takers and all(_IS_DECIMAL in taker for taker in takers) else float(value)
         if isinstance(value, list):
             arrays = [branch for branch in branches if branch.get("type") == "array"]
-            return [self._rewritten(item, [_of_item(array, at) for array in arrays]) for at, item in enumerate(value)]
+            return [
+                self._rewritten(item, [_of_item(array, at) for array in arrays], scalar)
+                for at, item in enumerate(value)
+            ]
         if isinstance(value, dict):
             objects = [branch for branch in branches if branch.get("type") == "object" and _may_hold(branch, value)]
-            return {key: self._rewritten(item, _of_key(objects, key)) for key, item in value.items()}
-        return value
+            return {key: self._rewritten(item, _of_key(objects, key), scalar) for key, item in value.items()}
+        return scalar(value, branches)
 
     def _branches(self, schemas: Iterable[Any]) -> Iterator[JsonSchemaValue]:
         pending, followed = list(schemas), set()
@@ -64,6 +73,27 @@ class DecimalQuoter:
                 yield schema
             else:
                 pending += [branch for keyword in _COMBINERS for branch in schema.get(keyword, ())]
+
+
+def _quoted(value: Any, branches: list[JsonSchemaValue]) -> Any:
+    if not isinstance(value, Digits):
+        return value
+    takers = [branch for branch in branches if _IS_DECIMAL in branch or _is_rival(branch)]
+    return value if takers and all(_IS_DECIMAL in taker for taker in takers) else float(value)
+
+
+def _as_decimal(value: Any, branches: list[JsonSchemaValue]) -> Any:
+    """Unless another branch of a union takes the value as it is."""
+    plain = float(value) if isinstance(value, Digits) else value
+    kinds = {float: ("number",), int: ("number", "integer"), str: ("string",)}.get(type(plain))
+    others = [branch for branch in branches if _IS_DECIMAL not in branch]
+    if kinds is None or len(others) == len(branches):
+        return plain
+    for other in others:
+        options = other.get("enum", [other["const"]] if "const" in other else [plain])
+        if other.get("type") in (None, *kinds) and plain in options:
+            return plain
+    return Decimal(value)
 
 
 def _is_rival(schema: JsonSchemaValue) -> bool:

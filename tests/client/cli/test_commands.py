@@ -177,3 +177,12 @@ def test_a_grammar_that_names_a_token(tmp_path, capsys):
     (path := tmp_path / "turn.lark").write_text('start: <|im_start|> "user"')
     assert [main(["check", "--grammar", str(path), *more]) for more in ([], ["--tokenizer", SMOL])] == [1, 0]
     assert "pass --tokenizer" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("prompt", ["The capital of France is", "The capital of France is "])
+def test_tokens_are_shown_after_healing(capsys, prompt):
+    pytest.importorskip("torch")
+    assert main(["generate", "--model", SMOL, "--regex", "Paris|Rome", "--raw", "--show-tokens", prompt]) == 0
+    output = capsys.readouterr()
+    assert output.out == "Paris\n"
+    assert "[ Paris]" in output.err

@@ -43,8 +43,8 @@ def test_a_chat_is_told_every_key_and_description_once(shown):
     [
         ("Go on.", TOTAL, {"describe": False}),
         ("Go on.", TOTAL, {"raw": True}),
-        ("Give JSON with the total.", TOTAL, {}),
-        ('Give "total".', TOTAL, {}),
+        ("Give JSON with the total, in cents.", TOTAL, {}),
+        ('Give "total".', Json({"properties": {"total": {"type": "integer"}}}), {}),
         ("Go on.", Json(list[int]), {}),
     ],
 )
@@ -54,6 +54,10 @@ def test_the_prompt_stays_as_it_is(shown, prompt, guide, options):
 
 def test_a_key_that_is_there_by_chance_costs_no_description(shown):
     assert "in cents" in shown("What is the total?", TOTAL)
+
+
+def test_a_chat_that_names_the_keys_is_told_only_what_they_mean(shown):
+    assert "user\ntotal means in cents.\n\nGive JSON with the total.<" in shown("Give JSON with the total.", TOTAL)
 
 
 def test_every_schema_of_a_composed_guide_is_told(shown):

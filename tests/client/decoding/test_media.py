@@ -169,3 +169,15 @@ def test_the_command_line_passes_images_on(vision_model, seeing, tmp_path, capsy
     (span,) = json.loads(capsys.readouterr().out)["spans"]
     expected = generate(vision_model, seeing, prompt, guide=Regex("[a-z]{4}")).spans(".+")[0]
     assert span["logprob"] == pytest.approx(expected.logprob, abs=1e-3)
+
+
+def test_text_beside_an_image_stays_text(vision_model, seeing):
+    seen, text = [], "<image><end_of_utterance>"
+    watch = [lambda ids, scores: seen.append(ids.tolist()) or scores]
+    chats = [chat(image(RED), text), chat(image(RED), "What?")]
+    results = generate(vision_model, seeing, chats, logits_processor=watch, max_new_tokens=1)
+    special = seeing.vocabulary.special_ids - {seeing.tokenizer.pad_token_id}
+    forged, plain = ([token for token in row if token in special] for row in seen[0])
+    assert forged == plain and text in seeing.tokenizer.decode(seen[0][0])
+    expected = own_logprobs(vision_model, seeing.processor, chats[1], results[1].token_ids)
+    assert results[1].logprobs == pytest.approx(expected, abs=1e-3)

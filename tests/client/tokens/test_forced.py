@@ -57,9 +57,14 @@ def test_a_token_that_could_grow_is_held_back(client):
 
 def test_forced_tokens_share_a_forward_pass(tiny_model, client, passes):
     widths = passes(tiny_model)
-    result = generate(tiny_model, client, "x", raw=True, guide=Regex(r"The answer is:[0-9], and that is all"))
+    options = {"raw": True, "guide": Regex(r"The answer is:[0-9], and that is all")}
+    result = generate(tiny_model, client, "x", token_healing=False, **options)
     assert widths == [5, 6]
     assert len(result.token_ids) == 11
+    widths.clear()
+    # After a word, it is for the model to say whether a space comes first.
+    generate(tiny_model, client, "x", **options)
+    assert widths == [1, 4, 6]
 
 
 def test_jumps_save_a_quarter_of_the_passes_of_a_real_extraction(smol_model, embedded, passes):

@@ -32,7 +32,8 @@ def steer(make_tiny_model):
             scores[:, wanted[min(len(seen), len(wanted)) - 1]] += 1000
             return scores
 
-        result = call(model, client, chat, logits_processor=[prefer], max_new_tokens=len(wanted) + 8, **options)
+        options.setdefault("max_new_tokens", len(wanted) + 8)
+        result = call(model, client, chat, logits_processor=[prefer], **options)
         return result, client.tokenizer.decode(seen[0]) if seen else ""
 
     return run

@@ -22,6 +22,7 @@ class SdkTool(BaseModel):
         WATER,
         [{"type": "function", "function": WATER | {"description": None, "strict": True}}],
         [{"type": "function", **WATER}],
+        [{"name": "water", "parameters": {"type": "object", "properties": BED["properties"]}, "required": ["bed"]}],
         [{"type": "function", "function": {"name": "water"}, "parameters": BED}],
         [{"name": "water", "input_schema": BED, "cache_control": {"type": "ephemeral"}}],
         {"tools": [{"name": "water", "inputSchema": BED, "outputSchema": {"type": "object"}}], "nextCursor": None},
@@ -40,6 +41,16 @@ def test_only_keywords_are_respelled():
     (tool,) = Tools({"name": "f", "parameters": {"properties": given, "required": None}}).definitions
     standard = {"type": {"type": "number"}, "min_items": {"const": None}, "any": {"minItems": 2}}
     assert tool["function"]["parameters"] == {"properties": standard}
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "allowed"),
+    [("INTEGER", "101", "101"), ("NUMBER", "1.5", "1.5"), ("BOOLEAN", "true", "true"), ("STRING", "101", '"101"')],
+)
+def test_geminis_enums_are_of_their_type(embedded, kind, given, allowed):
+    parameters = {"type": "OBJECT", "properties": {"bed": {"type": kind, "format": "enum", "enum": [given]}}}
+    guide = embedded.compile(Tools({"name": "f", "parameters": parameters}, format="llama3", choice="f"))
+    assert guide.matcher(prefix=f'{{"name": "f", "parameters": {{"bed": {allowed}}}}}').is_complete
 
 
 def test_functions_and_models_are_tools():
@@ -77,6 +88,13 @@ def test_functions_and_models_are_tools():
         ({"name": "f", "parameters": [{"name": "bed"}]}, "one JSON Schema"),
         ({"name": "f", "parameters": BED, "inputSchema": BED}, "one JSON Schema"),
         ({"name": "f", "parameters": BED["properties"]}, "outside"),
+        ({"name": "f", "parameters": {"bed": "string"}}, "'bed' outside"),
+        ({"name": "f", "parameters": {"bed": {"enum": [1]}, "required": ["bed"]}}, "'bed' outside"),
+        ({"name": "f", "parameters": {"type": "object", "bed": {}}}, "'bed' outside"),
+        ({"name": "f", "parameters": {"pattern": {"type": "string"}}}, "'pattern' outside"),
+        ({"name": "f", "parameters": {"title": {"description": "Of a book."}}}, "'title' outside"),
+        ({"name": "f", "parameters": BED | {"day": {"type": "string"}}}, "'day' outside"),
+        ({"name": "f", "parameters": BED, "required": ["day"]}, "beside"),
         ({"name": "f", **BED}, "'properties'"),
         ({"name": "f", "parameters": {"type": "array"}}, "object"),
         ({"name": "bash", "type": "bash_20250124"}, "only its API"),

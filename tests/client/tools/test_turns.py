@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from decimal import Decimal
 
 import pytest
 
@@ -146,3 +147,84 @@ def test_no_message_is_dropped_for_its_role(chat_client, steer):
     assert "system\nBe brief." in steer(client, "", [{"role": "developer", "content": "Be brief."}, PAST[0]])[1]
     with pytest.raises(ValueError, match="no place for a 'User' message"):
         steer(client, "", [{"role": "User", "content": "Hi"}])
+
+
+def test_a_result_of_no_call_is_refused(chat_client, steer):
+    with pytest.raises(ValueError, match="'call_2' is that of no call"):
+        steer(chat_client(chat(TAGGED)), "", [*PAST[:2], PAST[2] | {"tool_call_id": "call_2"}])
+
+
+def test_a_stream_gives_the_ids_that_the_result_has(chat_client, steer):
+    pieces, _ = steer(chat_client(chat(TAGGED)), USE % 1 + USE % 2, guide=Tools([WATER]), call=stream)
+    ids = [[call.id for call in calls] for calls in pieces.values() if calls]
+    first, second = (call.id for call in pieces.generation.tool_calls)
+    assert ids == [[first], [first, second]]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "count"),
+    [
+        ("Sure <us", {}, None),
+        ("Sure", {"parallel": False}, None),
+        (USE % 1 + "<us", {}, None),
+        (USE % 1, {"choice": "required"}, None),
+        (USE % 1, {"parallel": False}, 1),
+        ("Sure", {"choice": "none"}, 0),
+    ],
+)
+def test_a_cut_raises_where_a_call_may_be_missing(chat_client, steer, text, options, count):
+    client = chat_client(chat(TAGGED, PLAIN))
+    limit = len(client.tokenizer.encode(text))
+    result, _ = steer(client, text, guide=Tools([WATER], **options), max_new_tokens=limit)
+    assert (result.text, result.finish_reason) == (text, "length")
+    for name in ("tool_calls", "value", "message"):
+        if count is None:
+            with pytest.raises(InvalidOutput, match="cut short"):
+                getattr(result, name)
+        else:
+            assert len(result.tool_calls) == len(result.value) == len(result.message.get("tool_calls", ())) == count
+
+
+@pytest.mark.parametrize("template", ["header", "tagged", "repr", "quoted"])
+def test_a_decimal_argument_keeps_its_digits(chat_client, steer, template):
+    def pay(amounts: list[Decimal], fee: Decimal | None, rate: float):
+        """Pays."""
+
+    client, long = chat_client(TEMPLATES[template]), "12345678901234567890.123"
+    guide = pickle.loads(pickle.dumps(Tools([pay])))
+    call = {"id": "a", "function": {"name": "pay", "arguments": {"amounts": [1.5, 2.5, 3], "fee": "4.10", "rate": 0.5}}}
+    write = client.conventions({}).tool_format.write
+    result, _ = steer(client, write([call]).replace("1.5", long), guide=guide)
+    expected = {"amounts": [Decimal(long), Decimal("2.5"), Decimal(3)], "fee": Decimal("4.10"), "rate": 0.5}
+    assert repr(result.tool_calls[0].arguments) == repr(expected)
+    message = json.loads(json.dumps(result.message))
+    assert long in steer(client, "", [PAST[0], message, PAST[0]])[1]
+    assert repr(steer(client, write(message["tool_calls"]), guide=guide)[0].tool_calls[0].arguments) == repr(expected)
+
+
+@pytest.mark.parametrize("name", ["plain, left to the model", "plain, opened"])
+@pytest.mark.parametrize("reasoning", [None, True])
+def test_a_prefix_may_start_the_reasoning(chat_client, steer, name, reasoning):
+    client, begun = chat_client(BLOCKS[name][0]), {"role": "assistant", "content": "<mull>\nA"}
+    for prompt in ("Go on.", [PAST[0], begun]):
+        options = {"guide": Json(int), "prefix": "<mull>\nA", "reasoning": reasoning}
+        result, shown = steer(client, " gross.</mull>144", prompt, **options)
+        assert (result.reasoning, result.value, shown.count("<mull>")) == ("A gross.", 144, 1)
+    with pytest.raises(ValueError, match="holds reasoning"):
+        steer(client, "", prefix="<mull>", reasoning=False)
+
+
+@pytest.mark.parametrize("prompt", ["Twelve dozen? <think>", "Twelve dozen?\n<think>\nHm,"])
+def test_a_raw_prompt_may_leave_a_block_open(embedded, steer, prompt):
+    options = {"guide": Json(int), "raw": True, "token_healing": False}
+    result, shown = steer(embedded, " a gross.</think>144", prompt, **options)
+    assert (result.reasoning, result.value, shown) == ("a gross.", 144, prompt)
+    assert steer(embedded, "144", "Use no <think> tags. Twelve dozen?", **options)[0].text == "144"
+    with pytest.raises(ValueError, match="close it"):
+        steer(embedded, "144", prompt, reasoning=False, **options)
+
+
+def test_after_a_raw_prompt_a_call_in_reasoning_is_no_call(chat_client, steer):
+    client, text = chat_client(chat(TAGGED, PLAIN)), f"<mull>{USE % 1}</mull>No."
+    assert steer(client, text, "Go on.\n", raw=True, guide=Tools([WATER]))[0].tool_calls == []
+    assert "<mull>" not in steer(client, text, "Go on.\n", raw=True, reasoning=False)[0].text
