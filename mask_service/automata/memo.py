@@ -1,9 +1,11 @@
 """Memory of the automata built most recently."""
 
+import dataclasses
 import functools
 import sys
 import threading
 from collections.abc import Callable, Hashable
+from fractions import Fraction
 from typing import TypeVar
 
 from cachetools import LRUCache
@@ -19,6 +21,15 @@ CACHE_BYTES = 4 * MIB
 ENTRY_BYTES = 1024
 
 
+def _bytes_of_source(source: object) -> int:
+    """With all that it holds, since the cache keeps that alive."""
+    if dataclasses.is_dataclass(source):
+        source = tuple(getattr(source, field.name) for field in dataclasses.fields(source))
+    elif isinstance(source, Fraction):
+        source = source.as_integer_ratio()
+    return sys.getsizeof(source) + (sum(map(_bytes_of_source, source)) if isinstance(source, tuple | frozenset) else 0)
+
+
 def memoised(
     size_of: Callable[[Built], int],
 ) -> Callable[[Callable[[Source, Limits], Built]], Callable[[Source, Limits], Built]]:
@@ -32,7 +43,7 @@ def memoised(
             with lock:
                 entry = cache.get(key)
             built, receipt = obtain(key, entry[:2] if entry else None, lambda: build(source, limits))
-            if entry is None and (size := ENTRY_BYTES + sys.getsizeof(source) + size_of(built)) <= CACHE_BYTES:
+            if entry is None and (size := ENTRY_BYTES + _bytes_of_source(source) + size_of(built)) <= CACHE_BYTES:
                 with lock:
                     cache[key] = (built, receipt, size)
             return built

@@ -66,8 +66,8 @@ class Lexing:
         self._languages = {key: self._language(leaf) for key, leaf in found.items() if isinstance(leaf, Terminal)}
         self._runs_on = NOTHING
         if any(automaton.accepts(" ") for automaton, _ in ignored):
-            plain = (self._languages[key].automaton for key, leaf in found.items() if _is_plain(leaf))
-            self._runs_on = self._words_that_run_on(dict.fromkeys(plain))
+            texts = (self._languages[key].automaton for key, leaf in found.items() if _is_text(leaf))
+            self._runs_on = self._words_that_run_on(dict.fromkeys(texts))
         self._variants = {key: self._by_barrier(leaf) for key, leaf in found.items()}
         self._cuts = [barrier.characters for barrier in self._barriers] + [cut for _, cut in self._gap_endings]
 
@@ -116,7 +116,7 @@ class Lexing:
     def _by_barrier(self, leaf: Word | Terminal) -> _Variants:
         if isinstance(leaf, Word):
             counted, forbidden = Counted(Automaton.from_words([leaf.text])), NOTHING
-        elif _is_plain(leaf):
+        elif _is_text(leaf):
             counted, forbidden = self._languages[_key(leaf)], leaf.forbidden or NOTHING
         else:
             return []
@@ -151,22 +151,27 @@ class Lexing:
         key = _key(terminal)
         if key not in self._pieces:
             whole = self._languages[key].automaton
-            if _is_plain(terminal):
-                node, ways = self._plain_ways(whole, self._variants[key])
-                may_be_empty = terminal.expression.shortest == 0
+            if terminal.piece is None:
+                node, ways = self._text_ways(terminal, whole, self._variants[key])
             else:
-                piece = terminal.piece or pieces.language(Counted(terminal.automaton or whole), terminal.token_limit)
-                node, may_be_empty = piece.non_empty(), piece.without_empty is not None
+                # A nested grammar may start with a junction, which the engine takes in no way of another.
+                node = terminal.piece.non_empty()
+                node = node if node is DEAD else Node(program.SEQUENCE, children=[node])
                 cuts = [barrier.by_look_ahead for barrier in self._barriers] + self._cuts[len(self._barriers) :]
                 ways = [node if self._not_starting(whole, cut) == whole else DEAD for cut in cuts]
             entry = self._junction([terminal], node, ways)
             self._pieces[key] = (
-                Piece(program.choice([entry, EMPTY_TEXT]), lambda: entry) if may_be_empty else Piece(entry)
+                Piece(program.choice([entry, EMPTY_TEXT]), lambda: entry) if terminal.may_be_empty else Piece(entry)
             )
         return self._pieces[key]
 
-    def _plain_ways(self, whole: Automaton, variants: _Variants) -> tuple[Node, list[Node]]:
+    def _text_ways(self, terminal: Terminal, whole: Automaton, variants: _Variants) -> tuple[Node, list[Node]]:
         first = whole.prefixes().with_lengths(1, 1, self._most_states)
+
+        def node_of(words: Counted, barrier: int) -> Node:
+            if terminal.build and not words.is_empty:
+                return terminal.build(words.automaton, barrier and self._base + barrier).node
+            return self._leaving(program.lexeme(words), barrier)
 
         @functools.cache
         def without(cut: Automaton) -> Node:
@@ -175,7 +180,7 @@ class Lexing:
             kept = (
                 (one._replace(automaton=self._not_starting(one.automaton, cut)), number) for one, number in variants
             )
-            return program.choice(self._leaving(program.lexeme(counted), number) for counted, number in kept)
+            return program.choice(node_of(counted, number) for counted, number in kept)
 
         return without(NOTHING), [without(first.intersect(cut, self._most_states)) for cut in self._cuts]
 
@@ -260,10 +265,10 @@ class Lexing:
                 raise self._grammar.source.error(at, f"{reason}; put something between them, or %ignore spaces")
 
 
-def _is_plain(leaf: Word | Terminal) -> bool:
-    return isinstance(leaf, Terminal) and leaf.piece is None and leaf.token_limit is None
+def _is_text(leaf: Word | Terminal) -> bool:
+    return isinstance(leaf, Terminal) and leaf.piece is None
 
 
 def _key(leaf: Word | Terminal) -> object:
     """The same for all uses of one terminal."""
-    return leaf.text if isinstance(leaf, Word) else leaf.expression if _is_plain(leaf) else leaf
+    return leaf.text if isinstance(leaf, Word) else (leaf.expression, leaf.forbidden) if leaf.is_plain else leaf

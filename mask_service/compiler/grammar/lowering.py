@@ -151,8 +151,8 @@ class Lowering:
             return self._lexing.terminal(terminal)
         if terminal.piece:
             return terminal.piece
-        if terminal.automaton:
-            return pieces.language(Counted(terminal.automaton), terminal.token_limit)
+        if automaton := terminal.automaton:
+            return terminal.build(automaton, 0) if terminal.build else pieces.language(Counted(automaton))
         return pieces.regex(Splitter(self._limits).split(terminal.expression))
 
     def _loop(self, loop: Loop) -> Piece:

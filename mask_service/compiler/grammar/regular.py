@@ -29,9 +29,8 @@ class RegularParts:
         if isinstance(body, Word):
             return Regular(expressions.literal(body.text), len(body.text), False)
         if isinstance(body, Terminal):
-            is_plain = body.piece is None and body.token_limit is None
             is_small = body.expression.largest_count <= self._most_copies
-            return Regular(body.expression, body.weight, True) if is_plain and is_small else None
+            return Regular(body.expression, body.weight, True) if body.is_plain and is_small else None
         if body not in self._known:
             self._known[body] = None  # For a recursion that comes back to it.
             found = self._build(body, depth + 1) if depth < _DEEPEST else None

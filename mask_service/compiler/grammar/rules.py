@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from mask_service._automata import Automaton, Expression, embed
+from mask_service._automata import Automaton, Expression, characters, embed
 from mask_service.compiler.pieces import Piece
 from maskwire_proto.errors import GuideError
 
@@ -59,13 +59,27 @@ class Terminal(Body):
     forbidden: Automaton | None = None
     """Its words, each with a next character that a look-ahead forbids."""
     is_lazy: bool = False
-    token_limit: int | None = None
+    build: Callable[[Automaton, int], Piece] | None = None
+    """If it is more than one plain lexeme: the piece for some of its words, which leaves the given barrier."""
     piece: Piece | None = None
     """Stands in for the expression, which then tells only how the piece may start."""
 
     @classmethod
     def of(cls, automaton: Automaton, at: int) -> Terminal:
-        return cls(embed(automaton), at, automaton.state_count, automaton)
+        return cls(embedded(automaton), at, automaton.state_count, automaton)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.piece is None and self.build is None
+
+    @property
+    def may_be_empty(self) -> bool:
+        return self.expression.shortest == 0 if self.piece is None else self.piece.without_empty is not None
+
+
+def embedded(automaton: Automaton) -> Expression:
+    """Its `shortest` is 0 only if it matches the empty text. That of `embed` is 0 for no text at all, too."""
+    return characters([]) if automaton.is_empty else embed(automaton)
 
 
 @dataclass(slots=True, eq=False)
@@ -176,5 +190,5 @@ def may_be_empty(body: Body, rules: Rules) -> bool:
     if isinstance(body, Loop):
         return body.least == 0 or may_be_empty(body.part, rules)
     if isinstance(body, Terminal):
-        return body.expression.shortest == 0 if body.piece is None else body.piece.without_empty is not None
+        return body.may_be_empty
     return isinstance(body, Labelled) and may_be_empty(body.part, rules)

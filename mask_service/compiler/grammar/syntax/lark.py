@@ -42,7 +42,7 @@ _ITEM = re.compile(
     |(?P<alias>->\s*+{_NAME})
     |(?P<count>~\s*+(?P<least>\d++)(?:\s*+\.\.\s*+(?P<most>\d++))?)
     |(?P<sign>[&~,}}])
-    |(?P<token>{TOKEN})
+    |(?P<token>!?(?:{TOKEN}))
     |(?P<directive>%\w++\s*+)
     |(?P<end>\Z)
     |(?P<other>.))""",

@@ -9,7 +9,7 @@ from mask_service import _automata as expressions
 from mask_service._automata import Automaton, Expression
 from mask_service.automata.counted import ANY_CHARACTER
 from mask_service.automata.python_syntax import python_expression, python_terminal
-from mask_service.compiler.grammar.rules import Terminal
+from mask_service.compiler.grammar.rules import Terminal, embedded
 from mask_service.compiler.grammar.syntax.lark import Spelled
 from mask_service.compiler.grammar.syntax.leaves import substrings
 from mask_service.limits import Limits
@@ -49,12 +49,13 @@ LIBRARY = {
     "unicode.WS_INLINE": r"[ \t\xa0]+",
     "unicode.WS": r"[ \t\xa0\f\r\n]+",
 }
+# Each ends in a range, so that a hyphen after it starts none.
 _POSIX_CLASSES = {
     "alnum": "0-9A-Za-z",
     "alpha": "A-Za-z",
     "ascii": r"\x00-\x7f",
-    "blank": r" \t",
-    "cntrl": r"\x00-\x1f\x7f",
+    "blank": r" \t-\t",
+    "cntrl": r"\x00-\x1f\x7f-\x7f",
     "digit": "0-9",
     "graph": "!-~",
     "lower": "a-z",
@@ -62,10 +63,15 @@ _POSIX_CLASSES = {
     "punct": r"!-/:-@\[-`{-~",
     "space": r" \t-\r",
     "upper": "A-Z",
-    "word": "0-9A-Za-z_",
+    "word": "_0-9A-Za-z",
     "xdigit": "0-9A-Fa-f",
 }
-_RUST_SYNTAX = re.compile(r"\\[xuU]\{([0-9a-fA-F]{1,8})\}|\\.|\[:(\^?[a-z]+):\]|(\(\?<)(?![=!])", re.DOTALL)
+_ESCAPE = r"\\[xuU]\{(?P<code_point>[0-9a-fA-F]{1,8})\}|\\."
+_POSIX = r"\[:\^?[a-z]+:\]"
+_RUST_SYNTAX = re.compile(
+    rf"{_ESCAPE}|(?P<group>\(\?<)(?![=!])|\[(?P<members>\^?\]?(?:\\.|{_POSIX}|[^\\\]])*+)", re.DOTALL
+)
+_RUST_SYNTAX_IN_CLASS = re.compile(rf"{_ESCAPE}|(?P<posix>{_POSIX})", re.DOTALL)
 _CLASS_OPERATION = re.compile(
     r"(?:\\.|[^\\\[]|\[(?:\\.|(?!(?:&&|--|~~)\[)[^\\\]])*+\])*+\[(?:\\.|[^\\\]])*?(&&|--|~~)\[", re.DOTALL
 )
@@ -90,14 +96,18 @@ class Lexical:
 
 
 def of_automaton(automaton: Automaton) -> Lexical:
-    return Lexical(expressions.embed(automaton), automaton.state_count)
+    return Lexical(embedded(automaton), automaton.state_count)
 
 
 def _as_python(found: re.Match[str]) -> str:
-    code_point, posix, group = found.groups()
-    if posix and posix not in _POSIX_CLASSES:
-        raise GuideError(f"the class {found[0]} is not supported")
-    return f"\\U{code_point:0>8}" if code_point else _POSIX_CLASSES[posix] if posix else "(?P<" if group else found[0]
+    kind, text = found.lastgroup, found[0]
+    if kind == "members":
+        return "[" + _RUST_SYNTAX_IN_CLASS.sub(_as_python, found[kind])
+    if kind == "posix":
+        if text[2:-2] not in _POSIX_CLASSES:
+            raise GuideError(f"the class {text} is not supported")
+        return _POSIX_CLASSES[text[2:-2]]
+    return f"\\U{found[kind]:0>8}" if kind == "code_point" else "(?P<" if kind == "group" else text
 
 
 def of_regex(pattern: str, limits: Limits) -> Lexical:
