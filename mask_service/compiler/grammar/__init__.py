@@ -9,7 +9,7 @@ from mask_service.compiler.grammar.lexing import Lexing
 from mask_service.compiler.grammar.lowering import Lowering
 from mask_service.compiler.grammar.recursion import remove_recursion
 from mask_service.compiler.grammar.rule_options import apply_options, end_rival_text
-from mask_service.compiler.grammar.rules import GrammarSource, ParsedGrammar
+from mask_service.compiler.grammar.rules import GrammarSource, Lowered, ParsedGrammar
 from mask_service.compiler.grammar.syntax.gbnf import read_gbnf
 from mask_service.compiler.grammar.syntax.lark import LarkGrammar, read_lark
 from mask_service.compiler.grammar.syntax.lark_rules import resolve_lark
@@ -35,13 +35,13 @@ class GrammarCompiler:
         spend(len(text) / 16)
         source = GrammarSource(text.removeprefix("\ufeff"))
         if syntax == "gbnf" or (not syntax and _GBNF_RULE.search(source.text)):
-            return self._lowered(read_gbnf(source, start or "root", self._limits))
-        return self._lark(read_lark(source, self._limits), start or "start")
+            return self._lowered(read_gbnf(source, start or "root", self._limits)).piece
+        return self._lark(read_lark(source, self._limits), start or "start").piece
 
-    def _lark(self, definitions: LarkGrammar, start: str = "start") -> Piece:
+    def _lark(self, definitions: LarkGrammar, start: str = "start") -> Lowered:
         return self._lowered(resolve_lark(definitions, start, self._limits, self._lark))
 
-    def _lowered(self, grammar: ParsedGrammar) -> Piece:
+    def _lowered(self, grammar: ParsedGrammar) -> Lowered:
         groups = reachable(grammar)
         if any(rule.options for rule in grammar.rules.values()):
             apply_options(grammar, self._limits, self._marks)
@@ -57,4 +57,5 @@ class GrammarCompiler:
         for group in recursive:
             rules |= {name: copy.copy(rules[name]) for name in group if lexing}
             remove_recursion(rules, group)
-        return Lowering(rules, lexing, self._limits, grammar.source.error).whole(grammar.start)
+        piece = Lowering(rules, lexing, self._limits, grammar.source.error).whole(grammar.start)
+        return Lowered(piece, rules, grammar)

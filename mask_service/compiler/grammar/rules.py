@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from mask_service._automata import Automaton, Expression, characters, embed
 from mask_service.compiler.pieces import Piece
@@ -178,6 +179,14 @@ class ParsedGrammar:
     start: str
     ignored: list[Terminal] = field(default_factory=list)
     looks_ahead: bool = False
+
+
+class Lowered(NamedTuple):
+    """A grammar's piece, and the rules that it was built from."""
+
+    piece: Piece
+    rules: Rules
+    grammar: ParsedGrammar
 
 
 def may_be_empty(body: Body, rules: Rules) -> bool:

@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterable
 
 from mask_service import _automata as expressions
 from mask_service.automata.budget import spend
+from mask_service.compiler.grammar.neighbours import expected_leaves
 from mask_service.compiler.grammar.rules import (
     Body,
     GrammarRule,
     Loop,
+    Lowered,
     OneOf,
     ParsedGrammar,
     Series,
     Terminal,
     Use,
     Word,
+    embedded,
     word,
 )
 from mask_service.compiler.grammar.syntax import lark_terminals as terminals
@@ -44,7 +47,7 @@ def _undefined(name: str, known: Iterable[str]) -> str:
 
 
 class _Resolver:
-    def __init__(self, found: LarkGrammar, limits: Limits, nested: Callable[[LarkGrammar], Piece]) -> None:
+    def __init__(self, found: LarkGrammar, limits: Limits, nested: Callable[[LarkGrammar], Lowered]) -> None:
         self._found, self._limits, self._nested = found, limits, nested
         self._grammar = ParsedGrammar(found.source, {}, "")
         self._pending: list[tuple[GrammarRule, LarkDefinition, _Bindings]] = []
@@ -52,6 +55,7 @@ class _Resolver:
         """None while a terminal is being built."""
         self._terminals: dict[Lexical, Terminal] = {}
         self._instances: dict[tuple[object, ...], str] = {}
+        self._inner: list[tuple[Terminal, Lowered]] = []
 
     def _error(self, at: int, reason: str | GuideError) -> LocatedError:
         return LocatedError(self._found.source.error(at, reason))
@@ -79,7 +83,24 @@ class _Resolver:
             rule.options = options
         for definition in found.ignored:
             grammar.ignored.append(self._terminal(self._lexical(definition.body), definition.at))
+        for leaf, inner in self._inner if grammar.looks_ahead else ():
+            leaf.expression = self._starts(inner)
         return grammar
+
+    def _starts(self, inner: Lowered) -> expressions.Expression:
+        """What a nested grammar may start with, so that a look-ahead before it rules it out only with cause."""
+        most_states = self._limits.max_automaton_states
+        firsts = (
+            expressions.literal(leaf.text[0]) if isinstance(leaf, Word) else leaf.expression
+            for leaf in (*expected_leaves(inner.rules, inner.grammar.start)[None], *inner.grammar.ignored)
+        )
+        try:
+            starts = expressions.choice(
+                embedded(first.compile(most_states).prefixes().with_lengths(1, 1, most_states)) for first in firsts
+            ).compile(most_states)
+        except GuideTooLarge:
+            return _NOT_BLANK  # A large count is not unrolled for this.
+        return embedded(starts.intersect(_NOT_BLANK.compile(most_states), most_states))
 
     def _rule(self, name: str, definition: LarkDefinition, bindings: _Bindings, at: int) -> Use:
         if name not in self._grammar.rules:
@@ -142,9 +163,11 @@ class _Resolver:
         assert isinstance(body, Use | Spelled | AllOf | AnyBut | LarkGrammar)
         if isinstance(body, LarkGrammar):
             try:
-                return Terminal(_NOT_BLANK, body.at, piece=self._nested(body))
+                inner = self._nested(body)
             except GuideError as error:
                 raise LocatedError(error) from None
+            self._inner.append((leaf := Terminal(_NOT_BLANK, body.at, piece=inner.piece), inner))
+            return leaf
         if isinstance(body, Spelled) and body.kind in ("token", "%json"):
             try:
                 if body.kind == "token":
@@ -227,7 +250,7 @@ class _Resolver:
 
 
 def resolve_lark(
-    found: LarkGrammar, start: str, limits: Limits, nested: Callable[[LarkGrammar], Piece]
+    found: LarkGrammar, start: str, limits: Limits, nested: Callable[[LarkGrammar], Lowered]
 ) -> ParsedGrammar:
     """`nested` compiles a `%lark {...}`."""
     try:
