@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -20,7 +20,7 @@ from gen_client.guides.base import (
     pattern_text,
 )
 from gen_client.guides.fsm import InteregularFsm, fsm_message
-from gen_client.guides.schema_text import renamed_fields, schema_text
+from gen_client.guides.schema_text import renamed_fields, schema_text, with_documents
 from maskwire_proto.errors import GuideError
 from maskwire_proto.v1 import guide_pb2
 
@@ -38,6 +38,7 @@ class _JsonKeywords(TypedDict, total=False):
     whitespace: str | re.Pattern[str] | None
     order: KeyOrder
     extra_keys: bool
+    documents: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -59,7 +60,8 @@ class Json(Guide[Value]):
 
     `whitespace` is a regex for each gap between JSON tokens. A key may come once every required key listed before it
     has come; `order="schema"` fixes the order of all keys, and `"any"` frees it. `extra_keys` allows unnamed keys in
-    objects whose schema lists `properties` and says nothing of others.
+    objects whose schema lists `properties` and says nothing of others. `documents` maps URIs to the other schemas
+    that references may name.
     """
 
     text: str
@@ -79,10 +81,13 @@ class Json(Guide[Value]):
         whitespace: str | re.Pattern[str] | None = None,
         order: KeyOrder = "required",
         extra_keys: bool = False,
+        documents: Mapping[str, Any] | None = None,
     ) -> None:
         if order not in get_args(KeyOrder):
             raise GuideError(f'order must be "required", "schema" or "any", not {order!r}')
         text, python_type = schema_text(schema)
+        if documents is not None:
+            text = with_documents(text, documents)
         gap = None if whitespace is None else pattern_text(whitespace, "whitespace")
         vars(self).update(text=text, whitespace=gap, order=order, extra_keys=bool(extra_keys), python_type=python_type)
 

@@ -12,6 +12,7 @@ from cachetools import LRUCache, cached
 
 from maskwire_proto.envelopes import exact_float, unwrapped
 from maskwire_proto.errors import GuideError, GuideTooLarge
+from maskwire_proto.keywords import DOCUMENTS
 
 _NAME_THE_FIELDS = ("$ref", "allOf", "anyOf", "oneOf", "not", "if", "dependencies", "dependentRequired")
 _BEFORE_RENAMING = "propertiesBeforeRenaming"
@@ -71,6 +72,19 @@ def json_text(value: object, what: str) -> str:
         return _checked(value, what) if isinstance(value, str | bytes) else _dumped(value, what)
     except RecursionError:
         raise GuideTooLarge(f"{what} is nested too deeply") from None
+
+
+def with_documents(text: str, documents: Mapping[str, Any]) -> str:
+    """Joins texts, since parsing them would round their numbers."""
+    if not isinstance(documents, Mapping) or not all(isinstance(uri, str) for uri in documents):
+        raise GuideError("`documents` must map URIs to schemas")
+    schema = json.loads(text, parse_int=str)
+    if not (isinstance(schema, dict) and schema and documents):
+        return text
+    if DOCUMENTS in schema:
+        raise GuideError(f"the schema has `{DOCUMENTS}` already; give `documents` in one place")
+    listed = ",".join(f"{json.dumps(uri)}:{json_text(one, f'the document {uri!r}')}" for uri, one in documents.items())
+    return f'{text.rstrip()[:-1]},"{DOCUMENTS}":{{{listed}}}}}'
 
 
 def _checked(source: str | bytes, what: str = "the schema") -> str:

@@ -17,7 +17,7 @@ from mask_service.automata import Counted
 from mask_service.automata.budget import spend
 
 LEXEME, WORDS, SEQUENCE, CHOICE, REPEAT, OBJECT, FOREVER, JUNCTION, TOKENS = range(9)
-OPTIONAL, REQUIRED, IN_FORMULA = range(3)
+OPTIONAL, REQUIRED, IN_FORMULA, CLASS_OF = range(4)
 MAX_MARKS = 8
 UNBOUNDED = 0xFFFFFFFF
 _LITERAL, _OPENS_QUOTE = 1, 2
@@ -179,6 +179,7 @@ class ObjectLayout(NamedTuple):
     mark_count: int
     """The object must earn each mark."""
     roles: Sequence[int]
+    """Value classes come last, each member's together. A class of member m is CLASS_OF + m, and has no spelling."""
     values: Sequence[Node]
     unnamed: Sequence[Unnamed]
     formula: Sequence[tuple[int, int, int]]

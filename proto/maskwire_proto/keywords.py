@@ -23,3 +23,6 @@ ASSERTIONS = (
     | APPLICATORS
     | {"type", "then", "else", "additionalItems", "minContains", "maxContains", "nullable"}
 )
+
+DOCUMENTS = "x-documents"
+"""At the top level: other schemas that references may name, by URI."""

@@ -1,4 +1,4 @@
-"""Splits object shapes into cases that the engine can follow: no clauses, and witnesses only for unnamed keys.
+"""Splits object shapes into cases that the engine can follow: no clauses but conditions, and no witness of a member.
 
 {"properties": {"a": true}, "not": {"additionalProperties": {"type": "string"}}} has a witness: some key's value is no
 string. In one case that key is `a`, which becomes required and no string. In the other the witness stays, and the
@@ -11,7 +11,7 @@ from mask_service.automata.counted import tighter
 from mask_service.compiler.json_text import scalars
 from mask_service.compiler.json_text.key_classes import key_classes
 from mask_service.compiler.schema.normal_form import NormalForm
-from mask_service.compiler.schema.shapes import Keys, ObjectShape, Rule, Witness
+from mask_service.compiler.schema.shapes import Condition, Keys, ObjectShape, Rule, Witness
 from mask_service.compiler.schema.terms import FALSE, TRUE
 from mask_service.limits import Limits
 
@@ -51,10 +51,12 @@ class ObjectCases:
     def _split(self, shape: ObjectShape) -> list[ObjectShape]:
         if not (shape.clauses or shape.witnesses or shape.names):
             return [shape]
+        kept = tuple(clause for clause in shape.clauses if isinstance(clause, Condition))
+        rest = shape._replace(clauses=tuple(clause for clause in shape.clauses if not isinstance(clause, Condition)))
         cases = [
-            case for plain in self._multiplied_out(shape) for case in self._by_witness(self._with_scarce_keys(plain))
+            case for plain in self._multiplied_out(rest) for case in self._by_witness(self._with_scarce_keys(plain))
         ]
-        return [named for case in cases if (named := self._with_names_checked(case)) is not None]
+        return [named._replace(clauses=kept) for case in cases if (named := self._with_names_checked(case)) is not None]
 
     def _multiplied_out(self, shape: ObjectShape) -> Sequence[ObjectShape]:
         """Past `_MANY_CASES`, an object is told from other branches by its keys alone wherever that is possible."""

@@ -7,12 +7,22 @@ from typing import Literal
 from mask_service.automata.budget import spend
 from mask_service.compiler import program
 from mask_service.compiler.json_text import scalars
+from mask_service.compiler.json_text.conditions import Conditions, Tested
 from mask_service.compiler.json_text.glue import Glue
 from mask_service.compiler.json_text.key_classes import key_classes
 from mask_service.compiler.json_text.object_cases import ObjectCases
-from mask_service.compiler.program import IN_FORMULA, MAX_MARKS, OPTIONAL, REQUIRED, Node, ObjectLayout, Unnamed
+from mask_service.compiler.program import (
+    CLASS_OF,
+    IN_FORMULA,
+    MAX_MARKS,
+    OPTIONAL,
+    REQUIRED,
+    Node,
+    ObjectLayout,
+    Unnamed,
+)
 from mask_service.compiler.schema.normal_form import NormalForm
-from mask_service.compiler.schema.presence import ALWAYS
+from mask_service.compiler.schema.presence import ALWAYS, NEVER, Diagrams, Formula, Name
 from mask_service.compiler.schema.shapes import ObjectShape
 from mask_service.compiler.schema.terms import FALSE, TRUE, Term, both
 from mask_service.limits import Limits
@@ -21,6 +31,20 @@ from maskwire_proto.errors import GuideTooLarge
 Order = Literal["required", "schema", "any"]
 
 _MOST_COUNTED_KEYS = 63
+
+
+def _branches(
+    diagrams: Diagrams[Name], formula: Formula, shape: ObjectShape, members: Sequence[Name], roles: list[int]
+) -> list[tuple[int, int, int]]:
+    """Gives the keys that the formula tests their role."""
+    places = {member: index for index, member in enumerate(members)}
+    tested = [places[member] for member in diagrams.names(formula) if roles[places[member]] < CLASS_OF]
+    if len(tested) > _MOST_COUNTED_KEYS and (shape.least or shape.most is not None):
+        raise GuideTooLarge(f"an object with a count of properties has conditions on over {_MOST_COUNTED_KEYS}")
+    for place in tested:
+        roles[place] = IN_FORMULA
+    diagram = diagrams.diagram(formula, tests_all=shape.least > 0)
+    return [(places[member], absent, present) for member, absent, present in diagram]
 
 
 class ObjectWriter:
@@ -55,7 +79,19 @@ class ObjectWriter:
         spend(1 + len(members) // 4)
         names = declared if len(declared) == len(members) else tuple(dict.fromkeys((*declared, *members)))
         roles = [REQUIRED if name in required else OPTIONAL for name in names]
-        formula = self._formula(shape, names, roles) if shape.formula != ALWAYS else []
+        values = [self._glue.member_value(name, self._node_of(members[name])) for name in names]
+        formula = []
+        if shape.clauses:
+            conditions = Conditions(shape, self._form)
+            if (whole := conditions.formula()) == NEVER:
+                return program.DEAD
+            classes = [one for of_name in conditions.classes.values() for one in of_name]
+            roles += (CLASS_OF + names.index(one.name) for one in classes)
+            values += (self._glue.member_value(one.name, self._node_of(one.term)) for one in classes)
+            tested: list[Tested] = [*names, *classes]
+            formula = _branches(conditions.diagrams, whole, shape, tested, roles)
+        elif shape.formula != ALWAYS:
+            formula = _branches(self._form.presence, shape.formula, shape, names, roles)
         spelled_members, spellings = [], []
         for index, name in enumerate(names):
             for spelling in self._glue.key_spellings(name):
@@ -67,7 +103,7 @@ class ObjectWriter:
             *self._ordered_and_gated(roles[: len(declared)]),
             len(shape.witnesses),
             roles,
-            [self._glue.member_value(name, self._node_of(members[name])) for name in names],
+            values,
             self._unnamed(shape),
             formula,
             spelled_members,
@@ -80,16 +116,6 @@ class ObjectWriter:
             return len(declared) if self._order == "schema" else 0, 0
         # Required keys with no other before them have fixed places, which need no bits in a state.
         return next((at for at, role in enumerate(declared) if role != REQUIRED), len(declared)), len(declared)
-
-    def _formula(self, shape: ObjectShape, names: Sequence[str], roles: list[int]) -> list[tuple[int, int, int]]:
-        places = {name: index for index, name in enumerate(names)}
-        tested = self._form.presence.names(shape.formula)
-        if len(tested) > _MOST_COUNTED_KEYS and (shape.least or shape.most is not None):
-            raise GuideTooLarge(f"an object with a count of properties has conditions on over {_MOST_COUNTED_KEYS}")
-        for name in tested:
-            roles[places[name]] = IN_FORMULA
-        diagram = self._form.presence.diagram(shape.formula, tests_all=shape.least > 0)
-        return [(places[name], absent, present) for name, absent, present in diagram]
 
     def _unnamed(self, shape: ObjectShape) -> list[Unnamed]:
         if not (shape.names or shape.witnesses or shape.has_patterns):

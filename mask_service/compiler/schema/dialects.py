@@ -38,6 +38,8 @@ class Dialect(NamedTuple):
     ref_hides_siblings: bool = False
     id_keyword: str = "$id"
     reading: int = BOTH_READINGS
+    scope: tuple[tuple[str | bool, int], ...] = ()
+    """For each dynamic anchor on the way here, the `id` of its outermost subschema."""
 
     def as_drafted(self, schema: dict[str, Any]) -> dict[str, Any]:
         """The keywords that a validator heeds."""

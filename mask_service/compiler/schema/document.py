@@ -1,13 +1,12 @@
-"""A schema document: its subschemas as terms, their places, and the references between them."""
+"""A schema document: its subschemas as terms."""
 
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any, NoReturn
-from urllib.parse import unquote, urljoin
 
 from mask_service.automata.budget import spend
 from mask_service.compiler.schema.dialects import (
@@ -22,14 +21,12 @@ from mask_service.compiler.schema.dialects import (
     Step,
     subschemas,
 )
+from mask_service.compiler.schema.references import References
 from mask_service.compiler.schema.terms import FALSE, TRUE, Atom, Term
 from mask_service.limits import Limits
-from maskwire_proto.envelopes import unwrapped
 from maskwire_proto.errors import GuideError, GuideTooLarge
 from maskwire_proto.keywords import ASSERTIONS, REFERENCES
 
-_MISSING = object()
-_MAY_BE_ID = re.compile(r'"\$?id"\s*:\s*"[^#]|\\u00(?:24|69|64)')
 _REQUIRED_FLAG = re.compile(r'"required"\s*:\s*[tf]')
 _ESCAPED_NAME = re.compile(r"\\u00[267]")
 _ONLY_REFS_FOLLOWED = 32
@@ -65,22 +62,19 @@ def _parse(text: str, limits: Limits) -> Any:
     return root
 
 
-def _entries(container: Any) -> Iterator[tuple[Step, Any]]:
-    return iter(container.items()) if isinstance(container, dict) else enumerate(container)
-
-
 class Document:
     def __init__(self, text: str, limits: Limits) -> None:
         self._text = text
         self._may_have_flags = bool(_REQUIRED_FLAG.search(text) or _ESCAPED_NAME.search(text))
-        self.root, self._root_pointer = unwrapped(_parse(text, limits))
-        self._terms: dict[int | tuple[int, int], Term] = {}
+        self._references = References(_parse(text, limits), text)
+        self.root = self._references.root
+        self._terms: dict[Hashable, Term] = {}
         self._has_two_readings: dict[int, bool] = {}
         self._of_both: dict[Atom, list[Term]] = {}
-        self._targets: dict[tuple[int, str], Any] = {}
         self._by_type: dict[str, Term] = {}
         self._refs_in_a_row = 0
         self.dialect = self._declared(self.root, UNDECLARED) if isinstance(self.root, dict) else UNDECLARED
+        self._references.dialect = self.dialect
         self.root_term = self.term(self.root, Atom({}, self.root, self.dialect))
 
     def term(self, schema: Any, parent: Atom, *steps: Step) -> Term:
@@ -96,7 +90,10 @@ class Document:
     def _term(self, schema: dict[str, Any], dialect: Dialect) -> Term:
         if dialect.reading != BOTH_READINGS and not self._reads_two_ways(schema, dialect):
             dialect = dialect._replace(reading=BOTH_READINGS)
-        key = id(schema) if dialect.reading == BOTH_READINGS else (id(schema), dialect.reading)
+        if self._references.may_be_dynamic:
+            dialect = self._references.entering(schema, dialect)
+        is_usual = dialect.reading == BOTH_READINGS and not dialect.scope
+        key = id(schema) if is_usual else (id(schema), dialect.reading, dialect.scope)
         term = self._terms.get(key)
         if term is None:
             term = self._terms[key] = self._new_term(schema, dialect)
@@ -171,7 +168,7 @@ class Document:
             inner = [one for steps, one in subschemas(schema) if with_definitions or steps[0] in ASSERTIONS]
             for keyword in filter(REFERENCES.__contains__, schema):
                 with contextlib.suppress(GuideError):
-                    inner.append(self._target(Atom(schema, schema), keyword))
+                    inner.append(self._references.target(Atom(schema, schema), keyword))
             pending += ((one, dialect) for one in reversed(inner))
 
     def _declared(self, schema: dict[str, Any], inherited: Dialect) -> Dialect:
@@ -181,114 +178,16 @@ class Document:
         if any(marker in uri for marker in UNSUPPORTED_MARKERS):
             raise self.error("drafts before 4 are not supported", Atom({}, schema), "$schema")
         named = next((dialect for marker, dialect in BY_MARKER.items() if marker in uri), None)
-        return inherited if named is None else named._replace(reading=inherited.reading)
+        return inherited if named is None else named._replace(reading=inherited.reading, scope=inherited.scope)
 
     def error(self, reason: str, atom: Atom, *steps: Step, kind: type[GuideError] = GuideError) -> GuideError:
-        path = [*(step for _, step in reversed(list(self._ancestry(atom.origin)))), *steps]
-        return kind(
-            reason, self._root_pointer + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
-        )
-
-    @cached_property
-    def _parents(self) -> dict[int, tuple[Any, Step, Any]]:
-        """Each container's parent, its key there, and itself. Few schemas need this, so it is built on demand."""
-        parents = {}
-        pending = [self.root] if isinstance(self.root, dict | list) else []
-        for container in pending:
-            for step, child in _entries(container):
-                if type(child) is dict or type(child) is list:
-                    parents[id(child)] = (container, step, child)
-                    pending.append(child)
-        return parents
-
-    def _ancestry(self, value: object) -> Iterator[tuple[Any, Step]]:
-        while value is not self.root and id(value) in self._parents:
-            value, step, _ = self._parents[id(value)]
-            yield value, step
-
-    def _id_of(self, value: object) -> str | None:
-        if not isinstance(value, dict) or (self.dialect.ref_hides_siblings and "$ref" in value):
-            return None
-        uri = value.get(self.dialect.id_keyword)
-        return uri if isinstance(uri, str) and uri and not uri.startswith("#") else None
-
-    @cached_property
-    def _may_embed_resources(self) -> bool:
-        return len(_MAY_BE_ID.findall(self._text)) > (self._id_of(self.root) is not None)
-
-    def _resources_around(self, schema: object) -> list[Any]:
-        """The subschemas with an id of their own that hold this one, innermost first, and then the root."""
-        around = [schema, *(parent for parent, _ in self._ancestry(schema))] if self._may_embed_resources else []
-        return [*(value for value in around if value is not self.root and self._id_of(value)), self.root]
+        return self._references.error(reason, atom, *steps, kind=kind)
 
     def referenced(self, atom: Atom, keyword: str) -> Term:
-        return self.term(self._target(atom, keyword), atom, keyword)
-
-    def _target(self, atom: Atom, keyword: str) -> Any:
-        reference = atom.keywords[keyword]
-        if not isinstance(reference, str):
-            raise self.error(f"`{keyword}` must be a string", atom, keyword)
-        resources = self._resources_around(atom.origin)
-        key = (id(resources[0]), reference)
-        if key not in self._targets:
-            self._targets[key] = self._look_up(reference, resources, atom, keyword)
-        target = self._targets[key]
-        return target if keyword == "$ref" else self._dynamic(target, atom, keyword)
-
-    def _look_up(self, reference: str, resources: list[Any], atom: Atom, keyword: str) -> Any:
-        if reference == "#" or reference.startswith("#/"):
-            # Generators often give every subschema an id, and still point from the root.
-            for resource in (resources[0], self.root):
-                if (target := _follow(resource, reference)) is not _MISSING:
-                    return target
-            raise self.error(f"the reference {reference!r} points to nothing", atom, keyword)
-        from referencing.exceptions import InvalidAnchor, NoSuchAnchor, PointerToNowhere, Unresolvable
-
-        try:
-            base = ""
-            for resource in reversed(resources):
-                base = urljoin(base, self._id_of(resource) or "").partition("#")[0]
-            return self._registry.resolver(base).lookup(reference).contents
-        except (InvalidAnchor, NoSuchAnchor, PointerToNowhere):
-            reason = f"the reference {reference!r} points to nothing"
-        except Unresolvable:
-            reason = f"{reference!r} is another document, which is never fetched; copy it into `$defs`"
-        except (AttributeError, TypeError, ValueError):
-            reason = f"the reference {reference!r} cannot be followed, because it or the schema is malformed"
-        raise self.error(reason, atom, keyword)
-
-    @cached_property
-    def _registry(self) -> Any:
-        import referencing.jsonschema
-
-        resource = getattr(referencing.jsonschema, self.dialect.name).create_resource(self.root)
-        uri = (self._id_of(self.root) or "").partition("#")[0]
-        return referencing.Registry().with_resource(uri, resource).crawl()
-
-    def _dynamic(self, target: Any, atom: Atom, keyword: str) -> Any:
-        """The target of a dynamic reference, if it is the same on every path to it."""
-        anchor = "$dynamicAnchor" if keyword == "$dynamicRef" else "$recursiveAnchor"
-        name = atom.keywords[keyword].partition("#")[2] if keyword == "$dynamicRef" else True
-        if not isinstance(target, dict) or target.get(anchor) != name:
-            return target
-        spend(len(self._parents) / 32)
-        everything = [self.root, *(value for _, _, value in self._parents.values())]
-        rivals = [value for value in everything if isinstance(value, dict) and value.get(anchor) == name]
-        outermost = [rival for rival in rivals if self._resources_around(rival)[0] is self.root]
-        if outermost or len(rivals) == 1:
-            return (outermost or rivals)[0]
-        raise self.error(f"the target of this `{keyword}` depends on the path to it; use `$ref`", atom, keyword)
-
-
-def _follow(value: Any, reference: str) -> Any:
-    for step in unquote(reference).split("/")[1:]:
-        if isinstance(value, dict):
-            value = value.get(step.replace("~1", "/").replace("~0", "~"), _MISSING)
-        elif isinstance(value, list) and step.isdecimal() and len(step) < 10 and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            return _MISSING
-    return value
+        target = self._references.target(atom, keyword)
+        if (document := self._references.document_around(target)) is not None:
+            atom = Atom({}, atom.origin, self._declared(document, atom.dialect))
+        return self.term(target, atom, keyword)
 
 
 def shown(value: object) -> str:

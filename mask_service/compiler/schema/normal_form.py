@@ -22,6 +22,7 @@ from maskwire_proto.errors import GuideTooLarge
 from maskwire_proto.keywords import APPLICATORS, REFERENCES, UNEVALUATED
 
 _DEEPEST_PROOF = 12
+_MANY_OBJECTS = 16
 _UNCONDITIONAL = REFERENCES | {"allOf", "enum", "const"}
 
 
@@ -123,9 +124,15 @@ class NormalForm:
         if keyword in ("enum", "const"):
             scalars, composites = self.reader.constants(atom, keyword)
             return self.algebra.meet(shapes, self.algebra.join([scalars, *map(self.shapes, composites)]))
-        for term in self._conjuncts(atom, keyword):
-            shapes = self._within(shapes, term)
-        return shapes
+        terms, met = self._conjuncts(atom, keyword), shapes
+        for done, term in enumerate(terms, 1):
+            met = self._within(met, term)
+            # Conditions on one key add a shape each, and independent ones double the shapes.
+            if len(met.objects) > max(_MANY_OBJECTS, 2 * done) * len(shapes.objects) and done > 1:
+                for each in terms:
+                    shapes = self.algebra.with_condition(shapes, self.shapes(each)) or self._within(shapes, each)
+                return shapes
+        return met
 
     def _conjuncts(self, atom: Atom, keyword: str) -> list[Term]:
         if keyword in REFERENCES:

@@ -4,21 +4,23 @@
 `address` is present. Ten such pairs take 20 branches, where a union of shapes would take 1,024 members.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, TypeVar
 
 from mask_service.automata.budget import spend
 
 Formula = int
 NEVER, ALWAYS = 0, 1
 _LEAF = 1 << 62
+Name = TypeVar("Name", bound=Hashable)
 
 
-class Presence:
+class Diagrams(Generic[Name]):
     """Keys are ordered by first mention, which keeps the two sides of a dependency close and the diagram small."""
 
     def __init__(self) -> None:
-        self._names: list[str] = []
-        self._levels: dict[str, int] = {}
+        self._names: list[Name] = []
+        self._levels: dict[Name, int] = {}
         self._branches = [(_LEAF, NEVER, NEVER), (_LEAF, ALWAYS, ALWAYS)]
         self._formulas: dict[tuple[int, Formula, Formula], Formula] = {}
         self._chosen: dict[tuple[Formula, Formula, Formula], Formula] = {}
@@ -32,19 +34,19 @@ class Presence:
             self._branches.append(key)
         return self._formulas[key]
 
-    def _level(self, name: str) -> int:
+    def _level(self, name: Name) -> int:
         if name not in self._levels:
             self._levels[name] = len(self._names)
             self._names.append(name)
         return self._levels[name]
 
-    def all_of(self, names: Iterable[str]) -> Formula:
+    def all_of(self, names: Iterable[Name]) -> Formula:
         formula = ALWAYS
         for level in sorted({self._level(name) for name in names}, reverse=True):
             formula = self._branch(level, NEVER, formula)
         return formula
 
-    def any_of(self, names: Iterable[str]) -> Formula:
+    def any_of(self, names: Iterable[Name]) -> Formula:
         formula = NEVER
         for level in sorted({self._level(name) for name in names}, reverse=True):
             formula = self._branch(level, formula, ALWAYS)
@@ -74,6 +76,13 @@ class Presence:
     def negated(self, formula: Formula) -> Formula:
         return self.choose(formula, NEVER, ALWAYS)
 
+    def copied(self, source: "Diagrams[str]", formula: Formula, renamed: Callable[[str], Name]) -> Formula:
+        copies = {NEVER: NEVER, ALWAYS: ALWAYS}
+        for one in source._reached(formula):
+            level, absent, present = source._branches[one]
+            copies[one] = self.choose(self.all_of([renamed(source._names[level])]), copies[present], copies[absent])
+        return copies[formula]
+
     def _reached(self, formula: Formula) -> list[Formula]:
         """Each branch comes after those below it."""
         seen, pending = {NEVER, ALWAYS}, [formula]
@@ -84,7 +93,7 @@ class Presence:
         spend(len(seen) // 4)
         return sorted(seen)[2:]
 
-    def given(self, formula: Formula, is_present: Callable[[str], bool | None]) -> Formula:
+    def given(self, formula: Formula, is_present: Callable[[Name], bool | None]) -> Formula:
         """What is left to decide. `is_present` gives None for a key that may go either way."""
         left = {NEVER: NEVER, ALWAYS: ALWAYS}
         for one in self._reached(formula):
@@ -96,10 +105,10 @@ class Presence:
                 left[one] = left[present if known else absent]
         return left[formula]
 
-    def names(self, formula: Formula) -> list[str]:
+    def names(self, formula: Formula) -> list[Name]:
         return [self._names[level] for level in sorted({self._branches[one][0] for one in self._reached(formula)})]
 
-    def diagram(self, formula: Formula, tests_all: bool) -> list[tuple[str, int, int]]:
+    def diagram(self, formula: Formula, tests_all: bool) -> list[tuple[Name, int, int]]:
         """Branches as a program numbers them. With `tests_all`, every path to true tests each of the formula's keys."""
         reached = self._reached(formula)
         levels = sorted({self._branches[one][0] for one in reached})
@@ -121,3 +130,6 @@ class Presence:
             level, absent, present = self._branches[one]
             placed[one] = number(level, reach(absent, level), reach(present, level))
         return [(self._names[level], absent, present) for level, absent, present in numbers]
+
+
+Presence = Diagrams[str]

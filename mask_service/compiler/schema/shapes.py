@@ -139,6 +139,10 @@ class ObjectShape(NamedTuple):
         return term
 
 
+class Condition(tuple[ObjectShape, ...]):
+    """A clause whose shapes speak only of named keys. The engine follows it as a formula."""
+
+
 class Shapes(NamedTuple):
     """A union. The constants are a bit set."""
 

@@ -24,12 +24,13 @@ from mask_service.compiler.schema.shapes import (
     ANY_OBJECT,
     ANY_STRING,
     EVERY_VALUE,
+    Condition,
     NumberShape,
     ObjectShape,
     Shapes,
     StringShape,
 )
-from mask_service.compiler.schema.terms import Term
+from mask_service.compiler.schema.terms import TRUE, Term
 from mask_service.limits import Limits
 
 Shape = TypeVar("Shape")
@@ -108,6 +109,16 @@ class UnionAlgebra:
             rest = self.meet(Shapes(0, numbers, strings, lists), complement)
             return self.join([apart, rest._replace(objects=tuple(shape for shape in left if shape is not None))])
         return self.join([apart, self.meet(Shapes(0, numbers, strings, lists, objects), complement)])
+
+    def with_condition(self, shapes: Shapes, other: Shapes) -> Shapes | None:
+        """Their meet, with no more objects than `shapes` has. None unless the other's objects make a Condition."""
+        ways = other.objects
+        if len(ways) < 2 or any(way.clauses or way.of_all_keys != ANY_OBJECT.of_all_keys for way in ways):
+            return None
+        members = {name: TRUE for way in ways for name in way.members}
+        declared = tuple(dict.fromkeys(name for way in ways for name in way.declared or ()))
+        condition = ObjectShape(members, declared or None, clauses=(Condition(ways),))
+        return self.meet(shapes, other._replace(objects=(condition,)))
 
     def _deferring(self, shape: ObjectShape, clause: tuple[ObjectShape, ...]) -> ObjectShape | None:
         ways = [(way, met) for way in clause if (met := self.objects.meet(shape, way)) is not None]

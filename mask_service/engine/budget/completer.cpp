@@ -63,6 +63,10 @@ std::vector<u32> Completer::member_costs(u32 object) const {
     u64 cost = glue + keys.spellings.items[i].size() + costs_[children[ObjectNode::member_value(member)]];
     costs[member] = std::min(costs[member], saturate(cost));
   }
+  for (u32 member = 0; member < costs.size(); member++) {
+    if (keys.members[member].role == ObjectKeys::Role::kValueClass)
+      costs[member] = costs_[children[ObjectNode::member_value(member)]];
+  }
   return costs;
 }
 
@@ -125,10 +129,17 @@ u64 Completer::score(const Move& move, const Preference& step) {
   }
   if (program_.kind(next.node) != NodeKind::kObject || move.is_last) return 0;
   if (phase_of(next) == kMemberKey) return step.ending.score;
-  if (phase_of(next) != kOtherKey) return 1;
   const ObjectNode& object = program_.object(next.node);
+  u32 member = operand_of(next) - ObjectNode::member_value(0);
+  bool picks_class = phase_of(next) == kColon && member < object.keys.members.size() &&
+                     object.keys.members[member].role == ObjectKeys::Role::kValueClass;
+  if (!picks_class && phase_of(next) != kOtherKey) return 1;
   KeyProgress after;
   pushdown_.frames().load_progress(next.progress, after);
+  if (picks_class) {
+    std::vector<u32> costs = member_costs(next.node);
+    return costs[member] + score_keys(object.keys, after, costs);
+  }
   object.keys.add_other(after, operand_of(next));
   std::span<const u32> children = program_.children(next.node);
   u64 cost = step.cost;

@@ -77,6 +77,20 @@ void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
     KeyProgress& progress = scratch_progress_;
     load_progress(frame.progress, progress);
     phase == kMemberKey ? keys.add_member(progress, result) : keys.add_other(progress, operand);
+    if (phase == kMemberKey && keys.members[result].class_count) {
+      const ObjectKeys::Member& member = keys.members[result];
+      for (u32 kind = member.first_class; kind < member.first_class + member.class_count; kind++) {
+        spend(10 + keys.members.size() * (1 + keys.formula.size() / 4));
+        set_bit(progress.seen.data(), kind);
+        keys.choose(progress, scratch_choices_);
+        if (keys.members[kind].usable && scratch_choices_.any()) {
+          frame.progress = intern_progress(progress);
+          move(children[ObjectNode::kColon], make_step(kColon, ObjectNode::member_value(kind)));
+        }
+        clear_bit(progress.seen.data(), kind);
+      }
+      return;
+    }
     frame.progress = intern_progress(progress);
     if (phase == kOtherKey) frame.seen = seen_.with_result(frame.seen, result);
     u32 value = phase == kMemberKey ? ObjectNode::member_value(result) : object.other_value(operand);

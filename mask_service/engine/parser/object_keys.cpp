@@ -12,14 +12,21 @@ ObjectKeys::ObjectKeys(Reader& reader) {
   gated = reader.word();
   all_marks = (1u << reader.word_below(kMaxMarks + 1)) - 1;
   members.resize(reader.count(4));
-  for (Member& member : members) member.role = Role(reader.word_below(3));
+  for (u32 i = 0; i < members.size(); i++) {
+    u32 code = reader.word_below(u32(Role::kValueClass) + i);
+    members[i].role = Role(std::min(code, u32(Role::kValueClass)));
+    if (members[i].role != Role::kValueClass) continue;
+    Member& owner = members[code - u32(Role::kValueClass)];
+    if (!owner.class_count) owner.first_class = i;
+    reader.expect(owner.first_class + owner.class_count++ == i && i >= ordered);
+  }
   reader.expect(count.min <= count.max && ordered <= members.size() && gated <= members.size());
   others.resize(reader.count(4));
   for (Other& other : others) other.marks = reader.word_below(all_marks + 1);
   formula.resize(reader.count(12));
   for (u32 i = 0; i < formula.size(); i++) {
     formula[i] = {reader.word_below(members.size()), reader.word_below(i + 2), reader.word_below(i + 2)};
-    reader.expect(members[formula[i].member].role == Role::kInFormula);
+    reader.expect(members[formula[i].member].role >= Role::kInFormula);
   }
 
   std::vector<std::pair<std::string_view, u32>> spelled(reader.count(4));
@@ -75,7 +82,9 @@ T ObjectKeys::fold(const KeyProgress& progress, T if_false, T if_true, Open open
 
 // Bit n is set if exactly n more of its members can make the formula true. Without bounds, n is always 0.
 u64 ObjectKeys::formula_counts(const KeyProgress& progress) const {
-  return fold<u64>(progress, 0, 1, [&](u64 absent, u64 present, u32) { return absent | present << !count.is_free(); });
+  return fold<u64>(progress, 0, 1, [&](u64 absent, u64 present, u32 member) {
+    return absent | present << (!count.is_free() && members[member].role != Role::kValueClass);
+  });
 }
 
 u32 ObjectKeys::formula_cost(const KeyProgress& progress, std::span<const u32> member_costs) const {
@@ -118,8 +127,8 @@ void ObjectKeys::choose(const KeyProgress& progress, KeyChoices& choices) const 
   KeyProgress later = formula.empty() ? KeyProgress{} : progress;
   u64 counts = formula_counts(later), certain = progress.count + needed;
   for (u32 member = progress.cursor; member < members.size(); member++) {
-    if (!is_open(progress, member)) continue;
     Role role = members[member].role;
+    if (!is_open(progress, member) || role == Role::kValueClass) continue;
     u64 counts_with = counts;
     if (role == Role::kInFormula && !formula.empty()) {
       set_bit(later.seen.data(), member);

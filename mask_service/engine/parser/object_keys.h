@@ -28,15 +28,21 @@ struct KeyChoices {
   bool can_close = false;
   std::vector<u32> members;
   std::vector<u32> others;
+
+  bool any() const { return can_close || !members.empty() || !others.empty(); }
 };
 
 struct ObjectKeys {
   static constexpr u32 kMaxMarks = 8;
 
-  enum class Role : u8 { kOptional, kRequired, kInFormula };
+  // A value class is no key. It is a kind of value of another member, which the formula may test as it does a key. The
+  // formula lets just one class of a member be present, and only with the member.
+  enum class Role : u8 { kOptional, kRequired, kInFormula, kValueClass };
   struct Member {
     Role role;
     bool usable = false;
+    u32 first_class = 0;
+    u32 class_count = 0;
   };
   // A class of unnamed keys with one kind of value. A mark is a condition that some key must meet.
   struct Other {

@@ -128,6 +128,10 @@ class Program::Trimmer {
     for (u32 member : keys.member_of_spelling) {
       keys.members[member].usable = program_.is_live(children[ObjectNode::member_value(member)]);
     }
+    for (u32 member = 0; member < keys.members.size(); member++) {
+      if (keys.members[member].role != ObjectKeys::Role::kValueClass) continue;
+      keys.members[member].usable = program_.is_live(children[ObjectNode::member_value(member)]);
+    }
     std::vector<u32> counted;
     keys.unnamed_supply = 0;
     for (u32 other = 0; other < keys.others.size(); other++) {
@@ -141,7 +145,7 @@ class Program::Trimmer {
       keys.unnamed_supply = std::min(kPlenty, keys.unnamed_supply + supply);
     }
     keys.choose(keys.start(), choices_);
-    return choices_.can_close || !choices_.members.empty() || !choices_.others.empty();
+    return choices_.any();
   }
 
   Program& program_;
