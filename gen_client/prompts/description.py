@@ -18,6 +18,7 @@ from referencing.jsonschema import DRAFT202012
 
 from gen_client.guides.kinds import AnyOf, Concat, Json, Repeat, Tag, Tagged
 from maskwire_proto.envelopes import unwrapped
+from maskwire_proto.keywords import DOCUMENTS
 
 _INNER = {"item": ("prefixItems", "items"), "value": ("additionalProperties",)}
 _HOLD_VALUES = {"properties", "prefixItems", "items", "additionalProperties"}
@@ -124,11 +125,14 @@ def _listed(value: Any) -> list[Any]:
 
 @functools.lru_cache(maxsize=64)
 def _outline(schema_text: str, name: str) -> _Outline:
-    root = unwrapped(json.loads(schema_text))[0]
+    whole = json.loads(schema_text)
+    root = unwrapped(whole)[0]
     root = json.loads(root) if isinstance(root, str) else root
     if not isinstance(root, dict):
         return _Outline("", frozenset(), {})
-    resolver = Registry().with_resource("", DRAFT202012.create_resource(root)).resolver()
+    documents = {**(whole.get(DOCUMENTS, {}) if isinstance(whole, dict) else {}), "": root}
+    resources = [(uri, DRAFT202012.create_resource(one)) for uri, one in documents.items()]
+    resolver = Registry().with_resources(resources).resolver()
     outliner = _Outliner(name)
     outliner.add([(root, resolver)], "")
     text = " ".join([*outliner.meanings, *outliner.shapes])

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from maskwire_proto.errors import GuideError
-from maskwire_proto.keywords import ASSERTIONS
+from maskwire_proto.keywords import ANNOTATIONS, ASSERTIONS
 
 _TYPES = ("json_schema", "json_object", "function", "custom")
 """No schema may have one of these."""
@@ -102,6 +102,10 @@ def _refuse_collections(value: dict[str, Any], pointer: str) -> None:
     for key in TOOL_LISTS:
         if isinstance(value.get(key), list) and not any(mark in value for mark in _MARK_SCHEMAS):
             raise GuideError("this is a list of tools, and not a schema; give one of them", pointer + _step(key))
+    unknown = {key: one for key, one in value.items() if key not in ANNOTATIONS and not key.startswith("x-")}
+    if unknown and all(isinstance(one, dict) and isinstance(one.get("type"), str) for one in unknown.values()):
+        reason = 'this is a map of fields, which allows any JSON; put it under {"type": "object", "properties": ...}'
+        raise GuideError(reason, pointer + _step(next(iter(unknown))))
 
 
 def exact_float(text: str) -> float:

@@ -6,20 +6,12 @@ from random import Random
 import jsonschema
 import pytest
 
-from gen_client import GuideError, Json, MaskClient, TokenRejected
-from gen_client.tokens.vocabulary import byte_vocabulary
+from compiler.texts import CLIENT, accepted
+from gen_client import GuideError, Json
 from harness.walks import walk
 
-CLIENT = MaskClient(byte_vocabulary())
 VALUES = [0, 1, 7, "a", "b", True, None]
 TESTS = [{"const": 1}, {"const": "a"}, {"type": "string"}, {"enum": [0, 7, None]}, {"minimum": 1}, {"const": True}]
-
-
-def takes(compiled, value):
-    try:
-        return compiled.matcher(json.dumps(value)).is_complete
-    except TokenRejected:
-        return False
 
 
 def random_schema(random, names):
@@ -48,8 +40,7 @@ def test_just_the_valid_objects_are_allowed_and_every_walk_ends_in_one(seed):
     except GuideError as error:
         assert "no value satisfies" in str(error) and not any(map(validator.is_valid, samples))
         return
-    for value in samples:
-        assert takes(compiled, value) == validator.is_valid(value), value
+    assert accepted(schema, samples, order=order) == [*filter(validator.is_valid, samples)]
     for max_tokens in [None, None, 80, 80, 100]:
         tokens = walk(compiled.matcher(max_tokens=max_tokens), random.choice)
         assert len(tokens) <= (max_tokens or len(tokens))
@@ -67,7 +58,6 @@ def test_sixty_independent_conditions():
             {"if": {"properties": {f"has{n}": {"const": True}}}, "then": {"required": [f"why{n}"]}} for n in numbers
         ],
     }
-    compiled = CLIENT.compile(Json(schema))
     value = {f"has{n}": n in (3, 41) for n in numbers} | {"why3": ""}
-    assert not takes(compiled, value)
-    assert takes(compiled, value | {"why41": ""})
+    whole = value | {"why41": ""}
+    assert accepted(schema, [value, whole]) == [whole]

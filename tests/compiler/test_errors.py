@@ -32,6 +32,7 @@ def requiring(name, schema):
         ({"$schema": "http://json-schema.org/draft-03/schema#"}, "/$schema", "before 4"),
         ({"items": requiring("a", {"type": "boolean"}), "uniqueItems": True, "minItems": 3}, "/uniqueItems", "fewer"),
         (False, "", "no value satisfies"),
+        ({"name": {"type": "string"}, "title": {"type": "string"}}, "/name", "map of fields"),
         (requiring("a", False), "/properties/a", "allows none"),
         (requiring("a", {"$ref": "#"}), "", "without end"),
         (

@@ -1,15 +1,12 @@
 """Other documents and dynamic references, against `jsonschema`."""
 
-import json
-
 import jsonschema
 import pytest
 import referencing.jsonschema
 
-from gen_client import GuideError, Json, MaskClient, TokenRejected
-from gen_client.tokens.vocabulary import byte_vocabulary
+from compiler.texts import CLIENT, accepted
+from gen_client import GuideError, Json
 
-CLIENT = MaskClient(byte_vocabulary())
 SITE = "https://example.com/"
 
 
@@ -37,13 +34,6 @@ DOCUMENTS = {
 VALUES = [None, 1, 2, [], [1], ["a"], [1, "a"], [[1], ["a"]], [["a"], [1]], [["a"], ["a"]]]
 
 
-def takes(compiled, value):
-    try:
-        return compiled.matcher(json.dumps(value)).is_complete
-    except TokenRejected:
-        return False
-
-
 @pytest.mark.parametrize(
     "schema",
     [
@@ -67,8 +57,7 @@ def test_references_mean_what_they_do_to_a_validator(schema):
     expected = [value for value in VALUES if validator.is_valid(value)]
     assert expected and expected != VALUES
     for given in (schema, {"name": "wrapped", "schema": schema}):
-        compiled = CLIENT.compile(Json(given, documents=DOCUMENTS))
-        assert [value for value in VALUES if takes(compiled, value)] == expected
+        assert accepted(given, VALUES, documents=DOCUMENTS) == expected
 
 
 def test_errors_name_the_document():
