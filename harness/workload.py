@@ -90,7 +90,9 @@ def pathological(rng):
 
 
 def multiplying_schema(keys):
-    either = [{"oneOf": [{"properties": {key: {"minimum": 3}}}, {"properties": {key: {"maximum": 7}}}]} for key in keys]
+    """The count of keys keeps the branches from being followed as one formula."""
+    pair = [{"minimum": 3}, {"maximum": 7}]
+    either = [{"oneOf": [{"properties": {key: one}, "minProperties": 1} for one in pair]} for key in keys]
     return Json({"type": "object", "allOf": either})
 
 

@@ -54,9 +54,8 @@ def test_refusal(schema, pointer, cause):
 
 
 def test_a_schema_that_multiplies_out_is_refused():
-    either = [{"anyOf": [requiring(f"a{n}", {"type": "null"}), requiring(f"b{n}", {"const": 1})]} for n in range(30)]
     with pytest.raises(GuideTooLarge, match="multiply out"):
-        CLIENT.compile(Json({"allOf": either}))
+        CLIENT.compile(multiplying_schema([f"k{n}" for n in range(30)]))
 
 
 @pytest.mark.parametrize("depth", [101, 5000])
