@@ -48,13 +48,23 @@ def test_envelopes_that_imply_their_schema():
     [
         {"type": "string", "name": "order", "schema": ORDER},
         {"enum": ["banana"], "openapi": "3.1.0"},
+    ],
+)
+def test_a_schema_is_not_taken_for_an_envelope(schema):
+    assert "banana" in accepted(schema, VALUES)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
         {"$schema": "https://json-schema.org/draft/2020-12/schema", "schema": ORDER},
         {"name": {"type": "string"}, "schema": ORDER},
         {"text": {"type": "string", "format": "date"}},
     ],
 )
-def test_a_schema_is_not_taken_for_an_envelope(schema):
-    assert "banana" in accepted(schema, VALUES)
+def test_a_map_of_fields_is_not_taken_for_an_envelope(schema):
+    with pytest.raises(GuideError, match="map of fields"):
+        accepted(schema, VALUES)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import pytest
 from compiler.random_schemas import random_schema
 from compiler.texts import CLIENT, accepts
 from gen_client import AnyOf, GuideError, GuideTooLarge, Json, Tools
+from harness.workload import multiplying_schema
 
 
 def requiring(name, schema):
