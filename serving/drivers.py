@@ -7,18 +7,17 @@
 import itertools
 import os
 
-MODEL = os.environ.get("MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 STOCK = ("xgrammar", "llguidance")
 
 
 class VllmDriver:
-    def __init__(self, back_end):
+    def __init__(self, model, back_end):
         from vllm.engine.arg_utils import EngineArgs
         from vllm.sampling_params import SamplingParams
         from vllm.v1.structured_output import StructuredOutputManager
 
         os.environ["MASKWIRE"] = "embedded" if back_end in STOCK else back_end
-        self._config = EngineArgs(model=MODEL, max_model_len=1024, enforce_eager=True).create_engine_config()
+        self._config = EngineArgs(model=model, max_model_len=1024, enforce_eager=True).create_engine_config()
         self._validate, init = SamplingParams._validate_structured_outputs, StructuredOutputManager.__init__
         if back_end in STOCK:
             self._config.structured_outputs_config.backend = back_end.removeprefix("ll")
@@ -51,7 +50,7 @@ class VllmDriver:
 
 
 class SglangDriver:
-    def __init__(self, back_end):
+    def __init__(self, model, back_end):
         from sglang.srt.constrained.llguidance_backend import GuidanceBackend
         from sglang.srt.constrained.xgrammar_backend import XGrammarGrammarBackend
         from sglang.srt.sampling.grammar_mask import build_grammar_mask
@@ -60,7 +59,7 @@ class SglangDriver:
         from gen_client.integrations.serving.startup import start_client
         from gen_client.integrations.sglang.backend import SglangBackend
 
-        tokenizer = AutoTokenizer.from_pretrained(MODEL)
+        tokenizer = AutoTokenizer.from_pretrained(model)
         self._build, self._size, eos_ids = build_grammar_mask, len(tokenizer), [tokenizer.eos_token_id]
         if back_end == "xgrammar":
             self._backend = XGrammarGrammarBackend(tokenizer, self._size, eos_ids)

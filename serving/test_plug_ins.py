@@ -14,6 +14,7 @@ from harness.workload import multiplying_schema
 from serving.checks import UNKNOWN_TYPE, ManySchemas, Reasoning, RequestForms
 from serving.outcomes import is_valid, made_up
 from serving.servers import DRAFTS, REASONING, InferenceServer, together
+from serving.tiny_model import tiny_model
 
 IN_FLIGHT = 32
 TOKEN = "only-for-this-test"
@@ -71,7 +72,7 @@ class TestAnotherTokenizer(RequestForms, Reasoning):
     @pytest.fixture(scope="class")
     @staticmethod
     def server(kind, fleet, tmp_path_factory):
-        model = tiny_model(tmp_path_factory.mktemp("model"))
+        model = tiny_model("openai-community/gpt2", tmp_path_factory.mktemp("model"))
         drafts = [DRAFTS, "--no-async-scheduling"] if kind == "vllm" else []
         with InferenceServer(kind, *REASONING[kind], *drafts, MODEL=model, **fleet.variables) as server:
             yield server
@@ -144,18 +145,3 @@ def texts_beside_bad_guides(server, title, *faults):
         for refusal in refusals:
             refusal.result()
         return outputs.result()
-
-
-def tiny_model(folder):
-    """Random weights, GPT-2's tokenizer and a plain chat template."""
-    import torch
-    from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
-
-    tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2")
-    tokenizer.chat_template = "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}\n{% endfor %}assistant:"
-    tokenizer.save_pretrained(folder)
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2}
-    ends = dict.fromkeys(["bos_token_id", "eos_token_id"], tokenizer.eos_token_id)
-    LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes, **ends)).save_pretrained(folder)
-    return str(folder)

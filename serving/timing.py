@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import functools
 import gc
 import itertools
 import json
 import logging
 import random
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -17,7 +19,8 @@ from gen_client import GuideError, MaskClient
 from harness import workload
 from harness.fleet import PatientService
 from harness.tables import table
-from serving.drivers import DRIVERS, MODEL
+from serving.drivers import DRIVERS
+from serving.tiny_model import tiny_model
 
 ROWS = 64
 
@@ -87,12 +90,14 @@ def main():
     parser.add_argument("server", choices=DRIVERS)
     parser.add_argument("python", help="one that has the service's dependencies")
     parser.add_argument("corpus", nargs="?", type=Path)
+    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--schemas", type=int, default=256)
     parser.add_argument("--forward-ms", type=float, default=5, help="from a step's tokens to the call for its masks")
     options = parser.parse_args()
     logging.disable(logging.ERROR)
-    new_driver, forward = DRIVERS[options.server], options.forward_ms / 1000
-    tokenizer = workload.load_tokenizer(MODEL)
+    folder, forward = tempfile.TemporaryDirectory(), options.forward_ms / 1000
+    model = tiny_model(options.tokenizer, folder.name)
+    new_driver, tokenizer = functools.partial(DRIVERS[options.server], model), workload.load_tokenizer(model)
 
     def rows():
         cases = list(itertools.islice(workload.cases(tokenizer, options.corpus), options.schemas))

@@ -80,17 +80,18 @@ class GuidedRequest:
             _log.error("a request fails, as it has no mask: %r", error)
 
     def take(self, token: int) -> bool:
-        """False, with nothing changed, if the token is not allowed."""
-        if self.failure is not None:
-            return False
+        """False if the request has failed, or, with nothing changed, if the token is not allowed."""
         try:
             self.matcher.advance(token)
         except TokenRejected:
             return False
         except Exception as error:
             self.fail(error)
-            return False
-        return True
+        steps = self.steps
+        steps.awaited -= 1
+        if not steps.awaited:
+            steps.send_ahead()
+        return self.failure is None
 
     def fill(self, out: Bitmask) -> None:
         try:
@@ -103,6 +104,7 @@ class GuidedRequest:
     def begin_answer(self, tokens_used: int) -> None:
         """Reasoning has ended, and the answer gets whatever it has left."""
         if self.terms.room is not None:
+            self.steps.awaited = -1  # Whatever was sent ahead lacks this budget.
             try:
                 self.matcher.limit(self.terms.room - tokens_used)
             except Exception as error:

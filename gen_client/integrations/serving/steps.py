@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 
 from gen_client.client import MaskClient
 from gen_client.integrations.serving.request import GuidedRequest, allow_only
-from gen_client.matcher import Bitmask
+from gen_client.matcher import Bitmask, Matcher
 
 
 class BatchSteps:
     """For the engine's loop, so nothing here raises: a row without a mask fails its own request.
 
-    A server hands over sampled tokens one request at a time, and never says which is the last. So the plug-in counts
-    `awaited` down, and at zero calls `send_ahead`. A wrong count costs a message, and never changes a mask.
+    A server hands over sampled tokens one request at a time, and never says which is the last. So each token that a
+    request takes counts `awaited` down, and at zero calls `send_ahead`. A wrong count only costs a message.
     """
 
     def __init__(self, client: MaskClient, *, sends_ahead: bool = True) -> None:
@@ -20,13 +20,13 @@ class BatchSteps:
         self._batch = client.batch()
         self._sends_ahead = sends_ahead and client.target is not None
         self._last: Sequence[GuidedRequest] = ()
-        self._has_sent = False
+        self._sent: list[Matcher] | None = None
 
     def send_ahead(self) -> None:
         requests, self._last = self._last, ()
         with contextlib.suppress(Exception):  # `fill` asks again, and then blames the right rows.
-            self._batch.submit([request.matcher for request in requests])
-            self._has_sent = True
+            self._batch.submit(matchers := [request.matcher for request in requests])
+            self._sent = matchers
 
     def fill(
         self,
@@ -36,13 +36,16 @@ class BatchSteps:
         drafts: Sequence[Sequence[int]] | None = None,
     ) -> None:
         """As `Batch.collect`. Drafts need `starts`."""
-        if self._has_sent:
-            self._has_sent = False
+        matchers, sent, self._sent = [request.matcher for request in requests], self._sent, None
+        # Any token taken since the message left has made the count negative.
+        is_asked = sent == matchers and not self.awaited and not drafts
+        if sent and not is_asked:
             with contextlib.suppress(Exception):
                 self._batch.wait()
         errors: Mapping[int, Exception]
         try:
-            self._batch.submit([request.matcher for request in requests], drafts)
+            if not is_asked:
+                self._batch.submit(matchers, drafts)
             errors = self._batch.collect(out, starts, raise_errors=False).errors
         except Exception as error:
             errors = dict.fromkeys(range(len(requests)), error)

@@ -43,10 +43,6 @@ class SglangRequest(GuidedRequest, BaseGrammarObject):
         if not self.take(token):
             raise ValueError(f"maskwire: {self.failure or f'the guide does not allow token {token}'}")
         self.current_token = token
-        steps = self.steps
-        steps.awaited -= 1
-        if not steps.awaited:
-            steps.send_ahead()
 
     def try_accept_tokens(self, tokens: Sequence[int]) -> bool:
         before = self.matcher.fork()
@@ -58,6 +54,7 @@ class SglangRequest(GuidedRequest, BaseGrammarObject):
 
     def rollback(self, k: int) -> None:
         self.matcher.rollback(min(k, self.matcher.token_count))
+        self.steps.awaited = -1  # What was sent ahead no longer holds.
 
     def is_terminated(self) -> bool:
         return self.matcher.is_finished

@@ -18,8 +18,8 @@ from gen_client.guides.structural_tag import StructuralTag
 from gen_client.integrations.serving.request import FIT, GuidedRequest, Terms, admit, wants_fit
 from gen_client.integrations.serving.startup import start_client
 from gen_client.integrations.serving.steps import BatchSteps
-from gen_client.matcher import Bitmask, mask_words
-from maskwire_proto.errors import GuideError
+from gen_client.matcher import Bitmask, Matcher, mask_words
+from maskwire_proto.errors import GuideError, TokenRejected
 
 # They only wait, for a compile worker or the service. vLLM's own pool may have one, which a heavy guide would hold.
 _ADMITTING_THREADS = 32
@@ -109,7 +109,7 @@ class ManagerCalls:
             # Such a token, as the start of a tool call, ends the reasoning and is the answer's first.
             implicit_ends = self._reasoner_of(request).implicit_reasoning_end_token_ids
             guided.is_reasoning, guided.reasoning_end_ids = True, end_ids
-            guided.banned_in_reasoning = [*eos_ids, *(end for end in implicit_ends if not guided.fork().take(end))]
+            guided.banned_in_reasoning = [*eos_ids, *(end for end in implicit_ends if not _starts(guided.matcher, end))]
         return guided
 
     def _reasoning_end_ids(self, request: Any) -> Sequence[int]:
@@ -182,18 +182,20 @@ class ManagerCalls:
             row.is_reasoning, wanted.reasoning_ended = False, True
             row.begin_answer(request.num_output_tokens - len(tokens) + answer_start)
             return row.failure is None and all(map(row.take, tokens[answer_start:]))
-        for token in tokens:
-            if not row.take(token):
-                return False
-        steps = self._steps
-        steps.awaited -= 1
-        if not steps.awaited:
-            steps.send_ahead()
-        return True
+        return row.take(tokens[0]) if len(tokens) == 1 else all(map(row.take, tokens))
 
     def trim_spec_tokens(self, request: Any, draft: list[int]) -> list[int]:
         """The masks reject what the guide does not allow. Cutting it off here would take a message for each request."""
         return _unpadded(draft) if request.use_structured_output else draft
+
+
+def _starts(matcher: Matcher, token: int) -> bool:
+    """Off the engine's loop, so it must not count as a token that was taken."""
+    try:
+        matcher.fork().advance(token)
+    except TokenRejected:
+        return False
+    return True
 
 
 def _allows(mask: Bitmask, token: int) -> bool:
