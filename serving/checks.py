@@ -13,7 +13,7 @@ from serving.servers import together
 POEMS = {"type": "array", "items": {"type": "string"}, "minItems": 3}
 CITY = {"type": "object", "properties": {"city": {"enum": ["Lisbon", "Oslo"]}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY, "strict": True}}]
-UNIQUE_OBJECTS = {"properties": {"a": {"type": "array", "items": {"type": "object"}, "uniqueItems": True}}}
+BACK_REFERENCE = {"type": "object", "properties": {"a": {"type": "string", "pattern": r"(a)\1"}}}
 UNKNOWN_TYPE = {"properties": {"a": {"type": "text"}}}
 
 
@@ -74,8 +74,8 @@ class RequestForms:
         assert not message.tool_calls
 
     def test_auto_is_guided(self, server):
-        tools = [{"type": "function", "function": {"name": "f", "parameters": UNIQUE_OBJECTS, "strict": True}}]
-        with pytest.raises(openai.BadRequestError, match="uniqueItems"):
+        tools = [{"type": "function", "function": {"name": "f", "parameters": BACK_REFERENCE, "strict": True}}]
+        with pytest.raises(openai.BadRequestError, match="reference"):
             server.ask(tools=tools, tool_choice="auto")
 
     def test_streaming(self, server):
@@ -111,7 +111,7 @@ class RequestForms:
     @pytest.mark.parametrize(
         ("options", "reason"),
         [
-            ({"schema": UNIQUE_OBJECTS}, "at #/properties/a"),
+            ({"schema": BACK_REFERENCE}, "at #/properties/a"),
             ({"schema": UNKNOWN_TYPE}, "at #/properties/a/type"),
             ({"regex": r"(a)\1"}, "reference"),
             ({"grammar": "root ::= missing"}, "missing"),

@@ -141,7 +141,8 @@ def _terms_of(req: Any, backend: KeyedByTerms) -> Terms:
     sampling = req.sampling_params
     extra = sampling.custom_params if isinstance(sampling.custom_params, dict) else None
     stops = {*(sampling.stop_token_ids or ()), *(getattr(req.tokenizer, "additional_stop_token_ids", None) or ())}
-    room = sampling.max_new_tokens if wants_fit(extra) else None
+    # For `n` samples, a request with no room first puts the prompt in the cache.
+    room = sampling.max_new_tokens if wants_fit(extra) and sampling.max_new_tokens else None
     reasons = req.require_reasoning and not (sampling.ebnf_full_assistant or get_request_reasoning_in_grammar(extra))
     return Terms(tuple(sorted(stops)), room, backend.reasoning_end_length if reasons else None)
 
