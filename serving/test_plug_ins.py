@@ -63,7 +63,7 @@ class TestWithService(RequestForms, ManySchemas):
             return sum(replica.metric("maskwire_request_seconds_count", method="Step") for replica in fleet.replicas)
 
         before, steps = messages(), 12
-        server.create(regex=f"[a-z ]{{{steps * 50}}}", n=8, temperature=1, max_tokens=steps, fit=False)
+        server.create(schema={"type": "string", "minLength": 600}, n=8, temperature=1, max_tokens=steps, fit=False)
         # The samples need not start in one step.
         assert 0 < messages() - before <= steps + 8
 
