@@ -30,15 +30,33 @@ class Replay:
 
 
 def load_tokenizer(name):
-    """`tekken` is the vocabulary of 131,072 tokens that mistral-common ships. Other names go to transformers."""
+    """`tekken` is the vocabulary of 131,072 tokens that mistral-common ships, and `wide` is that with as many of
+    XLM-RoBERTa's pieces again. Other names go to transformers.
+    """
     from transformers import AutoTokenizer
     from transformers.integrations.mistral import convert_tekken_tokenizer
 
+    if name == "wide":
+        return _widened(load_tokenizer("tekken"), AutoTokenizer.from_pretrained("FacebookAI/xlm-roberta-base"))
     if name != "tekken":
         return AutoTokenizer.from_pretrained(name)
     tokenizer = convert_tekken_tokenizer(str(importlib.resources.files("mistral_common") / "data/tekken_240911.json"))
     tokenizer.eos_token = "</s>"
     return tokenizer
+
+
+def _widened(tokenizer, other):
+    """The new tokens have no merges, so they are in every mask's work and in no encoding."""
+    from tokenizers import Tokenizer, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    described, size = json.loads(tokenizer.backend_tokenizer.to_str()), 2 * len(tokenizer)
+    tokens = described["model"]["vocab"]
+    spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
+    for piece in other.convert_ids_to_tokens(range(len(other))):
+        if len(tokens) < size:
+            tokens.setdefault(spell(piece.replace("▁", " "))[0][0], len(tokens))
+    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(json.dumps(described)), eos_token="</s>")
 
 
 def add_arguments(parser):

@@ -99,6 +99,9 @@ class ModelRunner:
         self._empty_caches = copy.deepcopy(self._caches) if self._rope_switch is not None else {}
         self._is_cache_long = False
         """Its keys were rotated as they are past `_rope_switch`."""
+        is_compiled = model._valid_auto_compile_criteria(call.model_kwargs, call.config)
+        self._compiled = model.get_compiled_call(call.config.compile_config) if is_compiled else None
+        """For passes of one token, as in transformers' own loop. Each other length would be compiled anew."""
 
     @property
     def _uses_cache(self) -> bool:
@@ -177,9 +180,11 @@ class ModelRunner:
             is_first_iteration=self._fed == 0,
             **kwargs,
         )
-        outputs = self._model(**inputs, return_dict=True)
+        compiled = self._compiled if self._fed and end - self._fed == 1 else None
+        outputs = (compiled or self._model)(**inputs, return_dict=True)
         if self._uses_cache:
             self._caches.update({name: outputs[name] for name in ALL_CACHE_NAMES if name in outputs.keys()})  # noqa: SIM118
         self._fed = end
         logits: torch.Tensor = outputs.logits[:, -logit_count:]
-        return logits.to(self._ids.device)
+        # A CUDA graph writes its next logits in the same place.
+        return logits.to(self._ids.device, copy=compiled is not None)
