@@ -133,6 +133,9 @@ def renamed_fields(text: str, names: Sequence[str], at: str) -> Any:
     for keyword in (*_NAME_THE_FIELDS, "dependentSchemas"):
         if keyword in target:
             raise GuideError(f"with_fields cannot rename the properties that `{keyword}` may name", at)
+    own_name = str(schema.get("$id", schema.get("id", ""))).rstrip("#").rpartition("/")[2]
+    if own_name and f"{own_name}#{inner}/properties/" in text:
+        raise GuideError("with_fields cannot rename properties that a reference names by the schema's URI", at)
     new_name = dict(zip(properties, names, strict=False))
     if _repoint(schema, f"#{inner}/properties/", f"#{inner}/{_BEFORE_RENAMING}/"):
         target[_BEFORE_RENAMING] = properties
@@ -156,7 +159,7 @@ def _at(schema: Any, pointer: str, envelope: str) -> Any:
 
 def _repoint(value: Any, old: str, new: str) -> bool:
     """Moves the references that start with `old`, and says whether there were any."""
-    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    children = [one for key, one in value.items() if key != DOCUMENTS] if isinstance(value, dict) else value
     moved = [_repoint(child, old, new) for child in children if isinstance(child, dict | list)]
     if isinstance(value, dict) and isinstance(value.get("$ref"), str) and unquote(value["$ref"]).startswith(old):
         value["$ref"] = new + unquote(value["$ref"]).removeprefix(old).replace("%", "%25")

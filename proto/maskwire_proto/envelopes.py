@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from maskwire_proto.errors import GuideError
-from maskwire_proto.keywords import ANNOTATIONS, ASSERTIONS
+from maskwire_proto.keywords import ASSERTIONS, DOCUMENTS
 
 _TYPES = ("json_schema", "json_object", "function", "custom")
 """No schema may have one of these."""
@@ -71,7 +71,7 @@ def unwrapped(document: Any) -> tuple[Any, str]:
             if (
                 is_function
                 and value.get("parameters") is None
-                and value.keys() <= {"type", "name", "description", "strict", "parameters"}
+                and value.keys() <= {"type", "name", "description", "strict", "parameters", DOCUMENTS}
             ):
                 return {"type": "object", "properties": {}, "additionalProperties": False}, pointer
             if kind in _TYPES or is_function or (pointer.endswith("/json_schema") and "name" in value):
@@ -82,6 +82,15 @@ def unwrapped(document: Any) -> tuple[Any, str]:
             break
         value, pointer = value[key], pointer + _step(key)
     return value, pointer
+
+
+def _is_field(key: str, value: Any) -> bool:
+    """A subschema under a key that is no keyword for one."""
+    if key.startswith(("x-", "$")) or key in ("definitions", "default", "example") or not isinstance(value, dict):
+        return False
+    return isinstance(value.get("type", value.get("$ref")), str) or isinstance(
+        value.get("enum", value.get("anyOf")), list
+    )
 
 
 def _refuse_collections(value: dict[str, Any], pointer: str) -> None:
@@ -102,10 +111,10 @@ def _refuse_collections(value: dict[str, Any], pointer: str) -> None:
     for key in TOOL_LISTS:
         if isinstance(value.get(key), list) and not any(mark in value for mark in _MARK_SCHEMAS):
             raise GuideError("this is a list of tools, and not a schema; give one of them", pointer + _step(key))
-    unknown = {key: one for key, one in value.items() if key not in ANNOTATIONS and not key.startswith("x-")}
-    if unknown and all(isinstance(one, dict) and isinstance(one.get("type"), str) for one in unknown.values()):
+    fields = [key for key, one in value.items() if _is_field(key, one)]
+    if fields:
         reason = 'this is a map of fields, which allows any JSON; put it under {"type": "object", "properties": ...}'
-        raise GuideError(reason, pointer + _step(next(iter(unknown))))
+        raise GuideError(reason, pointer + _step(fields[0]))
 
 
 def exact_float(text: str) -> float:

@@ -30,6 +30,11 @@ DOCUMENTS = {
         "exclusiveMinimum": True,
     },
     "plain.json": {"type": "null"},
+    SITE + "scoped.json": {
+        "$schema": "http://json-schema.org/draft-04/schema#",
+        "definitions": {"v": {"type": "null"}},
+        "allOf": [{"id": "in.json", "definitions": {"v": {"type": "integer"}}, "allOf": [{"$ref": "#/definitions/v"}]}],
+    },
 }
 VALUES = [None, 1, 2, [], [1], ["a"], [1, "a"], [[1], ["a"]], [["a"], [1]], [["a"], ["a"]]]
 
@@ -48,6 +53,7 @@ VALUES = [None, 1, 2, [], [1], ["a"], [1, "a"], [[1], ["a"]], [["a"], [1]], [["a
         {"not": {"$ref": SITE + "integers.json"}},
         {"$ref": SITE + "old.json"},
         {"$ref": "plain.json"},
+        {"$ref": SITE + "scoped.json"},
     ],
 )
 def test_references_mean_what_they_do_to_a_validator(schema):
@@ -67,3 +73,19 @@ def test_errors_name_the_document():
         CLIENT.compile(Json({"$ref": "a.json"}, documents={"a.json": '{"type": "text"}'}))
     with pytest.raises(GuideError, match=r"the document 'a\.json' is not JSON"):
         Json({"$ref": "a.json"}, documents={"a.json": "{"})
+
+
+@pytest.mark.parametrize("document", [{"name": "n", "schema": {"type": "null"}}, {"id": {"enum": [1]}}])
+def test_a_document_that_is_no_schema_is_refused(document):
+    with pytest.raises(GuideError, match=r"x-documents/a\.json: this"):
+        CLIENT.compile(Json({"$ref": "a.json"}, documents={"a.json": document}))
+
+
+def test_documents_survive_an_envelope_and_new_names():
+    other = {"$id": "d/a.json", "properties": {"p": {"$ref": "b.json"}, "q": {"$ref": "#/properties/p"}}}
+    guide = Json({"properties": {"x": {"$ref": "d/a.json"}}}, documents={"d/a.json": other, "d/b.json": {"const": 1}})
+    wrapped = {"name": "n", "schema": guide.with_fields(["y"]).schema}
+    assert accepted(wrapped, [{"y": {"q": 1}}, {"y": {"q": 2}}]) == [{"y": {"q": 1}}]
+    named = Json({"$id": SITE + "r", "properties": {"x": {}, "w": {"$ref": "r#/properties/x"}}})
+    with pytest.raises(GuideError, match="by the schema's URI"):
+        named.with_fields(["w", "x"])

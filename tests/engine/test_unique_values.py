@@ -94,6 +94,8 @@ def test_masks_hold_just_the_tokens_that_lead_to_a_valid_text(connect, name):
         ("[150, -0]", "[1.5E+2, 0.0]", True),
         ("[0.1]", "[0.10000000000000000001]", True),
         ('[{"a": [{}]}]', '[ {"a":[ { } ]} ]', True),
+        ("[1000000000000000000]", "[1e18]", True),
+        ("1234567890123456789", "1234567890123456790", False),
         ("[1]", "[true]", False),
         ("[1, 2]", "[2, 1]", False),
         ('{"a": 1, "b": 2}', '{"a": 2, "b": 1}', False),
@@ -139,6 +141,11 @@ def test_a_budget_leaves_room_for_an_item_that_is_not_the_shortest():
     rest = ',{"a":false}]'
     assert ord(",") in compiled.matcher('[{"a":true}', max_tokens=len(rest) + 1).allowed_tokens()
     assert ord(",") not in compiled.matcher('[{"a":true}', max_tokens=len(rest)).allowed_tokens()
+
+
+def test_untyped_items_keep_a_budget_beside_contains():
+    compiled = MaskClient(byte_vocabulary()).compile(Json(unique({}, contains={"const": "a"}), whitespace=""))
+    assert compiled.matcher("[", max_tokens=5).allowed_tokens() == [ord('"')]
 
 
 def test_a_budget_is_refused_where_several_new_items_are_due():

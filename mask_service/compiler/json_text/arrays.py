@@ -42,7 +42,7 @@ class ArrayWriter:
             if self._glue.quote:
                 return [*nodes, *items.quoted_arrays(shape, least, most)]
             terms, needed = [term for _, edges in graph for term, _ in edges], _items_needed(shape)
-            distinct = items.comparison(terms, needed)
+            distinct = items.comparison(terms, least > 1 or any(rule.least for rule in shape.contains))
             if distinct is Distinct.BY_TEXT:
                 node_of = items.node if shape.prefix or shape.contains else items.only_node
             if len(graph) > 1 or distinct is Distinct.BY_VALUE:

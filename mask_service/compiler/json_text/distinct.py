@@ -37,10 +37,10 @@ class DistinctItems:
         self._limits = limits
         self._languages: dict[Term, tuple[Counted, Counted]] = {}
 
-    def comparison(self, terms: Iterable[Term], needed: int) -> Distinct:
-        """Only a comparison of texts keeps a token budget where several items are needed."""
+    def comparison(self, terms: Iterable[Term], has_due_items: bool) -> Distinct:
+        """Only a comparison of texts keeps a token budget where items are due after the first."""
         for shapes in map(self._form.shapes, terms):
-            if any(self._only_text(shape, 0) is None for shape in _containers(shapes, needed > 1)):
+            if any(self._only_text(shape, 0) is None for shape in _containers(shapes, has_due_items)):
                 return Distinct.BY_VALUE
         return Distinct.BY_TEXT
 

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote, urljoin
 
 from mask_service.automata.budget import spend
-from mask_service.compiler.schema.dialects import UNDECLARED, Dialect, Step, subschemas
+from mask_service.compiler.schema.dialects import BY_MARKER, UNDECLARED, Dialect, Step, subschemas
 from mask_service.compiler.schema.terms import Atom
 from maskwire_proto.envelopes import unwrapped
 from maskwire_proto.errors import GuideError
@@ -31,11 +31,12 @@ class References:
         self._text = text
         self._targets: dict[tuple[int, str], Any] = {}
         self._anchors_by_resource: dict[int, dict[str | bool, Any]] = {}
-        self._documents = whole.get(DOCUMENTS, {}) if isinstance(whole, dict) else {}
-        if not isinstance(self._documents, dict) or not all(
-            isinstance(one, dict | bool) for one in self._documents.values()
-        ):
-            raise GuideError("the documents must be a map from URIs to schemas", f"/{DOCUMENTS}")
+        self._documents: dict[str, Any] = {}
+        for holder in (whole, self.root):
+            given = holder.get(DOCUMENTS, {}) if isinstance(holder, dict) else {}
+            if not isinstance(given, dict) or not all(isinstance(one, dict | bool) for one in given.values()):
+                raise GuideError("the documents must be a map from URIs to schemas", f"/{DOCUMENTS}")
+            self._documents |= given
         if self._documents and isinstance(self.root, dict):
             self.root[DOCUMENTS] = self._documents
         self._uris = {id(one): uri.rstrip("#") for uri, one in self._documents.items() if isinstance(one, dict)}
@@ -63,10 +64,13 @@ class References:
             value, step, _ = self._parents[id(value)]
             yield value, step
 
-    def _id_of(self, value: object) -> str | None:
-        if not isinstance(value, dict) or (self.dialect.ref_hides_siblings and "$ref" in value):
+    def _id_of(self, value: object, document: object = None) -> str | None:
+        """By the rules of the draft that one of the other documents names, or else of the root's."""
+        named = document.get("$schema") if isinstance(document, dict) and document is not self.root else None
+        dialect = next((one for marker, one in BY_MARKER.items() if marker in str(named)), self.dialect)
+        if not isinstance(value, dict) or (dialect.ref_hides_siblings and "$ref" in value):
             return None
-        uri = value.get(self.dialect.id_keyword)
+        uri = value.get(dialect.id_keyword)
         return uri if isinstance(uri, str) and uri and not uri.startswith("#") else None
 
     @cached_property
@@ -76,13 +80,8 @@ class References:
     def _resources_around(self, schema: object) -> list[Any]:
         """The subschemas with an id of their own that hold this one, innermost first, and then its document."""
         around = [schema, *(parent for parent, _ in self._ancestry(schema))] if self._may_embed_resources else []
-        found: list[Any] = []
-        for value in around:
-            if id(value) in self._uris:
-                return [*found, value]
-            if value is not self.root and self._id_of(value):
-                found.append(value)
-        return [*found, self.root]
+        end, document = next(((at, one) for at, one in enumerate(around) if id(one) in self._uris), (-1, self.root))
+        return [*(value for value in around[:end] if self._id_of(value, document)), document]
 
     def document_around(self, schema: object) -> dict[str, Any] | None:
         """The one of the other documents that holds the subschema."""
@@ -96,9 +95,19 @@ class References:
         resources = self._resources_around(atom.origin)
         key = (id(resources[0]), reference)
         if key not in self._targets:
-            self._targets[key] = self._look_up(reference, resources, atom, keyword)
+            self._targets[key] = self._as_schema(self._look_up(reference, resources, atom, keyword))
         target = self._targets[key]
         return target if keyword == "$ref" else self._dynamic(target, atom, keyword)
+
+    def _as_schema(self, target: Any) -> Any:
+        """Any document may hold schemas, but one that is referred to as a whole must be one."""
+        try:
+            if id(target) not in self._uris or unwrapped(target)[0] is target:
+                return target
+            reason = "this document is an envelope; pass the schema inside it"
+        except GuideError as error:
+            reason = error.reason
+        raise self.error(reason, Atom({}, target))
 
     def _look_up(self, reference: str, resources: list[Any], atom: Atom, keyword: str) -> Any:
         if reference == "#" or reference.startswith("#/"):
@@ -112,7 +121,8 @@ class References:
         try:
             base = self._uris.get(id(resources[-1]), "")
             for resource in reversed(resources):
-                base = urljoin(base, self._id_of(resource) or "").partition("#")[0]
+                if (own := self._id_of(resource, resources[-1])) != base:
+                    base = urljoin(base, own or "").partition("#")[0]
             return self._registry.resolver(base).lookup(reference).contents
         except (InvalidAnchor, NoSuchAnchor, PointerToNowhere):
             reason = f"the reference {reference!r} points to nothing"

@@ -1,5 +1,7 @@
 #include "mask_service/engine/parser/item_scanner.h"
 
+#include <cmath>
+#include <cstdio>
 #include <cstdlib>
 
 #include "native/digest.h"
@@ -19,9 +21,12 @@ std::array<u32, 2> hash_of(std::string_view bytes) {
   return std::bit_cast<std::array<u32, 2>>(digest_of(std::as_bytes(std::span(bytes)), 0)[0] | 1);
 }
 
-// Most validators read a number as a double, so numbers that round to one double are one atom.
+// As Python reads numbers: an integer exactly, and any other as a double.
 std::string bare_atom(std::string text) {
   if (text[0] > '9') return text;
+  constexpr size_t kExactDigits = 15;
+  bool is_long_integer = text.size() - (text[0] == '-') > kExactDigits && text.find_first_of(".eE") == text.npos;
+  if (is_long_integer) return text;
   size_t mark = std::min(text.find_first_of("eE"), text.size());
   long long exponent = mark < text.size() ? std::strtoll(text.c_str() + mark + 1, nullptr, 10) : 0;
   exponent = std::clamp(exponent, -(1LL << 40), 1LL << 40);
@@ -29,6 +34,8 @@ std::string bare_atom(std::string text) {
   // The locale may have another decimal point.
   if (size_t point = text.find('.'); point != text.npos) exponent -= text.erase(point, 1).size() - point;
   double value = std::strtod((text + "e" + std::to_string(exponent)).c_str(), nullptr);
+  char digits[320];
+  if (std::abs(value) >= 1e15) return {digits, size_t(std::snprintf(digits, sizeof(digits), "%.0f", value))};
   return raw_bytes('#') + raw_bytes(value == 0 ? 0.0 : value);
 }
 
