@@ -22,7 +22,11 @@ ENTRY_BYTES = 1024
 
 
 def _bytes_of_source(source: object) -> int:
-    """With all that it holds, since the cache keeps that alive."""
+    """With all that it holds, since the cache keeps that alive. Limits are shared."""
+    if isinstance(source, Limits):
+        return 0
+    if source is None or isinstance(source, str | int):
+        return sys.getsizeof(source)
     if dataclasses.is_dataclass(source):
         source = tuple(getattr(source, field.name) for field in dataclasses.fields(source))
     elif isinstance(source, Fraction):
