@@ -191,3 +191,16 @@ serve-sglang: build build/serving/sglang/plugged ## The same with SGLang
 check-serving: build redis-server $(SERVERS:%=build/serving/%/plugged) ## Test and time both plug-ins in their servers, on CORPUS=path if given
 	SERVERS="$(SERVERS)" CORPUS="$(CORPUS)" $(BIN)/pytest -s serving
 	for server in $(SERVERS); do serving/run $$server python -m serving.timing $$server $(BIN)/python $(CORPUS) || exit; done
+
+LLAMA := build/llama-cpp
+.PHONY: check-llama-cpp
+
+# PyPI has only its source, which takes long to compile.
+$(LLAMA)/installed: pyproject.toml | $(VENV)/installed
+	micromamba create --yes --quiet --prefix $(abspath $(LLAMA)) --channel conda-forge pip pytest gguf \
+		llama-cpp-python=0.3.16 'llama.cpp=*=cpu*' python=$$($(BIN)/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+	$(LLAMA)/bin/python -m pip install --quiet --config-settings=wheel.cmake=false -e .
+	touch $@
+
+check-llama-cpp: build $(LLAMA)/installed ## Test GuidedLlama with conda-forge's llama-cpp-python, and without torch
+	$(LLAMA)/bin/python -m pytest --noconftest tests/client/integrations/test_llama_cpp.py

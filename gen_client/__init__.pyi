@@ -24,6 +24,9 @@ from .guides.kinds import Tagged as Tagged
 from .guides.kinds import Text as Text
 from .guides.quote import Quote as Quote
 from .guides.structural_tag import StructuralTag as StructuralTag
+from .integrations.llama_cpp import GuidedLlama as GuidedLlama
+from .integrations.transformers.continuous import ContinuousGuides as ContinuousGuides
+from .integrations.transformers.continuous import generate_batch as generate_batch
 from .integrations.transformers.criteria import RegexStoppingCriteria as RegexStoppingCriteria
 from .masking.in_place import apply_masks as apply_masks
 from .matcher import Matcher as Matcher
