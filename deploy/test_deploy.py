@@ -28,6 +28,14 @@ import socket
 real = socket.getaddrinfo
 socket.getaddrinfo = lambda host, *a, **k: real("127.0.0.1", {port}, **k) if host == "masks" else real(host, *a, **k)
 """
+# What the vLLM plug-in does with the worker's variables as it starts.
+PLUG_IN_START = """
+import sys
+from transformers import AutoTokenizer
+from gen_client.integrations.serving.startup import start_client
+tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
+start_client(tokenizer, None, len(tokenizer)).close()
+"""
 VARIANTS = {
     "default": ["exampleWorker.enabled=true", "exampleWorker.image=worker"],
     "mutual-tls": [
@@ -246,7 +254,7 @@ def test_installed_service_serves_the_example_worker_with_the_rendered_arguments
     cluster.install("running", VARIANTS["default"])
     cache = cluster.container("running", "deployment/masks-redis")
     masks = cluster.container("running", "deployment/masks")
-    worker = cluster.container("running", "job/masks-example")
+    worker = cluster.container("running", "deployment/masks-example")
 
     cache_arguments = [part.replace("$(REDIS_PASSWORD)", cache["env"]["REDIS_PASSWORD"]) for part in cache["args"]]
     with Redis(*cache_arguments) as redis:
@@ -264,9 +272,10 @@ def test_installed_service_serves_the_example_worker_with_the_rendered_arguments
             assert probe.status == health_pb2.HealthCheckResponse.SERVING
 
             # The worker keeps the Service's name, which the certificate must have.
-            env = worker["env"] | {"HOME": str(Path.home()), "MASKS_TLS_CA": str(tmp_path / "ca.crt")}
-            script = RESOLVE_TO_LOOPBACK.format(port=service.target.rpartition(":")[2]) + worker["command"][2]
-            assert set(json.loads(run(sys.executable, "-c", script, env=os.environ | env))) == {"name", "age"}
+            env = worker["env"] | {"HOME": str(Path.home()), "MASKWIRE_TLS_CA": str(tmp_path / "ca.crt")}
+            script = RESOLVE_TO_LOOPBACK.format(port=service.target.rpartition(":")[2]) + PLUG_IN_START
+            assert worker["command"] == ["vllm", "serve"]
+            run(sys.executable, "-c", script, worker["args"][0], env=os.environ | env)
             assert service.metric("maskwire_rows_total") > 0
         assert "maskwire:" in run("redis-cli", "-p", redis.port, "-a", cache["env"]["REDIS_PASSWORD"], "--scan")
 

@@ -80,10 +80,11 @@ networkPolicy:
 nodeSelector: {}
 tolerations: []
 
-# A Job that generates on a GPU with masks from the service, to copy from.
+# A vLLM Deployment on GPUs that takes its masks from the service, to copy from.
 exampleWorker:
   enabled: false
-  # An image with CUDA torch and maskwire[client].
+  replicas: 1
+  # An image with vLLM and maskwire.
   image: ""
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   # A Secret with ca.crt and, for mutual TLS, the client's tls.crt and tls.key. When empty, the service's ca.crt.

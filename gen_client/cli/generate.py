@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import os
 import re
 import sys
 from collections.abc import Sequence
@@ -40,7 +39,7 @@ _SHADES = [(0.9, "green"), (0.5, "cyan"), (0.1, "yellow"), (0.0, "red")]
 """The colour of a token with at least this probability."""
 
 
-def run(args: argparse.Namespace, guide: Guide | None) -> int:
+def run(args: argparse.Namespace, guide: Guide | None, connection: dict[str, Any]) -> int:
     # Whatever can be refused is refused before the model is loaded.
     for pattern in [*args.stop, *args.spans]:
         try:
@@ -58,20 +57,11 @@ def run(args: argparse.Namespace, guide: Guide | None) -> int:
         raise ValueError("--prompts-format goes with --prompts")
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     kind, reader = _loaders(args.model, any(has_media(line.prompt) for line in lines or ()))
-    with MaskClient(reader.from_pretrained(args.model), **_connection(args)) as client:
+    with MaskClient(reader.from_pretrained(args.model), **connection) as client:
         compiled = None if guide is None else client.compile(guide)
         command = _Command(args, _load_model(args.model, kind, args.device), client, compiled)
         succeeded = command.run_one(args.prompt) if lines is None else command.run_lines(lines)
     return 0 if succeeded else 1
-
-
-def _connection(args: argparse.Namespace) -> dict[str, Any]:
-    tls = {name: getattr(args, name) for name in ("tls", "tls_ca", "tls_cert", "tls_key", "allow_insecure")}
-    if args.target is not None:
-        return {"target": args.target, "token": os.environ.get("MASK_SERVICE_TOKEN") or None, **tls}
-    if any(tls.values()):
-        raise ValueError("the TLS options go with --target")
-    return {}
 
 
 def _loaders(name: str, needs_media: bool) -> tuple[Any, Any]:

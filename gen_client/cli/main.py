@@ -9,6 +9,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from gen_client.cli.schema_file import named_schema, named_type
 from gen_client.client import CompiledGuide, MaskClient
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A model writes any character, and a pipe on Windows or in the C locale would refuse most.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        return _check(args) if args.command == "check" else _generate(args)
+        return {"check": _check, "generate": _generate, "warm": _warm}[args.command](args)
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would fail again when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -67,13 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--seed", type=int, metavar="N", help="make sampling repeatable")
     generate.add_argument("--batch-size", type=_positive, default=8, metavar="N", help="default: 8")
     generate.add_argument("--device", help="a torch device; default: the accelerator, if there is one")
-    service = generate.add_argument_group("mask service", "A bearer token is read from $MASK_SERVICE_TOKEN.")
-    service.add_argument("--target", metavar="ADDRESS", help="HOST:PORT; default: the engine in this process")
-    service.add_argument("--tls", action="store_true", help="use TLS with the usual root certificates")
-    service.add_argument("--tls-ca", metavar="FILE", help="use TLS with these authorities")
-    service.add_argument("--tls-cert", metavar="FILE", help="this client's certificate, for mutual TLS")
-    service.add_argument("--tls-key", metavar="FILE", help="its key")
-    service.add_argument("--allow-insecure", action="store_true", help="send the token beyond loopback without TLS")
+    _add_service_options(generate, required=False)
 
     check = commands.add_parser("check", help="say whether a guide compiles, and where a text leaves it")
     _add_guide_options(check, required=True)
@@ -81,7 +76,24 @@ def _parser() -> argparse.ArgumentParser:
     text.add_argument("--tokenizer", metavar="NAME", help="compile for this one, as a grammar that names tokens needs")
     text.add_argument("text", nargs="?", metavar="TEXT")
     text.add_argument("--text-file", metavar="FILE", help="read the text from a file; - is standard input")
+
+    warm = commands.add_parser("warm", help="fill the service's cache ahead of traffic")
+    warm.add_argument("files", nargs="+", metavar="FILE", help="a schema, or a grammar in .gbnf, .ebnf or .lark")
+    warm.add_argument("--tokenizer", action="append", required=True, metavar="NAME", help="a model's; repeatable")
+    _add_json_options(warm)
+    _add_service_options(warm, required=True)
     return parser
+
+
+def _add_service_options(parser: argparse.ArgumentParser, required: bool) -> None:
+    service = parser.add_argument_group("mask service", "A bearer token is read from $MASK_SERVICE_TOKEN.")
+    default = "" if required else "; default: the engine in this process"
+    service.add_argument("--target", required=required, metavar="ADDRESS", help=f"HOST:PORT{default}")
+    service.add_argument("--tls", action="store_true", help="use TLS with the usual root certificates")
+    service.add_argument("--tls-ca", metavar="FILE", help="use TLS with these authorities")
+    service.add_argument("--tls-cert", metavar="FILE", help="this client's certificate, for mutual TLS")
+    service.add_argument("--tls-key", metavar="FILE", help="its key")
+    service.add_argument("--allow-insecure", action="store_true", help="send the token beyond loopback without TLS")
 
 
 def _positive(text: str) -> int:
@@ -97,6 +109,10 @@ def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> None:
     kind.add_argument("--regex", metavar="PATTERN", help="a Python regex for the whole text")
     kind.add_argument("--grammar", type=Path, metavar="FILE", help="a grammar in GBNF or Lark")
     parser.add_argument("--start", metavar="RULE", help="the grammar's first rule; default: root or start")
+    _add_json_options(parser)
+
+
+def _add_json_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--whitespace", metavar="REGEX", help="what may stand between JSON tokens")
     parser.add_argument(
         "--order", choices=["required", "schema", "any"], default="required", help="of an object's keys"
@@ -108,15 +124,20 @@ def _guide(args: argparse.Namespace) -> Guide | None:
     if args.start is not None and args.grammar is None:
         raise ValueError("--start goes with --grammar")
     if args.schema is not None or args.type is not None:
-        schema = named_schema(args.schema) if args.type is None else named_type(args.type)
-        whitespace = {} if args.whitespace is None else {"whitespace": args.whitespace}
-        return Json(schema, order=args.order, extra_keys=args.extra_keys, **whitespace)
+        return _json(named_schema(args.schema) if args.type is None else named_type(args.type), args)
     if args.whitespace is not None or args.order != "required" or args.extra_keys:
         raise ValueError("--whitespace, --order and --extra-keys go with --schema or --type")
     if args.grammar is not None:
-        saved = decoded(args.grammar.read_bytes(), str(args.grammar))
-        return Grammar(io.StringIO(saved, newline=None).read(), start=args.start)
+        return _grammar(args.grammar, args.start)
     return None if args.regex is None else Regex(args.regex)
+
+
+def _json(schema: Any, args: argparse.Namespace) -> Guide:
+    return Json(schema, order=args.order, extra_keys=args.extra_keys, whitespace=args.whitespace)
+
+
+def _grammar(file: Path, start: str | None) -> Guide:
+    return Grammar(io.StringIO(decoded(file.read_bytes(), str(file)), newline=None).read(), start=start)
 
 
 def _advised(error: Exception, args: argparse.Namespace) -> str:
@@ -132,7 +153,30 @@ def _generate(args: argparse.Namespace) -> int:
         from gen_client.cli.generate import run
     except ModuleNotFoundError as error:
         raise ValueError(f"generating needs {error.name}: install maskwire with its `client` extra") from error
-    return run(args, guide)
+    return run(args, guide, _connection(args))
+
+
+def _connection(args: argparse.Namespace) -> dict[str, Any]:
+    tls = {name: getattr(args, name) for name in ("tls", "tls_ca", "tls_cert", "tls_key", "allow_insecure")}
+    if args.target is not None:
+        return {"target": args.target, "token": os.environ.get("MASK_SERVICE_TOKEN") or None, **tls}
+    if any(tls.values()):
+        raise ValueError("the TLS options go with --target")
+    return {}
+
+
+def _warm(args: argparse.Namespace) -> int:
+    try:
+        from gen_client.cli.warm import warm
+    except ModuleNotFoundError as error:
+        raise ValueError(f"warming needs {error.name}: install maskwire with its `client` extra") from error
+
+    def read(file: str) -> Guide:
+        if file.lower().endswith((".gbnf", ".ebnf", ".lark")):
+            return _grammar(Path(file), None)
+        return _json(named_schema(file), args)
+
+    return warm(args.files, read, args.tokenizer, _connection(args))
 
 
 def _tokenizer(name: str) -> Tokenizer:

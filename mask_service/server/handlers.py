@@ -132,6 +132,7 @@ class MaskService:
                         lifetime.is_answering = False
 
     async def _answer(self, session: _engine.StepSession, request: bytes) -> bytes:
+        started = time.perf_counter()
         try:
             rows = session.start(request)
         except ValueError as error:
@@ -149,6 +150,8 @@ class MaskService:
         for kind in session.failed_kinds():
             metrics.REFUSALS.labels(Error.Kind.Name(Error.Kind.ValueType(kind))).inc()
         metrics.ROWS.inc(rows)
+        vocabulary.metrics.rows.inc(rows)
+        vocabulary.metrics.step_seconds.observe(time.perf_counter() - started)
         return response
 
     async def _stream_masks(self, serialized: bytes, context: Any) -> None:
@@ -201,6 +204,7 @@ class MaskService:
         finally:
             del self._binds[vocabulary.id, guide_id]
         self._guides.add(guide_id, guide)
+        vocabulary.metrics.binds.inc()
         vocabulary.note_lexemes(guide.lexemes())
 
     @contextlib.asynccontextmanager

@@ -50,6 +50,11 @@ def refusal(kind: Error.Kind.ValueType, reason: str) -> Refusal:
     return Refusal(Error(kind=kind, reason=reason))
 
 
+def vocabulary_label(vocabulary_id: bytes) -> str:
+    """How metrics name a vocabulary."""
+    return vocabulary_id.hex()[:12]
+
+
 def vocabulary_id(serialized_vocabulary: bytes) -> bytes:
     return hashlib.sha256(serialized_vocabulary).digest()
 

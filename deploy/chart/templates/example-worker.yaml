@@ -1,13 +1,15 @@
 {{- if .Values.exampleWorker.enabled }}
 {{- $name := include "maskwire.name" . }}
 {{- $labels := include "maskwire.labels" (list . "example-worker") }}
-apiVersion: batch/v1
-kind: Job
+apiVersion: apps/v1
+kind: Deployment
 metadata:
   name: {{ $name }}-example
   labels: {{- $labels | nindent 4 }}
 spec:
-  backoffLimit: 2
+  replicas: {{ .Values.exampleWorker.replicas }}
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
   template:
     metadata:
       labels:
@@ -16,46 +18,49 @@ spec:
         maskwire/client: "true"
     spec:
       {{- include "maskwire.confinedPod" . | nindent 6 }}
-      restartPolicy: Never
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: worker
           image: {{ required "set exampleWorker.image" .Values.exampleWorker.image | quote }}
           {{- include "maskwire.confinedContainer" . | nindent 10 }}
-          command:
-            - python
-            - -c
-            - {{ .Files.Get "example_worker.py" | quote }}
+          command: [vllm, serve]
+          # It has no API key, so it listens within the pod alone. Reach it with `kubectl port-forward`.
+          args: [{{ .Values.exampleWorker.model | quote }}, --host=127.0.0.1, --port=8000]
+          readinessProbe:
+            exec:
+              command: [python3, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/health')"]
+            timeoutSeconds: 5
           env:
             - {name: HOME, value: /tmp}
             - {name: USER, value: worker}
-            - {name: MODEL, value: {{ .Values.exampleWorker.model | quote }}}
-            - {name: MASKS_TARGET, value: "{{ $name }}:50051"}
+            - {name: MASKWIRE, value: "{{ $name }}:50051"}
             {{- if .Values.auth.enabled }}
-            - name: MASKS_TOKEN
+            - name: MASKWIRE_TOKEN
               valueFrom:
                 secretKeyRef: {name: {{ include "maskwire.tokenSecret" . }}, key: token}
             {{- end }}
             {{- if .Values.tls.enabled }}
-            - {name: MASKS_TLS_CA, value: /etc/maskwire/tls/ca.crt}
+            - {name: MASKWIRE_TLS_CA, value: /etc/maskwire/tls/ca.crt}
             {{- else }}
-            - {name: MASKS_ALLOW_INSECURE, value: "true"}
+            - {name: MASKWIRE_ALLOW_INSECURE, value: "true"}
             {{- end }}
             {{- if .Values.tls.mutual }}
-            - {name: MASKS_TLS_CERT, value: /etc/maskwire/tls/tls.crt}
-            - {name: MASKS_TLS_KEY, value: /etc/maskwire/tls/tls.key}
+            - {name: MASKWIRE_TLS_CERT, value: /etc/maskwire/tls/tls.crt}
+            - {name: MASKWIRE_TLS_KEY, value: /etc/maskwire/tls/tls.key}
             {{- end }}
           resources:
-            requests: {cpu: "2", memory: 8Gi}
-            limits: {memory: 8Gi, nvidia.com/gpu: 1}
+            requests: {cpu: "2", memory: 16Gi}
+            limits: {memory: 16Gi, nvidia.com/gpu: 1}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: shm, mountPath: /dev/shm}
             {{- if .Values.tls.enabled }}
             - {name: tls, mountPath: /etc/maskwire/tls, readOnly: true}
             {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
+        - {name: shm, emptyDir: {medium: Memory, sizeLimit: 2Gi}}
         {{- if .Values.tls.enabled }}
         - name: tls
           {{- if or .Values.tls.mutual .Values.exampleWorker.tlsSecret }}

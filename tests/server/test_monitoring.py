@@ -1,0 +1,46 @@
+"""Metrics by model, and the dashboard and alerts that read them."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from gen_client import Json, MaskClient
+from gen_client.tokens.vocabulary import byte_vocabulary
+from harness.fleet import PatientService
+from mask_service.server.metrics import MAX_LABELLED_VOCABULARIES
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+MODELS = MAX_LABELLED_VOCABULARIES + 3
+
+
+@pytest.fixture(scope="module")
+def busy_service():
+    with PatientService() as service:
+        for number in range(MODELS):
+            vocabulary = replace(byte_vocabulary(), tokens=[*byte_vocabulary().tokens, b"model %d" % number])
+            with MaskClient(vocabulary, target=service.target) as client:
+                client.compile(Json({})).matcher().allowed_tokens()
+        yield service
+
+
+def test_models_are_counted_apart_up_to_a_bound(busy_service):
+    first = busy_service.events("vocabulary_loaded")[0]["id"][:12]
+    assert len(busy_service.samples("maskwire_model_rows_total")) == MAX_LABELLED_VOCABULARIES + 1
+    assert busy_service.metric("maskwire_model_rows_total") == busy_service.metric("maskwire_rows_total")
+    for name in ("rows_total", "binds_total", "step_seconds_count"):
+        own, other = (busy_service.metric(f"maskwire_model_{name}", vocabulary=label) for label in (first, "other"))
+        assert other == 3 * own > 0
+
+
+def test_the_dashboard_and_the_alerts_name_series_that_exist(busy_service):
+    panels = json.loads((DEPLOY / "dashboard.json").read_text())["panels"]
+    (group,) = YAML(typ="safe").load(DEPLOY / "alerts.yaml")["groups"]
+    for query in [*(target for panel in panels for target in panel["targets"]), *group["rules"]]:
+        selectors = re.findall(r"(maskwire_\w+)(\{.*?\})?", query["expr"])
+        assert selectors, query
+        for name, matchers in selectors:
+            assert busy_service.samples(name, **dict(re.findall(r'(\w+)="(.*?)"', matchers))), query
