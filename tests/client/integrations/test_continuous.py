@@ -51,7 +51,8 @@ def test_a_request_that_loses_its_cache_keeps_its_place_in_the_guide(tiny_model,
 
     evicted, evict = [], RequestState.create_equivalent_initial_request
     monkeypatch.setattr(RequestState, "create_equivalent_initial_request", lambda s: evicted.append(s) or evict(s))
-    options = configs({"num_blocks": 8, "page_size": 16}, max_new_tokens=64)
+    size = "page_size" if hasattr(transformers.ContinuousBatchingConfig, "page_size") else "block_size"
+    options = configs({"num_blocks": 8, size: 16}, max_new_tokens=64)
     outputs = gen_client.generate_batch(tiny_model, embedded, [[7], [8], [9], [10]], Regex(r"([0-9],){25}"), **options)
     assert evicted and all(re.fullmatch(r"([0-9],){25}", text_of(embedded, output)) for output in outputs)
 
