@@ -14,7 +14,7 @@ from harness.workload import WORDS, made_up
 _ARGUMENTS = {"string": "the usual place", "integer": 12, "boolean": True}
 
 
-class Case(NamedTuple):
+class Sample(NamedTuple):
     guide: object
     text: str
     for_peers: dict
@@ -34,19 +34,19 @@ def regex(rng, is_large):
     parts += [(r"\w+@\w+\.(com|org)", "maria@example.org"), (r"-?\d+(\.\d{1,4})?", "-31.25")]
     chosen = [(name, *rng.choice(parts)) for name in _names(rng, 40 if is_large else 3)]
     pattern = ",".join(f"{name}={part}" for name, part, _ in chosen)
-    return Case(Regex(pattern), ",".join(f"{name}={text}" for name, _, text in chosen), {"regex": pattern})
+    return Sample(Regex(pattern), ",".join(f"{name}={text}" for name, _, text in chosen), {"regex": pattern})
 
 
 def choice(rng, is_large):
     options = [f"{name} {_prose(rng, 2)}" for name in _names(rng, 2000 if is_large else 5)]
-    return Case(Choice(options), rng.choice(options), {"regex": "|".join(options)})
+    return Sample(Choice(options), rng.choice(options), {"regex": "|".join(options)})
 
 
 def schema(rng, is_large):
     members = {name: made_up(rng) for name in _names(rng, 15 if is_large else 1)}
     properties = {name: inner for name, (inner, _) in members.items()}
     whole = {"type": "object", "properties": properties, "required": list(members), "additionalProperties": False}
-    return Case(
+    return Sample(
         Json(whole), json.dumps({name: json.loads(text) for name, (_, text) in members.items()}), {"schema": whole}
     )
 
@@ -60,7 +60,7 @@ def grammar(rng, is_large):
         *(f'call-{n} ::= "{name}(" sum (", " sum){{0,{n % 4 + 1}}} ")"' for n, name in enumerate(names)),
     ]
     text = "".join(f"{name}((price + 12) * unit, '{_prose(rng, 5)}');\n" for name in rng.sample(names, 4))
-    return Case(Grammar("\n".join(rules)), text, {"gbnf": "\n".join(rules)})
+    return Sample(Grammar("\n".join(rules)), text, {"gbnf": "\n".join(rules)})
 
 
 def _calls(rng, is_large):
@@ -88,12 +88,12 @@ def trigger(tags):
 
 def structural_tag(rng, is_large):
     _, tags, text = _calls(rng, is_large)
-    return Case(StructuralTag(triggered(tags)), text, {"tags": tags})
+    return Sample(StructuralTag(triggered(tags)), text, {"tags": tags})
 
 
 def tools(rng, is_large):
     given, tags, text = _calls(rng, is_large)
-    return Case(Tools(given, format="hermes"), text, {"tags": tags})
+    return Sample(Tools(given, format="hermes"), text, {"tags": tags})
 
 
 def tagged(rng, is_large):
@@ -101,13 +101,13 @@ def tagged(rng, is_large):
     tags = [(f"<{name}>", inner, f"</{name}>") for name, (inner, _) in bodies.items()]
     name = rng.choice(list(bodies))
     text = f"{_prose(rng, 20)} <{name}>{bodies[name][1]}</{name}> {_prose(rng, 10)}"
-    return Case(Tagged(*(Tag(begin, Json(inner), end) for begin, inner, end in tags)), text, {"tags": tags})
+    return Sample(Tagged(*(Tag(begin, Json(inner), end) for begin, inner, end in tags)), text, {"tags": tags})
 
 
 def quote(rng, is_large):
     words = [f"{word}{rng.choice(['', 's', 'ed', ','])}" for word in rng.choices(WORDS, k=10_000 if is_large else 200)]
     source = " ".join(words)
-    return Case(Quote(source), " ".join(words[100:130]).rstrip(","), {"pieces": re.findall(r"\w+|\W", source)})
+    return Sample(Quote(source), " ".join(words[100:130]).rstrip(","), {"pieces": re.findall(r"\w+|\W", source)})
 
 
 KINDS = {

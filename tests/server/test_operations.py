@@ -90,7 +90,8 @@ def test_metrics_count_and_logs_hold_no_text():
             client.compile(Regex("[[confidential]("))
 
         assert service.metric("maskwire_rows_total") == 2
-        assert service.metric("maskwire_request_seconds_bucket", method="Step", le="+Inf") == 2
+        # The first row came with its Compile.
+        assert service.metric("maskwire_request_seconds_bucket", method="Step", le="+Inf") == 1
         assert service.metric("maskwire_refusals_total", kind="BAD_GUIDE") == 2
         assert service.metric("maskwire_refusals_total", kind="TOKEN_REJECTED") == 1
         assert service.metric("maskwire_cache_lookups_total", tier="memory", item="source", result="miss") == 3
