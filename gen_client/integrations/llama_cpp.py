@@ -1,6 +1,6 @@
 """Guides for llama-cpp-python. Neither torch nor transformers is needed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import llama_cpp
@@ -30,8 +30,9 @@ def _vocabulary_of(llm: Any) -> Vocabulary:
 class _CompletionProcessor:
     """It runs in a C callback, which would swallow an exception and go on unconstrained. So it keeps the error."""
 
-    def __init__(self, start: Callable[[int], Matcher], vocabulary: Vocabulary) -> None:
+    def __init__(self, start: Callable[[int], Matcher], vocabulary: Vocabulary, earlier: Callable[..., Any]) -> None:
         self._start = start
+        self._earlier = earlier
         self._matcher: Matcher | None = None
         self._prompt_length = 0
         self._eos_id = vocabulary.eos_ids[0]
@@ -45,6 +46,7 @@ class _CompletionProcessor:
             for token_id in token_ids[self._prompt_length + self._matcher.token_count :].tolist():
                 self._matcher.advance(token_id)
             self._matcher.fill_mask(self._mask)
+            scores = self._earlier(token_ids, scores)
             return apply_masks(scores, self._mask)
         except BaseException as error:
             self._error = self._error or error
@@ -53,7 +55,20 @@ class _CompletionProcessor:
     def checked(self, answer: Any) -> Any:
         if self._error is not None:
             raise self._error
+        if self._matcher is None:
+            raise RuntimeError("the guide had no effect, since this chat handler does not pass on logits_processor")
         return answer
+
+
+def _biasing(biases: Mapping[Any, float]) -> Callable[..., Any]:
+    """Given a `logit_bias`, llama-cpp-python 0.3.16 drops every processor."""
+
+    def biased(token_ids: np.ndarray[Any, Any], scores: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        scores = scores.copy()
+        scores[[int(token_id) for token_id in biases]] += [float(bias) for bias in biases.values()]
+        return scores
+
+    return biased
 
 
 class GuidedLlama:
@@ -89,7 +104,9 @@ class GuidedLlama:
             room, wanted = self.llm.n_ctx() - prompt_length, options.get("max_tokens") or 0
             return compiled.matcher(max_tokens=(wanted if 0 < wanted < room else room) if fit else None)
 
-        processor = _CompletionProcessor(start, self.client.vocabulary)
-        processors = llama_cpp.LogitsProcessorList([*(options.get("logits_processor") or ()), processor])
-        answer = create(prompt, **options | {"logits_processor": processors})
+        earlier = llama_cpp.LogitsProcessorList(options.get("logits_processor") or ())
+        if biases := options.pop("logit_bias", None):
+            earlier.append(_biasing(biases))
+        processor = _CompletionProcessor(start, self.client.vocabulary, earlier)
+        answer = create(prompt, **options | {"logits_processor": llama_cpp.LogitsProcessorList([processor])})
         return map(processor.checked, answer) if isinstance(answer, Iterator) else processor.checked(answer)

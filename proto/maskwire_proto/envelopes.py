@@ -111,8 +111,12 @@ def _refuse_collections(value: dict[str, Any], pointer: str) -> None:
     for key in TOOL_LISTS:
         if isinstance(value.get(key), list) and not any(mark in value for mark in _MARK_SCHEMAS):
             raise GuideError("this is a list of tools, and not a schema; give one of them", pointer + _step(key))
-    fields = [key for key, one in value.items() if _is_field(key, one)]
-    if fields:
+
+
+def refuse_bare_fields(schema: Any, pointer: str) -> None:
+    if not isinstance(schema, dict) or not ASSERTIONS.isdisjoint(schema):
+        return
+    if fields := [key for key, one in schema.items() if _is_field(key, one)]:
         reason = 'this is a map of fields, which allows any JSON; put it under {"type": "object", "properties": ...}'
         raise GuideError(reason, pointer + _step(fields[0]))
 

@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import typing
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from gen_client.client import MaskClient
@@ -27,6 +28,7 @@ def require_version(package: str, known: Iterable[str]) -> None:
 
 def client_options(environ: Mapping[str, str]) -> dict[str, Any]:
     """MASKWIRE is `embedded` or the service's target, and MASKWIRE_NAME is MaskClient's option `name`."""
+    _refuse_misspellings(environ)
     options: dict[str, Any] = {"compile_workers": COMPILE_WORKERS}
     target = environ.get("MASKWIRE", "").strip()
     types: Mapping[str, Any] = LIMIT_TYPES | {"compile_workers": int}
@@ -40,6 +42,19 @@ def client_options(environ: Mapping[str, str]) -> dict[str, Any]:
         if text := environ.get(_variable(name), "").strip():
             options[name] = _parsed(name, text, typing.get_args(annotation) or (annotation,))
     return options
+
+
+def _refuse_misspellings(environ: Mapping[str, str]) -> None:
+    """Not every unknown name is one: Kubernetes sets MASKWIRE_PORT and others for a Service of that name."""
+    known = [*LIMIT_TYPES, *_CONNECTION_TYPES]
+    for variable in environ:
+        name = variable.removeprefix("MASKWIRE_").lower()
+        if (
+            variable.startswith("MASKWIRE_")
+            and name not in known
+            and (likely := get_close_matches(name, known, 1, 0.8))
+        ):
+            raise ValueError(f"{variable} is no setting; did you mean {_variable(likely[0])}?")
 
 
 def _variable(name: str) -> str:

@@ -12,6 +12,9 @@ def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], A
 
     @functools.wraps(create)
     async def create_or_refuse(serving: Any, request: Any, raw_request: Any = None) -> Any:
+        if getattr(request, "use_beam_search", False) and _needs_guide(request):
+            message = "use_beam_search cannot go with structured outputs, since vLLM's beam search applies no mask"
+            return error_response({"error": {"message": message, "type": "BadRequestError", "code": 400}})
         events = await create(serving, request, raw_request)
         is_guided = any(getattr(request, name, None) for name in ("response_format", "structured_outputs", "tools"))
         if not (is_guided and isinstance(events, AsyncGenerator)) or _keeps_alive(raw_request):
@@ -20,6 +23,12 @@ def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], A
         return events if refusal is None else error_response(refusal)
 
     return create_or_refuse
+
+
+def _needs_guide(request: Any) -> bool:
+    has_format = getattr(getattr(request, "response_format", None), "type", "text") != "text"
+    forces_call = getattr(request, "tool_choice", None) not in (None, "none", "auto")
+    return has_format or forces_call or getattr(request, "structured_outputs", None) is not None
 
 
 def _keeps_alive(raw_request: Any) -> bool:

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urljoin
 from mask_service.automata.budget import spend
 from mask_service.compiler.schema.dialects import BY_MARKER, UNDECLARED, Dialect, Step, subschemas
 from mask_service.compiler.schema.terms import Atom
-from maskwire_proto.envelopes import unwrapped
+from maskwire_proto.envelopes import refuse_bare_fields, unwrapped
 from maskwire_proto.errors import GuideError
 from maskwire_proto.keywords import DOCUMENTS
 
@@ -26,6 +26,7 @@ def _entries(container: Any) -> Iterator[tuple[Step, Any]]:
 class References:
     def __init__(self, whole: Any, text: str) -> None:
         self.root, self._root_pointer = unwrapped(whole)
+        refuse_bare_fields(self.root, self._root_pointer)
         self.dialect = UNDECLARED
         self.may_be_dynamic = 'Anchor"' in text or _ESCAPED_LETTER.search(text) is not None
         self._text = text
@@ -101,8 +102,11 @@ class References:
 
     def _as_schema(self, target: Any) -> Any:
         """Any document may hold schemas, but one that is referred to as a whole must be one."""
+        if id(target) not in self._uris:
+            return target
         try:
-            if id(target) not in self._uris or unwrapped(target)[0] is target:
+            if unwrapped(target)[0] is target:
+                refuse_bare_fields(target, "")
                 return target
             reason = "this document is an envelope; pass the schema inside it"
         except GuideError as error:

@@ -72,6 +72,14 @@ def test_an_error_inside_the_callback_is_raised(guided, stream):
         list(guided.create_chat_completion(CHAT, guide=Regex(r"\d{30}"), fit=True, max_tokens=3, stream=stream))
 
 
+def test_the_callers_own_changes_to_logits_come_before_the_mask(guided):
+    seven, letter = 3 + ord("7"), 3 + ord("q")
+    answer = guided.create_completion("Hi", guide=Regex("[0-9]{4}"), logit_bias={seven: 100, letter: 200})
+    assert answer["choices"][0]["text"] == "7777"
+    with pytest.raises(ZeroDivisionError):
+        guided.create_completion("Hi", guide=Regex("a"), logits_processor=[lambda ids, scores: 1 / 0])
+
+
 def test_what_would_break_the_guide_is_refused(guided):
     with pytest.raises(ValueError, match="response_format"):
         guided.create_chat_completion(CHAT, guide=Regex("a"), response_format={"type": "json_object"})

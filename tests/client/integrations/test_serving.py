@@ -1,5 +1,6 @@
 """What the plug-ins do without their servers. `make check-serving` has the rest."""
 
+import asyncio
 import contextlib
 import importlib.metadata
 import json
@@ -17,6 +18,7 @@ from gen_client import GuideError, Json, Regex
 from gen_client.integrations import vllm
 from gen_client.integrations.serving.startup import client_options, start_client
 from gen_client.integrations.vllm.manager import ManagerCalls
+from gen_client.integrations.vllm.routes import refusing_early
 from gen_client.matcher import tokens_in
 from harness.fleet import PatientService, wait_until
 
@@ -198,6 +200,18 @@ def test_a_step_is_one_message_sent_with_the_last_token_and_an_outage_raises_not
         assert step(words[0]) == [fallback == "embedded"] * 4
 
 
+def test_beam_search_is_refused_only_with_a_guide():
+    async def create(serving, request, raw_request):
+        return "served"
+
+    def answer(**fields):
+        return asyncio.run(refusing_early(create, dict)(None, SimpleNamespace(use_beam_search=True, **fields)))
+
+    assert answer(response_format=SimpleNamespace(type="text"), tool_choice="auto") == "served"
+    assert answer(response_format=SimpleNamespace(type="json_object"))["error"]["code"] == 400
+    assert answer(tool_choice="required")["error"]["code"] == 400
+
+
 def test_variables_become_options():
     variables = {"MASKWIRE": "masks:1", "MASKWIRE_TLS": "True", "MASKWIRE_TOKEN": "7", "MASKWIRE_TIMEOUT_SECONDS": ".5"}
     expected = {"target": "masks:1", "fallback": "embedded", "tls": True, "token": "7", "timeout_seconds": 0.5}
@@ -205,7 +219,9 @@ def test_variables_become_options():
     assert client_options({"MASKWIRE": "embedded", "MASKWIRE_MAX_NESTING": "9"})["max_nesting"] == 9
 
 
-@pytest.mark.parametrize("variable", ["MASKWIRE_TLS", "MASKWIRE_MAX_CACHE_BYTES", "MASKWIRE_MAX_NESTING"])
+@pytest.mark.parametrize(
+    "variable", ["MASKWIRE_TLS", "MASKWIRE_MAX_CACHE_BYTES", "MASKWIRE_MAX_NESTING", "MASKWIRE_FALBACK"]
+)
 def test_a_variable_that_cannot_take_effect_is_refused(variable):
     with pytest.raises(ValueError, match=variable):
         client_options({"MASKWIRE": "masks:1", variable: "much"})
