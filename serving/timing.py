@@ -40,13 +40,14 @@ def admitted(driver, cases):
 
 def replay(driver, waiting, forward_seconds):
     """The seconds in the calls of each step that has all its rows, and the cases whose tokens were all accepted."""
-    waiting, running, seconds, passed = iter(waiting), {}, [], []
+    cases = [case for _, case in waiting]
+    waiting, running, seconds, passed = iter(waiting), {}, [], set()
     gc.collect()
     gc.freeze()  # As both servers do, or one collection of all that they import would be the slowest step.
     while True:
         running |= {row: (case, case.tokens[::-1]) for row, case in itertools.islice(waiting, ROWS - len(running))}
         if not running:
-            return seconds, passed
+            return seconds, [case for case in cases if id(case) in passed]
         rows, tokens = list(running), [left.pop() for _, left in running.values()]
         started = time.perf_counter()
         driver.masks(rows)
@@ -57,15 +58,20 @@ def replay(driver, waiting, forward_seconds):
                 time.sleep(forward_seconds)
         for row in refusing:
             del running[row]
-        passed += [running.pop(row)[0] for row, (_, left) in list(running.items()) if not left]
+        passed |= {id(running.pop(row)[0]) for row, (_, left) in list(running.items()) if not left}
+
+
+def passing(driver, cases):
+    return replay(driver, admitted(driver, cases)[0], 0)[1]
 
 
 def measure(driver, cases, forward_seconds):
+    """The cells of a row, and the cases that passed. A case's first replay is cold, and its second warm."""
     rows, first = admitted(driver, cases)
-    steps, passed = replay(driver, rows, forward_seconds)
-    figures = [np.mean(steps), np.percentile(steps, 99), np.mean(first), *np.percentile(first, [50, 99])]
-    kept = set(map(id, passed))
-    return [len(rows), len(steps), *(f"{1e6 * figure:,.0f}" for figure in figures)], [c for c in cases if id(c) in kept]
+    cold, passed = replay(driver, rows, forward_seconds)
+    warm, _ = replay(driver, admitted(driver, passed)[0], forward_seconds)
+    cells = [f"{1e6 * np.mean(times):,.0f} / {1e6 * np.percentile(times, 99):,.0f}" for times in (cold, warm, first)]
+    return [len(rows), *cells], passed
 
 
 def lateness_beside_a_compile(tokenizer, workers):
@@ -103,7 +109,7 @@ def main():
         cases = list(itertools.islice(workload.cases(tokenizer, options.corpus), options.schemas))
         # Only cases that all pass are timed. XGrammar compiles too slowly to run twice, so it drops its own as it goes.
         for back_end in ("embedded", "llguidance"):
-            _, cases = measure(new_driver(back_end), cases, 0)
+            cases = passing(new_driver(back_end), cases)
         figures, cases = measure(new_driver("xgrammar"), cases, forward)
         yield "xgrammar", *figures
         yield "llguidance", *measure(new_driver("llguidance"), cases, forward)[0]
@@ -115,8 +121,7 @@ def main():
                     raise RuntimeError("the service answered no row")
                 yield label, *figures
 
-    figures = ("step mean", "step p99", "first mask mean", "first mask p50", "first mask p99")
-    table([f"{options.server}, µs", "schemas", "steps", *figures], rows())
+    table([f"{options.server}: mean / p99, µs", "schemas", "cold step", "warm step", "first mask"], rows())
     places = (("a thread", 0), ("a worker process", 1))
     table(
         ["A heavy compile in", "loop's lateness mean, µs", "p99"],
