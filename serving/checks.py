@@ -98,11 +98,13 @@ class RequestForms:
         assert server.ask(schema=POEMS, max_tokens=2, fit=False).finish_reason == "length"
 
     def test_a_stop_token_does_not_cut_the_output(self, server):
-        words = {"regex": "( the| and){3}", "fit": False}
-        (free,) = server.client.post("/../tokenize", body={"model": "model", "prompt": " the"}, cast_to=object)[
-            "tokens"
-        ]
-        assert re.fullmatch(words["regex"], server.text(**words, extra={"stop_token_ids": [free]}))
+        words = "( the| and){3}"
+        assert re.fullmatch(words, server.text(regex=words, fit=False, extra={"stop_token_ids": server.tokens(" the")}))
+
+    def test_a_request_without_a_mask_is_a_500_and_the_server_goes_on(self, server):
+        with pytest.raises(openai.InternalServerError):
+            server.ask(regex="a1", fit=False, extra={"stop_token_ids": server.tokens("1")})
+        assert server.text(regex="a1") == "a1"
 
     def test_ignoring_eos_lets_no_free_text_through(self, server):
         assert server.text(regex="Yes|No", max_tokens=6, fit=False, extra={"ignore_eos": True}) in ("Yes", "No")

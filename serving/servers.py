@@ -63,6 +63,9 @@ class InferenceServer(Process):
     def text(self, *prompt, **options):
         return self.ask(*prompt, **options).message.content
 
+    def tokens(self, text):
+        return self.client.post("/../tokenize", body={"model": "model", "prompt": text}, cast_to=object)["tokens"]
+
     def pieces(self, *prompt, **options):
         chunks = self.create(*prompt, stream=True, **options)
         return (chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices)
