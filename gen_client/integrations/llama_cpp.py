@@ -30,7 +30,9 @@ def _vocabulary_of(llm: Any) -> Vocabulary:
 class _CompletionProcessor:
     """It runs in a C callback, which would swallow an exception and go on unconstrained. So it keeps the error."""
 
-    def __init__(self, start: Callable[[int], Matcher], vocabulary: Vocabulary, earlier: Callable[..., Any]) -> None:
+    def __init__(
+        self, start: Callable[[int], Matcher], vocabulary: Vocabulary, earlier: Callable[..., np.ndarray[Any, Any]]
+    ) -> None:
         self._start = start
         self._earlier = earlier
         self._matcher: Matcher | None = None
