@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import llama_cpp
 import numpy as np
 
 from gen_client.client import CompiledGuide, MaskClient
@@ -17,6 +16,8 @@ _RIVAL_OPTIONS = ("grammar", "response_format", "tools", "functions")
 
 
 def _vocabulary_of(llm: Any) -> Vocabulary:
+    import llama_cpp  # Not above, where `from gen_client import *` would need it.
+
     vocab, ids = llama_cpp.llama_model_get_vocab(llm.model), range(llm.n_vocab())
     eos_ids = tuple(token_id for token_id in ids if llama_cpp.llama_vocab_is_eog(vocab, token_id))
     if not eos_ids:
@@ -106,9 +107,11 @@ class GuidedLlama:
             room, wanted = self.llm.n_ctx() - prompt_length, options.get("max_tokens") or 0
             return compiled.matcher(max_tokens=(wanted if 0 < wanted < room else room) if fit else None)
 
-        earlier = llama_cpp.LogitsProcessorList(options.get("logits_processor") or ())
+        from llama_cpp import LogitsProcessorList
+
+        earlier = LogitsProcessorList(options.get("logits_processor") or ())
         if biases := options.pop("logit_bias", None):
             earlier.append(_biasing(biases))
         processor = _CompletionProcessor(start, self.client.vocabulary, earlier)
-        answer = create(prompt, **options | {"logits_processor": llama_cpp.LogitsProcessorList([processor])})
+        answer = create(prompt, **options | {"logits_processor": LogitsProcessorList([processor])})
         return map(processor.checked, answer) if isinstance(answer, Iterator) else processor.checked(answer)

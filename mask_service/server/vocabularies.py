@@ -56,15 +56,15 @@ class ServedVocabulary:
                 self._lexemes_to_ask.append(lexeme)
 
     async def share_indices(self, redis: RedisCache) -> None:
-        """Publish the indices built here, and fetch those of new lexemes. No step waits for this."""
-        for lexeme, position, index in self.engine.take_costly_indices():
-            redis.put_index(self.id, lexeme, position, index)
+        """Fetch the indices of new lexemes, and only then publish those built here. No step waits for this."""
         lexemes, self._lexemes_to_ask = self._lexemes_to_ask, []
         for lexeme, position, index in await redis.get_indices(self.id, lexemes) if lexemes else ():
             try:
                 await asyncio.to_thread(self.engine.add_index, lexeme, position, index)
             except (MaskError, ValueError, TypeError):
                 metrics.REDIS_FAULTS.labels("damaged").inc()
+        for lexeme, position, index in self.engine.take_costly_indices():
+            redis.put_index(self.id, lexeme, position, index)
 
 
 class Vocabularies:

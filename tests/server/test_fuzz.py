@@ -139,7 +139,8 @@ def test_the_client_reads_damaged_step_responses(table):
 
 
 def test_the_client_reads_damaged_stream_masks_responses(table):
-    responses = list(iter(_engine.StateWalk(table, ENGINE, guide_id(0), 100, False, 0).next, None))
+    walk = _engine.StateWalk(table, ENGINE, guide_id(0), 100, False, 0)
+    responses = list(iter(lambda: run_task(_engine.Worker.walk_on, walk), None))
     lengths = set()
     for index, damaged in mutations(responses):
         session, graph = new_client_state(0)
