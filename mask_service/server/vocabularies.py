@@ -57,13 +57,14 @@ class ServedVocabulary:
 
     async def share_indices(self, redis: RedisCache) -> None:
         """Fetch the indices of new lexemes, and only then publish those built here. No step waits for this."""
+        built = self.engine.take_costly_indices()
         lexemes, self._lexemes_to_ask = self._lexemes_to_ask, []
         for lexeme, position, index in await redis.get_indices(self.id, lexemes) if lexemes else ():
             try:
                 await asyncio.to_thread(self.engine.add_index, lexeme, position, index)
             except (MaskError, ValueError, TypeError):
                 metrics.REDIS_FAULTS.labels("damaged").inc()
-        for lexeme, position, index in self.engine.take_costly_indices():
+        for lexeme, position, index in built:
             redis.put_index(self.id, lexeme, position, index)
 
 
