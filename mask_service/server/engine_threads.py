@@ -8,16 +8,20 @@ import asyncio
 import itertools
 import socket
 import struct
+import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
 from mask_service import _engine
 from mask_service.server import metrics
-from mask_service.server.priority import put_behind_steps
+from mask_service.server.priority import put_behind_steps, thread_seconds
 
 _PATIENCE_MICROSECONDS = 400
-# After each of these waits in seconds, a task's thread gets this niceness.
+# After each of these seconds of processor time, a task's thread gets this niceness. By the clock, a short task that a
+# busy machine had kept waiting would be put behind all the long ones.
 _DEMOTIONS = ((0.002, 5), (0.03, 12))
+_LONGEST_PAUSE_SECONDS = 0.05
 _MAX_IDLE_THREADS = 4
 _TICKET = struct.Struct("=I")
 
@@ -43,9 +47,7 @@ class EngineThreads:
         """`start` is a method of Worker. Cancelling stops the task, whose arguments must not be used again."""
         worker, ticket = self._idle.pop() if self._idle else self._new_worker()
         is_demoted = not start(worker, *arguments) and await self._wait(worker, ticket)
-        if is_demoted:
-            metrics.SLOW_TASKS.inc()
-        elif len(self._idle) < _MAX_IDLE_THREADS:
+        if not is_demoted and len(self._idle) < _MAX_IDLE_THREADS:
             self._idle.append((worker, ticket))
         if self._budget.is_untidy:
             self._untidy.set()
@@ -58,19 +60,28 @@ class EngineThreads:
     async def _wait(self, worker: _engine.Worker, ticket: int) -> bool:
         """Wait for the worker's task to end, and say whether its thread was demoted."""
         ending = self._endings[ticket] = asyncio.get_running_loop().create_future()
-        is_demoted = False
+        is_demoted, started = False, time.monotonic()
         try:
-            for seconds, niceness in _DEMOTIONS:
-                if (await asyncio.wait([ending], timeout=seconds))[0] or not worker.thread_id:
-                    break
-                put_behind_steps(worker.thread_id, niceness)
-                is_demoted = True
+            while not (worker.thread_id or ending.done()) and sys.platform == "linux":  # It has not had a turn yet.
+                await asyncio.wait([ending], timeout=_DEMOTIONS[0][0])
+            if thread := worker.thread_id:
+                began, pause = thread_seconds(thread), _DEMOTIONS[0][0]
+                for seconds, niceness in _DEMOTIONS:
+                    while not ending.done() and thread_seconds(thread) - began < seconds:
+                        await asyncio.wait([ending], timeout=pause)
+                        pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+                    if ending.done():
+                        break
+                    put_behind_steps(thread, niceness)
+                    is_demoted = True
             await ending
         except asyncio.CancelledError:
             worker.close()
             raise
         finally:
             del self._endings[ticket]
+        if time.monotonic() - started > _DEMOTIONS[0][0]:
+            metrics.SLOW_TASKS.inc()
         return is_demoted
 
     def _hear_endings(self) -> None:

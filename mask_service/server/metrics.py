@@ -15,7 +15,7 @@ REQUEST_SECONDS = Histogram(
 )
 COMPILE_SECONDS = Histogram("maskwire_compile_seconds", "Time in a compile worker.", buckets=_SECONDS)
 ROWS = Counter("maskwire_rows", "Rows in Step messages.")
-SLOW_TASKS = Counter("maskwire_slow_tasks", "Steps and binds that took long enough to be put behind the others.")
+SLOW_TASKS = Counter("maskwire_slow_tasks", "Steps and binds that took over 2 ms.")
 STEP_BYTES = Counter("maskwire_step_bytes", "Bytes of Step requests and responses.")
 CACHE_LOOKUPS = Counter("maskwire_cache_lookups", "Look-ups in each cache tier.", ["tier", "item", "result"])
 REFUSALS = Counter("maskwire_refusals", "Calls and rows that were refused, by Error.Kind.", ["kind"])

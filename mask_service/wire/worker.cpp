@@ -9,6 +9,7 @@
 #include <condition_variable>
 #include <system_error>
 
+#include "mask_service/wire/turns.h"
 #include "native/meter.h"
 
 namespace maskwire::wire {
@@ -17,16 +18,21 @@ namespace {
 // Walks recurse once for each byte of a token. A std::thread's stack is too small for that on macOS.
 constexpr size_t kStackBytes = 4 << 20;
 
-class Cancellation : Watcher {
+// About 2 ms.
+constexpr u64 kLongTaskSteps = 200'000;
+
+class Supervisor : Watcher {
  public:
-  explicit Cancellation(const std::atomic<bool>& is_closed) : is_closed_(is_closed) {}
+  explicit Supervisor(const std::atomic<bool>& is_closed) : is_closed_(is_closed) {}
 
  private:
   void on_tick() override {
+    if (spent() > kLongTaskSteps) turn_.await(is_closed_);
     if (is_closed_) throw std::runtime_error("the caller has left");
   }
 
   const std::atomic<bool>& is_closed_;
+  Turn turn_;
 };
 
 }  // namespace
@@ -64,7 +70,7 @@ void Worker::Shared::serve() {
     Result made;
     std::exception_ptr thrown;
     try {
-      Cancellation cancellation(is_closed);
+      Supervisor supervisor(is_closed);
       made = taken();
     } catch (...) {
       thrown = std::current_exception();
