@@ -29,7 +29,7 @@ class Engine:
 class Maskwire(Engine):
     refusal = GuideError
 
-    def __init__(self, tokenizer, order="schema"):
+    def __init__(self, tokenizer, order="required"):
         super().__init__(tokenizer)
         self._client, self._order = MaskClient(tokenizer), order
 
