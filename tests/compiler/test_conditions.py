@@ -61,3 +61,15 @@ def test_sixty_independent_conditions():
     value = {f"has{n}": n in (3, 41) for n in numbers} | {"why3": ""}
     whole = value | {"why41": ""}
     assert accepted(schema, [value, whole]) == [whole]
+
+
+def test_thirty_conditions_keep_a_tight_budget():
+    members, rules = {}, []
+    for n in range(30):
+        members |= {f"q{n}": {"type": "boolean"}, f"d{n}": {"type": "string"}}
+        then = {"required": [f"d{n}"], "properties": {f"d{n}": {"minLength": 2}}}
+        rules.append({"if": {"properties": {f"q{n}": {"const": True}}}, "then": then})
+    schema = {"type": "object", "properties": members, "required": [f"q{n}" for n in range(30)], "allOf": rules}
+    tokens = walk(CLIENT.compile(Json(schema)).matcher(max_tokens=400), Random(0).choice)
+    assert len(tokens) <= 400
+    jsonschema.validate(json.loads(bytes(tokens[:-1])), schema)

@@ -340,10 +340,10 @@ class ExactGenerator(GenerateJsonSchema):
             result = super().set_schema(schema)
         items = result["items"] = result["items"] or {"type": list(_SCALARS)}
         if result.get("minItems", 0) > 1:
+            if self._kinds(items) & {"array", "object", "unfinished"}:  # Unequal JSON may give equal tuples or models.
+                raise GuideError("a set of tuples or models cannot have a min_length above 1: use a list")
             if "boolean" in self._kinds(items):  # In Python, True is 1.
                 result["items"] = {"allOf": [items, {"not": {"enum": [0, 1]}}]}
-        elif self._kinds(items) & {"array", "object", "unfinished"}:
-            del result["uniqueItems"]  # It cannot be enforced on these, and Pydantic drops repeats.
         return result
 
     def _kinds(self, result: JsonSchemaValue) -> set[str]:

@@ -79,15 +79,13 @@ void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
     phase == kMemberKey ? keys.add_member(progress, result) : keys.add_other(progress, operand);
     if (phase == kMemberKey && keys.members[result].class_count) {
       const ObjectKeys::Member& member = keys.members[result];
+      const KeyProgress before = progress;
       for (u32 kind = member.first_class; kind < member.first_class + member.class_count; kind++) {
-        spend(10 + keys.members.size() * (1 + keys.formula.size() / 4));
+        progress = before;
         set_bit(progress.seen.data(), kind);
-        keys.choose(progress, scratch_choices_);
-        if (keys.members[kind].usable && scratch_choices_.any()) {
-          frame.progress = intern_progress(progress);
+        frame.progress = intern_progress(progress);
+        if (keys.members[kind].usable && has_way_on(frame))
           move(children[ObjectNode::kColon], make_step(kColon, ObjectNode::member_value(kind)));
-        }
-        clear_bit(progress.seen.data(), kind);
       }
       return;
     }
@@ -110,6 +108,13 @@ void Frames::resume_object(Frame frame, u32 result, std::vector<Move>& moves) {
     moves.push_back({children[phase == kNothing ? ObjectNode::kEmpty : ObjectNode::kClose], frame, {}, true});
   if (options[1] || !others.empty())
     move(children[phase == kNothing ? ObjectNode::kOpen : ObjectNode::kComma], make_step(kLead));
+}
+
+bool Frames::has_way_on(const Frame& frame) {
+  KeyOptionsId id = key_options(frame);
+  std::span<const u32> options = options_[u32(id)];
+  u32 spellings = u32(program_.object(frame.node).keys.spellings.items.size());
+  return options[0] || options[1] || options.size() > kOptionsHeader + words_for(spellings);
 }
 
 KeyOptionsId Frames::key_options(const Frame& frame) {

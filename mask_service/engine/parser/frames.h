@@ -70,6 +70,8 @@ class Frames {
   void resume_object(Frame frame, u32 result, std::vector<Move>& moves);
 
   KeyOptionsId key_options(const Frame& frame);
+  // Whether the object may close or take a key.
+  bool has_way_on(const Frame& frame);
   bool has_fresh_value(u32 child, Guard guard);
 
   const Program& program_;
