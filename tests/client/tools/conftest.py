@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from gen_client import MaskClient, generate
+from gen_client import MaskClient
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +22,8 @@ def chat_client(smol_tokenizer):
 @pytest.fixture(scope="module")
 def steer(make_tiny_model):
     """Generates with a model that wants to write `text`, and returns the result and the prompt."""
+    from gen_client import generate  # It needs torch, which the newest Python may lack.
+
     model = make_tiny_model(vocab_size=49160, hidden_size=8, num_hidden_layers=1)
 
     def run(client, text, chat="Go on.", call=generate, **options):
