@@ -26,10 +26,3 @@ ASSERTIONS = (
 
 DOCUMENTS = "x-documents"
 """At the top level: other schemas that references may name, by URI."""
-
-ANNOTATIONS = frozenset(
-    {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$defs", "definitions"}
-    | {"$comment", "title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly"}
-    | {DOCUMENTS}
-)
-"""Nobody expects these to restrict a value."""

@@ -12,14 +12,20 @@ from mask_service.compiler.schema.document import Document, shown
 from mask_service.compiler.schema.terms import Atom
 from mask_service.limits import Limits
 from maskwire_proto.keywords import (
-    ANNOTATIONS,
     ARRAY_KEYWORDS,
     ASSERTIONS,
+    DOCUMENTS,
     NUMBER_KEYWORDS,
     OBJECT_KEYWORDS,
     STRING_KEYWORDS,
 )
 
+_ANNOTATIONS = frozenset(
+    {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$defs", "definitions"}
+    | {"$comment", "title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly"}
+    | {DOCUMENTS}
+)
+"""Nobody expects these to restrict a value."""
 _OPENAPI_PARTS = frozenset({"openapi", "swagger", "asyncapi", "info", "servers", "paths", "components", "tags"})
 _BY_TYPE = {
     "number": NUMBER_KEYWORDS,
@@ -80,10 +86,10 @@ def _ignored(schema: dict[str, Any], dialect: Dialect, is_property: bool) -> Ite
     for keyword, value in schema.items():
         lead = f"`{keyword}` has no effect"
         owner = next((name for name, keywords in _BY_TYPE.items() if keyword in keywords), None)
-        if keyword in ANNOTATIONS:
+        if keyword in _ANNOTATIONS:
             continue
         if keyword not in ASSERTIONS:
-            likely = _likely(keyword, ASSERTIONS | ANNOTATIONS)
+            likely = _likely(keyword, ASSERTIONS | _ANNOTATIONS)
             yield keyword, _suggesting(lead, _for_types(likely, types) or likely)
         elif keyword == "required" and type(value) is bool:
             if value and not is_property:
