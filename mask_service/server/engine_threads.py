@@ -26,6 +26,23 @@ _MAX_IDLE_THREADS = 4
 _TICKET = struct.Struct("=I")
 
 
+async def _demote_while_running(worker: _engine.Worker, ending: asyncio.Future[None]) -> bool:
+    """Says whether the task ran long enough to be demoted."""
+    pause = _DEMOTIONS[0][0]
+    while not (thread := worker.thread_id):  # It has not had a turn yet.
+        await asyncio.wait([ending], timeout=pause)
+    began, is_demoted = thread_seconds(thread), False
+    for seconds, niceness in _DEMOTIONS:
+        while not ending.done() and thread_seconds(thread) - began < seconds:
+            await asyncio.wait([ending], timeout=pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+        if ending.done():
+            break
+        put_behind_steps(thread, niceness)
+        is_demoted = True
+    return is_demoted
+
+
 class EngineThreads:
     def __init__(self, budget: _engine.CacheBudget) -> None:
         self._budget = budget
@@ -60,20 +77,9 @@ class EngineThreads:
     async def _wait(self, worker: _engine.Worker, ticket: int) -> bool:
         """Wait for the worker's task to end, and say whether its thread was demoted."""
         ending = self._endings[ticket] = asyncio.get_running_loop().create_future()
-        is_demoted, started = False, time.monotonic()
+        started = time.monotonic()
         try:
-            while not (worker.thread_id or ending.done()) and sys.platform == "linux":  # It has not had a turn yet.
-                await asyncio.wait([ending], timeout=_DEMOTIONS[0][0])
-            if thread := worker.thread_id:
-                began, pause = thread_seconds(thread), _DEMOTIONS[0][0]
-                for seconds, niceness in _DEMOTIONS:
-                    while not ending.done() and thread_seconds(thread) - began < seconds:
-                        await asyncio.wait([ending], timeout=pause)
-                        pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
-                    if ending.done():
-                        break
-                    put_behind_steps(thread, niceness)
-                    is_demoted = True
+            is_demoted = sys.platform == "linux" and await _demote_while_running(worker, ending)
             await ending
         except asyncio.CancelledError:
             worker.close()
