@@ -17,10 +17,10 @@ groups:
         labels: {severity: warning}
         annotations: {summary: Replicas are turning calls away. Add more.}
       - alert: MaskwireSlowSteps
-        expr: histogram_quantile(0.99, sum by (job, vocabulary, le) (rate(maskwire_model_step_seconds_bucket[5m]))) > 0.025
+        expr: histogram_quantile(0.99, sum by (job, model, le) (rate(maskwire_model_step_seconds_bucket[5m]))) > 0.025
         for: 15m
         labels: {severity: warning}
-        annotations: {summary: "One step in 100 takes over 25 ms for the vocabulary {{ $labels.vocabulary }}."}
+        annotations: {summary: "One step in 100 takes over 25 ms for the model {{ $labels.model }}."}
       - alert: MaskwireRedisFailing
         expr: sum by (job, fault) (rate(maskwire_redis_faults_total[5m])) > 0
         for: 15m

@@ -1,6 +1,7 @@
 """The client that compiles guides for one tokenizer, with the engine in this process or behind gRPC."""
 
 import functools
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
@@ -94,6 +95,8 @@ class MaskClient:
         self.vocabulary = tokenizer
         self.target = target
         splitter = ForcedSplitter(self.tokenizer, self.vocabulary)
+        if target is not None:
+            options = {"model": _name_of(self.tokenizer), **options}
         self._transport = _transport(self.vocabulary, target, splitter, options)
 
     def __repr__(self) -> str:
@@ -152,6 +155,12 @@ class MaskClient:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _name_of(tokenizer: Tokenizer) -> str:
+    """Of a folder, only its own name: the path is nothing for the service to know."""
+    name = str(getattr(tokenizer, "name_or_path", ""))
+    return os.path.basename(os.path.abspath(name)) if os.path.isdir(name) else name
 
 
 def _transport(

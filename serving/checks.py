@@ -125,6 +125,36 @@ class RequestForms:
         with pytest.raises(openai.BadRequestError, match=reason):
             list(server.create(**options, stream=stream))
 
+    @pytest.mark.parametrize("stream", [False, True])
+    def test_every_route_refuses_before_it_answers(self, server, stream):
+        for route in server.routes():
+            with pytest.raises(openai.BadRequestError, match="at #/properties/a/type"):
+                route(UNKNOWN_TYPE, stream=stream)
+
+    def test_other_routes_stream(self, server):
+        events = list(server.respond({"const": "Oslo"}, stream=True))
+        assert [events[0].type, events[-1].type] == ["response.created", "response.completed"]
+        assert "".join(event.delta for event in events if event.type.endswith("_text.delta")) == '"Oslo"'
+        if server.kind == "sglang":
+            assert "Oslo" in server.generate({"const": "Oslo"}, stream=True).split("data: ")[-2]
+
+    def test_beam_search_with_a_guide_is_refused(self, server):
+        if server.kind == "sglang":
+            pytest.skip("SGLang has no such field")
+        with pytest.raises(openai.BadRequestError, match="use_beam_search"):
+            server.ask(schema=CITY, extra={"use_beam_search": True})
+
+    def test_min_tokens_holds_until_the_guide_ends(self, server):
+        if server.kind == "vllm":
+            pytest.skip("vLLM's sampler does this, and it is stood in for")
+        eager = {str(server.tokens("<|im_end|>" if server.is_smol else "<|endoftext|>")[0]): 100}
+
+        def digits(least):
+            return server.text(regex="[0-9]( [a-c]){0,5}", fit=False, logit_bias=eager, extra={"min_tokens": least})
+
+        assert [len(digits(0)), len(digits(20))] == [1, 11]
+        assert 1 < len(digits(3)) <= 5
+
 
 class Reasoning:
     @pytest.mark.parametrize("room", [14, 24])

@@ -1,5 +1,6 @@
 """A real server on loopback, and requests to it through the `openai` client."""
 
+import json
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ class InferenceServer(Process):
 
     def __init__(self, kind, *options, masks="embedded", **variables):
         self.kind, self.port = kind, free_port()
+        self.is_smol = "MODEL" not in variables
         idle = ["--sleep-on-idle", "--skip-server-warmup"] if kind == "sglang" else []
         command = [HERE / "run", kind, self.port, "--served-model-name=model", *idle, *options]
         super().__init__(command, {"MASKWIRE": masks} | variables)
@@ -42,6 +44,8 @@ class InferenceServer(Process):
         else:
             body |= {"ebnf" if name == "grammar" else name: value for name, value in guide.items()}
             body |= {"custom_params": {"maskwire_fit": fit}}
+        if thinks and self.kind == "sglang":
+            options["reasoning_effort"] = "high"  # For Mistral's parser.
         if (schema := options.pop("schema", None)) is not None:
             options["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
         # A system turn keeps the template from writing its own, longer one.
@@ -62,6 +66,25 @@ class InferenceServer(Process):
 
     def text(self, *prompt, **options):
         return self.ask(*prompt, **options).message.content
+
+    def respond(self, schema, **options):
+        """Through the Responses API."""
+        text = {"format": {"type": "json_schema", "name": "answer", "schema": schema}}
+        body = {"chat_template_kwargs": {"enable_thinking": False}}
+        return self.client.responses.create(
+            model="model", input="Go.", text=text, max_output_tokens=24, temperature=0, extra_body=body, **options
+        )
+
+    def generate(self, schema, stream):
+        """Through SGLang's own route. It returns the body's text."""
+        sampling = {"json_schema": json.dumps(schema), "max_new_tokens": 24, "temperature": 0}
+        body = {"text": "Go.", "sampling_params": sampling, "stream": stream}
+        return self.client.post("/../generate", body=body, cast_to=str)
+
+    def routes(self):
+        """Each takes a schema, and `stream`."""
+        routes = [lambda schema, stream: self.create(schema=schema, stream=stream), self.respond]
+        return [*routes, self.generate] if self.kind == "sglang" else routes
 
     def tokens(self, text):
         return self.client.post("/../tokenize", body={"model": "model", "prompt": text}, cast_to=object)["tokens"]

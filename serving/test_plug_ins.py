@@ -1,6 +1,7 @@
 """Each server in three set-ups, which between them pair embedded and service masks with drafts and reasoning."""
 
 import contextlib
+import itertools
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import pytest
 
 from harness.fleet import PatientService, Redis, wait_until
 from harness.workload import multiplying_schema
-from serving.checks import UNKNOWN_TYPE, ManySchemas, Reasoning, RequestForms
+from serving.checks import CITY, UNKNOWN_TYPE, ManySchemas, Reasoning, RequestForms
 from serving.outcomes import is_valid, made_up
 from serving.servers import DRAFTS, REASONING, InferenceServer, together
 from serving.tiny_model import tiny_model
@@ -74,8 +75,21 @@ class TestAnotherTokenizer(RequestForms, Reasoning):
     def server(kind, fleet, tmp_path_factory):
         model = tiny_model("openai-community/gpt2", tmp_path_factory.mktemp("model"))
         drafts = [DRAFTS, "--no-async-scheduling"] if kind == "vllm" else []
-        with InferenceServer(kind, *REASONING[kind], *drafts, MODEL=model, **fleet.variables) as server:
+        reasoning = REASONING[kind] if kind == "vllm" else ["--reasoning-parser=mistral"]
+        with InferenceServer(kind, *reasoning, *drafts, MODEL=model, **fleet.variables) as server:
             yield server
+
+    def test_optional_reasoning_leaves_room_for_the_answer(self, server):
+        if server.kind == "vllm":
+            pytest.skip("vLLM's reasoning has no opener")
+        opens = {str(server.tokens("[THINK]")[0]): 100}
+
+        def outcome(room):
+            with contextlib.suppress(openai.BadRequestError):
+                choice = server.ask(regex="abc", thinks=True, max_tokens=room, logit_bias=opens)
+                return choice.finish_reason, choice.message.content
+
+        assert [outcome(room) for room in range(2, 8)] == [None] * 2 + [("stop", "abc")] * 4
 
     def test_the_second_server_compiles_nothing(self, served, server, fleet):
         def compiles_for(asked):
@@ -100,6 +114,26 @@ def test_losing_one_replica_then_all_then_redis_changes_no_token(served, fleet):
 
     assert texts_beside_bad_guides(served, "disturbed", kill_busiest, kill_busiest, fleet.redis.kill) == calm
     assert served.output().count("going on with the embedded engine") > fallbacks_before
+
+
+def test_without_a_fallback_an_outage_is_a_503_and_passes(kind, tmp_path):
+    model = tiny_model("openai-community/gpt2", tmp_path)
+    variables = {"MODEL": model, "MASKWIRE_FALLBACK": "none", "MASKWIRE_TIMEOUT_SECONDS": "1"}
+    with PatientService() as service, InferenceServer(kind, masks=service.target, **variables) as server:
+        assert service.metric("maskwire_model_rows_total", model="model")
+        service.kill()
+        for route, stream in itertools.product(server.routes(), [False, True]):
+            with pytest.raises(openai.InternalServerError, match="no replica") as failure:
+                route(CITY, stream=stream)
+            assert failure.value.status_code == 503
+        with PatientService(listen=service.target):
+            assert is_valid(
+                server.client.with_options(max_retries=5)
+                .chat.completions.create(**server.request(schema=CITY))
+                .choices[0]
+                .message.content,
+                CITY,
+            )
 
 
 def test_a_bad_setting_stops_the_server(kind):

@@ -63,4 +63,4 @@ def _client(name: str, connection: Mapping[str, Any]) -> MaskClient:
         generation = GenerationConfig.from_pretrained(name)
     except OSError:
         generation = GenerationConfig.from_model_config(config)
-    return start_client(tokenizer, generation.eos_token_id, config.get_text_config().vocab_size, connection)
+    return start_client(tokenizer, generation.eos_token_id, config.get_text_config().vocab_size, connection, name)

@@ -81,7 +81,11 @@ class Connection:
         self.tls = tls
         self._options = options
         self._keeper = keeper
-        self._metadata = (("authorization", f"Bearer {options.token}"),) if options.token else ()
+        self._metadata: list[tuple[str, str | bytes]] = []
+        if options.token:
+            self._metadata.append(("authorization", f"Bearer {options.token}"))
+        if options.model:
+            self._metadata.append((rpc.MODEL_KEY, rpc.clip(options.model, rpc.MAX_MODEL_BYTES).encode()))
         arguments = [
             ("grpc.default_authority", options.tls_server_name or address.authority),
             # Otherwise a new channel would share the old one's connection, or its back-off.

@@ -35,6 +35,8 @@ class ConnectionOptions:
     """A bearer token. Space around it is dropped, as the service drops it."""
     allow_insecure: bool = False
     """Send the token beyond loopback without TLS, as when a service mesh encrypts the traffic."""
+    model: str | None = None
+    """What the service's metrics call this client's model. By default it is the tokenizer's name."""
 
     max_cache_bytes: int = 256 << 20
     """The states, transitions and masks that the client remembers. Forgetting them changes no answer."""

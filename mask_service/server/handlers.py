@@ -104,16 +104,18 @@ class MaskService:
             with self._admission.request(len(serialized)), metrics.REQUEST_SECONDS.labels("Compile").time():
                 request = _parse(CompileRequest, serialized)
                 vocabulary = await self._vocabularies.get(request.vocabulary_id)
-                guide_id = await self._bind(
-                    vocabulary, await self._programs.of_guide(request.guide.SerializeToString())
-                )
+                model = metrics.model_name(context.invocation_metadata())
+                program = await self._programs.of_guide(request.guide.SerializeToString())
+                guide_id = await self._bind(vocabulary, program, model)
                 response = CompileResponse(guide_id=guide_id)
                 if request.HasField("start"):
                     if request.start.rows:
                         raise rpc.refusal(Error.BAD_REQUEST, "a Compile's `start` takes no rows")
                     request.start.MergeFrom(StepRequest(vocabulary_id=vocabulary.id, rows=[Row(guide_id=guide_id)]))
                     session = _engine.StepSession(1, self._limits.max_response_bytes)
-                    response.start.MergeFromString(await self._answer(session, request.start.SerializeToString()))
+                    response.start.MergeFromString(
+                        await self._answer(session, request.start.SerializeToString(), model)
+                    )
         return response.SerializeToString()
 
     async def _step(self, _requests: Any, context: Any) -> None:
@@ -121,17 +123,18 @@ class MaskService:
             with self._admission.stream():
                 await context.send_initial_metadata(())
                 session = _engine.StepSession(self._limits.max_batch_rows, self._limits.max_response_bytes)
+                model = metrics.model_name(context.invocation_metadata())
                 # The next request is read only once this response is on its way, so a slow reader is held back.
                 async with self._lifetime() as lifetime:
                     while not lifetime.is_up and (request := await context.read()) is not grpc.aio.EOF:
                         lifetime.is_answering, started = True, time.perf_counter()
-                        response = await self._answer(session, request)
+                        response = await self._answer(session, request, model)
                         metrics.STEP_BYTES.inc(len(request) + len(response))
                         self._step_seconds.observe(time.perf_counter() - started)
                         await context.write(response)
                         lifetime.is_answering = False
 
-    async def _answer(self, session: _engine.StepSession, request: bytes) -> bytes:
+    async def _answer(self, session: _engine.StepSession, request: bytes, model: str) -> bytes:
         started = time.perf_counter()
         try:
             rows = session.start(request)
@@ -143,15 +146,16 @@ class MaskService:
 
         vocabulary = await self._vocabularies.get(session.vocabulary_id)
         if missing := session.find_guides(self._guides, vocabulary.engine):
-            await self._restore(vocabulary, missing)
+            await self._restore(vocabulary, missing, model)
             session.find_guides(self._guides, vocabulary.engine)
         response: bytes = await self._threads.run(_engine.Worker.answer, session)
 
         for kind in session.failed_kinds():
             metrics.REFUSALS.labels(Error.Kind.Name(Error.Kind.ValueType(kind))).inc()
         metrics.ROWS.inc(rows)
-        vocabulary.metrics.rows.inc(rows)
-        vocabulary.metrics.step_seconds.observe(time.perf_counter() - started)
+        by_model = metrics.of_model(model, vocabulary.id)
+        by_model.rows.inc(rows)
+        by_model.step_seconds.observe(time.perf_counter() - started)
         return response
 
     async def _stream_masks(self, serialized: bytes, context: Any) -> None:
@@ -160,7 +164,9 @@ class MaskService:
                 request = _parse(StreamMasksRequest, serialized)
                 vocabulary = await self._vocabularies.get(request.vocabulary_id)
                 if not self._guides.touch(vocabulary.engine, request.guide_id):
-                    await self._restore(vocabulary, [request.guide_id])
+                    await self._restore(
+                        vocabulary, [request.guide_id], metrics.model_name(context.invocation_metadata())
+                    )
                 if not self._guides.touch(vocabulary.engine, request.guide_id):
                     raise rpc.refusal(Error.UNKNOWN_GUIDE, "this replica lacks the guide: call Compile")
 
@@ -178,14 +184,14 @@ class MaskService:
                         if 0 < request.max_bytes <= sent_bytes:
                             break
 
-    async def _restore(self, vocabulary: ServedVocabulary, guide_ids: Sequence[bytes]) -> None:
+    async def _restore(self, vocabulary: ServedVocabulary, guide_ids: Sequence[bytes], model: str) -> None:
         """Bind those of the guides whose programs are still to be had. The client sends the others again."""
         for program in (await self._programs.with_ids(guide_ids)).values():
             with contextlib.suppress(GuideError):
-                await self._bind(vocabulary, program)
+                await self._bind(vocabulary, program, model)
             await asyncio.sleep(0)
 
-    async def _bind(self, vocabulary: ServedVocabulary, program: bytes) -> bytes:
+    async def _bind(self, vocabulary: ServedVocabulary, program: bytes, model: str) -> bytes:
         """Make the program's guide ready for steps, and return its id."""
         guide_id = version.guide_id(program)
         bound = self._guides.touch(vocabulary.engine, guide_id)
@@ -194,17 +200,17 @@ class MaskService:
             key = vocabulary.id, guide_id
             # After a failover many streams lack the same guide.
             if key not in self._binds:
-                self._binds[key] = asyncio.create_task(self._bind_once(vocabulary, guide_id, program))
+                self._binds[key] = asyncio.create_task(self._bind_once(vocabulary, guide_id, program, model))
             await asyncio.shield(self._binds[key])
         return guide_id
 
-    async def _bind_once(self, vocabulary: ServedVocabulary, guide_id: bytes, program: bytes) -> None:
+    async def _bind_once(self, vocabulary: ServedVocabulary, guide_id: bytes, program: bytes, model: str) -> None:
         try:
             guide = await self._threads.run(_engine.Worker.bind, vocabulary.engine, program)
         finally:
             del self._binds[vocabulary.id, guide_id]
         self._guides.add(guide_id, guide)
-        vocabulary.metrics.binds.inc()
+        metrics.of_model(model, vocabulary.id).binds.inc()
         vocabulary.note_lexemes(guide.lexemes())
 
     @contextlib.asynccontextmanager

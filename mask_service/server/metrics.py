@@ -1,11 +1,13 @@
 """Prometheus metrics. With several serving processes, each figure is their sum."""
 
 import socket
+from collections.abc import Iterable
+from typing import Any
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, start_http_server
 
 from mask_service.server.settings import Endpoint
-from maskwire_proto.rpc import vocabulary_label
+from maskwire_proto import rpc
 from maskwire_proto.v1.mask_service_pb2 import Error
 
 _SECONDS = (0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
@@ -22,13 +24,10 @@ REFUSALS = Counter("maskwire_refusals", "Calls and rows that were refused, by Er
 REDIS_FAULTS = Counter("maskwire_redis_faults", "Redis operations that failed, and damaged entries.", ["fault"])
 WORKER_RESTARTS = Counter("maskwire_compile_worker_restarts", "Compile workers that were replaced.")
 
-MAX_LABELLED_VOCABULARIES = 32
-_MODEL_ROWS = Counter("maskwire_model_rows", "Rows answered for each model.", ["vocabulary"])
-_MODEL_SECONDS = Histogram(
-    "maskwire_model_step_seconds", "Time to answer a model's rows.", ["vocabulary"], buckets=_SECONDS
-)
-_MODEL_BINDS = Counter("maskwire_model_binds", "Guides made ready for each model.", ["vocabulary"])
-_labels: set[str] = set()
+MAX_LABELLED_MODELS = 32
+_MODEL_ROWS = Counter("maskwire_model_rows", "Rows answered for each model.", ["model"])
+_MODEL_SECONDS = Histogram("maskwire_model_step_seconds", "Time to answer a model's rows.", ["model"], buckets=_SECONDS)
+_MODEL_BINDS = Counter("maskwire_model_binds", "Guides made ready for each model.", ["model"])
 
 COMPILE_QUEUE = Gauge("maskwire_compile_queue", "Guides being compiled or waiting.", multiprocess_mode="livesum")
 STREAMS = Gauge("maskwire_streams", "Open streams.", multiprocess_mode="livesum")
@@ -37,16 +36,29 @@ MEMORY_BYTES = Gauge("maskwire_memory_bytes", "Memory in use.", ["part"], multip
 
 
 class ModelMetrics:
-    """The service knows a model by its vocabulary. Callers choose those, so only the first few get a label."""
-
-    def __init__(self, vocabulary_id: bytes) -> None:
-        label = vocabulary_label(vocabulary_id)
-        if len(_labels) < MAX_LABELLED_VOCABULARIES:
-            _labels.add(label)
-        label = label if label in _labels else "other"
+    def __init__(self, label: str) -> None:
         self.rows = _MODEL_ROWS.labels(label)
         self.step_seconds = _MODEL_SECONDS.labels(label)
         self.binds = _MODEL_BINDS.labels(label)
+
+
+_models: dict[str, ModelMetrics] = {}
+
+
+def model_name(metadata: Iterable[tuple[str, Any]]) -> str:
+    """What a call says its model is called, as printable text of a bounded length."""
+    name = dict(metadata).get(rpc.MODEL_KEY, b"")[: rpc.MAX_MODEL_BYTES].decode(errors="replace")
+    return "".join(character if character.isprintable() else "\N{REPLACEMENT CHARACTER}" for character in name)
+
+
+def of_model(name: str, vocabulary_id: bytes) -> ModelMetrics:
+    """Callers choose names and vocabularies, so only the first few get a label."""
+    label = name or rpc.vocabulary_label(vocabulary_id)
+    if label not in _models and len(_models) >= MAX_LABELLED_MODELS:
+        label = "other"
+    if label not in _models:
+        _models[label] = ModelMetrics(label)
+    return _models[label]
 
 
 def start_at_zero() -> None:

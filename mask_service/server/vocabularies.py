@@ -45,7 +45,6 @@ class ServedVocabulary:
             limits,
         )
         self.size_bytes = self.engine.vocabulary_bytes
-        self.metrics = metrics.ModelMetrics(vocabulary_id)
         self._lexemes_to_ask: list[bytes] = []
         self._asked_lexemes: LRUCache[int, None] = LRUCache(_MAX_ASKED_LEXEMES)  # By hash: a clash costs one walk.
 

@@ -16,6 +16,8 @@ from maskwire_proto.v1.mask_service_pb2 import Error
 
 SERVICE = "maskwire.v1.MaskService"
 ERROR_KEY = "maskwire-error-bin"
+MODEL_KEY = "maskwire-model-bin"
+MAX_MODEL_BYTES = 128
 
 # gRPC clients refuse trailing metadata of more than 8 KiB.
 _MAX_TEXT_BYTES = 2000
@@ -51,7 +53,7 @@ def refusal(kind: Error.Kind.ValueType, reason: str) -> Refusal:
 
 
 def vocabulary_label(vocabulary_id: bytes) -> str:
-    """How metrics name a vocabulary."""
+    """How metrics name a model whose client gives no name."""
     return vocabulary_id.hex()[:12]
 
 

@@ -7,13 +7,14 @@ reasons after 74 tokens, `</think>` is forced. If it stops after 10, the answer 
 import contextlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gen_client.client import CompiledGuide
 from gen_client.matcher import Bitmask, Matcher, allow, mask_words
-from maskwire_proto.errors import GuideError, TokenRejected
+from maskwire_proto.errors import GuideError, ServiceUnavailable, TokenRejected
 
 FIT = "maskwire_fit"
 # Of the room. The reserve is the first of these that the answer fits.
@@ -28,7 +29,17 @@ class Terms(NamedTuple):
     room: int | None = None
     """With `maskwire_fit`, how many tokens it may generate."""
     reasoning_end_length: int | None = None
-    """If it may reason first, the tokens that it takes to end that."""
+    """If it may reason first, the tokens that it takes to end that, and to begin it if the model must."""
+    min_tokens: int = 0
+    """If the masks must keep it from stopping sooner, since the server would leave it no token at the guide's end."""
+
+
+def status_of(error: BaseException) -> HTTPStatus:
+    """For a request that this kept from being admitted."""
+    if isinstance(error, GuideError):
+        return HTTPStatus.BAD_REQUEST
+    is_outage = isinstance(error, ServiceUnavailable)
+    return HTTPStatus.SERVICE_UNAVAILABLE if is_outage else HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 def wants_fit(extra_arguments: Mapping[str, Any] | None) -> bool:
@@ -118,11 +129,13 @@ class GuidedRequest:
             overdue = tokens_used - max(self.terms.room - self.budget - len(end_ids), 0)
             if 0 <= overdue < len(end_ids):
                 return allow_only(out, end_ids[overdue])
-        words = out.view(np.uint32)
-        for token in (*self.terms.stop_token_ids, *banned):
-            if token not in end_ids:
-                words[token // 32] &= 0xFFFFFFFF ^ 1 << token % 32
-        return None
+        return forbid(out, (token for token in (*self.terms.stop_token_ids, *banned) if token not in end_ids))
+
+
+def forbid(out: Bitmask, tokens: Iterable[int]) -> None:
+    words = out.view(np.uint32)
+    for token in tokens:
+        words[token // 32] &= 0xFFFFFFFF ^ 1 << token % 32
 
 
 def allow_only(out: Bitmask, token: int) -> None:

@@ -78,12 +78,15 @@ def start_client(
     model_eos_ids: int | Iterable[int] | None,
     logit_count: int,
     options: Mapping[str, Any] | None = None,
+    model: str | None = None,
 ) -> MaskClient:
     """Its EOS ids are the tokenizer's and the model's, and its masks fit a row of logits."""
     eos_ids = [model_eos_ids] if isinstance(model_eos_ids, int) else sorted(model_eos_ids or ())
     eos_ids = eos_ids if tokenizer.eos_token_id is None else [tokenizer.eos_token_id, *eos_ids]
     vocabulary = vocabulary_of(tokenizer, eos_ids)
     options = client_options(os.environ) if options is None else options
+    if model and options.get("target"):
+        options = {"model": model, **options}
     if len(vocabulary.tokens) <= logit_count:
         client = MaskClient(tokenizer, eos_token_ids=eos_ids, **options)
     else:  # As Gemma 3's tokenizer, which has a token that the model cannot write.

@@ -8,26 +8,30 @@ made off the engine's loop, and a later request on the same terms gets a fork of
 import functools
 import json
 import logging
+from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarBackend, InvalidGrammarObject
 from sglang.srt.constrained.grammar_manager import GrammarManager
 from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarBackend
 from sglang.srt.constrained.torch_ops.token_filter_torch_ops import set_token_filter_torch
+from sglang.srt.managers.req_types import FINISH_ABORT
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.runtime_context import get_serving
-from sglang.srt.sampling.sampling_params import get_request_reasoning_in_grammar
+from sglang.srt.sampling.sampling_params import get_request_reasoning_end_token_ids, get_request_reasoning_in_grammar
 
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.guides.base import Guide
 from gen_client.guides.grammar import Grammar
 from gen_client.guides.kinds import Json, Regex
 from gen_client.guides.structural_tag import StructuralTag
-from gen_client.integrations.serving.request import Terms, admit, wants_fit
+from gen_client.integrations.serving.request import Terms, admit, status_of, wants_fit
 from gen_client.integrations.serving.startup import start_client
 from gen_client.integrations.serving.steps import BatchSteps
 from gen_client.integrations.sglang.grammar import (
     SglangRequest,
+    SglangRequestWithMinimum,
     allocate_masks,
     apply_to_logits,
     move_masks,
@@ -42,7 +46,9 @@ _ANY_JSON = "$$ANY$$"
 class KeyedByTerms(BaseGrammarBackend):
     terms = Terms()
     """Of the request that the scheduler is taking in."""
-    reasoning_end_length: int | None = None
+
+    def reasoning_end_length(self, own_end_ids: Sequence[int] | None) -> int | None:
+        return None
 
     def get_request_grammar_key(self, key: _Key, **request: Any) -> _Key:
         return *super().get_request_grammar_key(key, **request), self.terms
@@ -65,11 +71,12 @@ class SglangBackend(KeyedByTerms):
         self._last_token = vocabulary.tokens.index(b" ") if b" " in vocabulary.tokens else vocabulary.eos_ids[0]
 
     def _init_value_dispatch(self, key: _Key, require_reasoning: bool) -> Any:
-        """SGLang answers an InvalidGrammarObject, which it caches, or an exception with a 400 that quotes it."""
+        """SGLang answers an InvalidGrammarObject, which it caches, with a 400 that quotes it."""
         kind, text, terms = key
         try:
             compiled: CompiledGuide[Any] = self.client.compile(self._guide(kind, text))
-            guided = SglangRequest(self._steps, *admit(compiled, terms), terms, self._last_token)
+            request_type = SglangRequestWithMinimum if terms.min_tokens else SglangRequest
+            guided = request_type(self._steps, *admit(compiled, terms), terms, self._last_token)
         except GuideError as error:
             return InvalidGrammarObject(str(error))
         guided.eos_ids = self.client.vocabulary.eos_ids
@@ -124,7 +131,10 @@ class _TextOnTerms(str):
 class SglangReasoningBackend(KeyedByTerms, ReasonerGrammarBackend):
     def __init__(self, backend: SglangBackend, parser: Any, tokenizer: Any, is_strict: bool) -> None:
         super().__init__(_OnTerms(backend), parser, tokenizer, enable_strict_thinking=is_strict)
-        self.reasoning_end_length = len(self.think_end_ids)
+
+    def reasoning_end_length(self, own_end_ids: Sequence[int] | None) -> int:
+        """Where reasoning is optional, as for Mistral, the token that opens it may come first."""
+        return len(own_end_ids or self.think_end_ids) + (self.think_start_id is not None)
 
     def _init_value_dispatch(self, key: _Key, reasoning: bool) -> Any:
         text = _TextOnTerms(key[1])
@@ -137,14 +147,20 @@ class SglangReasoningBackend(KeyedByTerms, ReasonerGrammarBackend):
         return wrapper
 
 
-def _terms_of(req: Any, backend: KeyedByTerms) -> Terms:
+def _take_terms(req: Any, backend: KeyedByTerms) -> Terms:
     sampling = req.sampling_params
     extra = sampling.custom_params if isinstance(sampling.custom_params, dict) else None
     stops = {*(sampling.stop_token_ids or ()), *(getattr(req.tokenizer, "additional_stop_token_ids", None) or ())}
     # For `n` samples, a request with no room first puts the prompt in the cache.
     room = sampling.max_new_tokens if wants_fit(extra) and sampling.max_new_tokens else None
     reasons = req.require_reasoning and not (sampling.ebnf_full_assistant or get_request_reasoning_in_grammar(extra))
-    return Terms(tuple(sorted(stops)), room, backend.reasoning_end_length if reasons else None)
+    end_length = backend.reasoning_end_length(get_request_reasoning_end_token_ids(extra)) if reasons else None
+    min_tokens = 0
+    if any(
+        guide is not None for guide in (sampling.json_schema, sampling.regex, sampling.ebnf, sampling.structural_tag)
+    ):
+        min_tokens, sampling.min_new_tokens = sampling.min_new_tokens, 0
+    return Terms(tuple(sorted(stops)), room, end_length, min_tokens)
 
 
 @functools.cache
@@ -155,13 +171,37 @@ def _note_terms() -> None:
     def process_req_with_grammar(manager: Any, req: Any) -> Any:
         if isinstance(backend := manager.grammar_backend, KeyedByTerms):
             try:
-                backend.terms = _terms_of(req, backend)
+                backend.terms = _take_terms(req, backend)
             except (GuideError, TypeError) as error:
                 req.set_finish_with_abort(str(error))
                 return False
         return stock(manager, req)
 
     GrammarManager.process_req_with_grammar = process_req_with_grammar
+
+
+@functools.cache
+def _blame_only_bad_guides() -> None:
+    """SGLang answers an exception of the back end with a 400, which no client retries. A bad guide raises none."""
+    stock = GrammarManager.get_ready_grammar_requests
+
+    @functools.wraps(stock)
+    def get_ready_grammar_requests(manager: Any) -> Any:
+        futures = {id(req): req.grammar for req in manager.grammar_queue}
+        ready = stock(manager)
+        for req in ready:
+            future = futures[id(req)]
+            if (
+                isinstance(future, Future)
+                and future.done()
+                and not future.cancelled()
+                and (cause := future.exception())
+            ):
+                status = status_of(cause)
+                req.request_finish(FINISH_ABORT(f"maskwire: {cause}", status, status.phrase))
+        return ready
+
+    GrammarManager.get_ready_grammar_requests = get_ready_grammar_requests
 
 
 def _whitespace(serving: Any) -> str | None:
@@ -176,7 +216,9 @@ def _whitespace(serving: Any) -> str | None:
 def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: set[int] | None) -> KeyedByTerms:
     serving = get_serving()
     _note_terms()
-    backend = SglangBackend(start_client(tokenizer, eos_token_ids, vocab_size), _whitespace(serving))
+    _blame_only_bad_guides()
+    client = start_client(tokenizer, eos_token_ids, vocab_size, model=serving.served_model_name)
+    backend = SglangBackend(client, _whitespace(serving))
     logging.getLogger("maskwire").info("maskwire serves structured outputs: %r", backend.client)
     if serving.reasoning_parser:
         parser = ReasoningParser(model_type=serving.reasoning_parser, stream_reasoning=False, tokenizer=tokenizer)

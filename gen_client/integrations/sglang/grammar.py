@@ -8,9 +8,9 @@ import torch
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 
 from gen_client import apply_masks
-from gen_client.integrations.serving.request import GuidedRequest
+from gen_client.integrations.serving.request import GuidedRequest, forbid
 from gen_client.integrations.serving.steps import BatchSteps
-from gen_client.matcher import mask_words
+from gen_client.matcher import Bitmask, mask_words
 
 
 def allocate_masks(vocab_size: int, batch_size: int, device: Any) -> torch.Tensor:
@@ -75,19 +75,44 @@ class SglangRequest(GuidedRequest, BaseGrammarObject):
         return fork
 
 
+class SglangRequestWithMinimum(SglangRequest):
+    """It cannot stop before `min_tokens`, unless the guide has nothing more to allow. vLLM does that by itself."""
+
+    tokens_before_answer = 0
+
+    def begin_answer(self, tokens_used: int) -> None:
+        self.tokens_before_answer = tokens_used - self.matcher.token_count
+        super().begin_answer(tokens_used)
+
+    def fill(self, out: Bitmask) -> None:
+        super().fill(out)
+        self.put_off_stopping(out)
+
+    def put_off_stopping(self, out: Bitmask) -> None:
+        if self.failure is None and self.tokens_before_answer + self.matcher.token_count < self.terms.min_tokens:
+            forbid(longer := out.copy(), (*self.eos_ids, *self.terms.stop_token_ids))
+            if longer.any():
+                out[:] = longer
+
+
 def _fill_batch(entries: Sequence[tuple[int, Any]], vocab_mask: torch.Tensor) -> None:
     rows = [grammar for _, grammar in entries if type(grammar) is SglangRequest]
-    places = None
-    if len(rows) < len(vocab_mask):
-        rows, places = [], []
-        for place, grammar in entries:
-            if (row := grammar if type(grammar) is SglangRequest else grammar.plain_answer()) is None:
-                grammar.fill_vocab_mask(vocab_mask, place)
-            else:
-                rows.append(row)
-                places.append(place)
+    out = vocab_mask.numpy()
+    if len(rows) == len(out):
+        rows[0].steps.fill(rows, out)
+        return
+    rows, places = [], []
+    for place, grammar in entries:
+        if (row := grammar if isinstance(grammar, SglangRequest) else grammar.plain_answer()) is None:
+            grammar.fill_vocab_mask(vocab_mask, place)
+        else:
+            rows.append(row)
+            places.append(place)
     if rows:
-        rows[0].steps.fill(rows, vocab_mask.numpy(), None if len(rows) == len(vocab_mask) else places)
+        rows[0].steps.fill(rows, out, None if len(rows) == len(out) else places)
+    for row, place in zip(rows, places, strict=True):
+        if isinstance(row, SglangRequestWithMinimum):
+            row.put_off_stopping(out[place])
 
 
 class ReasoningFirst:

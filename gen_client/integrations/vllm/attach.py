@@ -2,13 +2,14 @@
 
 import functools
 import os
+from http import HTTPStatus
 from typing import Any
 
 from gen_client.guides.kinds import Json
-from gen_client.integrations.serving.request import wants_fit
+from gen_client.integrations.serving.request import status_of, wants_fit
 from gen_client.integrations.serving.startup import client_options, require_version
 from gen_client.integrations.vllm.manager import ManagerCalls, guide_of
-from gen_client.integrations.vllm.routes import refusing_early
+from gen_client.integrations.vllm.routes import refusing_early, refusing_responses_early
 from maskwire_proto.errors import GuideError
 
 VERSIONS = ("0.36",)
@@ -21,6 +22,7 @@ def attach() -> None:
 
     from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
     from vllm.entrypoints.openai.completion.serving import OpenAIServingCompletion
+    from vllm.entrypoints.openai.responses.serving import OpenAIServingResponses
     from vllm.entrypoints.serve.engine.protocol import ErrorResponse
     from vllm.exceptions import VLLMValidationError
     from vllm.logger import init_logger
@@ -56,3 +58,25 @@ def attach() -> None:
     SamplingParams._validate_structured_outputs, StructuredOutputManager.__init__ = validate, init
     for route, name in ((OpenAIServingChat, "create_chat_completion"), (OpenAIServingCompletion, "create_completion")):
         setattr(route, name, refusing_early(getattr(route, name), ErrorResponse.model_validate))
+    refusing_responses_early(OpenAIServingResponses)
+    _blame_only_bad_guides()
+
+
+def _blame_only_bad_guides() -> None:
+    """The scheduler answers whatever keeps a request from its grammar with a 400, which no client retries."""
+    from vllm.outputs import RequestError
+    from vllm.v1.core.sched.scheduler import Scheduler
+
+    stock = Scheduler._handle_blocked_waiting_request
+
+    @functools.wraps(stock)
+    def handle_blocked(scheduler: Any, request: Any) -> Any:
+        proceeds, errors = stock(scheduler, request), scheduler.grammar_compile_error_reqs
+        if request.request_id in errors:
+            cause = request.structured_output_request.grammar
+            if (status := status_of(cause)) != HTTPStatus.BAD_REQUEST:
+                is_outage = status == HTTPStatus.SERVICE_UNAVAILABLE
+                errors[request.request_id] = RequestError("maskwire", f"maskwire: {cause}", retryable=is_outage)
+        return proceeds
+
+    Scheduler._handle_blocked_waiting_request = handle_blocked

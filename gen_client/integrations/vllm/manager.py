@@ -70,6 +70,7 @@ class ManagerCalls:
             getattr(manager.tokenizer, "transformers_tokenizer", manager.tokenizer),  # Inside a MistralTokenizer.
             config.model_config.try_get_generation_config().get("eos_token_id"),
             logit_count,
+            model=config.model_config.served_model_name,
         )
         self._stride = 1 + config.num_spec_tokens_for_verification
         rows = config.scheduler_config.max_num_seqs * self._stride
@@ -85,7 +86,7 @@ class ManagerCalls:
             setattr(self._manager, name, getattr(self, name))
 
     def grammar_init(self, request: Any) -> None:
-        """The scheduler answers an exception in the future with a 400 that quotes it."""
+        """The scheduler ends the request with an error that quotes an exception in the future."""
         if (wanted := request.structured_output_request) is not None:
             admitted: Future[VllmRequest] = self._threads.submit(self._admit, request)
             if not self._admits_in_background:

@@ -4,11 +4,11 @@ import functools
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
-from gen_client.integrations.serving.streams import peek
+from gen_client.integrations.serving.streams import after_first_result, peek, started
 
 
 def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], Any]) -> Callable[..., Any]:
-    """A guided stream's status waits for its first event, so that a bad guide is a 400."""
+    """A guided stream's status waits for its first event, so that a bad guide is a 400 and an outage a 503."""
 
     @functools.wraps(create)
     async def create_or_refuse(serving: Any, request: Any, raw_request: Any = None) -> Any:
@@ -23,6 +23,22 @@ def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], A
         return events if refusal is None else error_response(refusal)
 
     return create_or_refuse
+
+
+def refusing_responses_early(serving_class: Any) -> None:
+    """The Responses API raises a refusal, and the app answers it as it does without a stream."""
+    create = serving_class.create_responses
+
+    @functools.wraps(create)
+    async def create_or_refuse(serving: Any, request: Any, raw_request: Any = None) -> Any:
+        events = await create(serving, request, raw_request)
+        return (await started(events))[1] if isinstance(events, AsyncGenerator) else events
+
+    serving_class.create_responses = create_or_refuse
+    serving_class.responses_stream_generator = after_first_result(
+        serving_class.responses_stream_generator,
+        lambda request, sampling: sampling.structured_outputs is not None and not request.background,
+    )
 
 
 def _needs_guide(request: Any) -> bool:

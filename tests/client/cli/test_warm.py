@@ -28,5 +28,8 @@ def test_traffic_after_warming_compiles_and_binds_nothing(tmp_path, capsys, smol
                 for guide in (Json(SCHEMA), Json(json.dumps(SCHEMA)), Grammar(GRAMMAR)):
                     assert client.compile(guide).matcher().allowed_tokens()
         assert list(map(service.metric, counters)) == before
+        assert all(
+            service.metric("maskwire_model_binds_total", model=name) for name in ("alone", "openai-community/gpt2")
+        )
         assert all(event["id"][:12] in output.out for event in service.events("vocabulary_loaded"))
         assert main(["warm", "--target", service.target, names[0], paths[2]]) == 0

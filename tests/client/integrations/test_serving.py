@@ -39,7 +39,10 @@ class Manager:
         self.tokenizer, self.requests, self.stride = tokenizer, {}, drafts + 1
         self.vllm_config = SimpleNamespace(
             model_config=SimpleNamespace(
-                get_vocab_size=lambda: len(tokenizer) + 64, try_get_generation_config=dict, max_model_len=1000
+                get_vocab_size=lambda: len(tokenizer) + 64,
+                try_get_generation_config=dict,
+                max_model_len=1000,
+                served_model_name="served",
             ),
             scheduler_config=SimpleNamespace(max_num_seqs=8),
             structured_outputs_config=SimpleNamespace(disable_any_whitespace=False),
@@ -195,6 +198,7 @@ def test_a_step_is_one_message_sent_with_the_last_token_and_an_outage_raises_not
         wait_until(lambda: messages() == before + 1)
         manager.masks()
         assert messages() == before + 1
+        assert service.metric("maskwire_model_rows_total", model="served")
     with contextlib.closing(manager):
         assert all(step(words[2]))
         assert step(words[0]) == [fallback == "embedded"] * 4
