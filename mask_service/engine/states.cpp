@@ -6,6 +6,7 @@
 #include "mask_service/engine/guide.h"
 #include "mask_service/engine/parser/item_risks.h"
 #include "mask_service/engine/parser/state_codec.h"
+#include "mask_service/engine/partition.h"
 #include "native/meter.h"
 
 namespace maskwire {
@@ -253,9 +254,17 @@ bool States::captures_freely(u32 state) {
                              [&](const MaskBuilder::Part& part) { return part.base && part.thread.guard; });
 }
 
-std::optional<std::vector<Transition>> States::partition(u32 state) {
+std::optional<std::vector<Transition>> States::transitions(u32 state) {
   if (program_->compares_items() || captures_freely(state)) return std::nullopt;
-  return group_tokens(state, {});
+  std::vector<Transition> found;
+  FlatMap by_state;
+  for (auto [token, next] : Partitioner(*this, state).partition({}, true).listed) {
+    const u32* known = by_state.find(next);
+    u32 number = known ? *known : by_state.set(next, u32(found.size()));
+    if (!known) found.push_back({{}, next});
+    found[number].tokens.push_back(token);
+  }
+  return found;
 }
 
 u32 States::after_byte(u32 state, u8 byte) {
@@ -263,102 +272,6 @@ u32 States::after_byte(u32 state, u8 byte) {
   load(state, threads_);
   pushdown_.read(threads_, {reinterpret_cast<const char*>(&byte), 1}, false);
   return byte_steps_.set(pair_key(state, byte), intern(threads_, false));
-}
-
-std::vector<Transition> States::group_by_bytes(u32 state) {
-  const Vocabulary& vocabulary = engine_.vocabulary();
-  std::vector<Transition> transitions;
-  FlatMap by_state;
-  auto add = [&](std::span<const u32> tokens, u32 next) {
-    const u32* known = by_state.find(next);
-    u32 number = known ? *known : by_state.set(next, u32(transitions.size()));
-    if (!known) transitions.push_back({{}, next});
-    std::ranges::copy(tokens, std::back_inserter(transitions[number].tokens));
-  };
-  for (const Trie* trie : {&vocabulary.trie(is_first(state)), &vocabulary.special_trie()}) {
-    for (std::vector<std::pair<u32, u32>> pending{{Trie::kRoot, state}}; !pending.empty();) {
-      auto [node, at] = pending.back();
-      pending.pop_back();
-      spend(2 + trie->children_end(node) - trie->first_child(node));
-      if (node != Trie::kRoot && trie == &vocabulary.trie(is_first(state))) {
-        if (!trie->tokens_at(node).empty()) add(trie->tokens_at(node), at);
-      } else {
-        // Special tokens, and a dropped space, are more than their bytes.
-        for (const u32& token : trie->tokens_at(node)) {
-          if (u32 next = step(state, token); next != kNone) add({&token, 1}, next);
-        }
-      }
-      for (u32 child = trie->first_child(node); child < trie->children_end(node); child++) {
-        if (u32 next = after_byte(at, trie->byte(child)); next != kNone) pending.emplace_back(child, next);
-      }
-    }
-  }
-  return transitions;
-}
-
-std::vector<Transition> States::group_tokens(u32 state, std::span<const u32> apart) {
-  if (summaries_ && !program_->counts_tokens()) return group_by_bytes(state);
-  const Vocabulary& vocabulary = engine_.vocabulary();
-  Mask allowed = build(state, true);
-  const MaskBuilder& builder = MaskBuilder::of_this_thread();
-  spend(allowed.base ? vocabulary.size() / 2 : 0);
-
-  // Tokens of one class end alike in every leaf. Class 0 is that of the tokens that are read one by one.
-  std::vector<u32> classes(allowed.base ? vocabulary.size() : 0);
-  Interner<u32> class_table;
-  class_table.intern({});
-  const Forest& root = engine_.indices().root(is_first(state));
-  for (const MaskBuilder::Part& part : builder.parts()) {
-    if (!part.base || part.forest != &root) continue;
-    u32 part_number = u32(&part - builder.parts().data());
-    if (program_->token_leaf(part.thread.node)) {
-      part.base->for_each([&](u32 id) { classes[id] = class_table.intern(std::array{classes[id], part_number}); });
-      continue;
-    }
-    auto held =
-        engine_.indices().profile(root, *program_->lexeme(part.thread.node).lexeme, part.thread.position, *part.sequel);
-    const Profile& profile = *held;
-    spend(profile.tokens.size() / 4);
-    // By group: the class that its last token was in, and the one that this made it.
-    std::vector<std::pair<u32, u32>> last(profile.groups.size(), {kNone, 0});
-    auto refine = [&](u32 token, u32 group) {
-      auto& [before, after] = last[group];
-      if (classes[token] != before) after = class_table.intern(std::array{before = classes[token], part_number, group});
-      classes[token] = after;
-    };
-    for (u32 group = 0; group < profile.groups.size(); group++) {
-      const Profile::Group& own = profile.groups[group];
-      for (u32 token : profile.tokens_of(own)) refine(token, group);
-      if (own.bulk == kNone || own.characters > 1) continue;
-      const Bulk& bulk = profile.bulks[own.bulk];
-      const Concordance& concordance = vocabulary.concordance(*root.trie);
-      for_each_bit(bulk.tokens, [&](u32 token) { refine(token, group + concordance.length(token) - 1); });
-    }
-  }
-  if (!classes.empty()) {
-    for (const MaskBuilder::Part& part : builder.parts()) {
-      if (part.base && part.forest != &root) part.base->for_each([&](u32 token) { classes[token] = 0; });
-    }
-    for (u32 token : builder.listed()) classes[token] = 0;
-    for (u32 token : apart) classes[token] = 0;
-    for (u32 token : risky_) classes[token] = 0;
-  }
-
-  std::vector<Transition> transitions;
-  FlatMap by_state;
-  std::vector<u32> by_class(class_table.size(), kNone);
-  for (u32 token : allowed.tokens(vocabulary.mask_words())) {
-    u32 kind = classes.empty() ? 0 : classes[token];
-    if (kind == 0 || by_class[kind] == kNone) {
-      u32 next = step(state, token);
-      if (next == kNone) continue;
-      const u32* known = by_state.find(next);
-      by_class[kind] = known ? *known : by_state.set(next, u32(transitions.size()));
-      if (by_class[kind] == transitions.size()) transitions.push_back({{}, next});
-    }
-    transitions[by_class[kind]].tokens.push_back(token);
-  }
-  return transitions;
 }
 
 void States::write(u32 state, std::string& out) {

@@ -57,7 +57,7 @@ class States {
   Mask* loop_tokens(u32 state);
   // Every allowed token but EOS. It takes about a millisecond in free text. Nothing if the state remembers its text,
   // as an item of a unique array does, so that each token leads to a state of its own.
-  std::optional<std::vector<Transition>> partition(u32 state);
+  std::optional<std::vector<Transition>> transitions(u32 state);
 
   // Appends bytes that mean the same on every replica with this program, vocabulary and format version. Raises
   // kTooLarge past the engine's `max_state_bytes`.
@@ -73,6 +73,7 @@ class States {
   size_t bytes() const;
 
  private:
+  friend class Partitioner;
   friend class TokenBudget;
 
   struct Info {
@@ -95,11 +96,6 @@ class States {
   // Right after `build`.
   void set_headroom(u32 state);
   Mask& keep(Mask mask);
-  // As `partition`. Tokens in `apart` are read one by one, and others that differ only in the text that they leave to
-  // be remembered share a transition.
-  std::vector<Transition> group_tokens(u32 state, std::span<const u32> apart);
-  // The same for a program whose states depend on the bytes alone. Tokens that start alike share the work.
-  std::vector<Transition> group_by_bytes(u32 state);
   u32 after_byte(u32 state, u8 byte);
   bool captures_freely(u32 state);
   TokenBudget& budget();

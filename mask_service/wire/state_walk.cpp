@@ -47,7 +47,7 @@ void StateWalk::write_transitions(protobuf::FieldWriter& out, const SequencePlac
   if (SequencePlace ended = at; ended.advance(at.states().engine().vocabulary().eos_ids().front()))
     write(at.states().engine().eos_mask(), ended);
   if (at.progress.finished) return;
-  for (Transition& transition : at.states().partition(at.state).value_or(std::vector<Transition>())) {
+  for (Transition& transition : at.states().transitions(at.state).value_or(std::vector<Transition>())) {
     if (out.size() + writer_.definitions().size() > kMaxTransitionBytes) return;
     Mask tokens = Mask::of(std::move(transition.tokens), at.states().engine().vocabulary().mask_words());
     SequencePlace target = at;

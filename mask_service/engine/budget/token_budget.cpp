@@ -1,5 +1,6 @@
 #include "mask_service/engine/budget/token_budget.h"
 
+#include "mask_service/engine/guide.h"
 #include "mask_service/engine/parser/item_risks.h"
 #include "native/meter.h"
 
@@ -217,6 +218,8 @@ u32 TokenBudget::without_idle_values(u32 state) {
 }
 
 u32 TokenBudget::tokens_needed(u32 state, u32 cap) {
+  if (state < needed_.size() && needed_[state]) return needed_[state];
+  const u32 asked = state;
   // Most tokens are shorter than this, and the text costs by the byte.
   constexpr size_t kFirstBytes = 16;
   std::vector<u32> path;
@@ -249,20 +252,18 @@ u32 TokenBudget::tokens_needed(u32 state, u32 cap) {
   needed_.resize(states_.info_.size());
   if (state != kNone) needed_[state] = needed;
   for (size_t i = path.size(); i--;) needed_[path[i]] = needed = saturating_add(needed, 1);
-  return needed;
+  return asked == kNone ? needed : needed_[asked] = needed;
 }
 
 // Tokens that differ only in the value they leave to be remembered need as much as each other, unless the value is one
 // that the completion would have used later. Such a token lies in the completion, or spells it with an escape.
-std::vector<u32> TokenBudget::tokens_that_may_collide(u32 state) {
-  if (states_.summaries_) return {};
-  states_.build(state);
+std::vector<u32> TokenBudget::tokens_that_may_collide(u32 state, std::span<const MaskBuilder::Part> wide_parts) {
   auto bears_on_completion = [&](const MaskBuilder::Part& part) {
-    if (!part.base || !part.thread.guard) return false;
+    if (!part.thread.guard) return false;
     return std::ranges::any_of(pushdown_.context(part.thread.context),
                                [&](u32 id) { return completer_.depends_on_value(pushdown_.frame(id)); });
   };
-  if (std::ranges::none_of(MaskBuilder::of_this_thread().parts(), bears_on_completion)) return {};
+  if (std::ranges::none_of(wide_parts, bears_on_completion)) return {};
   std::vector<u32> tokens(vocabulary_.tokens_with_backslash().begin(), vocabulary_.tokens_with_backslash().end());
   const Trie& trie = vocabulary_.trie();
   std::string text = completion(state, kMaxCompletionBytes).value_or(Completion{}).text;
@@ -276,40 +277,96 @@ std::vector<u32> TokenBudget::tokens_that_may_collide(u32 state) {
   return tokens;
 }
 
+// A JSON string's count past its least length changes no ending, and neither does the text of an idle value.
+u32 TokenBudget::model_of(u32 state) {
+  std::vector<Thread>& threads = states_.threads_;
+  states_.load(state, threads);
+  if (threads.size() > 1 || !pushdown_.is_lexeme(threads[0]) || program_.compares_items()) return state;
+  const LexemeNode& node = program_.lexeme(threads[0].node);
+  if (!node.lexeme->is_json() || !pushdown_.can_continue(threads[0])) return state;
+  if (threads[0].guard) {
+    if (u32 idle = without_idle_values(state); std::exchange(state, idle) == idle) return state;
+  }
+  if (threads[0].count <= node.length.min || node.token_limit != kUnbounded) return state;
+  threads[0].count = node.length.min;
+  return states_.intern(threads, states_.is_first(state));
+}
+
+u32 TokenBudget::need_after(u32 next, u32 tokens_left) {
+  if (next == kNone) return 0;
+  // A grammar's tokens lead to many states, and most of them fit even at a token for each byte.
+  if (states_.summaries_) {
+    u32 bytes = completion(next, 0).value_or(Completion{{}, kUnbounded}).bytes;
+    if (bytes < tokens_left - std::min(tokens_left, 1u)) return bytes + 1;
+  }
+  u32 cap = saturating_add(tokens_left, kSpareTokens), needed = tokens_needed(next, cap);
+  return needed > cap ? kUnbounded : needed;
+}
+
+const Partition& TokenBudget::partition_of(u32 state) {
+  if (const u32* known = partition_numbers_.find(state)) return partitions_[*known];
+  if (state == last_long_state_) return last_long_;
+  Partitioner partitioner(states_, state);
+  Partition made = partitioner.partition(tokens_that_may_collide(state, partitioner.wide_parts()), false);
+  if (made.listed.size() > Mask::kMaxListed) return last_long_state_ = state, last_long_ = std::move(made);
+  partition_numbers_.set(state, u32(partitions_.size()));
+  partition_bytes_ += sizeof made + bytes_of(made.listed) + bytes_of(made.next_by_group);
+  return partitions_.emplace_back(std::move(made));
+}
+
 Mask& TokenBudget::mask(u32 state, u32 tokens_left) {
   if (const u32* known = mask_numbers_.find(pair_key(state, tokens_left))) return *masks_[*known];
-  if (grouped_state_ != state) {
-    grouped_state_ = kNone;
-    grouped_ = states_.group_tokens(state, tokens_that_may_collide(state));
-    grouped_state_ = state;
-    grouped_bytes_ = bytes_of(grouped_);
-    for (const Transition& transition : grouped_) grouped_bytes_ += bytes_of(transition.tokens);
+  Mask& ordinary = states_.mask(state);
+  u32 model = model_of(state);
+  const Partition& partition = partition_of(model);
+  // After a comma, the token may have begun a value that must differ from those that the model has forgotten.
+  bool remembers = model != state && (states_.load(state, states_.threads_), states_.threads_[0].guard);
+
+  u32 most = 1;
+  auto fits = [&](u32 next) {
+    u32 needed = need_after(next, tokens_left);
+    most = std::max(most, saturating_add(needed, 1));
+    return next != kNone && needed < tokens_left;
+  };
+  Mask narrowed;
+  spend(partition.listed.size() / 2);
+  u32 last = kNone;
+  bool last_fits = false;
+  for (auto [token, next] : partition.listed) {
+    if (remembers && vocabulary_.text(token).find(',') != std::string_view::npos) next = states_.step(state, token);
+    if (std::exchange(last, next) != next) last_fits = fits(next);
+    (last_fits ? narrowed.added : narrowed.removed).push_back(token);
   }
-  u32 most = 1, cap = saturating_add(tokens_left, kSpareTokens);
-  std::vector<const Transition*> fitting;
-  for (const Transition& transition : grouped_) {
-    // A grammar's tokens lead to many states, and most of them fit even at a token for each byte.
-    u32 needed =
-        states_.summaries_ ? completion(transition.next, 0).value_or(Completion{{}, kUnbounded}).bytes : kUnbounded;
-    needed = needed < tokens_left - std::min(tokens_left, 1u) ? needed + 1 : tokens_needed(transition.next, cap);
-    most = needed > cap ? kUnbounded : std::max(most, saturating_add(needed, 1));
-    if (needed < tokens_left) fitting.push_back(&transition);
+  std::vector<u32> groups(words_for(u32(partition.next_by_group.size())));
+  for (u32 group = 0; group < partition.next_by_group.size(); group++) {
+    if (fits(partition.next_by_group[group])) set_bit(groups.data(), group);
   }
   states_.info_[state].headroom = std::min(states_.info_[state].headroom, most);
-  if (tokens_left >= most) return states_.mask(state);
+  if (tokens_left >= most) return ordinary;
 
-  std::vector<u32> tokens;
-  if (tokens_left > 0 && states_.is_complete(state)) tokens = vocabulary_.eos_ids();
-  for (const Transition* transition : fitting) std::ranges::copy(transition->tokens, std::back_inserter(tokens));
-  Mask narrowed = Mask::of(std::move(tokens), vocabulary_.mask_words());
-  narrowed.seal();
+  IndexCache& indices = states_.engine().indices();
+  if (tokens_left > 0 && states_.is_complete(state))
+    std::ranges::copy(vocabulary_.eos_ids(), std::back_inserter(narrowed.added));
+  if (partition.profile) {
+    auto inside = indices.tokens_of(vocabulary_.trie(states_.is_first(state)), *partition.profile, groups);
+    narrowed.base = inside->base;
+    std::ranges::copy_if(inside->added, std::back_inserter(narrowed.added),
+                         [&](u32 token) { return !std::ranges::binary_search(narrowed.removed, token); });
+    narrowed.seal();
+  } else {
+    narrowed = Mask::of(std::move(narrowed.added), vocabulary_.mask_words());
+    narrowed.seal();
+  }
+  ordinary.seal();
+  if (partition.profile || model != state) narrowed = indices.intersection(narrowed, ordinary), narrowed.seal();
   mask_numbers_.set(pair_key(state, tokens_left), u32(masks_.size()));
-  return *masks_.emplace_back(&states_.keep(std::move(narrowed)));
+  return *masks_.emplace_back(narrowed.size() == ordinary.size() ? &ordinary : &states_.keep(std::move(narrowed)));
 }
 
 size_t TokenBudget::bytes() const {
   return completer_.bytes() + bytes_of(node_ceilings_) + bytes_of(context_ceilings_) + bytes_of(needed_) +
-         mask_numbers_.bytes() + bytes_of(masks_) + grouped_bytes_ + fresh_ceilings_.bytes() + lengths_bytes_;
+         mask_numbers_.bytes() + bytes_of(masks_) + partition_numbers_.bytes() + partition_bytes_ +
+         bytes_of(last_long_.listed) + fresh_ceilings_.bytes() + lengths_bytes_;
 }
 
 }  // namespace maskwire

@@ -11,7 +11,7 @@
 #pragma once
 
 #include "mask_service/engine/budget/completer.h"
-#include "mask_service/engine/states.h"
+#include "mask_service/engine/partition.h"
 
 namespace maskwire {
 
@@ -42,7 +42,11 @@ class TokenBudget {
   u32 context_ceiling(u32 context);
   std::optional<Completion> completion(u32 state, size_t wanted_bytes);
   u32 without_idle_values(u32 state);
-  std::vector<u32> tokens_that_may_collide(u32 state);
+  std::vector<u32> tokens_that_may_collide(u32 state, std::span<const MaskBuilder::Part> wide_parts);
+  // A state that allows all that this one does, and after which each token needs as much. A string has just one.
+  u32 model_of(u32 state);
+  const Partition& partition_of(u32 state);
+  u32 need_after(u32 next, u32 tokens_left);
 
   States& states_;
   const Vocabulary& vocabulary_;
@@ -57,10 +61,12 @@ class TokenBudget {
   FlatMap mask_numbers_;    // By state and tokens left.
   std::vector<Mask*> masks_;
 
-  // A string stays in one state while the budget runs down.
-  u32 grouped_state_ = kNone;
-  std::vector<Transition> grouped_;
-  size_t grouped_bytes_ = 0;
+  FlatMap partition_numbers_;  // By state.
+  std::deque<Partition> partitions_;
+  size_t partition_bytes_ = 0;
+  // Of those that list much of the vocabulary, only the last is kept.
+  u32 last_long_state_ = kNone;
+  Partition last_long_;
   size_t lengths_bytes_ = 0;  // What the completer made the lexemes' tables of lengths grow to.
 };
 

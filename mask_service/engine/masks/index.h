@@ -29,7 +29,12 @@ struct Profile {
     u32 begin = 0;  // Into `tokens`.
     u32 end = 0;
     u32 bulk = kNone;  // In place of those: its tokens with this many characters.
+
+    bool fits(const Lexeme& lexeme, Window window) const {
+      return characters <= window.max && lexeme.fits(position, window.after(characters));
+    }
   };
+  u64 serial = 0;  // Never used twice by one engine.
   std::vector<Bulk> bulks;
   std::vector<Group> groups;
   std::vector<u32> tokens;
@@ -37,6 +42,23 @@ struct Profile {
 
   std::span<const u32> tokens_of(const Group& group) const {
     return {tokens.data() + group.begin, group.end - group.begin};
+  }
+  // Some token of the group for which `holds` is true, or kNone.
+  template <class Holds>
+  u32 find_token(const Group& group, const Concordance& concordance, Holds holds) const {
+    for (u32 token : tokens_of(group)) {
+      if (holds(token)) return token;
+    }
+    if (group.bulk == kNone) return kNone;
+    const Bulk& bulk = bulks[group.bulk];
+    const TwinBits& too_short = concordance.no_longer_than(bulk.skipped + group.characters - 1);
+    const TwinBits& is_short = concordance.no_longer_than(bulk.skipped + group.characters);
+    for (u32 at = 0; at < bulk.tokens.size(); at++) {
+      for (u32 word = bulk.tokens[at] & is_short[at] & ~too_short[at]; word; word &= word - 1) {
+        if (u32 token = 32 * at + std::countr_zero(word); holds(token)) return token;
+      }
+    }
+    return kNone;
   }
 };
 

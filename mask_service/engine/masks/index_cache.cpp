@@ -48,7 +48,7 @@ std::vector<u32> living_groups(const Profile& profile, const Lexeme& lexeme, Win
   std::vector<u32> alive(words_for(2 * u32(profile.groups.size())));
   for (u32 i = 0; i < profile.groups.size(); i++) {
     const Profile::Group& group = profile.groups[i];
-    if (group.characters > window.max || !lexeme.fits(group.position, window.after(group.characters))) continue;
+    if (!group.fits(lexeme, window)) continue;
     set_bit(alive.data(), 2 * i);
     if (group.characters >= window.min && lexeme.accepts(group.position)) set_bit(alive.data(), 2 * i + 1);
   }
@@ -231,6 +231,7 @@ std::shared_ptr<const Profile> IndexCache::profile(const Forest& forest, const L
   if (auto known = cache_->find<Profile>(key)) return known;
   auto built = std::make_shared<Profile>(
       profile_plan(*forest.trie, plan(forest, lexeme, position, sequel, true), lexeme, position, sequel.bytes));
+  built->serial = ++serial_;
   size_t bytes = bytes_of(built->groups) + bytes_of(built->tokens) + bytes_of(built->exits);
   for (const Bulk& bulk : built->bulks) bytes += bytes_of(bulk.tokens) + bytes_of(bulk.states);
   return cache_->insert<Profile>(key, built, bytes);
@@ -284,6 +285,33 @@ std::shared_ptr<const Bitset> IndexCache::union_of(std::vector<const Bitset*> pa
     std::ranges::transform(part->words(), all->words(), all->words().begin(), std::bit_or{});
   }
   return cache_->insert<Bitset>(key, all, all->bytes());
+}
+
+std::shared_ptr<const Mask> IndexCache::tokens_of(const Trie& trie, const Profile& profile,
+                                                  std::span<const u32> groups) {
+  std::string key = key_of(KeyKind::kGroups, std::array{profile.serial}, groups);
+  if (auto known = cache_->find<Mask>(key)) return known;
+  auto made = std::make_shared<Mask>(mask_of(trie, profile, groups.data(), 1));
+  made->seal();
+  return cache_->insert<Mask>(key, made, made->bytes() + (made->base ? made->base->bytes() : 0));
+}
+
+Mask IndexCache::intersection(const Mask& first, const Mask& second) {
+  Mask both;
+  if (first.base && second.base) {
+    std::string key = key_of(KeyKind::kIntersection, std::array{first.base->serial(), second.base->serial()});
+    if (!(both.base = cache_->find<Bitset>(key))) {
+      spend(vocabulary_.mask_words() / 16);
+      auto made = std::make_shared<Bitset>(vocabulary_.mask_words());
+      std::ranges::transform(first.base->words(), second.base->words(), made->words().begin(), std::bit_and{});
+      both.base = cache_->insert<Bitset>(key, made, made->bytes());
+    }
+    std::ranges::set_union(first.removed, second.removed, std::back_inserter(both.removed));
+  }
+  spend(first.added.size() + second.added.size());
+  std::ranges::copy_if(first.added, std::back_inserter(both.added), [&](u32 token) { return second.has(token); });
+  std::ranges::copy_if(second.added, std::back_inserter(both.added), [&](u32 token) { return first.has(token); });
+  return both;
 }
 
 const Digest& IndexCache::digest(Mask& mask) {

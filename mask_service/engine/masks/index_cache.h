@@ -48,6 +48,10 @@ class IndexCache {
   // The tokens that stay inside the lexeme and end at the position where they began.
   IndexPtr returning(const Lexeme& lexeme, Position position);
   std::shared_ptr<const Bitset> union_of(std::vector<const Bitset*> parts);
+  // The tokens of the groups whose bits are set, sealed.
+  std::shared_ptr<const Mask> tokens_of(const Trie& trie, const Profile& profile, std::span<const u32> groups);
+  // Of two sealed masks.
+  Mask intersection(const Mask& first, const Mask& second);
   // Seals the mask, and names its content.
   const Digest& digest(Mask& mask);
 

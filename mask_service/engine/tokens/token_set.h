@@ -65,6 +65,7 @@ struct Mask {
   void seal();
   // These come after `seal`.
   bool has(u32 token) const;
+  u32 size() const { return u32((base ? base->size() : 0) + added.size() - removed.size()); }
   // For a token that it has, before any digest.
   void forbid(u32 token);
 

@@ -1,0 +1,139 @@
+#include "mask_service/engine/partition.h"
+
+#include "mask_service/engine/guide.h"
+#include "native/meter.h"
+
+namespace maskwire {
+
+Partitioner::Partitioner(States& states, u32 state)
+    : states_(states),
+      state_(state),
+      vocabulary_(states.engine().vocabulary()),
+      root_(states.engine().indices().root(states.is_first(state))),
+      goes_by_bytes_(states.summaries_ && !states.program_->counts_tokens()),
+      allowed_(states.mask(state)) {
+  if (goes_by_bytes_ || !allowed_.base) return;
+  states_.build(state, true);
+  std::ranges::copy_if(MaskBuilder::of_this_thread().parts(), std::back_inserter(wide_parts_),
+                       &MaskBuilder::Part::base);
+}
+
+Partition Partitioner::partition(std::vector<u32> apart, bool lists_all) {
+  allowed_.seal();
+  if (goes_by_bytes_) {
+    by_bytes();
+  } else if (!allowed_.base) {
+    result_.listed.reserve(allowed_.added.size());
+    for (u32 token : allowed_.added) read(token);
+  } else {
+    std::ranges::copy(MaskBuilder::of_this_thread().listed(), std::back_inserter(apart));
+    std::ranges::copy(states_.risky_, std::back_inserter(apart));
+    sort_unique(apart);
+    bool has_one_profile = wide_parts_.size() == 1 && wide_parts_[0].forest == &root_ &&
+                           states_.pushdown_.is_lexeme(wide_parts_[0].thread);
+    has_one_profile && !lists_all ? by_groups(wide_parts_[0], apart) : by_classes(apart);
+  }
+  return std::move(result_);
+}
+
+void Partitioner::read(u32 token) {
+  if (u32 next = states_.step(state_, token); next != kNone) result_.listed.push_back({token, next});
+}
+
+std::shared_ptr<const Profile> Partitioner::profile_of(const MaskBuilder::Part& part) const {
+  const Lexeme& lexeme = *states_.program_->lexeme(part.thread.node).lexeme;
+  return states_.engine().indices().profile(root_, lexeme, part.thread.position, *part.sequel);
+}
+
+// For a program whose states depend on the bytes alone. Tokens that start alike share the work.
+void Partitioner::by_bytes() {
+  for (const Trie* trie : {root_.trie, &vocabulary_.special_trie()}) {
+    for (std::vector<std::pair<u32, u32>> pending{{Trie::kRoot, state_}}; !pending.empty();) {
+      auto [node, at] = pending.back();
+      pending.pop_back();
+      spend(2 + trie->children_end(node) - trie->first_child(node));
+      // Special tokens, and a dropped space, are more than their bytes.
+      bool is_plain = node != Trie::kRoot && trie == root_.trie;
+      for (u32 token : trie->tokens_at(node)) is_plain ? result_.listed.push_back({token, at}) : read(token);
+      for (u32 child = trie->first_child(node); child < trie->children_end(node); child++) {
+        if (u32 next = states_.after_byte(at, trie->byte(child)); next != kNone) pending.emplace_back(child, next);
+      }
+    }
+  }
+}
+
+void Partitioner::by_groups(const MaskBuilder::Part& part, std::span<const u32> apart) {
+  for (u32 token : apart) {
+    if (allowed_.has(token)) read(token);
+  }
+  const Profile& profile = *(result_.profile = profile_of(part));
+  const Lexeme& lexeme = *states_.program_->lexeme(part.thread.node).lexeme;
+  const Concordance& concordance = vocabulary_.concordance(*root_.trie);
+  Window window = states_.pushdown_.window(part.thread);
+  auto is_typical = [&](u32 token) { return allowed_.has(token) && !std::ranges::binary_search(apart, token); };
+
+  spend(2 * profile.groups.size());
+  result_.next_by_group.assign(profile.groups.size(), kNone);
+  Interner<u32> endings;
+  std::vector<u32> next_by_ending;
+  for (u32 number = 0; number < profile.groups.size(); number++) {
+    const Profile::Group& group = profile.groups[number];
+    if (!window.is_free() && !group.fits(lexeme, window)) continue;
+    // Past its least length, a JSON string ends in the same way whatever its count.
+    bool counts = !window.is_free() && !(lexeme.is_json() && group.characters >= window.min);
+    u32 ending = endings.intern(std::array{group.position.state, group.position.phase, counts ? group.characters : 0});
+    next_by_ending.resize(endings.size(), kNone);
+    if (next_by_ending[ending] == kNone) {
+      u32 token = profile.find_token(group, concordance, is_typical);
+      if (token != kNone) next_by_ending[ending] = states_.step(state_, token);
+    }
+    result_.next_by_group[number] = next_by_ending[ending];
+  }
+}
+
+// Tokens of one class end alike in every leaf. Class 0 is that of the tokens that are read one by one.
+void Partitioner::by_classes(std::span<const u32> apart) {
+  spend(vocabulary_.size() / 2);
+  std::vector<u32> classes(vocabulary_.size());
+  Interner<u32> class_table;
+  class_table.intern({});
+  for (u32 part_number = 0; part_number < wide_parts_.size(); part_number++) {
+    const MaskBuilder::Part& part = wide_parts_[part_number];
+    if (part.forest != &root_) continue;
+    if (states_.program_->token_leaf(part.thread.node)) {
+      part.base->for_each([&](u32 id) { classes[id] = class_table.intern(std::array{classes[id], part_number}); });
+      continue;
+    }
+    auto held = profile_of(part);
+    const Profile& profile = *held;
+    spend(profile.tokens.size() / 4);
+    // By group: the class that its last token was in, and the one that this made it.
+    std::vector<std::pair<u32, u32>> last(profile.groups.size(), {kNone, 0});
+    auto refine = [&](u32 token, u32 group) {
+      auto& [before, after] = last[group];
+      if (classes[token] != before) after = class_table.intern(std::array{before = classes[token], part_number, group});
+      classes[token] = after;
+    };
+    for (u32 group = 0; group < profile.groups.size(); group++) {
+      const Profile::Group& own = profile.groups[group];
+      for (u32 token : profile.tokens_of(own)) refine(token, group);
+      if (own.bulk == kNone || own.characters > 1) continue;
+      const Concordance& concordance = vocabulary_.concordance(*root_.trie);
+      for_each_bit(profile.bulks[own.bulk].tokens,
+                   [&](u32 token) { refine(token, group + concordance.length(token) - 1); });
+    }
+  }
+  for (const MaskBuilder::Part& part : wide_parts_) {
+    if (part.forest != &root_) part.base->for_each([&](u32 token) { classes[token] = 0; });
+  }
+  for (u32 token : apart) classes[token] = 0;
+
+  std::vector<u32> next_by_class(class_table.size(), kNone);
+  for (u32 token : allowed_.tokens(vocabulary_.mask_words())) {
+    u32& next = next_by_class[classes[token]];
+    if (!classes[token] || next == kNone) next = states_.step(state_, token);
+    if (next != kNone) result_.listed.push_back({token, next});
+  }
+}
+
+}  // namespace maskwire

@@ -1,0 +1,50 @@
+// Where each allowed token of a state leads, without reading most of them.
+//
+// In a JSON string, 127,000 tokens stay inside. The string's profile has them in groups that end alike, so one token of
+// each group is read. Only the hundred or so that leave the string are read one by one.
+#pragma once
+
+#include "mask_service/engine/states.h"
+
+namespace maskwire {
+
+// Tokens that differ only in the text that they leave to be remembered may be given the same state. EOS is in none.
+struct Partition {
+  struct Entry {
+    u32 token;
+    u32 next;
+  };
+  std::vector<Entry> listed;
+  // Has the other tokens, if there are any. A group's `next` is kNone if none of its tokens is among those.
+  std::shared_ptr<const Profile> profile;
+  std::vector<u32> next_by_group;
+};
+
+// It uses the thread's MaskBuilder for as long as it lives.
+class Partitioner {
+ public:
+  Partitioner(States& states, u32 state);
+
+  // The leaves that many tokens end in.
+  std::span<const MaskBuilder::Part> wide_parts() const { return wide_parts_; }
+  // Tokens in `apart` are read one by one. With `lists_all` it has no profile, and free text takes a millisecond.
+  Partition partition(std::vector<u32> apart, bool lists_all);
+
+ private:
+  void read(u32 token);
+  void by_bytes();
+  void by_groups(const MaskBuilder::Part& part, std::span<const u32> apart);
+  void by_classes(std::span<const u32> apart);
+  std::shared_ptr<const Profile> profile_of(const MaskBuilder::Part& part) const;
+
+  States& states_;
+  const u32 state_;
+  const Vocabulary& vocabulary_;
+  const Forest& root_;
+  const bool goes_by_bytes_;
+  Mask& allowed_;
+  std::vector<MaskBuilder::Part> wide_parts_;
+  Partition result_;
+};
+
+}  // namespace maskwire
