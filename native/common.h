@@ -113,7 +113,7 @@ size_t bytes_of(const std::vector<T>& items) {
 
 template <class T>
 void sort_unique(std::vector<T>& items) {
-  std::sort(items.begin(), items.end());
+  if (!std::is_sorted(items.begin(), items.end())) std::sort(items.begin(), items.end());
   items.erase(std::unique(items.begin(), items.end()), items.end());
 }
 

@@ -56,6 +56,37 @@ def taken_one_by_one(matcher, count):
     return taken
 
 
+def compare_along_a_walk(matcher, vocabulary, guide, random, steps, longest_token=99):
+    def choose(allowed):
+        assert allowed == taken_one_by_one(matcher, len(vocabulary.tokens)), (guide, matcher.last_tokens(9))
+        return random.choice([token for token in allowed if len(vocabulary.tokens[token]) <= longest_token] or allowed)
+
+    return len(walk(matcher, choose, steps))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"^([^,\n]{1,25},){1,3}\n$",
+        r"^(\S{2,60} ){2,4}a$",
+        r"^([a-zé]{1,8}[ .]){1,30}$",
+        r"^([ab]{2}[mz]){9}$",
+        r"^([^a]|a[^b]|ab[^m]){1,100}abm$",
+        r'^([^"\\]|\\.){4,55}"$',
+        r"ab+ ?[é中]",
+        r"z[^a]{2}m|^é",
+    ],
+)
+def test_states_that_borrow_from_each_other(pattern):
+    """Unrolled counts, runs of short items, and searches in which no text dies."""
+    client = MaskClient(vocabulary := wordy_vocabulary())
+    for random in cases(1):
+        whole = pattern if pattern.endswith("$") else f"(?s:.*)({pattern})(?s:.*)"
+        for guide in (Concat(Regex(whole), Regex("[, ]a?")), Json({"type": "string", "pattern": pattern})):
+            matcher = client.compile(guide).matcher()
+            assert compare_along_a_walk(matcher, vocabulary, guide, random, 14, longest_token=6)
+
+
 @pytest.mark.parametrize("drops_first_space", [False, True])
 def test_random_patterns(drops_first_space):
     plain = wordy_vocabulary()
@@ -70,11 +101,7 @@ def test_random_patterns(drops_first_space):
         except GuideError:
             continue
 
-        def choose(allowed, matcher=matcher, random=random, guide=guide):
-            assert allowed == taken_one_by_one(matcher, len(vocabulary.tokens)), (guide, matcher.last_tokens(9))
-            return random.choice(allowed)
-
-        compared += len(walk(matcher, choose, 3))
+        compared += compare_along_a_walk(matcher, vocabulary, guide, random, 3)
         with contextlib.suppress(GuideError):
             assert len(walk(client.compile(guide).matcher(max_tokens=9), random.choice)) <= 9
     assert compared > 120

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "native/bytes.h"
+#include "native/flat_map.h"
 #include "native/meter.h"
 
 namespace maskwire {
@@ -74,6 +75,43 @@ BoundAutomaton::BoundAutomaton(std::string_view bytes, const Alphabet& alphabet)
   for (u32 state = 0; state < state_count; state++) reader.expect(lengths_.is_live(state));
   if (!alphabet.is_everything()) restrict_to(alphabet);
   for (Row& row : rows_) row.tabulate();
+  for (u32 number : row_of_) rows_[number].state_count++;
+  find_states_that_take_everything();
+}
+
+void BoundAutomaton::find_states_that_take_everything() {
+  std::vector<bool> is_full;
+  for (const Row& row : rows_) {
+    u32 characters = 0;
+    for (const Edge& edge : row.ranges) characters += edge.last - edge.first + 1;
+    is_full.push_back(characters == kLastCodePoint + 1 - 0x800);
+  }
+  if (std::ranges::count(is_full, true) == 0) return;
+  LengthGraph to_gaps = lengths_.graph();
+  for (u32 state = 0; state < size(); state++) to_gaps.accepting[state] = !is_full[row_of_[state]];
+  Lengths ways(std::move(to_gaps));
+  for (u32 state = 0; state < size(); state++) takes_everything_.push_back(!ways.is_live(state));
+}
+
+u32 BoundAutomaton::agreement(u32 first, u32 second, u32 enough) const {
+  constexpr size_t kMostPairs = 512;
+  if (accepts(first) != accepts(second)) return 0;
+  std::vector<std::pair<u32, u32>> pairs{{first, second}};
+  FlatMap seen;
+  for (u32 depth = 0, begin = 0; depth < enough && begin < pairs.size(); depth++) {
+    for (u32 end = u32(pairs.size()); begin < end; begin++) {
+      auto [one, other] = pairs[begin];
+      if (row_of_[one] != row_of_[other] || pairs.size() > kMostPairs) return depth;
+      spend(1 + row(one).slot_count);
+      for (u32 slot = 0; slot < row(one).slot_count; slot++) {
+        u32 a = target(one, slot), b = target(other, slot);
+        if (a == b || seen.find(pair_key(a, b))) continue;
+        if (accepts(a) != accepts(b)) return depth;
+        seen.set(pair_key(a, b), 0), pairs.emplace_back(a, b);
+      }
+    }
+  }
+  return enough;
 }
 
 // Keeps the states' numbers. `keep(state)` lists the slots of its row that stay.
@@ -132,6 +170,26 @@ bool BoundAutomaton::is_driven_by(const ByteSet& ascii) const {
   });
 }
 
+std::optional<std::string> BoundAutomaton::repeated() const {
+  spend(size() + lengths_.graph().targets.size());
+  std::string bytes;
+  write_word(bytes, u32(rows_.size()));
+  for (const Row& row : rows_) {
+    write_word(bytes, u32(row.ranges.size()));
+    for (const Edge& edge : row.ranges) {
+      for (u32 word : {edge.first, edge.last, edge.slot}) write_word(bytes, word);
+    }
+  }
+  write_word(bytes, size());
+  for (u32 state = 0; state < size(); state++) {
+    if (accepts(state) ? has_edges(state) : !lengths_.is_live(state)) return std::nullopt;
+    u32 like = accepts(state) ? 0 : state;
+    for (u32 word : {u32(accepts(state)), row_of_[like], row(like).slot_count}) write_word(bytes, word);
+    for (u32 next : lengths_.graph().successors(like)) write_word(bytes, next);
+  }
+  return bytes;
+}
+
 bool BoundAutomaton::is_ascii() const {
   return std::ranges::all_of(rows_, [](const Row& row) { return row.ranges.empty() || row.ranges.back().last < 128; });
 }
@@ -164,7 +222,7 @@ u32 BoundAutomaton::count_words(u32 state, Window window, u32 cap) const {
 }
 
 size_t BoundAutomaton::bytes() const {
-  size_t total = bytes_of(rows_) + bytes_of(row_of_) + lengths_.bytes();
+  size_t total = bytes_of(rows_) + bytes_of(row_of_) + lengths_.bytes() + takes_everything_.size() / 8;
   for (const Row& row : rows_) total += bytes_of(row.ranges);
   return total;
 }

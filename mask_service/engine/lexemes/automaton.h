@@ -1,6 +1,7 @@
 // A deterministic automaton over code points, as the compiler wrote it, cut down to what a vocabulary can spell.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -72,6 +73,15 @@ class BoundAutomaton {
   bool is_driven_by(const ByteSet& ascii) const;
 
   bool is_ascii() const;
+  // The bytes of an automaton for one or more of its words, whose states have the same numbers. None if a word may go
+  // on into a longer one, or if the vocabulary has cut a state off.
+  std::optional<std::string> repeated() const;
+
+  bool shares_row(u32 state) const { return row(state).state_count > 1; }
+  // Every text of up to so many characters is as live, and as accepted, from both states. It may say fewer.
+  u32 agreement(u32 first, u32 second, u32 enough) const;
+  // No text dies, from this state on.
+  bool takes_everything(u32 state) const { return state < takes_everything_.size() && takes_everything_[state]; }
 
   // How many words of a length in the window lead from the state to acceptance, or `cap` if that is less.
   u32 count_words(u32 state, Window window, u32 cap) const;
@@ -89,6 +99,7 @@ class BoundAutomaton {
   struct Row {
     std::vector<Edge> ranges;
     u32 slot_count = 0;
+    u32 state_count = 0;
     std::array<u8, 128> ascii_slots;
     ByteSet lead_bytes;
 
@@ -101,12 +112,14 @@ class BoundAutomaton {
     return std::ranges::lower_bound(row(state).ranges, character, {}, &Edge::last);
   }
   void restrict_to(const Alphabet& alphabet);
+  void find_states_that_take_everything();
   template <class KeepSlots>
   void rebuild(KeepSlots keep);
 
   std::vector<Row> rows_;
   std::vector<u32> row_of_;
   Lengths lengths_;
+  std::vector<bool> takes_everything_;
 };
 
 }  // namespace maskwire

@@ -92,6 +92,14 @@ BulkPlanner::Chain BulkPlanner::chain(const Lexeme& lexeme, u32 state) {
   return chain;
 }
 
+// Where no text dies and lengths do not matter, neither do the states on the way.
+BulkPlanner::Chain BulkPlanner::chain_of_everything(const Lexeme& lexeme) {
+  Chain chain{concordance_.all_symbols(), std::vector<u32>(concordance_.longest() + 1, kNone), {}, true};
+  if (lexeme.is_json())
+    chain.symbols = std::move(chain.symbols) - json_specials(true), chain.others = json_specials(false);
+  return chain;
+}
+
 std::shared_ptr<const std::vector<BulkPlanner::Layer>> BulkPlanner::layers(const Forest& forest) {
   std::string key = key_of(KeyKind::kLayers, std::array{forest.serial});
   if (auto known = cache_.find<std::vector<Layer>>(key)) return known;
@@ -132,7 +140,7 @@ void BulkPlanner::settle(const TwinBits& members, Bulk bulk, const Chain& chain,
                          BulkPlan& plan) {
   SymbolSet telling = chain.others;
   if (chain.may_end) telling |= sequel.symbols;
-  if (sequel.is_exhaustive) telling.add(kUnfinishedSymbol, kUnfinishedSymbol + 1);
+  if (by_length && sequel.is_exhaustive) telling.add(kUnfinishedSymbol, kUnfinishedSymbol + 1);
   auto outside = holders(true, concordance_.all_symbols() - chain.symbols), wanted = holders(true, telling);
   // Tokens past the last known length are walked, unless all of them are inside, or none.
   u32 longest = bulk.skipped + u32(bulk.states.size());
@@ -159,12 +167,18 @@ BulkPlan BulkPlanner::plan(const Forest& forest, const Lexeme& lexeme, u32 state
   auto add_stage = [&](std::vector<u32> nodes) {
     plan.stages.push_back({std::move(nodes), std::vector<u32>(concordance_.mask_words(), ~0u)});
   };
+  bool takes_everything = !by_length && lexeme.automaton().takes_everything(state);
   if (forest.nodes[0] == Trie::kRoot) {
     add_stage(forest.nodes);
+    if (takes_everything) {
+      Chain all = chain_of_everything(lexeme);
+      settle(*holders(false, all.symbols), {{}, 0, all.states}, all, sequel, by_length, plan);
+      return plan;
+    }
     auto symbols = row(lexeme, state);
     for (u32 slot = 0; slot < symbols->slots.size(); slot++) {
       SymbolSet unfinished;
-      unfinished.add(kUnfinishedSymbol, kUnfinishedSymbol + sequel.is_exhaustive);
+      unfinished.add(kUnfinishedSymbol, kUnfinishedSymbol + (by_length && sequel.is_exhaustive));
       SymbolSet heads = symbols->slots[slot] - unfinished;
       size_t size = 0;
       for (u32 child = trie_.first_child(Trie::kRoot); child < trie_.children_end(Trie::kRoot); child++) {
@@ -178,8 +192,9 @@ BulkPlan BulkPlanner::plan(const Forest& forest, const Lexeme& lexeme, u32 state
     return plan;
   }
   std::vector<u32> rest = forest.nodes;
-  Chain below = chain(lexeme, state);
-  if (!below.symbols.empty()) {
+  Chain below = takes_everything ? chain_of_everything(lexeme) : chain(lexeme, state);
+  // A lexeme that ends after a character or two leaves nearly every token to be walked.
+  if (!below.symbols.empty() && below.states.size() > 3) {
     auto all = layers(forest);
     for (const Layer& layer : *all) {
       add_stage(layer.nodes);

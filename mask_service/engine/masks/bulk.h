@@ -73,6 +73,7 @@ class BulkPlanner {
   std::shared_ptr<const RowSymbols> row(const Lexeme& lexeme, u32 state);
   std::shared_ptr<const TwinBits> holders(bool in_tail, const SymbolSet& symbols);
   Chain chain(const Lexeme& lexeme, u32 state);
+  Chain chain_of_everything(const Lexeme& lexeme);
   std::shared_ptr<const std::vector<Layer>> layers(const Forest& forest);
   // Adds a bulk of the members, and takes those that need no walk out of the last stage's candidates.
   void settle(const TwinBits& members, Bulk bulk, const Chain& chain, const Sequel& sequel, bool by_length,

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "mask_service/engine/masks/bulk.h"
 #include "native/bytes.h"
 
 namespace maskwire {
@@ -10,9 +11,11 @@ namespace maskwire {
 // The first word of a key. It says what type the value has.
 enum class KeyKind : u32 {
   kLexeme,
+  kRepeated,
   kForest,
   kIndex,
   kIndexWithExits,
+  kLastOfRow,
   kWideIndex,
   kProfile,
   kShortcut,
@@ -34,6 +37,28 @@ std::string key_of(KeyKind kind, const Spans&... spans) {
   write_word(key, u32(kind));
   (key.append(reinterpret_cast<const char*>(spans.data()), spans.size() * sizeof spans[0]), ...);
   return key;
+}
+
+// A key that is built on the stack, since each mask looks up several.
+struct [[gnu::packed]] PlaceKey {
+  KeyKind entry;
+  u64 forest;
+  u64 lexeme;
+  u64 position;
+  u64 window;
+
+  PlaceKey(KeyKind entry, const Forest& forest, const Lexeme& lexeme, Position position, Window window = {})
+      : entry(entry),
+        forest(forest.serial),
+        lexeme(lexeme.serial()),
+        position(position.key()),
+        window(pair_key(window.min, window.max)) {}
+  operator std::string_view() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
+};
+
+inline std::string key_with(const PlaceKey& place, const Sequel& sequel) {
+  return key_of(place.entry, std::string_view(place), sequel.bytes.words, std::array{sequel.is_exhaustive},
+                sequel.symbols.words());
 }
 
 }  // namespace maskwire

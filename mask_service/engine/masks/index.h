@@ -13,12 +13,19 @@
 
 namespace maskwire {
 
+// Another state of the lexeme, from which every text of up to so many characters fares the same.
+struct Likeness {
+  u32 state = kNone;
+  u32 characters = 0;
+};
+
 // One lexeme position run over the tokens below one forest, for at least one byte.
 struct Index {
   Mask inside;                          // The tokens that end in the lexeme. It has no `removed`.
   std::shared_ptr<const Forest> exits;  // Where the lexeme may end before the token does, or null.
   u32 most_characters = 0;              // No token starts more characters than this inside the lexeme.
-  bool is_wide = false;                 // Then it says nothing more, and the real index depends on what follows.
+  bool is_wide = false;  // Then the fields above say nothing, and the real index depends on what follows.
+  Likeness likeness;     // Of a wide one.
 };
 
 // The same, told apart by where each token ends and how many characters it takes.

@@ -13,33 +13,23 @@ constexpr size_t kCostlyNodes = 20'000;
 constexpr size_t kMaxCostlyWaiting = 256;
 // A walk is given up after a node for every so many words of a mask: by then a plan in bulk is quicker.
 constexpr size_t kWordsPerNode = 4;
-
-// A key that is built on the stack, since each mask looks up several.
-struct [[gnu::packed]] PlaceKey {
-  KeyKind entry;
-  u64 forest;
-  u64 lexeme;
-  u64 position;
-  u64 window;
-
-  PlaceKey(KeyKind entry, const Forest& forest, const Lexeme& lexeme, Position position, Window window = {})
-      : entry(entry),
-        forest(forest.serial),
-        lexeme(lexeme.serial()),
-        position(position.key()),
-        window(pair_key(window.min, window.max)) {}
-  operator std::string_view() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
-};
-
-std::string key_with(const PlaceKey& place, const Sequel& sequel) {
-  return key_of(place.entry, std::string_view(place), sequel.bytes.words, std::array{sequel.is_exhaustive},
-                sequel.symbols.words());
-}
+// In characters: a likeness that spares most of a walk, and one that leaves too few tokens to plan for.
+constexpr u32 kLeastLikeness = 3, kLikenessWithoutPlan = 18;
 
 KeyKind index_entry(bool exits) { return exits ? KeyKind::kIndexWithExits : KeyKind::kIndex; }
 
+// Its forest lives as long as it does, though that may have left the cache.
 size_t index_bytes(const Index& index) {
-  return index.inside.bytes() + (index.inside.base ? index.inside.base->bytes() : 0);
+  return index.inside.bytes() + (index.inside.base ? index.inside.base->bytes() : 0) +
+         (index.exits ? bytes_of(index.exits->nodes) : 0);
+}
+
+void add_tokens(Bitset& bits, const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) {
+  spend(walk.token_count / 8);
+  for (const Bulk& bulk : bulks) std::ranges::transform(bulk.tokens, bits.words(), bits.words().begin(), std::bit_or{});
+  for (auto [begin, end] : walk.runs) {
+    for (u32 token : trie.tokens().subspan(begin, end - begin)) set_bit(bits.words().data(), token);
+  }
 }
 
 // Two bits for each group: whether its tokens stay within the window, and whether its exits do.
@@ -84,6 +74,15 @@ std::shared_ptr<const Lexeme> IndexCache::lexeme(std::string_view key) {
   return cache_->insert(whole_key, built, built->bytes());
 }
 
+std::shared_ptr<const Lexeme> IndexCache::repeated(const Lexeme& item) {
+  using Found = std::shared_ptr<const Lexeme>;
+  std::string key = key_of(KeyKind::kRepeated, std::array{item.serial()});
+  if (auto known = cache_->find<Found>(key)) return *known;
+  std::optional<std::string> automaton = item.is_json() ? std::nullopt : item.automaton().repeated();
+  Found run = automaton ? lexeme(item.key().substr(0, 4) + *automaton) : nullptr;
+  return *cache_->insert(key, std::make_shared<const Found>(run), run ? run->bytes() : 0);
+}
+
 std::shared_ptr<const Forest> IndexCache::forest(const Trie& trie, std::span<const u32> nodes) {
   if (nodes.empty()) return nullptr;
   u32 which = &trie == &vocabulary_.trie() ? 0 : &trie == &vocabulary_.special_trie() ? 1 : 2;
@@ -109,8 +108,7 @@ IndexCache::IndexPtr IndexCache::store(std::string_view key, const Trie& trie, M
   sort_unique(exits);
   inside.added.shrink_to_fit();
   auto index = std::make_shared<const Index>(std::move(inside), forest(trie, exits), most_characters);
-  // Its forest lives as long as it does, though that may have left the cache.
-  return cache_->insert(key, index, index_bytes(*index) + 4 * exits.size());
+  return cache_->insert(key, index, index_bytes(*index));
 }
 
 const Sequel& IndexCache::any_sequel() {
@@ -149,13 +147,8 @@ Mask IndexCache::mask_of(const Trie& trie, const Walk& walk, std::span<const Bul
     for (auto [begin, end] : walk.runs) mask.added.insert(mask.added.end(), all.data() + begin, all.data() + end);
     return mask;
   }
-  spend(walk.token_count / 8);
   auto base = std::make_shared<Bitset>(vocabulary_.mask_words());
-  for (const Bulk& bulk : bulks)
-    std::ranges::transform(bulk.tokens, base->words(), base->words().begin(), std::bit_or{});
-  for (auto [begin, end] : walk.runs) {
-    for (u32 token : all.subspan(begin, end - begin)) set_bit(base->words().data(), token);
-  }
+  add_tokens(*base, trie, walk, bulks);
   mask.base = std::move(base);
   return mask;
 }
@@ -197,12 +190,36 @@ IndexCache::IndexPtr IndexCache::free_index(const Forest& forest, const Lexeme& 
   PlaceKey key(index_entry(exits), forest, lexeme, position);
   if (auto known = cache_->find<Index>(key)) return known;
   bool may_be_wide = position.is_between() && forest.trie != &vocabulary_.special_trie();
+  Likeness likeness;
+  auto note_wide = [&] {
+    return cache_->insert(key, std::make_shared<const Index>(Index{.is_wide = true, .likeness = likeness}),
+                          sizeof(Index));
+  };
+  if (may_be_wide && (likeness = last_like(forest, lexeme, position.state)).characters >= kLeastLikeness) {
+    if (auto like = cache_->find<Index>(PlaceKey(key.entry, forest, lexeme, {likeness.state}))) {
+      if (like->is_wide) return note_wide();
+      if (likeness.characters > like->most_characters) return cache_->insert(key, like, index_bytes(*like));
+    }
+  }
   std::optional<Walk> walk =
       walk_narrow(forest, lexeme, position, exits, may_be_wide ? vocabulary_.mask_words() / kWordsPerNode : SIZE_MAX);
-  if (walk)
-    return store(key, *forest.trie, mask_of(*forest.trie, *walk, {}), std::move(walk->exits), walk->most_characters);
-  static const IndexPtr wide = std::make_shared<const Index>(Index{.is_wide = true});
-  return cache_->insert(key, wide, 0);
+  if (!walk) return note_wide();
+  return store(key, *forest.trie, mask_of(*forest.trie, *walk, {}), std::move(walk->exits), walk->most_characters);
+}
+
+// States that differ only in an unrolled count split the characters alike, so the last with this row is tried.
+Likeness IndexCache::last_like(const Forest& forest, const Lexeme& lexeme, u32 state) {
+  struct LastOfRow {
+    mutable std::atomic<u32> state;
+  };
+  const BoundAutomaton& automaton = lexeme.automaton();
+  if (!automaton.shares_row(state)) return {};
+  PlaceKey key(KeyKind::kLastOfRow, forest, lexeme, {automaton.row_of(state)});
+  auto last = cache_->find<LastOfRow>(key);
+  if (!last) last = cache_->insert(key, std::make_shared<const LastOfRow>(state), 0);
+  u32 other = last->state.exchange(state);
+  if (other == state) return {};
+  return {other, automaton.agreement(state, other, vocabulary_.longest_token_bytes())};
 }
 
 BulkPlan IndexCache::plan(const Forest& forest, const Lexeme& lexeme, Position position, const Sequel& sequel,
@@ -211,10 +228,52 @@ BulkPlan IndexCache::plan(const Forest& forest, const Lexeme& lexeme, Position p
   return BulkPlanner(vocabulary_, *forest.trie, *cache_).plan(forest, lexeme, position.state, sequel, by_length);
 }
 
-IndexCache::IndexPtr IndexCache::wide_index(const Forest& forest, const Lexeme& lexeme, Position position,
-                                            const Sequel& sequel) {
+// The like state's index holds for the short tokens, and those are nearly all that a plan leaves to be walked.
+IndexCache::IndexPtr IndexCache::amended(const IndexPtr& like, u32 agreed, const Forest& forest, const Lexeme& lexeme,
+                                         Position position, const Sequel& sequel) {
+  if (agreed >= vocabulary_.longest_token_bytes()) return like;
+  const Trie& trie = *forest.trie;
+  agreed = std::min(agreed, Concordance::kMaxLength);
+  const size_t words = vocabulary_.mask_words();
+  const u32* is_short = vocabulary_.concordance(trie).no_longer_than(agreed).data();
+  BulkPlan planned =
+      agreed < kLikenessWithoutPlan ? plan(forest, lexeme, position, sequel, false) : BulkPlan{{}, {{forest.nodes}}};
+  for (BulkPlan::Stage& stage : planned.stages) {
+    stage.candidates.resize(words, ~0u);
+    std::ranges::transform(stage.candidates, std::span(is_short + words, words), stage.candidates.begin(),
+                           [](u32 all, u32 spared) { return all & ~spared; });
+  }
+  Walk walk = walk_plan(trie, planned, lexeme, position, sequel.bytes);
+
+  auto base = std::make_shared<Bitset>(words);
+  like->inside.fill(base->words());
+  std::ranges::transform(base->words(), std::span(is_short, words), base->words().begin(), std::bit_and{});
+  add_tokens(*base, trie, walk, planned.bulks);
+  auto made = std::make_shared<Index>();
+  made->inside.base =
+      like->inside.base && std::ranges::equal(like->inside.base->words(), base->words()) ? like->inside.base : base;
+
+  std::span<const u32> like_exits = like->exits ? like->exits->nodes : std::span<const u32>();
+  spend(words / 8 + like_exits.size());
+  sort_unique(walk.exits);
+  std::vector<u32> shallow, exits;
+  std::ranges::copy_if(like_exits, std::back_inserter(shallow),
+                       [&](u32 node) { return trie.below(node).characters <= agreed; });
+  std::ranges::set_union(shallow, walk.exits, std::back_inserter(exits));
+  made->exits = std::ranges::equal(exits, like_exits) ? like->exits : this->forest(trie, exits);
+  return made;
+}
+
+IndexCache::IndexPtr IndexCache::wide_index(Likeness likeness, const Forest& forest, const Lexeme& lexeme,
+                                            Position position, const Sequel& sequel) {
   std::string key = key_with({KeyKind::kWideIndex, forest, lexeme, position}, sequel);
   if (auto known = cache_->find<Index>(key)) return known;
+  if (likeness.characters >= kLeastLikeness) {
+    if (auto like = cache_->find<Index>(key_with({KeyKind::kWideIndex, forest, lexeme, {likeness.state}}, sequel))) {
+      IndexPtr index = amended(like, likeness.characters, forest, lexeme, position, sequel);
+      return cache_->insert(key, index, index_bytes(*index));
+    }
+  }
   BulkPlan planned = plan(forest, lexeme, position, sequel, false);
   Walk walk = walk_plan(*forest.trie, planned, lexeme, position, sequel.bytes);
   IndexPtr index = store(key, *forest.trie, mask_of(*forest.trie, walk, planned.bulks), std::move(walk.exits), 0);
@@ -241,7 +300,7 @@ IndexCache::IndexPtr IndexCache::index(IndexPtr free, const Forest& forest, cons
                                        Window window, const Sequel& sequel) {
   u32 most = free->is_wide ? vocabulary_.concordance(*forest.trie).longest() : free->most_characters;
   window = lexeme.relax(window, most);
-  if (window.is_free()) return free->is_wide ? wide_index(forest, lexeme, position, sequel) : free;
+  if (window.is_free()) return free->is_wide ? wide_index(free->likeness, forest, lexeme, position, sequel) : free;
 
   // Many windows leave the same groups alive. They share an index, which only that set's entry keeps.
   std::string key = key_with({KeyKind::kShortcut, forest, lexeme, position, window}, sequel);
@@ -323,65 +382,6 @@ const Digest& IndexCache::digest(Mask& mask) {
   auto known = cache_->find<Digest>(key);
   if (!known) known = cache_->insert(key, std::make_shared<const Digest>(mask.compute_digest()), 0);
   return mask.digest.emplace(*known);
-}
-
-// A stored index is words: its sequel (whether it is exhaustive, its bytes, and its symbols after their count), the
-// mask, the number of exits and the exits.
-std::vector<StoredIndex> IndexCache::take_costly() {
-  std::unique_lock lock(costly_mutex_);
-  std::vector<Costly> waiting = std::exchange(costly_, {});
-  lock.unlock();
-  std::vector<StoredIndex> taken;
-  for (const Costly& costly : waiting) {
-    std::shared_ptr<const Lexeme> owner = costly.lexeme.lock();
-    IndexPtr index = costly.index.lock();
-    if (!owner || !index) continue;
-    std::vector<u32> words{costly.sequel.is_exhaustive};
-    auto append = [&](std::span<const u64> halves) {
-      for (u64 both : halves) words.push_back(u32(both)), words.push_back(u32(both >> 32));
-    };
-    append(costly.sequel.bytes.words);
-    words.push_back(u32(costly.sequel.symbols.words().size()));
-    append(costly.sequel.symbols.words());
-    words.resize(words.size() + vocabulary_.mask_words());
-    index->inside.fill(std::span(words).last(vocabulary_.mask_words()));
-    words.push_back(index->exits ? u32(index->exits->nodes.size()) : 0);
-    if (index->exits) words.insert(words.end(), index->exits->nodes.begin(), index->exits->nodes.end());
-    std::string bytes(reinterpret_cast<const char*>(words.data()), 4 * words.size());
-    taken.push_back({owner->key(), costly.position.key(), std::move(bytes)});
-  }
-  return taken;
-}
-
-void IndexCache::add(const StoredIndex& stored) {
-  auto owner = lexeme(stored.lexeme);
-  Reader reader(stored.index, "index");
-  Position position{u32(stored.position >> 32), u32(stored.position)};
-  reader.expect(owner->is_valid(position));
-  Sequel sequel{.is_exhaustive = reader.word_below(2) == 1};
-  auto read_both = [&] {
-    u32 low = reader.word();
-    return pair_key(reader.word(), low);
-  };
-  for (u64& word : sequel.bytes.words) word = read_both();
-  for (u32 i = 0, count = reader.count(8); i < count; i++) sequel.symbols.add_word(i, read_both());
-  std::string key = key_with({KeyKind::kWideIndex, *root_, *owner, position}, sequel);
-  if (cache_->find<Index>(key)) return;
-  Bitset bits(vocabulary_.mask_words());
-  for (u32& word : bits.words()) word = reader.word();
-  std::vector<u32> tokens;
-  bits.for_each([&](u32 token) {
-    reader.expect(vocabulary_.role(token) == Vocabulary::Role::kText);
-    tokens.push_back(token);
-  });
-  std::vector<u32> exits(reader.count(4));
-  for (u32& node : exits) {
-    node = reader.word_below(vocabulary_.trie().size());
-    reader.expect(node != Trie::kRoot);
-  }
-  reader.expect(reader.at_end());
-  Mask inside = Mask::of(std::move(tokens), vocabulary_.mask_words());
-  store(key, vocabulary_.trie(), std::move(inside), std::move(exits), 0);
 }
 
 }  // namespace maskwire

@@ -26,6 +26,8 @@ class IndexCache {
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
   std::shared_ptr<const Lexeme> lexeme(std::string_view key);
+  // See BoundAutomaton::repeated. Null if there is none.
+  std::shared_ptr<const Lexeme> repeated(const Lexeme& item);
 
   const Forest& root(bool first = false) const { return first ? *first_root_ : *root_; }
   const Forest& special_root() const { return *special_root_; }
@@ -70,7 +72,11 @@ class IndexCache {
   Mask mask_of(const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) const;
   Mask mask_of(const Trie& trie, const Profile& profile, const u32* kept, u32 stride) const;
   BulkPlan plan(const Forest& forest, const Lexeme& lexeme, Position position, const Sequel& sequel, bool by_length);
-  IndexPtr wide_index(const Forest& forest, const Lexeme& lexeme, Position position, const Sequel& sequel);
+  Likeness last_like(const Forest& forest, const Lexeme& lexeme, u32 state);
+  IndexPtr amended(const IndexPtr& like, u32 agreed, const Forest& forest, const Lexeme& lexeme, Position position,
+                   const Sequel& sequel);
+  IndexPtr wide_index(Likeness likeness, const Forest& forest, const Lexeme& lexeme, Position position,
+                      const Sequel& sequel);
   IndexPtr store(std::string_view key, const Trie& trie, Mask inside, std::vector<u32> exits, u32 most_characters);
 
   const Vocabulary& vocabulary_;

@@ -82,10 +82,29 @@ void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trus
   });
 }
 
-const Sequel& MaskBuilder::sequel_of(const Trie& trie, const Thread& thread) {
+// Under `([^"\\]|\\.){1,500}` a token would pass through a forest for each of its characters. While no token can take
+// the count to a bound, one lexeme for the whole run does as well.
+std::pair<const Lexeme&, u32> MaskBuilder::reader_of(const Thread& thread) {
+  const Program& program = pushdown_->program();
+  const LexemeNode& item = program.lexeme(thread.node);
+  std::pair<const Lexeme&, u32> own{*item.lexeme, thread.context};
+  if (item.lexeme->is_json() || thorough_ || pushdown_->context(thread.context).size() > 1) return own;
+  Frame frame = pushdown_->frame(pushdown_->context(thread.context)[0]);
+  if (frame.node == kNone || program.kind(frame.node) != NodeKind::kRepeat) return own;
+  const RepeatNode& repeat = program.repeat(frame.node);
+  bool is_run = repeat.separator == kNone && !repeat.distinct && !repeat.compares_items && repeat.edges.size() == 1 &&
+                repeat.edges[0].size() == 1 && repeat.edges[0][0].child == thread.node && repeat.accepting[0] &&
+                item.length.is_free() && item.token_limit == kUnbounded && program.barrier(thread.node) == kNone;
+  Window left = repeat.count.after(frame.progress);
+  if (!is_run || left.min > 0 || left.max < vocabulary_->longest_token_bytes()) return own;
+  const Lexeme* run = hold(indices_->repeated(*item.lexeme));
+  return run ? decltype(own){*run, frame.parent} : own;
+}
+
+const Sequel& MaskBuilder::sequel_of(const Trie& trie, const Thread& thread, u32 context) {
   // A guard may take a token out of the lexeme's own, which must then be found leaving it.
   auto sequel = std::make_shared<Sequel>(Sequel{.is_exhaustive = thorough_ || bool(thread.guard)});
-  Follow follow = pushdown_->follow(thread.context, pushdown_->program().barrier(thread.node));
+  Follow follow = pushdown_->follow(context, pushdown_->program().barrier(thread.node));
   for (u32 i = follow.begin; i < follow.end; i++) {
     spend(5);
     Thread next = pushdown_->follower(i);
@@ -138,8 +157,8 @@ void MaskBuilder::collect_words(const Trie& trie, u32 node, const Thread& thread
 }
 
 void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Trust trust) {
-  const Lexeme& lexeme = *pushdown_->program().lexeme(thread.node).lexeme;
-  if (!forest.next_bytes.intersects(lexeme.next_bytes(thread.position))) return;
+  if (!forest.next_bytes.intersects(pushdown_->next_bytes(thread))) return;
+  auto [lexeme, context] = reader_of(thread);
   Window window = pushdown_->window(thread);
 
   Corrections corrections;
@@ -159,9 +178,9 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
     }
   }
 
-  auto free = indices_->free_index(forest, lexeme, thread.position, thread.context != Pushdown::kRootContext);
+  auto free = indices_->free_index(forest, lexeme, thread.position, context != Pushdown::kRootContext);
   const Sequel& sequel =
-      free->is_wide && !lexeme.is_json() ? sequel_of(*forest.trie, thread) : IndexCache::any_sequel();
+      free->is_wide && !lexeme.is_json() ? sequel_of(*forest.trie, thread, context) : IndexCache::any_sequel();
   const Index& index = *hold(indices_->index(std::move(free), forest, lexeme, thread.position, window, sequel));
   bool has_base = index.inside.base && trust != Trust::kNone;
   parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr, &sequel, trust != Trust::kExact});
@@ -186,7 +205,7 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
     std::ranges::set_difference(exits->nodes, corrections.blocked_exits, std::back_inserter(open));
     exits = hold(indices_->forest(*forest.trie, open));
   }
-  if (exits) collect_after(*exits, thread.context, pushdown_->program().barrier(thread.node), trust_after);
+  if (exits) collect_after(*exits, context, pushdown_->program().barrier(thread.node), trust_after);
 }
 
 // Walks the tokens that run along excluded values. `window` is what is left at `node`.

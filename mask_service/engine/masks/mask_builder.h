@@ -57,7 +57,9 @@ class MaskBuilder {
   void collect_words(const Trie& trie, u32 node, const Thread& thread, WordRange range, Trust trust);
   void correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, ExclusionCursor cursor,
                Corrections& corrections);
-  const Sequel& sequel_of(const Trie& trie, const Thread& thread);
+  // What reads a thread's tokens, and the context that waits for it.
+  std::pair<const Lexeme&, u32> reader_of(const Thread& thread);
+  const Sequel& sequel_of(const Trie& trie, const Thread& thread, u32 context);
   bool is_new(const Forest& forest, const Thread& thread, Trust trust);
   void add(std::span<const u32> tokens, Trust trust);
   Mask finish(std::span<const Thread> threads, bool first);

@@ -10,7 +10,8 @@ constexpr size_t kItemOverhead = 256;
 
 }  // namespace
 
-std::shared_ptr<const void> SharedCache::find_any(std::string_view key) {
+std::shared_ptr<const void> SharedCache::find_any(std::string_view text) {
+  Key<std::string_view> key(text);
   std::lock_guard lock(mutex_);
   if (auto found = young_.find(key); found != young_.end()) return found->second.value;
   auto found = old_.find(key);
@@ -22,7 +23,7 @@ std::shared_ptr<const void> SharedCache::find_any(std::string_view key) {
 
 std::shared_ptr<const void> SharedCache::insert_any(std::string_view key, std::shared_ptr<const void> value,
                                                     size_t bytes) {
-  std::string owned(key);
+  Key<std::string> owned(key);
   Item item{std::move(value), bytes + key.size() + kItemOverhead};
   std::lock_guard lock(mutex_);
   auto [place, is_new] = young_.try_emplace(std::move(owned), std::move(item));

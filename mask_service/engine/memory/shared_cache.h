@@ -40,11 +40,24 @@ class SharedCache {
     std::shared_ptr<const void> value;
     size_t bytes;
   };
-  struct Hash : std::hash<std::string_view> {
+  // Keys may be long, so each is hashed once, outside the lock.
+  template <class Text>
+  struct Key {
+    size_t hash;
+    Text text;
+
+    explicit Key(std::string_view key) : hash(std::hash<std::string_view>()(key)), text(key) {}
+    template <class Other>
+    bool operator==(const Key<Other>& other) const {
+      return hash == other.hash && text == other.text;
+    }
+  };
+  struct Hash {
     using is_transparent = void;
+    size_t operator()(const auto& key) const noexcept { return key.hash; }
   };
   // Keyed by whole content, never by a hash of it, so that one client's guide cannot stand in for another's.
-  using Items = std::unordered_map<std::string, Item, Hash, std::equal_to<>>;
+  using Items = std::unordered_map<Key<std::string>, Item, Hash, std::equal_to<>>;
 
   std::shared_ptr<const void> find_any(std::string_view key);
   std::shared_ptr<const void> insert_any(std::string_view key, std::shared_ptr<const void> value, size_t bytes);

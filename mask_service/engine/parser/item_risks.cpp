@@ -34,7 +34,8 @@ struct RiskWalk {
 
   // A safe thread comes to a risk only by a comma between items.
   bool may_meet_risk(const Thread& thread, u32 node) const {
-    if (!pushdown.items().is_safe(thread.scan)) return true;
+    if (!pushdown.items().is_safe(thread.scan) && !pushdown.items().turns_safe(thread.scan, trie.byte(node)))
+      return true;
     auto has = [&](u8 byte) { return trie.byte(node) == byte || trie.below(node).has(byte); };
     bool is_in_string = pushdown.is_lexeme(thread) && pushdown.program().lexeme(thread.node).lexeme->is_json();
     return has(',') && (!is_in_string || has('"')) &&

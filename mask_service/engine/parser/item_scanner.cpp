@@ -71,6 +71,12 @@ ScanId ItemScanner::step(ScanId id, u8 byte) {
   return intern(scan);
 }
 
+bool ItemScanner::turns_safe(ScanId id, u8 byte) const {
+  Scan scan = at(id);
+  return scan.mode == kString && scan.decoder.is_between() && byte != '"' && byte != '\\' && !scan.along.empty() &&
+         sets_.step(scan.along, byte).empty();
+}
+
 // A string's atom keeps its opening quote, which tells it from the others.
 void ItemScanner::step_in_string(Scan& scan, u8 byte) {
   if (byte >= 128) return append(scan, byte);

@@ -30,6 +30,8 @@ class ItemScanner {
   bool is_safe(ScanId id) const { return id == ScanId::kOutside || at(id).is_safe; }
   // The same, if the number or constant in hand ended here.
   bool would_be_safe(ScanId id) { return is_safe(id) || settled(at(id)).is_safe; }
+  // The byte takes the string in hand away from every atom so far.
+  bool turns_safe(ScanId id, u8 byte) const;
   bool is_in_object(ScanId id) const { return id != ScanId::kOutside && level(at(id).level).is_object; }
   // The bytes of the number or constant in hand.
   u32 bare_bytes(ScanId id) const { return at(id).mode == kBare ? link(at(id).text).length : 0; }
