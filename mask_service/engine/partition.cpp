@@ -10,8 +10,8 @@ Partitioner::Partitioner(States& states, u32 state)
       state_(state),
       vocabulary_(states.engine().vocabulary()),
       root_(states.engine().indices().root(states.is_first(state))),
-      goes_by_bytes_(states.summaries_ && !states.program_->counts_tokens()),
-      allowed_(states.mask(state)) {
+      allowed_(states.mask(state)),
+      goes_by_bytes_(states.bytes_decide_ && (states.summaries_ || !allowed_.base)) {
   if (goes_by_bytes_ || !allowed_.base) return;
   states_.build(state, true);
   std::ranges::copy_if(MaskBuilder::of_this_thread().parts(), std::back_inserter(wide_parts_),
@@ -19,25 +19,32 @@ Partitioner::Partitioner(States& states, u32 state)
 }
 
 Partition Partitioner::partition(std::vector<u32> apart, bool lists_all) {
+  if (goes_by_bytes_) return by_bytes(), std::move(result_);
   allowed_.seal();
-  if (goes_by_bytes_) {
-    by_bytes();
-  } else if (!allowed_.base) {
+  if (!allowed_.base) {
     result_.listed.reserve(allowed_.added.size());
     for (u32 token : allowed_.added) read(token);
   } else {
     std::ranges::copy(MaskBuilder::of_this_thread().listed(), std::back_inserter(apart));
     std::ranges::copy(states_.risky_, std::back_inserter(apart));
     sort_unique(apart);
-    bool has_one_profile = wide_parts_.size() == 1 && wide_parts_[0].forest == &root_ &&
-                           states_.pushdown_.is_lexeme(wide_parts_[0].thread);
-    has_one_profile && !lists_all ? by_groups(wide_parts_[0], apart) : by_classes(apart);
+    !lists_all&& has_one_profile() ? by_groups(wide_parts_[0], apart) : by_classes(apart);
   }
   return std::move(result_);
 }
 
+bool Partitioner::has_one_profile() const {
+  const Pushdown& pushdown = states_.pushdown_;
+  return !wide_parts_.empty() && std::ranges::all_of(wide_parts_, [&](const MaskBuilder::Part& part) {
+    const MaskBuilder::Part& first = wide_parts_[0];
+    return part.forest == &root_ && pushdown.is_lexeme(part.thread) &&
+           (&part == &first || profile_of(part) == profile_of(first)) &&
+           pushdown.window(part.thread) == pushdown.window(first.thread);
+  });
+}
+
 void Partitioner::read(u32 token) {
-  if (u32 next = states_.step(state_, token); next != kNone) result_.listed.push_back({token, next});
+  if (u32 next = states_.step_by_bytes(state_, token); next != kNone) result_.listed.push_back({token, next});
 }
 
 std::shared_ptr<const Profile> Partitioner::profile_of(const MaskBuilder::Part& part) const {
@@ -45,18 +52,30 @@ std::shared_ptr<const Profile> Partitioner::profile_of(const MaskBuilder::Part& 
   return states_.engine().indices().profile(root_, lexeme, part.thread.position, *part.sequel);
 }
 
-// For a program whose states depend on the bytes alone. Tokens that start alike share the work.
+// Tokens that start alike share the work.
 void Partitioner::by_bytes() {
+  constexpr u32 kFewChildren = 2;
+  result_.listed.reserve(allowed_.added.size());
+  std::vector<std::pair<u32, u32>> pending;
   for (const Trie* trie : {root_.trie, &vocabulary_.special_trie()}) {
-    for (std::vector<std::pair<u32, u32>> pending{{Trie::kRoot, state_}}; !pending.empty();) {
+    for (pending = {{Trie::kRoot, state_}}; !pending.empty();) {
       auto [node, at] = pending.back();
       pending.pop_back();
-      spend(2 + trie->children_end(node) - trie->first_child(node));
       // Special tokens, and a dropped space, are more than their bytes.
       bool is_plain = node != Trie::kRoot && trie == root_.trie;
       for (u32 token : trie->tokens_at(node)) is_plain ? result_.listed.push_back({token, at}) : read(token);
-      for (u32 child = trie->first_child(node); child < trie->children_end(node); child++) {
+      u32 begin = trie->first_child(node), end = trie->children_end(node);
+      spend(2 + (end - begin) / 4);
+      auto descend = [&](u32 child) {
         if (u32 next = states_.after_byte(at, trie->byte(child)); next != kNone) pending.emplace_back(child, next);
+      };
+      ByteSet readable = end - begin > kFewChildren ? states_.next_bytes(at) : ByteSet::all();
+      if (end - begin == 256) {
+        readable.for_each([&](u8 byte) { descend(begin + byte); });
+        continue;
+      }
+      for (u32 child = begin; child < end; child++) {
+        if (readable.has(trie->byte(child))) descend(child);
       }
     }
   }

@@ -31,6 +31,7 @@ class Partitioner {
   Partition partition(std::vector<u32> apart, bool lists_all);
 
  private:
+  bool has_one_profile() const;
   void read(u32 token);
   void by_bytes();
   void by_groups(const MaskBuilder::Part& part, std::span<const u32> apart);
@@ -41,8 +42,8 @@ class Partitioner {
   const u32 state_;
   const Vocabulary& vocabulary_;
   const Forest& root_;
-  const bool goes_by_bytes_;
   Mask& allowed_;
+  const bool goes_by_bytes_;
   std::vector<MaskBuilder::Part> wide_parts_;
   Partition result_;
 };

@@ -17,7 +17,10 @@ constexpr size_t kThreadWords = sizeof(Thread) / 4;
 }  // namespace
 
 States::States(Engine& engine, std::shared_ptr<const Program> program)
-    : engine_(engine), program_(std::move(program)), pushdown_(*program_) {
+    : engine_(engine),
+      program_(std::move(program)),
+      pushdown_(*program_),
+      bytes_decide_(!program_->counts_tokens() && !program_->compares_items()) {
   static std::atomic<u64> count{0};
   serial_ = ++count;
   info_.reserve(64);
@@ -267,11 +270,29 @@ std::optional<std::vector<Transition>> States::transitions(u32 state) {
   return found;
 }
 
+ByteSet States::next_bytes(u32 state) {
+  load(state, threads_);
+  pushdown_.expand(threads_, ready_);
+  ByteSet bytes;
+  for (const Thread& thread : ready_) bytes |= pushdown_.next_bytes(thread);
+  return bytes;
+}
+
 u32 States::after_byte(u32 state, u8 byte) {
   if (const u32* known = byte_steps_.find(pair_key(state, byte))) return *known;
   load(state, threads_);
   pushdown_.read(threads_, {reinterpret_cast<const char*>(&byte), 1}, false);
   return byte_steps_.set(pair_key(state, byte), intern(threads_, false));
+}
+
+u32 States::step_by_bytes(u32 state, u32 token) {
+  const Vocabulary& vocabulary = engine_.vocabulary();
+  if (!bytes_decide_ || is_first(state) || vocabulary.role(token) != Vocabulary::Role::kText) return step(state, token);
+  spend(vocabulary.text(token).size() / 2);
+  for (u8 byte : vocabulary.text(token)) {
+    if ((state = after_byte(state, byte)) == kNone) break;
+  }
+  return state;
 }
 
 void States::write(u32 state, std::string& out) {

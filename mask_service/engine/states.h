@@ -96,7 +96,11 @@ class States {
   // Right after `build`.
   void set_headroom(u32 state);
   Mask& keep(Mask mask);
+  // Holds every byte that can come next, and maybe others.
+  ByteSet next_bytes(u32 state);
   u32 after_byte(u32 state, u8 byte);
+  // As `step`. It is quicker for many tokens that pass through the same states.
+  u32 step_by_bytes(u32 state, u32 token);
   bool captures_freely(u32 state);
   TokenBudget& budget();
   Mask build(u32 state, bool thorough = false);
@@ -116,6 +120,7 @@ class States {
   std::unique_ptr<Summaries> summaries_;  // Null unless they suit the program.
   FlatMap masks_by_yield_;
   FlatMap byte_steps_;
+  const bool bytes_decide_;  // Where tokens end makes no difference, and no byte needs a search.
 
   size_t mask_bytes_ = 0;
 

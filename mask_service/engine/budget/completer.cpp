@@ -9,6 +9,7 @@ namespace {
 
 // Each pass settles one more level of mutual recursion.
 constexpr int kMaxPasses = 256;
+constexpr size_t kLongestKeptTail = 256;
 
 Word whole(std::string_view text) { return {std::string(text), u32(text.size())}; }
 
@@ -25,12 +26,15 @@ Completer::Completer(Pushdown& pushdown, const Alphabet& alphabet)
       throw Error(Error::Kind::kTooLarge, "the guide's recursion is too intricate for max_tokens");
     changed = false;
     for (u32 node = 0; node < program_.size(); node++) {
+      member_costs_.erase(node);
       if (!program_.is_live(node) || (pass > 0 && program_.kind(node) <= NodeKind::kWords)) continue;
       u32 cost = evaluate(node);
       changed |= cost != costs_[node];
       costs_[node] = cost;
     }
   }
+  member_costs_.clear();
+  are_costs_final_ = true;
 }
 
 u32 Completer::evaluate(u32 node) {
@@ -52,7 +56,8 @@ u32 Completer::evaluate(u32 node) {
   }
 }
 
-std::vector<u32> Completer::member_costs(u32 object) const {
+const std::vector<u32>& Completer::member_costs(u32 object) {
+  if (auto known = member_costs_.find(object); known != member_costs_.end()) return known->second;
   const ObjectKeys& keys = program_.object(object).keys;
   std::span<const u32> children = program_.children(object);
   u64 glue = u64(costs_[children[ObjectNode::kComma]]) + costs_[children[ObjectNode::kColon]];
@@ -67,7 +72,8 @@ std::vector<u32> Completer::member_costs(u32 object) const {
     if (keys.members[member].role == ObjectKeys::Role::kValueClass)
       costs[member] = costs_[children[ObjectNode::member_value(member)]];
   }
-  return costs;
+  heap_bytes_ += are_costs_final_ ? 96 + bytes_of(costs) : 0;
+  return member_costs_[object] = std::move(costs);
 }
 
 // What a key leaves to be done: missing marks weigh more than any number of bytes.
@@ -78,7 +84,7 @@ u64 Completer::score_keys(const ObjectKeys& keys, const KeyProgress& after, std:
 std::optional<Completer::Ending> Completer::ending_of_key(const Thread& thread, const Frame& frame) {
   if (frame.node != thread.node) return std::nullopt;
   const ObjectKeys& keys = program_.object(thread.node).keys;
-  std::vector<u32> costs = member_costs(thread.node);
+  const std::vector<u32>& costs = member_costs(thread.node);
   KeyProgress after;
   std::tuple<u64, u32, size_t, u32> best{UINT64_MAX, 0, 0, kNone};
   for (u32 i = thread.range().begin; i < thread.range().end; i++) {
@@ -137,7 +143,7 @@ u64 Completer::score(const Move& move, const Preference& step) {
   KeyProgress after;
   pushdown_.frames().load_progress(next.progress, after);
   if (picks_class) {
-    std::vector<u32> costs = member_costs(next.node);
+    const std::vector<u32>& costs = member_costs(next.node);
     return costs[member] + score_keys(object.keys, after, costs);
   }
   object.keys.add_other(after, operand_of(next));
@@ -171,6 +177,19 @@ Completer::Preference Completer::prefer(const Frame& frame, u32 result) {
     }
   }
   return best;
+}
+
+u32 Completer::resumption(const Frame& frame, u32 result) {
+  return resumptions_.intern(std::array{frame.node, frame.step, frame.progress, u32(frame.seen), result});
+}
+
+const Completer::Preference& Completer::preference(const Frame& frame, u32 result) {
+  u32 number = resumption(frame, result);
+  if (const u32* known = preference_numbers_.find(number)) return preferences_[*known];
+  Preference found = prefer(frame, result);
+  heap_bytes_ += sizeof found + found.ending.word.text.size();
+  preference_numbers_.set(number, u32(preferences_.size()));
+  return preferences_.emplace_back(std::move(found));
 }
 
 // The most bytes that the values numbered `from` up to `to` take, whichever came before them.
@@ -224,7 +243,7 @@ std::optional<Completer::Rest> Completer::skip_keys(const Frame& frame) {
   KeyProgress progress;
   pushdown_.frames().load_progress(frame.progress, progress);
   std::span<const u32> children = program_.children(frame.node);
-  std::vector<u32> costs = member_costs(frame.node);
+  const std::vector<u32>& costs = member_costs(frame.node);
   u64 total = costs_[children[ObjectNode::kClose]];
   u32 certain = progress.count, other = u32(usable - keys.others.begin());
   for (u32 member = 0; member < costs.size(); member++) {
@@ -248,12 +267,23 @@ bool Completer::depends_on_value(Frame frame) {
 }
 
 Completer::Rest Completer::rest_of(Frame frame, u32 result) {
+  if (!are_costs_final_) return follow_through(frame, result);
+  u32 number = resumption(frame, result);
+  if (const u32* known = rests_.find(number)) return {*known};
+  Rest rest = follow_through(frame, result);
+  if (!rest.is_bounded) rests_.set(number, rest.bytes);
+  return rest;
+}
+
+Completer::Rest Completer::follow_through(Frame frame, u32 result) {
   u64 total = 0;
   for (u32 steps = 0; total <= kMaxCompletionBytes && steps <= kMaxCompletionBytes; steps++) {
     if (frame.node == kNone) return {};
     std::optional<Rest> skipped = skip_items(frame);
     if (!skipped) skipped = skip_keys(frame);
-    Preference step = skipped ? Preference{.cost = skipped->bytes} : prefer(frame, result);
+    Preference step = skipped                                  ? Preference{.cost = skipped->bytes}
+                      : are_costs_final_ && steps < kFewValues ? preference(frame, result)
+                                                               : prefer(frame, result);
     total += step.cost;
     if (!step.move || step.move->is_last) {
       return {total <= kMaxCompletionBytes ? u32(total) : kUnbounded, skipped && skipped->is_bounded};
@@ -295,57 +325,70 @@ Completer::WayOut Completer::way_out(u32 context) {
 std::optional<Completion> Completer::complete(std::span<const Thread> threads, size_t wanted_bytes) {
   Rest shortest{kUnbounded};
   Ending ending;
-  std::vector<Frame> stack;
-  u32 last_leaf = kNone;
+  u32 waiting = kNone, leaf = kNone;
   for (const Thread& thread : threads) {
     // Without a guard, the leaf ends alike for all its frames.
-    u32 best = thread.guard ? kNone : way_out(thread.context).frame;
+    WayOut best = thread.guard ? WayOut{} : way_out(thread.context);
     for (u32 id : pushdown_.context(thread.context)) {
-      if (!thread.guard && id != best) continue;
+      if (!thread.guard && id != best.frame) continue;
       Frame frame = pushdown_.frame(id);
       std::optional<Ending> own = ending_of(thread, frame, wanted_bytes);
       if (!own) continue;
-      Rest rest = rest_from(frame, own->result);
+      Rest rest = thread.guard ? rest_from(frame, own->result) : best.rest;
       rest.bytes = saturating_add(rest.bytes, own->word.bytes);
-      if (rest.bytes < shortest.bytes)
-        shortest = rest, ending = std::move(*own), stack = {frame}, last_leaf = thread.node;
+      if (rest.bytes < shortest.bytes) shortest = rest, ending = std::move(*own), waiting = id, leaf = thread.node;
     }
   }
   if (shortest.bytes == kUnbounded) return std::nullopt;
 
-  std::string text = std::move(ending.word.text);
-  auto before_token = [&](u32 leaf) {
-    return Completion{text, shortest.bytes, shortest.is_bounded,
-                      text.empty() ? program_.token_leaf(leaf)->example() : kNone};
-  };
-  if (program_.token_leaf(last_leaf) && !std::exchange(text, {}).empty()) return before_token(last_leaf);
-  u32 result = ending.result, outer = stack[0].parent;
-  for (u32 steps = 0; text.size() < std::min<size_t>(wanted_bytes, shortest.bytes); steps++) {
+  Completion found{std::move(ending.word.text), shortest.bytes, shortest.is_bounded};
+  if (const TokenLeaf* token = program_.token_leaf(leaf); token && !std::exchange(found.text, {}).empty())
+    return found.token = token->example(), found;
+  wanted_bytes = std::min<size_t>(wanted_bytes, shortest.bytes);
+  if (found.text.size() >= wanted_bytes) return found;
+  const Tail* tail = tail_of(waiting, ending.result, leaf, wanted_bytes - found.text.size());
+  if (!tail) return std::nullopt;
+  found.text += tail->text;
+  if (found.text.empty()) found.token = tail->token;
+  return found;
+}
+
+const Completer::Tail* Completer::tail_of(u32 waiting, u32 result, u32 leaf, size_t wanted_bytes) {
+  u32 number = tail_numbers_.intern(std::array{waiting, result, program_.barrier(leaf)});
+  tails_.resize(tail_numbers_.size());
+  if (tails_[number].is_whole || tails_[number].text.size() >= wanted_bytes) return &tails_[number];
+  Tail tail;
+  std::vector<Frame> stack{pushdown_.frame(waiting)};
+  u32 outer = stack[0].parent;
+  for (u32 steps = 0; !tail.is_whole && tail.text.size() < wanted_bytes; steps++) {
     if (stack.empty()) {
-      if (outer == Pushdown::kRootContext) break;
+      if ((tail.is_whole = outer == Pushdown::kRootContext)) break;
       stack.push_back(pushdown_.frame(way_out(outer).frame));
       outer = stack[0].parent;
     }
-    Preference step = prefer(stack.back(), result);
-    if (step.cost == kUnbounded || steps > kMaxCompletionBytes) return std::nullopt;
+    const Preference& step = preference(stack.back(), result);
+    if (step.cost == kUnbounded || steps > kMaxCompletionBytes) return nullptr;
     stack.pop_back();
     result = step.ending.result;
     if (!step.move) continue;
     if (!step.move->is_last) stack.push_back(step.move->next);
     // A junction costs as much as its dearest way, and the text takes the one that its barrier leaves.
     u32 child = kNone;
-    program_.for_each_option(step.move->child, program_.barrier(last_leaf), [&](u32 option) {
+    program_.for_each_option(step.move->child, program_.barrier(leaf), [&](u32 option) {
       if (child == kNone || costs_[option] < costs_[child]) child = option;
     });
-    if (program_.token_leaf(child)) return before_token(child);
-    if (!step.move->guard && program_.kind(child) > NodeKind::kWords) {
+    if (program_.token_leaf(child)) {
+      tail.token = program_.token_leaf(child)->example(), tail.is_whole = true;
+    } else if (!step.move->guard && program_.kind(child) > NodeKind::kWords) {
       stack.push_back(pushdown_.frames().start(child, 0));
-      continue;
+    } else if (const std::string& word = step.move->guard ? step.ending.word.text : leaf_texts_[child]; !word.empty()) {
+      tail.text += word, leaf = child;
     }
-    const std::string& word = step.move->guard ? step.ending.word.text : leaf_texts_[child];
-    if (!word.empty()) text += word, last_leaf = child;
   }
-  return Completion{std::move(text), shortest.bytes, shortest.is_bounded};
+  // Each place in a long completion would keep all of the rest.
+  if (tail.text.size() > kLongestKeptTail) return &(long_tail_ = std::move(tail));
+  heap_bytes_ += tail.text.size();
+  return &(tails_[number] = std::move(tail));
 }
 
 }  // namespace maskwire

@@ -11,6 +11,7 @@
 // count alone: after n values, one of the first n + 1 that the completer would choose is still free.
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <unordered_map>
 
@@ -44,9 +45,12 @@ class Completer {
   u32 rest_bytes(const Frame& frame) { return rest_of(frame, kNone).bytes; }
   u32 stack_bytes(u32 context) { return way_out(context).rest.bytes; }
   // For each member: a comma, its key, a colon and its value.
-  std::vector<u32> member_costs(u32 object) const;
+  const std::vector<u32>& member_costs(u32 object);
 
-  size_t bytes() const { return bytes_of(costs_) + bytes_of(ways_out_) + words_.bytes() + heap_bytes_; }
+  size_t bytes() const {
+    return bytes_of(costs_) + bytes_of(ways_out_) + words_.bytes() + resumptions_.bytes() + rests_.bytes() +
+           tail_numbers_.bytes() + bytes_of(tails_) + preference_numbers_.bytes() + heap_bytes_;
+  }
 
  private:
   struct Ending {
@@ -69,18 +73,31 @@ class Completer {
     u32 frame = kNone;  // kNone until it is known.
   };
 
+  // The start of a completion's text after a leaf.
+  struct Tail {
+    std::string text;
+    bool is_whole = false;  // It runs to the end, or to a token leaf.
+    u32 token = kNone;      // Of that leaf.
+  };
+
   u32 evaluate(u32 node);
   std::optional<Ending> ending_of(const Thread& thread, const Frame& frame, size_t wanted_bytes);
   std::optional<Ending> ending_of_key(const Thread& thread, const Frame& frame);
   u64 score_keys(const ObjectKeys& keys, const KeyProgress& after, std::span<const u32> member_costs) const;
   u64 score(const Move& move, const Preference& step);
   Preference prefer(const Frame& frame, u32 result);
+  u32 resumption(const Frame& frame, u32 result);
+  // As `prefer`, remembered, and with any parent in its move. Only once the costs are final.
+  const Preference& preference(const Frame& frame, u32 result);
   u64 fresh_bytes(u32 owner, u32 child, u32 from, u32 to);
   std::optional<Rest> skip_items(const Frame& frame);
   std::optional<Rest> skip_keys(const Frame& frame);
   Rest rest_of(Frame frame, u32 result);
+  Rest follow_through(Frame frame, u32 result);
   Rest rest_from(const Frame& frame, u32 result);
   WayOut way_out(u32 context);
+  // Null if none is known. It lasts until the next call.
+  const Tail* tail_of(u32 waiting, u32 result, u32 leaf, size_t wanted_bytes);
 
   Pushdown& pushdown_;
   const Program& program_;
@@ -89,6 +106,15 @@ class Completer {
   std::unordered_map<u32, std::string> leaf_texts_;
   std::vector<WayOut> ways_out_;  // By context.
   std::vector<Move> moves_;
+  bool are_costs_final_ = false;
+  std::unordered_map<u32, std::vector<u32>> member_costs_;  // By object.
+  Interner<u32> resumptions_;                               // A frame without its parent, and a result.
+  FlatMap preference_numbers_;                              // By resumption.
+  std::deque<Preference> preferences_;
+  FlatMap rests_;               // By the same, for those that are exact.
+  Interner<u32> tail_numbers_;  // A frame, a result and a barrier.
+  std::vector<Tail> tails_;
+  Tail long_tail_;
   // By an array or object and its child: running sums of the most bytes that each next value takes.
   std::unordered_map<u64, std::vector<u64>> fresh_sums_;
   size_t heap_bytes_ = 0;

@@ -1,7 +1,5 @@
 #include "mask_service/engine/budget/shortest_word.h"
 
-#include <cstdio>
-
 #include "native/meter.h"
 
 namespace maskwire {
@@ -32,18 +30,19 @@ u32 widest_character(const Lexeme& lexeme) {
   return !lexeme.is_json() && lexeme.automaton().is_ascii() ? 1 : kMaxCharacterBytes;
 }
 
-void append_escaped(std::string& out, u32 character) {
-  if (size_t at = std::string_view("\"\\\b\f\n\r\t").find(char(character));
-      character < 128 && at != std::string_view::npos) {
-    out += {'\\', "\"\\bfnrt"[at]};
-  } else if (character > 0xFFFF) {
-    append_escaped(out, 0xD800 + ((character - 0x10000) >> 10));
-    append_escaped(out, 0xDC00 + (character & 0x3FF));
-  } else {
-    char escape[7];
-    std::snprintf(escape, sizeof escape, "\\u%04x", character);
-    out += escape;
+void append_hex(std::string& out, u32 character) {
+  if (character > 0xFFFF) {
+    append_hex(out, 0xD800 + ((character - 0x10000) >> 10));
+    return append_hex(out, 0xDC00 + (character & 0x3FF));
   }
+  out += "\\u";
+  for (int shift = 12; shift >= 0; shift -= 4) out.push_back("0123456789abcdef"[character >> shift & 15]);
+}
+
+void append_escaped(std::string& out, u32 character) {
+  size_t at = std::string_view("\"\\\b\f\n\r\t").find(char(character));
+  if (character >= 128 || at == std::string_view::npos) return append_hex(out, character);
+  out += {'\\', "\"\\bfnrt"[at]};
 }
 
 // Appends the bytes that make `character` of what is pending, if any do.
@@ -52,14 +51,17 @@ bool append_rest(std::string& out, Decoder decoder, bool json, u32 character) {
   for (u8 byte : std::string_view("\"\\/bfnrt")) {
     if (Decoder trial = decoder; trial.feed(byte, json) == character) return out.push_back(char(byte)), true;
   }
-  for (u8 byte = 0xBF; byte >= '0'; byte--) {
-    Decoder trial = decoder;
-    u32 result = trial.feed(byte, json);
-    if (result == character) return out.push_back(char(byte)), true;
-    if (result != Decoder::kPending || !trial.any_pending([&](CharRange range) { return range.has(character); }))
-      continue;
-    out.push_back(char(byte));
-    return append_rest(out, trial, json, character);
+  std::string plain, escaped;
+  append_utf8(plain, character);
+  if (json) append_hex(escaped, character);
+  for (std::string_view whole : {std::string_view(plain), std::string_view(escaped)}) {
+    for (size_t at = whole.size(); at-- > 1;) {
+      Decoder trial = decoder;
+      u32 result = Decoder::kPending;
+      size_t fed = at;
+      while (result == Decoder::kPending && fed < whole.size()) result = trial.feed(whole[fed++], json);
+      if (result == character && fed == whole.size()) return out += whole.substr(at), true;
+    }
   }
   return false;
 }

@@ -19,6 +19,10 @@ void refuse_due_items(const Program& program) {
   }
 }
 
+bool has_guard(std::span<const Thread> threads) {
+  return std::ranges::any_of(threads, [](const Thread& thread) { return bool(thread.guard); });
+}
+
 }  // namespace
 
 TokenBudget::TokenBudget(States& states, const Vocabulary& vocabulary)
@@ -135,7 +139,7 @@ u32 TokenBudget::object_ceiling(u32 node) {
   std::span<const u32> children = program_.children(node);
   u64 glue = 0, certain = 0, largest = 0;
   for (u32 child : children.first(ObjectNode::kGlueCount)) glue += completer_.cost(child);
-  std::vector<u32> costs = completer_.member_costs(node);
+  const std::vector<u32>& costs = completer_.member_costs(node);
   for (u32 member = 0; member < costs.size(); member++) {
     if (!keys.members[member].usable) continue;
     if (keys.members[member].role == ObjectKeys::Role::kRequired || !keys.formula.empty()) certain += costs[member];
@@ -247,7 +251,7 @@ u32 TokenBudget::tokens_needed(u32 state, u32 cap) {
       found = completion(state, vocabulary_.longest_token_bytes());
     }
     if (found && found->token == kNone) found->token = states_.longest_token(state, found->text);
-    state = found ? states_.step(state, found->token) : kNone;
+    state = found ? states_.step_by_bytes(state, found->token) : kNone;
   }
   needed_.resize(states_.info_.size());
   if (state != kNone) needed_[state] = needed;
@@ -277,17 +281,22 @@ std::vector<u32> TokenBudget::tokens_that_may_collide(u32 state, std::span<const
   return tokens;
 }
 
-// A JSON string's count past its least length changes no ending, and neither does the text of an idle value.
+// No ending depends on the text of an idle value, or on the count of a lone JSON string past its least length.
 u32 TokenBudget::model_of(u32 state) {
   std::vector<Thread>& threads = states_.threads_;
   states_.load(state, threads);
-  if (threads.size() > 1 || !pushdown_.is_lexeme(threads[0]) || program_.compares_items()) return state;
-  const LexemeNode& node = program_.lexeme(threads[0].node);
-  if (!node.lexeme->is_json() || !pushdown_.can_continue(threads[0])) return state;
-  if (threads[0].guard) {
-    if (u32 idle = without_idle_values(state); std::exchange(state, idle) == idle) return state;
+  auto is_in_string = [&](const Thread& thread) {
+    return pushdown_.is_lexeme(thread) && program_.lexeme(thread.node).lexeme->is_json() &&
+           pushdown_.can_continue(thread);
+  };
+  if (program_.compares_items() || !std::ranges::all_of(threads, is_in_string)) return state;
+  if (has_guard(threads)) {
+    u32 idle = without_idle_values(state);
+    if (has_guard(threads)) return state;
+    state = idle;
   }
-  if (threads[0].count <= node.length.min || node.token_limit != kUnbounded) return state;
+  const LexemeNode& node = program_.lexeme(threads[0].node);
+  if (threads.size() > 1 || threads[0].count <= node.length.min || node.token_limit != kUnbounded) return state;
   threads[0].count = node.length.min;
   return states_.intern(threads, states_.is_first(state));
 }
@@ -320,7 +329,7 @@ Mask& TokenBudget::mask(u32 state, u32 tokens_left) {
   u32 model = model_of(state);
   const Partition& partition = partition_of(model);
   // After a comma, the token may have begun a value that must differ from those that the model has forgotten.
-  bool remembers = model != state && (states_.load(state, states_.threads_), states_.threads_[0].guard);
+  bool remembers = model != state && (states_.load(state, states_.threads_), has_guard(states_.threads_));
 
   u32 most = 1;
   auto fits = [&](u32 next) {

@@ -172,6 +172,7 @@ bool Frames::needs_fresh_values(const Frame& frame) {
   }
   const ObjectKeys& keys = program_.object(frame.node).keys;
   load_progress(frame.progress, scratch_progress_);
+  if (phase_of(frame) == kOtherKey) keys.add_other(scratch_progress_, operand_of(frame));
   return scratch_progress_.count < keys.count.min || scratch_progress_.marks != keys.all_marks;
 }
 
