@@ -82,8 +82,12 @@ class EmbeddedMatcher(_engine.Matcher):
     def mask_id(self) -> int:
         return self.keyed_mask_id(MASK_ID_KEY)
 
-    def forced_tokens(self) -> list[int]:
-        return self.splitter.tokens(self) if self.forced_text() else []
+    def split_forced(self, text: bytes, starts: tuple[int, ...] | None) -> list[int]:
+        return (
+            self.splitter.tokens(self)
+            if starts is None
+            else self.splitter.tokens_knowing(self, text, starts, self.overhanging_rests)
+        )
 
     def look_along(self, draft: Sequence[int]) -> None:
         pass

@@ -9,15 +9,16 @@ that can happen we try it on the tokenizer, and keep what both splits share.
 """
 
 import functools
+import itertools
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Protocol, Self
 
 from gen_client.tokens.spelling import spell, token_index
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
 from maskwire_proto.errors import TokenRejected
 
-_CONTEXT_TOKENS = 4
+_CONTEXT_TOKENS = 1
 _MOST_BYTES = 1024
 """A call costs a mask for each token, so a longer text is split over several calls."""
 _REMEMBERED = 4096
@@ -43,13 +44,17 @@ class ForcedSplitter:
     """Thread-safe."""
 
     def __init__(self, tokenizer: Tokenizer | None, vocabulary: Vocabulary) -> None:
+        self._tokenizer = tokenizer
         self._vocabulary = vocabulary
+        self._not_text = vocabulary.special_ids.union(vocabulary.eos_ids)
         remembered = functools.lru_cache(_REMEMBERED)
+        self._plan = remembered(self._planned)
         self._spell = remembered(functools.partial(spell, tokenizer, vocabulary))
         self._longer = remembered(functools.partial(_longer_tokens, vocabulary))
         self._continuations = remembered(functools.partial(_continuations, vocabulary))
 
     def tokens(self, matcher: ForcingMatcher) -> list[int]:
+        """It learns what may reach past the text from the masks along it."""
         for data, before in self._spellings(matcher):
             token_ids = self._spell(data, before) or []
             matcher.look_along(token_ids)
@@ -62,13 +67,37 @@ class ForcedSplitter:
                 if len(places) > 1:
                     return token_ids[: len(places) - 1]
                 continue
-            certain = token_ids[: self._certain_count(token_ids, data, places)]
-            for rest in self._straddling_rests(certain, data, places[-1]):
-                other = self._spell(data + rest, before) or certain
-                while certain != other[: len(certain)]:
-                    certain.pop()
-            return certain
+            edges = zip(itertools.accumulate(map(self._size, token_ids), initial=0), places, strict=True)
+            longest = token_index(self._vocabulary).longest
+            starts = [
+                at for at, place in edges if len(data) - at < longest and place.allows_any(self._longer(data[at:]))
+            ]
+            certain, inside_last = self._before_any(token_ids, starts)
+            rests = {rest for at in inside_last for rest in self._allowed_rests(data[at:], places[-1])}
+            return self._shared(certain, data, before, rests)
         return []
+
+    def tokens_knowing(
+        self, matcher: ForcingMatcher, data: bytes, starts: tuple[int, ...], rests_from: Callable[[int], list[bytes]]
+    ) -> list[int]:
+        """The same without masks, given the offsets of the allowed tokens that reach past the text, and their rests."""
+        certain, before, straddling = self._plan(data, starts, *matcher.last_tokens(_CONTEXT_TOKENS))
+        if certain is None:
+            return self.tokens(matcher)
+        if not straddling:
+            return certain.copy()
+        return self._shared(certain.copy(), data, before, {rest for at in straddling for rest in rests_from(at)})
+
+    def _planned(
+        self, data: bytes, starts: tuple[int, ...], *context: int
+    ) -> tuple[list[int] | None, bytes, list[int]]:
+        """No tokens where only the matcher can say whether it takes them."""
+        before = b"".join(map(self._vocabulary.tokens.__getitem__, context))
+        token_ids = spell(self._tokenizer, self._vocabulary, data, before) if len(data) <= _MOST_BYTES else None
+        if token_ids is None or not self._not_text.isdisjoint(token_ids):
+            return None, before, []
+        certain, inside_last = self._before_any(token_ids, starts)
+        return certain, before, [at for at in starts if at in inside_last]
 
     def draft(self, matcher: ForcingMatcher) -> list[int]:
         """The tokens whose masks `tokens` will ask about, so that a batch can get them all in one message."""
@@ -86,28 +115,29 @@ class ForcedSplitter:
             return ()
         return ((text, b"".join(map(self._vocabulary.tokens.__getitem__, matcher.last_tokens(_CONTEXT_TOKENS)))),)
 
-    def _certain_count(self, token_ids: list[int], data: bytes, places: list[ForcingMatcher]) -> int:
-        """How many tokens come before the first that an allowed token reaching past the forced text could replace."""
-        start, longest = 0, token_index(self._vocabulary).longest
-        for at, token_id in enumerate(token_ids):
-            if len(data) - start < longest and places[at].allows_any(self._longer(data[start:])):
-                return at
-            start += len(self._vocabulary.tokens[token_id])
-        return len(token_ids)
+    def _size(self, token_id: int) -> int:
+        return len(self._vocabulary.tokens[token_id])
 
-    def _straddling_rests(self, token_ids: list[int], data: bytes, after: ForcingMatcher) -> set[bytes]:
-        """Texts that may follow `data`, each the rest of a token that begins within the last of these tokens."""
-        if not token_ids:
-            return set()
-        sizes = [len(self._vocabulary.tokens[token_id]) for token_id in token_ids]
-        found = (self._continuations(data[start:]) for start in range(sum(sizes[:-1]) + 1, sum(sizes)))
-        return {
-            rest
-            for firsts, rests in found
-            if rests and after.allows_any(firsts)
-            for rest, first in rests
-            if after.allows_any(first)
-        }
+    def _before_any(self, token_ids: list[int], starts: Container[int]) -> tuple[list[int], range]:
+        """The tokens before the first that begins at one of these offsets, and the offsets inside the last of them."""
+        texts, last, end = self._vocabulary.tokens, 0, 0
+        for count, token_id in enumerate(token_ids):
+            if end in starts:
+                return token_ids[:count], range(last + 1, end)
+            last, end = end, end + len(texts[token_id])
+        return token_ids.copy(), range(last + 1, end)
+
+    def _allowed_rests(self, begun: bytes, after: ForcingMatcher) -> list[bytes]:
+        firsts, rests = self._continuations(begun)
+        return [rest for rest, first in rests if after.allows_any(first)] if rests and after.allows_any(firsts) else []
+
+    def _shared(self, certain: list[int], data: bytes, before: bytes, rests: set[bytes]) -> list[int]:
+        """The leading tokens that the tokenizer keeps, whichever of these texts follows."""
+        for rest in rests:
+            other = self._spell(data + rest, before) or certain
+            while certain != other[: len(certain)]:
+                certain.pop()
+        return certain
 
 
 def _longer_tokens(vocabulary: Vocabulary, data: bytes) -> bytes:

@@ -61,7 +61,8 @@ def _encode(tokenizer: Tokenizer, text: str) -> list[int]:
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None or backend.truncation or backend.padding:
         return list(tokenizer.encode(text, add_special_tokens=False))
-    return list(backend.encode(text, add_special_tokens=False).ids)
+    token_ids: list[int] = backend.encode(text, add_special_tokens=False).ids
+    return token_ids
 
 
 def spell(tokenizer: Tokenizer | None, vocabulary: Vocabulary, data: bytes, before: bytes = b"") -> list[int] | None:
@@ -71,14 +72,14 @@ def spell(tokenizer: Tokenizer | None, vocabulary: Vocabulary, data: bytes, befo
     SentencePiece puts a space in front, and the split of a run of spaces depends on what precedes it.
     """
     if tokenizer is not None:
-        for context in dict.fromkeys([before, b"", b"\n"]):
+        for context in (before, b"", b"\n") if before else (b"", b"\n"):
             token_ids = _encode(tokenizer, (context + data).decode(errors="ignore"))
-            start, size = len(token_ids), 0
-            while start and size < len(data):
+            start, spelled = len(token_ids), b""
+            while start and len(spelled) < len(data):
                 start -= 1
-                size += len(vocabulary.tokens[token_ids[start]])
-            if b"".join(vocabulary.tokens[token_id] for token_id in token_ids[start:]) == data:
-                return list(token_ids[start:])
+                spelled = vocabulary.tokens[token_ids[start]] + spelled
+            if spelled == data:
+                return token_ids[start:]
     index, greedy, at = token_index(vocabulary), [], 0
     while at < len(data):
         token_id = index.first_token(data[at : at + index.longest])

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "mask_service/engine/matcher.h"
+#include "mask_service/engine/overhangs.h"
 #include "native/python.h"
 
 namespace nb = nanobind;
@@ -117,6 +118,31 @@ size_t fill_draft_masks(const Matcher& matcher, const std::vector<int64_t>& draf
   });
 }
 
+// Most calls have nothing to split, and never reach Python.
+nb::object forced_tokens(nb::pointer_and_handle<Matcher> matcher) {
+  std::string text;
+  std::optional<std::vector<u32>> starts;
+  at_place(*matcher.p, [&](const SequencePlace& at) {
+    Overhangs overhangs(at.states(), at.state);
+    if (overhangs.are_known() && !at.progress.is_budgeted()) starts = overhangs.starts();
+    text = overhangs.text();
+  });
+  if (text.empty() || (starts && !starts->empty() && starts->front() == 0)) return nb::list();
+  static nb::handle split = nb::str("split_forced").release();
+  return matcher.h.attr(split)(to_bytes(text), starts ? nb::tuple(nb::cast(*starts)) : nb::object(nb::none()));
+}
+
+nb::list overhanging_rests(Matcher& matcher, size_t start) {
+  nb::list rests;
+  for (std::string_view rest : at_place(matcher, [&](const SequencePlace& at) {
+         Overhangs overhangs(at.states(), at.state);
+         return overhangs.are_known() && start < overhangs.text().size() ? overhangs.rests(start)
+                                                                         : std::vector<std::string_view>();
+       }))
+    rests.append(to_bytes(rest));
+  return rests;
+}
+
 void bind_matcher(nb::module_& module) {
   nb::class_<Matcher>(module, "Matcher")
       .def(
@@ -176,6 +202,8 @@ void bind_matcher(nb::module_& module) {
            [](Matcher& self) {
              return to_bytes(at_place(self, [](const SequencePlace& at) { return at.states().forced_text(at.state); }));
            })
+      .def("forced_tokens", &forced_tokens)
+      .def("overhanging_rests", &overhanging_rests)
       .def("fill_draft_masks", &fill_draft_masks, "draft"_a, "out"_a)
       .def(
           "last_tokens", [](const Matcher& self, u64 count) { return self.last_tokens(saturate(count)); }, "count"_a)

@@ -204,28 +204,30 @@ bool States::mask_shows_a_choice(u32 state) const {
   return first_byte(tokens.front()) != first_byte(tokens.back());
 }
 
-std::string States::forced_text(u32 state, size_t max_bytes) {
+std::string States::forced_text(u32 state, u32* after) {
+  constexpr size_t kMostBytes = 4096;
   std::string text;
   if (info_[state].forces_nothing || mask_shows_a_choice(state)) return text;
-  std::vector<Thread> threads, trial, only;
-  load(state, threads);
-  while (text.size() < max_bytes && !pushdown_.expand(threads, ready_)) {
+  load(state, threads_);
+  while (text.size() < kMostBytes && !pushdown_.expand(threads_, ready_)) {
     if (std::ranges::any_of(ready_, [&](const Thread& thread) { return program_->token_leaf(thread.node); })) break;
     ByteSet candidates;
     for (const Thread& thread : ready_) candidates |= pushdown_.next_bytes(thread);
+    // A state is never a dead end, so a lone candidate needs no trial.
+    bool is_lone = candidates.size() == 1;
     int found = 0;
     char forced = 0;
     candidates.for_each([&](char byte) {
       if (found > 1) return;
-      trial = threads;
-      pushdown_.read(trial, {&byte, 1}, false);
-      if (!trial.empty()) found++, forced = byte, only = trial;
+      if (!is_lone) pushdown_.read(ready_ = threads_, {&byte, 1}, false);
+      if (!ready_.empty()) found++, forced = byte;
     });
     if (found != 1) break;
     text.push_back(forced);
-    threads.swap(only);
+    pushdown_.read(threads_, {&forced, 1}, false);
   }
   info_[state].forces_nothing = text.empty();
+  if (after && !text.empty() && bytes_decide_ && !is_first(state)) *after = intern(threads_, false);
   return text;
 }
 

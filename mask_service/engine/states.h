@@ -49,8 +49,9 @@ class States {
   // Raises kGuide unless a completion is known to fit.
   void require_fit(u32 state, u32 tokens_left);
 
-  // The bytes with which every completion starts, up to `max_bytes` of them.
-  std::string forced_text(u32 state, size_t max_bytes = 4096);
+  // The bytes with which every completion starts, or their first few thousand. If there are any, and it makes no
+  // difference how tokens split them, `after` gets the state that they lead to.
+  std::string forced_text(u32 state, u32* after = nullptr);
   // The longest ordinary token that starts `text` in this state, or kNone.
   u32 longest_token(u32 state, std::string_view text) const;
   // Some tokens that lead back to the state, or null.
@@ -73,6 +74,7 @@ class States {
   size_t bytes() const;
 
  private:
+  friend class Overhangs;
   friend class Partitioner;
   friend class TokenBudget;
 

@@ -55,7 +55,9 @@ bool Pushdown::can_continue(const Thread& thread) const {
 ByteSet Pushdown::next_bytes(const Thread& thread) const {
   if (is_lexeme(thread)) return program_.lexeme(thread.node).lexeme->next_bytes(thread.position);
   ByteSet bytes;
-  program_.words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange) { bytes.add(byte); });
+  program_.words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange branch) {
+    if (allows(thread, branch.begin, branch.end)) bytes.add(byte);
+  });
   return bytes;
 }
 

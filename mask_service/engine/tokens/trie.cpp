@@ -70,9 +70,14 @@ u32 Trie::longest_prefix(std::string_view text) const {
   return token;
 }
 
-bool Trie::goes_past(std::string_view text) const {
+u32 Trie::find(std::string_view text) const {
   u32 node = kRoot;
   for (size_t at = 0; at < text.size() && node != kNone; at++) node = child(node, text[at]);
+  return node;
+}
+
+bool Trie::goes_past(std::string_view text) const {
+  u32 node = find(text);
   return node != kNone && has_children(node);
 }
 

@@ -55,6 +55,8 @@ class Trie {
 
   // The longest token with which `text` starts, or kNone.
   u32 longest_prefix(std::string_view text) const;
+  // The node that `text` leads to, or kNone.
+  u32 find(std::string_view text) const;
   // Whether a longer token starts with `text`.
   bool goes_past(std::string_view text) const;
 
