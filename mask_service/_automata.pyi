@@ -102,5 +102,8 @@ def assertion(around: Expression, negated: bool = False) -> Expression:
 def charge(steps: int, /) -> None:
     """Takes steps of about 10 ns from this thread's count, as each operation does. Raises GuideTooLarge below zero."""
 
+def spend(steps: float = 1) -> None:
+    """The same in steps of 1,000 of those: about 10 microseconds, or a few hundred bytes."""
+
 def swap_steps_left(steps: int, /) -> int:
     """Sets this thread's count, and returns what it was."""

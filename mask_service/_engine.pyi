@@ -4,6 +4,7 @@ from typing import Any, overload
 import numpy as np
 import numpy.typing as npt
 
+from mask_service.compiler.program import Node
 from mask_service.limits import Limits
 
 FORMAT_VERSION: int
@@ -79,6 +80,10 @@ class Matcher:
     def budget_binds(self) -> bool: ...
 
 def fill_masks(matchers: Sequence[Matcher], out: npt.NDArray[np.int32], /) -> None: ...
+def nodes_in_order(root: Node, /) -> list[Node]:
+    """As a program numbers them."""
+
+def encode_nodes(root: Node, /) -> bytes: ...
 def dead_nodes(program: bytes, /) -> list[int]:
     """The nodes that match no text, whatever the vocabulary."""
 

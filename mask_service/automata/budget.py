@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from mask_service._automata import charge, swap_steps_left
+from mask_service._automata import spend as spend
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -41,11 +42,6 @@ class _Account(threading.local):
 
 
 _account = _Account()
-
-
-def spend(steps: float = 1) -> None:
-    """A step is about 10 microseconds, or a few hundred bytes. Raises GuideTooLarge when none are left."""
-    charge(int(steps * _NATIVE_STEPS))
 
 
 @contextlib.contextmanager

@@ -32,6 +32,8 @@ class Counted(NamedTuple):
     @property
     def is_empty(self) -> bool:
         automaton, least, most = self
+        if not least and most is None:
+            return automaton.is_empty
         return (most is not None and most < least) or not automaton.has_length(least, most)
 
     def intersect(self, other: "Counted", max_states: int) -> "Counted":

@@ -1,7 +1,7 @@
 """Memory of the automata built most recently."""
 
-import dataclasses
 import functools
+import operator
 import sys
 import threading
 from collections.abc import Callable, Hashable
@@ -19,19 +19,17 @@ Built = TypeVar("Built")
 CACHE_BYTES = 4 * MIB
 """For each builder. A typical entry takes under 4 KiB."""
 ENTRY_BYTES = 1024
+_COLLECTIONS = (tuple, frozenset)
+_bounds_of = operator.attrgetter(
+    "max_automaton_states", "max_regex_length", "max_nesting", "max_schema_bytes", "max_quote_bytes"
+)
 
 
 def _bytes_of_source(source: object) -> int:
-    """With all that it holds, since the cache keeps that alive. Limits are shared."""
-    if isinstance(source, Limits):
-        return 0
-    if source is None or isinstance(source, str | int):
-        return sys.getsizeof(source)
-    if dataclasses.is_dataclass(source):
-        source = tuple(getattr(source, field.name) for field in dataclasses.fields(source))
-    elif isinstance(source, Fraction):
+    """With all that it holds, since the cache keeps that alive."""
+    if type(source) is Fraction:
         source = source.as_integer_ratio()
-    return sys.getsizeof(source) + (sum(map(_bytes_of_source, source)) if isinstance(source, tuple | frozenset) else 0)
+    return sys.getsizeof(source) + (sum(map(_bytes_of_source, source)) if isinstance(source, _COLLECTIONS) else 0)
 
 
 def memoised(
@@ -43,7 +41,7 @@ def memoised(
 
         @functools.wraps(build)
         def remembering(source: Source, limits: Limits) -> Built:
-            key = (build, source, limits.max_automaton_states, limits.max_regex_length, limits.max_nesting)
+            key = (build, source, _bounds_of(limits))
             with lock:
                 entry = cache.get(key)
             built, receipt = obtain(key, entry[:2] if entry else None, lambda: build(source, limits))

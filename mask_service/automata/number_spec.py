@@ -1,29 +1,30 @@
 """Sets of real numbers, as JSON Schema's keywords and their negations describe them."""
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
+Exact = Fraction | int
+"""Most bounds are integers, on which a Fraction is many times slower."""
 _MOST_CANDIDATES = 1000
 
 
-@dataclass(frozen=True)
-class NumberSpec:
+class NumberSpec(NamedTuple):
     """An integer is a multiple of 1, and any other number a non-multiple of 1."""
 
-    low: Fraction | None = None
+    low: Exact | None = None
     low_open: bool = False
-    high: Fraction | None = None
+    high: Exact | None = None
     high_open: bool = False
-    multiples: tuple[Fraction, ...] = ()
+    multiples: tuple[Exact, ...] = ()
     """Positive numbers that each divide the value."""
-    non_multiples: tuple[Fraction, ...] = ()
+    non_multiples: tuple[Exact, ...] = ()
     """Positive numbers of which none divides the value."""
-    excluded: tuple[Fraction, ...] = ()
+    excluded: tuple[Exact, ...] = ()
     canonical: bool = False
     """Each value has one spelling, and no two values round to the same float."""
 
-    def step(self) -> Fraction | None:
+    def step(self) -> Exact | None:
         """The least common multiple of `multiples`."""
         if len(self.multiples) < 2:
             return self.multiples[0] if self.multiples else None
@@ -31,7 +32,7 @@ class NumberSpec:
         return Fraction(math.lcm(*numerators), math.gcd(*denominators))
 
 
-def number_matches(spec: NumberSpec, value: Fraction) -> bool:
+def number_matches(spec: NumberSpec, value: Exact) -> bool:
     return (
         (spec.low is None or (value > spec.low if spec.low_open else value >= spec.low))
         and (spec.high is None or (value < spec.high if spec.high_open else value <= spec.high))

@@ -19,7 +19,7 @@ from mask_service.automata.budget import constant
 from mask_service.automata.counted import NOTHING, Counted, memory_of
 from mask_service.automata.digits import DIGITS, ZERO_FRACTION, ZEROS, digit, optional
 from mask_service.automata.memo import memoised
-from mask_service.automata.number_spec import NumberSpec
+from mask_service.automata.number_spec import Exact, NumberSpec
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideTooLarge
 
@@ -52,7 +52,7 @@ class _Interval(NamedTuple):
         return _Interval(max(self.low, low), min(self.high, high))
 
 
-def _least(bound: Fraction | None, is_open: bool) -> tuple[Decimal, Decimal]:
+def _least(bound: Exact | None, is_open: bool) -> tuple[Decimal, Decimal]:
     """The least spelling without a point, and the least with one, that is above a lower bound however both are read.
 
     `json.loads` reads the bound as a float, or exactly if the schema spells it as an integer.
@@ -80,7 +80,7 @@ def _spans(spec: NumberSpec) -> tuple[_Interval, _Interval]:
     return _Interval(lows[0], highs[0].copy_negate()), _Interval(lows[1], highs[1].copy_negate())
 
 
-def _decimal_step(step: Fraction) -> tuple[int, int]:
+def _decimal_step(step: Exact) -> tuple[int, int]:
     """(units, places) such that a decimal is a multiple of `step` just if it is one of `units / 10**places`."""
     if max(step.numerator, step.denominator) > 10**_MOST_STEP_DIGITS:
         raise GuideTooLarge(f"multipleOf may have at most {_MOST_STEP_DIGITS} digits on either side of the point")
@@ -90,7 +90,7 @@ def _decimal_step(step: Fraction) -> tuple[int, int]:
     return step.numerator * 10**places // denominator, places
 
 
-def _max_length(floats: _Interval, step: Fraction | None) -> int:
+def _max_length(floats: _Interval, step: Exact | None) -> int:
     nearest = max(floats.low, floats.high.copy_negate(), _ZERO)
     farthest = max(floats.high, floats.low.copy_negate())
     needed = max(nearest.adjusted(), -farthest.adjusted() if nearest else 0)
@@ -172,7 +172,7 @@ def _spellings_of(values: Iterable[Decimal]) -> Expression:
     return choice((sequence((whole_words, optional(ZERO_FRACTION))), sequence((fraction_words, ZEROS))))
 
 
-def _lookalikes(excluded: Iterable[Fraction], max_length: int) -> Iterable[Decimal]:
+def _lookalikes(excluded: Iterable[Exact], max_length: int) -> Iterable[Decimal]:
     """The values, and the integers and short decimals that are read as equal to them."""
     context = decimal.Context(prec=max_length, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
     for value in excluded:
@@ -183,7 +183,7 @@ def _lookalikes(excluded: Iterable[Fraction], max_length: int) -> Iterable[Decim
                 yield lookalike
 
 
-def _multiples_of(step: Fraction, spec: NumberSpec, max_states: int) -> Expression:
+def _multiples_of(step: Exact, spec: NumberSpec, max_states: int) -> Expression:
     units, places = _decimal_step(step)
     if spec.low is not None and spec.high is not None and len(str(units).rstrip("0")) > 3:
         step = Fraction(units, 10**places)

@@ -1,5 +1,6 @@
 """The syntax that both regex dialects share: alternatives, groups, repeats and character classes."""
 
+import functools
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
 
 _ORDINARY_RUN = re.compile(r"[^\\\[().|^$*+?{]+(?![*+?{]|\(\?#)")
+_ORDINARY_ALTERNATIVES = re.compile(r"(?:[^\\\[().|^$*+?{]++\|)++")
 _ORDINARY_CLASS = re.compile(r"(\^?+)((?:[^\\\]\s#-](?:-[^\\\]\s#-])?)++-?)\]")
 _CLASS_ITEM = re.compile(r"(.)(?:-(.))?")
 _LOOK_AROUND = re.compile(r"\?(<?)([=!])")
@@ -31,6 +33,9 @@ _UNSUPPORTED_GROUPS = (
 )
 _MAX_COUNT = 2**32 - 2
 _PROPERTY_COST = 20_000
+
+
+_named_class = functools.lru_cache(32)(characters)
 
 
 @dataclass(slots=True)
@@ -119,6 +124,8 @@ class Parser(ABC):
                 self._close()
             elif character == "|":
                 self.group.alternatives.append(sequence(self.group.parts))
+                if not self.group.flags and (listed := self.read(_ORDINARY_ALTERNATIVES)):
+                    self.group.alternatives += map(literal, listed[0].split("|")[:-1])
                 self.group.parts, self._repeatable = [], False
             elif character == ".":
                 self._add(ANY_CHARACTER if "s" in self.group.flags else self.DOT)
@@ -201,7 +208,7 @@ class Parser(ABC):
 
     def _characters(self, ranges: list[tuple[int, int]] | Ranges, negated: bool = False) -> Expression:
         self._spend(len(ranges) // 4)
-        return characters(ranges, negated)
+        return _named_class(ranges) if type(ranges) is tuple and not negated else characters(ranges, negated)
 
     def _character(self, code_point: int) -> Expression:
         return characters(self.with_cases([(code_point, code_point)]))

@@ -44,7 +44,7 @@ def quotes_of(source: str, unit: str, limits: Limits) -> Readings:
     """One compile gets the same object each time, so fields that quote one source share a node."""
     if unit not in _UNITS:
         raise GuideError(f"a quote's unit must be one of {', '.join(_UNITS)}, not {unit!r}")
-    return _quotes((source.removeprefix("\ufeff"), unit, limits.max_quote_bytes), limits)
+    return _quotes((source.removeprefix("\ufeff"), unit), limits)
 
 
 def _bytes_of(quotes: Readings) -> int:
@@ -52,8 +52,8 @@ def _bytes_of(quotes: Readings) -> int:
 
 
 @memoised(_bytes_of)
-def _quotes(key: tuple[str, str, int], limits: Limits) -> Readings:
-    source, unit, _ = key
+def _quotes(key: tuple[str, str], limits: Limits) -> Readings:
+    source, unit = key
     pattern = _UNITS[unit]
     runs = runs_of(source, (found.span() for found in regex.finditer(pattern, source)) if pattern else None, limits)
     if runs.is_empty:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from mask_service._engine import nodes_in_order
 from mask_service.compiler import program
 from mask_service.compiler.pieces import Piece
 from mask_service.compiler.program import Node
@@ -33,6 +34,6 @@ class ProgramWithMarks(NamedTuple):
 
 
 def with_marks(root: Node) -> ProgramWithMarks:
-    marks = {index: node for index, node in enumerate(program.in_order(root)) if isinstance(node, _Mark)}
+    marks = {index: node for index, node in enumerate(nodes_in_order(root)) if isinstance(node, _Mark)}
     labels = {index: mark.label for index, mark in marks.items()}
     return ProgramWithMarks(program.encode(root), labels, [index for index, mark in marks.items() if mark.is_lazy])

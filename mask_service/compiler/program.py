@@ -6,13 +6,13 @@ indices). A child that comes later than its parent closes a recursion, which mus
 round. Above its lowest byte, a kind holds a barrier's number. Each builder below gives its payload's layout.
 """
 
-import itertools
 import struct
+from array import array
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from mask_service._engine import FORMAT_VERSION, dead_nodes
+from mask_service._engine import dead_nodes, encode_nodes
 from mask_service.automata import Counted
 from mask_service.automata.budget import spend
 
@@ -27,7 +27,7 @@ _HEAD = struct.Struct("<2I")
 
 
 def _pack(numbers: Sequence[int]) -> bytes:
-    return struct.pack(f"<{len(numbers)}I", *numbers)
+    return array("I", numbers).tobytes()
 
 
 def _bound(count: int | None) -> int:
@@ -212,33 +212,9 @@ def own_bytes(node: Node) -> int:
     return len(node.head)
 
 
-def in_order(root: Node) -> list[Node]:
-    """As a program numbers them."""
-    found = {root}
-    ordered: list[Node] = []
-    path = [(root, iter(root.children))]
-    while path:
-        for child in path[-1][1]:
-            if child not in found:
-                found.add(child)
-                if child.children:
-                    path.append((child, iter(child.children)))
-                    break
-                ordered.append(child)
-        else:
-            ordered.append(path.pop()[0])
-    return ordered
-
-
 def encode(root: Node) -> bytes:
-    ordered = in_order(root)
-    index = dict(zip(ordered, itertools.count()))
-    pieces = [_HEAD.pack(FORMAT_VERSION, len(ordered))]
-    for node in ordered:
-        children = node.children
-        pieces += (node.head, _pack((len(children), *map(index.__getitem__, children))) if children else b"\0\0\0\0")
-    encoded = b"".join(pieces)
-    spend(len(ordered) / 4 + len(encoded) / 4096)
+    encoded = encode_nodes(root)
+    spend(node_count(encoded) / 4 + len(encoded) / 4096)
     return encoded
 
 

@@ -11,6 +11,7 @@
 namespace nb = nanobind;
 using namespace nb::literals;
 
+void bind_graph(nb::module_& module);
 void bind_reading(nb::module_& module);
 void bind_wire(nb::module_& module);
 
@@ -129,7 +130,8 @@ nb::object forced_tokens(nb::pointer_and_handle<Matcher> matcher) {
   });
   if (text.empty() || (starts && !starts->empty() && starts->front() == 0)) return nb::list();
   static nb::handle split = nb::str("split_forced").release();
-  return matcher.h.attr(split)(to_bytes(text), starts ? nb::tuple(nb::cast(*starts)) : nb::object(nb::none()));
+  return matcher.h.attr(split)(to_bytes(text),
+                               starts ? nb::tuple(nb::handle(nb::cast(*starts))) : nb::object(nb::none()));
 }
 
 nb::list overhanging_rests(Matcher& matcher, size_t start) {
@@ -245,6 +247,7 @@ NB_MODULE(_engine, module) {
   nb::register_exception_translator(&maskwire::raise_in_python);
   maskwire::bind_engine(module);
   maskwire::bind_matcher(module);
+  bind_graph(module);
   bind_reading(module);
   bind_wire(module);
 }

@@ -315,6 +315,7 @@ NB_MODULE(_automata, module) {
   nb::set_leak_warnings(false);  // Constants and caches live until the interpreter exits.
   nb::register_exception_translator(&raise_in_python);
   module.def("charge", charge);
+  module.def("spend", [](double steps) { charge(uint64_t(std::min(steps, 1e15) * 1000)); }, "steps"_a = 1);
   module.def("swap_steps_left", [](int64_t steps) { return std::exchange(steps_left, steps); });
   bind_automaton(module);
   bind_expression(module);

@@ -291,13 +291,13 @@ class Subsets {
 
 Automaton compile(const Expression& expression, Allowance& allowance) {
   allowance.spend(1000);
-  const Dfa subsets = Subsets(Nfa(expression, allowance), allowance, false).build();
+  const Dfa subsets = Subsets(Nfa(expression, allowance, false), allowance, false).build();
   return minimize(subsets, allowance);
 }
 
 Automaton compile_first_match(const Expression& expression, Allowance& allowance) {
   allowance.spend(1000);
-  return minimize(Subsets(Nfa(expression, allowance), allowance, true).build(), allowance);
+  return minimize(Subsets(Nfa(expression, allowance, true), allowance, true).build(), allowance);
 }
 
 }  // namespace maskwire::automata

@@ -13,9 +13,18 @@ bool is_every_character(Row row) {
          row[1].first == kLastSurrogate + 1 && row[1].last == kLastCodePoint && row[0].slot == row[1].slot;
 }
 
+// The subset construction would first make a trie of them, far larger than their automaton.
+bool is_word_list(const Expression& choice) {
+  constexpr size_t kManyWords = 32;
+  return choice.parts.size() >= kManyWords && std::ranges::all_of(choice.parts, [](const ExpressionPtr& part) {
+           return part->kind == Kind::kText && part->text.size() == part->lengths.longest;
+         });
+}
+
 }  // namespace
 
-Nfa::Nfa(const Expression& expression, Allowance& allowance) : allowance_(allowance) {
+Nfa::Nfa(const Expression& expression, Allowance& allowance, bool is_ordered)
+    : allowance_(allowance), is_ordered_(is_ordered) {
   start = build(expression, add(Node::kAccept, 0, {}));
 }
 
@@ -43,6 +52,11 @@ Id Nfa::build(const Expression& expression, Id next) {
       for (auto part = expression.parts.rbegin(); part != expression.parts.rend(); ++part) next = build(**part, next);
       return next;
     case Kind::kChoice: {
+      if (!is_ordered_ && is_word_list(expression)) {
+        std::vector<std::u32string> words;
+        for (const ExpressionPtr& part : expression.parts) words.push_back(part->text);
+        return build_automaton(from_words(std::move(words), allowance_), next);
+      }
       std::vector<Id> entries;
       for (const ExpressionPtr& part : expression.parts) entries.push_back(build(*part, next));
       return add(Node::kSplit, 0, entries);

@@ -36,7 +36,8 @@ class Nfa {
     bool accepting, accepts_all;
   };
 
-  Nfa(const Expression& expression, Allowance& allowance);
+  // With `is_ordered` it keeps the order of alternatives.
+  Nfa(const Expression& expression, Allowance& allowance, bool is_ordered);
 
   std::span<const Id> successors(const Node& node) const {
     return std::span(successors_).subspan(node.first_successor, node.successor_count);
@@ -61,6 +62,7 @@ class Nfa {
   Id add_watcher(const Expression& assertion);
 
   Allowance& allowance_;
+  bool is_ordered_;
   std::vector<Id> successors_;
   std::unordered_map<const Expression*, Id> labels_;
   Id open_copy_ = kNone, repeat_count_ = 0;

@@ -40,12 +40,11 @@ def _bytes_of(part: tuple[program.Node, int]) -> int:
 
 
 @memoised(_bytes_of)
-def _remembered(key: tuple[JsonOptions, Limits], limits: Limits) -> tuple[program.Node, int]:
-    options = key[0]
+def _remembered(options: JsonOptions, limits: Limits) -> tuple[program.Node, int]:
     root, encoded = compile_json(options, limits)
     return root, len(options.schema) + program.bytes_held(encoded)
 
 
 def json_part(options: JsonOptions, limits: Limits) -> program.Node:
     """For a schema inside a larger guide. It is remembered, so changing one tool of many compiles only that one."""
-    return _remembered((options, limits), limits)[0]
+    return _remembered(options, limits)[0]

@@ -40,6 +40,8 @@ class Glue:
         return scalars.scalar_nodes(union, self._limits)
 
     def key_spellings(self, name: str) -> list[bytes]:
+        if name.isascii() and name.isidentifier():
+            return [f'{name}"'.encode()]
         return [spelling[1:] for spelling in scalars.string_spellings(name)]
 
     def other_key(self, keys: Counted | None, members: Sequence[str], is_terse: bool = False) -> Node:

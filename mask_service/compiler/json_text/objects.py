@@ -115,7 +115,7 @@ class ObjectWriter:
         if self._order != "required":
             return len(declared) if self._order == "schema" else 0, 0
         # Required keys with no other before them have fixed places, which need no bits in a state.
-        return next((at for at, role in enumerate(declared) if role != REQUIRED), len(declared)), len(declared)
+        return len(list(itertools.takewhile(REQUIRED.__eq__, declared))), len(declared)
 
     def _unnamed(self, shape: ObjectShape) -> list[Unnamed]:
         if not (shape.names or shape.witnesses or shape.has_patterns):

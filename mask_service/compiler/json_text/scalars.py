@@ -1,7 +1,6 @@
 """The spellings of null, the Booleans, numbers and strings."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from json.encoder import encode_basestring, encode_basestring_ascii
@@ -100,7 +99,7 @@ def _number(spec: NumberSpec, limits: Limits) -> Node:
 def canonical_numbers(shape: NumberShape, limits: Limits) -> Counted:
     """One spelling for each value, and no two that round to the same float."""
     if shape.values is None:
-        return number_automaton(replace(shape.spec, canonical=True), limits)
+        return number_automaton(shape.spec._replace(canonical=True), limits)
     texts = [plain_decimal(value) for value in sorted(shape.values)]
     return Counted(Automaton.from_words({text if "." not in text else float(text): text for text in texts}.values()))
 

@@ -37,7 +37,11 @@ class ValueWriter:
         while self._pending:
             term, shapes, node = self._pending.pop()
             try:
-                options = [*self._scalar_nodes(Shapes(*shapes[:3]))] if any(shapes[:3]) else []
+                options = (
+                    [*self._scalar_nodes(Shapes(*shapes[:3]))]
+                    if shapes.constants or shapes.numbers or shapes.strings
+                    else []
+                )
                 for array in shapes.arrays:
                     options += self._arrays.nodes(array)
                 if shapes.objects:

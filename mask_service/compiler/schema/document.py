@@ -27,9 +27,10 @@ from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
 from maskwire_proto.keywords import ASSERTIONS, REFERENCES
 
-_REQUIRED_FLAG = re.compile(r'"required"\s*:\s*[tf]')
+_REQUIRED_FLAG = re.compile(r'required"\s*:\s*[tf]')
 _ESCAPED_NAME = re.compile(r"\\u00[267]")
 _ONLY_REFS_FOLLOWED = 32
+_BESIDE_TYPE = (ASSERTIONS | {"$schema"}) - {"type"}
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -80,6 +81,8 @@ class Document:
     def term(self, schema: Any, parent: Atom, *steps: Step) -> Term:
         """The term of the subschema at `steps` from `parent`."""
         if type(schema) is dict:
+            if type(name := schema.get("type")) is str and name in self._by_type and _BESIDE_TYPE.isdisjoint(schema):
+                return self._by_type[name]
             return self._term(schema, parent.dialect)
         if isinstance(schema, bool):
             return TRUE if schema else FALSE

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from mask_service.automata import NumberSpec, Readings, SchemaPattern, string_format
+from mask_service.automata.number_spec import Exact
 from mask_service.automata.quotes import quotes_of
 from mask_service.compiler.schema import shapes
 from mask_service.compiler.schema.dialects import Step
@@ -37,6 +38,7 @@ _TYPES = {
 }
 _LARGEST_COUNT = 2**31 - 1
 _LARGEST_EXPONENT = 1000
+_ONLY_STR = frozenset([str])
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "true or false"}
 
 
@@ -51,6 +53,8 @@ class KeywordReader:
         """At most one shape of each type, whose terms each have at most one atom, but for the members'."""
         keywords = atom.keywords
         typed = self._types(atom) if "type" in keywords else shapes.EVERY_VALUE
+        if len(keywords) == 1 and typed is not shapes.EVERY_VALUE:
+            return typed
         constants, numbers, strings, arrays, objects = typed
         if numbers and not NUMBER_KEYWORDS.isdisjoint(keywords):
             numbers = self._numbers(atom, numbers[0].spec.multiples)
@@ -90,7 +94,7 @@ class KeywordReader:
         """The scalars of an `enum` or a `const`, and a term for each array or object."""
         values = self.get(atom, keyword, list) if keyword == "enum" else [atom.keywords[keyword]]
         strings = [value for value in values if type(value) is str]
-        constants, numbers, has_point, composites = 0, set[Fraction | int](), False, []
+        constants, numbers, has_point, composites = 0, set[Exact](), False, []
         for value in values if len(strings) < len(values) else ():
             if value is None or type(value) is bool:
                 constants |= shapes.NULL if value is None else shapes.TRUE_VALUE if value else shapes.FALSE_VALUE
@@ -125,15 +129,17 @@ class KeywordReader:
             (shapes.ANY_OBJECT,) * ("object" in names),
         )
 
-    def _fraction(self, value: object, atom: Atom, keyword: str) -> Fraction:
+    def _fraction(self, value: object, atom: Atom, keyword: str) -> Exact:
         if type(value) is Decimal and max(abs(value.adjusted()), len(value.as_tuple().digits)) > _LARGEST_EXPONENT:
             reason = f"the number has more than {_LARGEST_EXPONENT} digits"
             raise self._document.error(reason, atom, keyword, kind=GuideTooLarge)
-        if type(value) is Decimal or type(value) is int:
+        if type(value) is int:
+            return value
+        if type(value) is Decimal:
             return Fraction(value)
         raise self._document.error(f"`{keyword}` must be a number, not {shown(value)}", atom, keyword)
 
-    def _bound(self, atom: Atom, inclusive: str, exclusive: str, sign: int) -> tuple[Fraction | None, bool]:
+    def _bound(self, atom: Atom, inclusive: str, exclusive: str, sign: int) -> tuple[Exact | None, bool]:
         keywords = atom.keywords
         bound = self._fraction(keywords[inclusive], atom, inclusive) if inclusive in keywords else None
         strict = keywords.get(exclusive, False)
@@ -142,7 +148,7 @@ class KeywordReader:
         strict = self._fraction(strict, atom, exclusive)
         return (strict, True) if bound is None or strict * sign >= bound * sign else (bound, False)
 
-    def _numbers(self, atom: Atom, multiples: tuple[Fraction, ...]) -> tuple[NumberShape, ...]:
+    def _numbers(self, atom: Atom, multiples: tuple[Exact, ...]) -> tuple[NumberShape, ...]:
         if "multipleOf" in atom.keywords:
             step = self._fraction(atom.keywords["multipleOf"], atom, "multipleOf")
             if step <= 0:
@@ -215,7 +221,7 @@ class KeywordReader:
         )
 
     def _names(self, names: object, atom: Atom, *steps: Step) -> Sequence[str]:
-        if type(names) is not list or not all(type(name) is str for name in names):
+        if type(names) is not list or not _ONLY_STR.issuperset(map(type, names)):
             raise self._document.error(f"this must be an array of strings, not {shown(names)}", atom, *steps)
         return names
 
@@ -235,8 +241,8 @@ class KeywordReader:
         members = {name: term(schema, atom, "properties", name) for name, schema in listed.items()}
         required = self._names(keywords["required"], atom, "required") if "required" in keywords else ()
         mentioned, conditions, formula = list(required), [], ALWAYS
-        for keyword in ("dependencies", "dependentRequired"):
-            for name, others in self.get(atom, keyword, dict).items() if keyword in keywords else ():
+        for keyword in filter(keywords.__contains__, ("dependencies", "dependentRequired")):
+            for name, others in self.get(atom, keyword, dict).items():
                 if keyword == "dependentRequired" or type(others) is list:
                     mentioned += (name, *self._names(others, atom, keyword, name))
                     has_it, has_others = self._presence.all_of([name]), self._presence.all_of(others)
@@ -249,7 +255,7 @@ class KeywordReader:
             tuple(members) if "properties" in keywords else None,
             frozenset(required),
             formula,
-            self._rules(atom, members),
+            self._rules(atom, members) if "additionalProperties" in keywords or "patternProperties" in keywords else (),
             self.term(atom, "propertyNames") if "propertyNames" in keywords else TRUE,
             *self._counts(atom, "minProperties", "maxProperties"),
         )

@@ -14,7 +14,9 @@ from maskwire_proto.errors import GuideError
 from maskwire_proto.keywords import DOCUMENTS
 
 _MISSING = object()
-_MAY_BE_ID = re.compile(r'"\$?id"\s*:\s*"[^#]|\\u00(?:24|69|64)')
+# Each starts with a literal, which `re` finds several times quicker than a choice.
+_MAY_BE_ID = re.compile(r'id"(?<=["$]id")\s*:\s*"[^#]')
+_ESCAPED_ID = re.compile(r"\\u00(?:24|69|64)")
 _ESCAPED_LETTER = re.compile(r"\\u00[467]")
 _ANCHORS = {"$dynamicRef": "$dynamicAnchor", "$recursiveRef": "$recursiveAnchor"}
 
@@ -76,7 +78,8 @@ class References:
 
     @cached_property
     def _may_embed_resources(self) -> bool:
-        return bool(self._documents) or len(_MAY_BE_ID.findall(self._text)) > (self._id_of(self.root) is not None)
+        ids = len(_MAY_BE_ID.findall(self._text)) + len(_ESCAPED_ID.findall(self._text))
+        return bool(self._documents) or ids > (self._id_of(self.root) is not None)
 
     def _resources_around(self, schema: object) -> list[Any]:
         """The subschemas with an id of their own that hold this one, innermost first, and then its document."""

@@ -1,14 +1,14 @@
 """Intersection, union and complement of the shapes of numbers and of strings."""
 
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 
 from mask_service.automata import ANYTHING, Counted, NumberSpec, number_is_empty, number_matches
 from mask_service.automata.counted import tighter
+from mask_service.automata.number_spec import Exact
 from mask_service.compiler.schema.shapes import NumberShape, StringShape
 
 
-def _union(first: tuple[Fraction, ...], second: tuple[Fraction, ...]) -> tuple[Fraction, ...]:
+def _union(first: tuple[Exact, ...], second: tuple[Exact, ...]) -> tuple[Exact, ...]:
     return tuple(sorted({*first, *second})) if first and second else first or second
 
 
@@ -33,7 +33,7 @@ def meet_numbers(first: NumberShape, second: NumberShape) -> NumberShape | None:
         values = first.values & second.values
     else:
         listed, other = (first.values, b) if second.values is None else (second.values, a)
-        values = frozenset(value for value in listed or () if number_matches(other, Fraction(value)))
+        values = frozenset(value for value in listed or () if number_matches(other, value))
     return NumberShape(spec, values, first.has_point or second.has_point) if values else None
 
 
@@ -41,7 +41,7 @@ def outside_number(shape: NumberShape) -> Iterator[NumberShape]:
     """Of a shape that one subschema's keywords give."""
     spec = shape.spec
     if shape.values is not None:
-        yield NumberShape(NumberSpec(excluded=tuple(sorted(map(Fraction, shape.values)))))
+        yield NumberShape(NumberSpec(excluded=tuple(sorted(shape.values))))
     if spec.low is not None:
         yield NumberShape(NumberSpec(high=spec.low, high_open=not spec.low_open))
     if spec.high is not None:
@@ -52,7 +52,7 @@ def outside_number(shape: NumberShape) -> Iterator[NumberShape]:
 
 def join_numbers(shapes: Iterable[NumberShape]) -> tuple[NumberShape, ...]:
     ranges: dict[NumberShape, None] = {}
-    listed: dict[tuple[tuple[Fraction, ...], bool], set[Fraction | int]] = {}
+    listed: dict[tuple[tuple[Exact, ...], bool], set[Exact]] = {}
     for shape in shapes:
         if shape.values is None:
             ranges[shape] = None

@@ -118,7 +118,7 @@ class ObjectShape(NamedTuple):
 
     @property
     def has_patterns(self) -> bool:
-        return any(keys.pattern or keys.not_patterns for keys, _ in self.rules)
+        return bool(self.rules) and any(keys.pattern or keys.not_patterns for keys, _ in self.rules)
 
     def under_both_readings(self) -> "ObjectShape":
         """Narrowed, so that each member also obeys the rules that only one reading of a pattern puts it under."""
@@ -154,6 +154,6 @@ class Shapes(NamedTuple):
 
 
 ANY_NUMBER, ANY_STRING, ANY_ARRAY, ANY_OBJECT = NumberShape(), StringShape(), ArrayShape(), ObjectShape({})
-ANY_INTEGER = NumberShape(NumberSpec(multiples=(Fraction(1),)))
+ANY_INTEGER = NumberShape(NumberSpec(multiples=(1,)))
 EVERY_VALUE = Shapes(NULL | BOOLEANS, (ANY_NUMBER,), (ANY_STRING,), (ANY_ARRAY,), (ANY_OBJECT,))
 NO_VALUE = Shapes()

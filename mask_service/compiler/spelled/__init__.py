@@ -18,7 +18,7 @@ from maskwire_proto.v1 import guide_pb2
 
 
 def spelled_part(options: JsonOptions, spelling: guide_pb2.Spelling, marks: bool, limits: Limits) -> Piece:
-    return _remembered((options, spelling.SerializeToString(deterministic=True), marks, limits), limits)[0]
+    return _remembered((options, spelling.SerializeToString(deterministic=True), marks), limits)[0]
 
 
 def _bytes_of(part: tuple[Piece, int]) -> int:
@@ -26,8 +26,8 @@ def _bytes_of(part: tuple[Piece, int]) -> int:
 
 
 @memoised(_bytes_of)
-def _remembered(key: tuple[JsonOptions, bytes, bool, Limits], limits: Limits) -> tuple[Piece, int]:
-    options, spelling, marks, _ = key
+def _remembered(key: tuple[JsonOptions, bytes, bool], limits: Limits) -> tuple[Piece, int]:
+    options, spelling, marks = key
     notations, exclusions = _notations((spelling, options.whitespace), limits)
     form = NarrowedForm(Document(options.schema, limits), exclusions, limits)
     writers = [ValueWriter(form, glue, options.order, options.extra_keys, limits) for glue in notations]
