@@ -1,6 +1,7 @@
 """The generation client: how its costs grow with the output, and what renaming, budgets and jump-forward give.
 
-`growth` and `renaming` are timings, on the Tekken vocabulary. `budget` and `jump` are counts, on SmolLM2-135M-Instruct.
+`growth` and `renaming` are timings, on the Tekken vocabulary. `budget` and `jump` are counts, on SmolLM2-135M-Instruct,
+and `refilling` times that model.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import torch
 from pydantic import BaseModel, Field
 from transformers import AutoModelForCausalLM
 
-from gen_client import InvalidOutput, Json, MaskClient, RegexStoppingCriteria, find_spans, generate
+from gen_client import InvalidOutput, Json, MaskClient, Regex, RegexStoppingCriteria, find_spans, generate
 from harness import workload
 from harness.tables import table
 
@@ -166,8 +167,27 @@ def jump():
     table([f"{len(people)} compact extractions of ten fields", "Tokens", "Forward passes", "Passes saved"], rows)
 
 
+def refilling(size=8):
+    """One call for each batch is what `generate` would do without it."""
+    rng, client, passes = random.Random(0), client_for(MODEL), Counter()
+    counts = [rng.choice([2, 3, 4, 6, 8, 12, 20, 40]) for _ in range(8 * size)]
+    prompts = [f"Here are {count} words about the {rng.choice(workload.WORDS)}:" for count in counts]
+    guides = [client.compile(Regex(f"( [a-z]{{2,9}}){{{count}}}")) for count in counts]
+    rows, outputs = [], []
+    for name, step in (("One batch after another", size), ("A batch that is kept full", len(prompts))):
+        started, results = time.process_time(), []
+        with small_model().register_forward_pre_hook(lambda *_, key=name: passes.update([key])):
+            for at in range(0, len(prompts), step):
+                part = slice(at, at + step)
+                results += generate(small_model(), client, prompts[part], guide=guides[part], raw=True, batch_size=size)
+        outputs.append([result.token_ids for result in results])
+        same = sum(map(list.__eq__, outputs[0], outputs[-1]))
+        rows.append([name, passes[name], f"{time.process_time() - started:.1f}", same])
+    table([f"{len(prompts)} lists of 2 to 40 words", "Forward passes", "Processor time, s", "Same output"], rows)
+
+
 def main():
-    parts = {part.__name__: part for part in (growth, renaming, budget, jump)}
+    parts = {part.__name__: part for part in (growth, renaming, budget, jump, refilling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     for name in parser.parse_args().only:

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from rich.text import Text
 from tqdm import tqdm
 
 from gen_client.client import CompiledGuide, MaskClient
-from gen_client.decoding.api import generate, stream
+from gen_client.decoding.api import generations, stream
+from gen_client.decoding.job import Job
 from gen_client.decoding.model_runner import Model
 from gen_client.guides.base import Guide
 from gen_client.guides.kinds import Json
@@ -28,6 +29,8 @@ from gen_client.tokens.spans import Span
 from maskwire_proto.errors import InvalidOutput
 
 _CUT_SHORT = "the output was cut short; raise --max-new-tokens, or pass --fit"
+_BATCHES_AT_ONCE = 64
+"""Prompts are encoded this far ahead, and the batch runs empty in between."""
 _FORMATS: dict[str, PromptFormat] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
@@ -127,35 +130,40 @@ class _Command:
         return None
 
     def run_lines(self, lines: Sequence[PromptLine]) -> bool:
-        failures, size = 0, self._args.batch_size
+        failures, size = 0, self._args.batch_size * _BATCHES_AT_ONCE
         with tqdm(total=len(lines), unit="prompt", disable=None) as bar:
             for start in range(0, len(lines), size):
-                failures += self._run_batch(lines[start : start + size])
-                bar.update(len(lines[start : start + size]))
+                for line, result in self._results(lines[start : start + size]):
+                    failures += self._print(line, result)
+                    bar.update()
         if failures:
             print(f'maskwire: {failures} of {len(lines)} lines failed; see their "error"', file=sys.stderr)
         return not failures
 
-    def _run_batch(self, lines: Sequence[PromptLine]) -> int:
-        """Print a record for each line, and return how many are errors."""
-        good = [line for line in lines if line.prompt is not None]
-        prompts = [line.prompt for line in good if line.prompt is not None]
+    def _results(self, lines: Sequence[PromptLine]) -> Iterator[tuple[PromptLine, Generation | str]]:
+        """Each line with its result or its error, as soon as those before it have theirs."""
+        prompts = [line.prompt for line in lines if line.prompt is not None]
+        guides, prefixes, done = [self._guide] * len(prompts), [""] * len(prompts), 0
         try:
-            results = generate(
-                self._model, self._client, prompts, guide=self._guide, batch_size=len(lines), **self._options
-            )
+            job = Job(self._model, self._client, **self._options)
+            results = generations(job, self._client, prompts, guides, prefixes, self._args.batch_size)
+            for line in lines:
+                yield line, line.error or next(results)
+                done += 1
+            return
         except GenerationInterrupted as error:
-            for line, result in zip(good, error.generations, strict=True):
-                if result is not None:
-                    self._print(line, result)
+            good = [line for line in lines[done:] if line.prompt is not None]
+            yield from ((line, kept) for line, kept in zip(good, error.generations, strict=True) if kept is not None)
             raise
         except (TemplateError, TypeError, ValueError, IndexError) as error:
-            # A chat that the template refuses, or a prompt past the model's last position. Find out which.
-            if len(lines) > 1:
-                return sum(self._run_batch([line]) for line in lines)
-            return self._print(lines[0], lines[0].error or _failure(error))
-        by_number = {line.number: result for line, result in zip(good, results, strict=True)}
-        return sum(self._print(line, line.error or by_number[line.number]) for line in lines)
+            failure = _failure(error)
+        # A chat that the template refuses, or a prompt past the model's last position. Find out which.
+        if len(lines) == 1:
+            yield lines[0], lines[0].error or failure
+            return
+        middle = (done + len(lines)) // 2
+        for half in filter(None, (lines[done:middle], lines[middle:])):
+            yield from self._results(half)
 
     def _print(self, line: PromptLine, result: Generation | str) -> bool:
         record: dict[str, Any] = {"line": line.number} | ({} if line.id is None else {"id": line.id})

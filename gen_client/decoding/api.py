@@ -1,6 +1,7 @@
 """`generate` and `stream`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Unpack, overload
 
@@ -8,9 +9,11 @@ from tqdm.auto import tqdm
 from typing_extensions import TypeVar
 
 from gen_client.client import CompiledGuide, MaskClient
-from gen_client.decoding.job import Job
+from gen_client.decoding.job import Job, PreparedPrompt
+from gen_client.decoding.loop import DecodingLoop
 from gen_client.decoding.model_runner import Model
 from gen_client.decoding.options import GenerateOptions, StreamOptions
+from gen_client.decoding.refilling import keep_full
 from gen_client.decoding.rewriting import Ban, Replace
 from gen_client.decoding.row import Row
 from gen_client.decoding.streaming import TextStream
@@ -121,25 +124,46 @@ def generate(
         chat_template_kwargs=chat_template_kwargs,
         **generate_kwargs,
     )
-    size = batch_size if job.takes_batches else 1
-    generations: list[Generation] = []
-    rows: list[Row] = []
+    results: list[Generation] = []
+    try:
+        with tqdm(total=len(listed), unit="prompt", disable=not progress) as bar:
+            for result in generations(job, client, listed, guides, prefixes, batch_size):
+                results.append(result)
+                bar.update(len(results) // job.sequences_per_prompt - bar.n)
+    except GenerationInterrupted as error:
+        raise GenerationInterrupted(str(error), [*results, *error.generations]) from error.__cause__
+    return results[0] if is_single and job.sequences_per_prompt == 1 else results
+
+
+def generations(
+    job: Job,
+    client: MaskClient,
+    prompts: Sequence[Prompt],
+    guides: Sequence[AnyGuide],
+    prefixes: Sequence[str],
+    batch_size: int,
+) -> Iterator[Generation]:
+    """In order, each once it and all before it have ended. GenerationInterrupted holds those that were yet to come."""
+    size, left = batch_size if job.takes_batches else 1, len(prompts) * job.sequences_per_prompt
+    started: deque[Row] = deque()
+
+    def loops(requests: Sequence[PreparedPrompt]) -> Iterator[DecodingLoop]:
+        for start in range(0, len(requests), size):
+            for loop in job.start(requests[start : start + size]):
+                started.extend(loop.rows)
+                yield loop
+
     try:
         # A bad prompt or guide raises now, before there is any output to lose.
-        requests = list(map(job.request, listed, _compiled(client, guides), prefixes))
-        with tqdm(total=len(requests), unit="prompt", disable=not progress) as bar:
-            for start in range(0, len(requests), size):
-                rows, passes = job.start(requests[start : start + size])
-                for _ in passes:
-                    pass
-                generations += [row.generation() for row in rows]
-                bar.update(len(rows) // job.sequences_per_prompt)
-                rows = []
+        requests = list(map(job.request, prompts, _compiled(client, guides), prefixes))
+        for _ in keep_full(loops(requests), size * job.sequences_per_prompt):
+            while started and started[0].is_over:
+                yield started[0].generation()
+                started.popleft()
+                left -= 1
     except ServiceUnavailable as error:
-        kept = [*generations, *(row.generation() if row.transcript.is_over else None for row in rows)]
-        missing = len(listed) * job.sequences_per_prompt - len(kept)
-        raise GenerationInterrupted(str(error), kept + [None] * missing) from error
-    return generations[0] if is_single and job.sequences_per_prompt == 1 else generations
+        kept = [row.generation() if row.transcript.is_over else None for row in started]
+        raise GenerationInterrupted(str(error), kept + [None] * (left - len(kept))) from error
 
 
 def _compiled(client: MaskClient, guides: Sequence[AnyGuide]) -> list[CompiledGuide | None]:

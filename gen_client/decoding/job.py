@@ -1,9 +1,8 @@
 """The settings of one `generate` or `stream` call, and the choice of a decoding loop for them."""
 
 import functools
-import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -170,20 +169,18 @@ class Job:
         start = None if seam.guide is None else seam.guide.matcher(prefix=seam.prefix, max_tokens=self._budget)
         return replace(request, feed=request.feed._replace(token_ids=tuple(seam.token_ids)), start=start, seam=seam)
 
-    def start(self, requests: Sequence[PreparedPrompt]) -> tuple[list[Row], Iterator[None]]:
-        """A batch's rows, those of one prompt adjacent, and the passes that generate them."""
+    def start(self, requests: Sequence[PreparedPrompt]) -> list[DecodingLoop]:
+        """One loop for a batch, or several if its rows must run apart. The rows of one prompt are adjacent."""
         whole = [Seam(list(each.feed.token_ids), each.guide, each.prefix) for each in requests if each.may_heal]
         seams = iter(self._healer.healed(whole))
         requests = [self._with_seam(each, next(seams)) if each.may_heal else each for each in requests]
         feeds, copies = [request.feed for request in requests], self.sequences_per_prompt
         if self._has_own_loop and copies > 1 and self._feeder.needs_apart(feeds * copies, self._limit):
-            started = [self._start([request], 1) for request in requests for _ in range(copies)]
-        else:
-            batches = self._feeder.batches(feeds, self._limit)
-            started = [self._start([requests[at] for at in batch], copies) for batch in batches]
-        return [row for rows, _ in started for row in rows], itertools.chain(*(passes for _, passes in started))
+            return [self._start([request], 1) for request in requests for _ in range(copies)]
+        batches = self._feeder.batches(feeds, self._limit)
+        return [self._start([requests[at] for at in batch], copies) for batch in batches]
 
-    def _start(self, requests: Sequence[PreparedPrompt], copies: int) -> tuple[list[Row], Iterator[None]]:
+    def _start(self, requests: Sequence[PreparedPrompt], copies: int) -> DecodingLoop:
         inputs = self._feeder.inputs([request.feed for request in requests], self._pad_id)
         masks, processors = RowMasks(self._client, self._extra_eos), list(self._processors)
         if any(request.seam.first_tokens for request in requests):
@@ -194,7 +191,7 @@ class Job:
             kwargs = self._kwargs | inputs | {"num_return_sequences": copies}
             call = prepare(self._model, logits_processor=[*processors, masks], stopping_criteria=criteria, **kwargs)
             rows = [self._row(request, self._limit) for request in expanded]
-            return rows, self._passes(call, masks, rows, self._jump_forward)
+            return self._loop(call, masks, rows, self._jump_forward)
 
         # The other modes keep no log-probabilities, or whole rows of them, so their output is scored afterwards.
         rows = []
@@ -204,12 +201,12 @@ class Job:
         if copies > 1:
             inputs = self._feeder.inputs([request.feed for request in expanded], self._pad_id)
         call = prepare_for_scoring(self._model, inputs, self._pad_id, self._limit)
-        return rows, self._passes(call, masks, rows, jump_forward=False)
+        return self._loop(call, masks, rows, jump_forward=False)
 
-    def _passes(self, call: PreparedCall, masks: RowMasks, rows: list[Row], jump_forward: bool) -> Iterator[None]:
+    def _loop(self, call: PreparedCall, masks: RowMasks, rows: list[Row], jump_forward: bool) -> DecodingLoop:
         runner = ModelRunner(self._model, call, rewinds=bool(self._rules.rules))
         is_remote = self._client.target is not None
-        return DecodingLoop(runner, call, masks, rows, jump_forward=jump_forward, is_remote=is_remote).run()
+        return DecodingLoop(runner, call, masks, rows, jump_forward=jump_forward, is_remote=is_remote)
 
     def _transcript(self, request: PreparedPrompt) -> Transcript:
         vocabulary = self._client.vocabulary

@@ -1,16 +1,16 @@
 """Feeds a batch to a model, several tokens at a time, and takes tokens back out of its cache."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer, StaticLayer
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer, StaticLayer
 from transformers.generation.utils import ALL_CACHE_NAMES
 
-from gen_client.decoding.quirks import rope_switch
+from gen_client.decoding.quirks import has_chunked_attention, rope_switch
 
 Model = Any
 """A transformers model that can generate."""
@@ -18,6 +18,8 @@ Model = Any
 _MOST_TOKENS_A_PASS = 32
 """Each takes a row of logits for every sequence."""
 _TOKENS_BETWEEN_COPIES = 32
+_PER_TOKEN = ("attention_mask", "position_ids")
+_PLAIN_INPUTS = {*_PER_TOKEN, "use_cache", "logits_to_keep"}
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,11 @@ def prepare_for_scoring(model: Model, inputs: Mapping[str, Any], pad_id: int, to
     return prepare(model, **inputs, max_new_tokens=tokens, pad_token_id=pad_id, num_beams=1, num_return_sequences=1)
 
 
+def _last(tensor: torch.Tensor, size: int, dim: int) -> torch.Tensor:
+    """Cut, or filled with zeros, at the start of that dimension, which counts from the end."""
+    return torch.nn.functional.pad(tensor, (0, 0) * (-1 - dim) + (size - tensor.shape[dim], 0))
+
+
 class ModelRunner:
     """All rows stand at one position, the number of new tokens before the logits that come next.
 
@@ -86,6 +93,7 @@ class ModelRunner:
         self._ids = call.input_ids
         self._fed = 0
         """Tokens in the cache, the prompt's included."""
+        self._rewinds = rewinds
         layers = [
             layer for cache in self._caches.values() for layer in getattr(cache, "self_attention_cache", cache).layers
         ]
@@ -108,8 +116,54 @@ class ModelRunner:
         return bool(self._kwargs["use_cache"])
 
     @property
+    def _cache(self) -> Any:
+        """None unless there is exactly one."""
+        return next(iter(self._caches.values())) if len(self._caches) == 1 else None
+
+    @property
     def position(self) -> int:
         return max(self._fed - self._prompt_length + 1, 0)
+
+    @property
+    def can_mix(self) -> bool:
+        """After the first pass: a row can move to other columns, as the model reads its positions from its inputs."""
+        cache, positions = self._cache, self._kwargs.get("position_ids")
+        return (
+            self._uses_cache
+            and type(cache) is DynamicCache
+            and not cache.offloading
+            and {type(layer) for layer in cache.layers} <= {DynamicLayer, DynamicSlidingWindowLayer}
+            and {name for name, value in self._kwargs.items() if value is not None} <= _PLAIN_INPUTS
+            and positions is not None
+            and positions.ndim == 2
+            and self._rope_switch is None
+            and not (self._rewinds or has_chunked_attention(self._model))
+        )
+
+    def take_in(self, kept: list[int], other: "ModelRunner", added: list[int]) -> torch.Tensor:
+        """Go on with these rows of each, and return the length of each one's padding.
+
+        Aligned at their ends, all their tokens so far become the prompt.
+        """
+        parts = [(runner, rows) for runner, rows in ((self, kept), (other, added)) if rows]
+        lengths = torch.cat([runner._per_token("attention_mask")[rows].sum(dim=1) for runner, rows in parts])
+        width = int(lengths.max())
+
+        def joined(tensors: Iterable[torch.Tensor], size: int = width, dim: int = -1) -> torch.Tensor:
+            return torch.cat([_last(each[rows], size, dim) for each, (_, rows) in zip(tensors, parts, strict=True)])
+
+        ids = joined(runner._ids for runner, _ in parts)
+        self._kwargs |= {name: joined(runner._per_token(name) for runner, _ in parts) for name in _PER_TOKEN}
+        for at, layer in enumerate(self._cache.layers):
+            if layer.is_initialized:  # One that reads another's keys has none.
+                layers = [runner._cache.layers[at] for runner, _ in parts]
+                size = min(width, layer.sliding_window - 1) if layer.is_sliding else width
+                layer.keys = joined((each.keys for each in layers), size, -2)
+                layer.values = joined((each.values for each in layers), size, -2)
+                if layer.is_sliding:
+                    layer.cumulative_length = width
+        self._ids, self._fed, self._prompt_length = ids, width, width
+        return width - lengths
 
     def input_ids(self, position: int) -> torch.Tensor:
         return self._ids[:, : self._prompt_length + position]
@@ -154,12 +208,14 @@ class ModelRunner:
     def _is_long(self, length: int) -> bool:
         return self._rope_switch is not None and length > self._rope_switch
 
-    @torch.no_grad()
-    def _forward(self, end: int, logit_count: int) -> torch.Tensor:
-        if self._fed and self._is_long(end) != self._is_cache_long:
-            self._fed, self._caches = 0, copy.deepcopy(self._empty_caches)
-        self._is_cache_long = self._is_long(end)
-        kwargs = self._kwargs | self._caches
+    def _per_token(self, name: str) -> torch.Tensor:
+        """A batch without padding may have no mask."""
+        given: torch.Tensor | None = self._grown_inputs(self._fed).get(name)
+        return torch.ones_like(self._ids) if given is None else given.expand_as(self._ids)
+
+    def _grown_inputs(self, end: int) -> dict[str, Any]:
+        """Those that have a value for each token are continued to this length."""
+        kwargs = dict(self._kwargs)
         grown = end - self._prompt_length
         mask_name = "decoder_attention_mask" if self._model.config.is_encoder_decoder else "attention_mask"
         if (mask := kwargs.get(mask_name)) is not None:
@@ -172,6 +228,14 @@ class ModelRunner:
         for name in ("token_type_ids", "cross_attention_mask"):  # New tokens are like the prompt's last.
             if (per_token := kwargs.get(name)) is not None:
                 kwargs[name] = per_token[:, torch.arange(end).clamp(max=self._prompt_length - 1)]
+        return kwargs
+
+    @torch.no_grad()
+    def _forward(self, end: int, logit_count: int) -> torch.Tensor:
+        if self._fed and self._is_long(end) != self._is_cache_long:
+            self._fed, self._caches = 0, copy.deepcopy(self._empty_caches)
+        self._is_cache_long = self._is_long(end)
+        kwargs = self._grown_inputs(end) | self._caches
         if "logits_to_keep" in kwargs:
             kwargs["logits_to_keep"] = logit_count
         inputs = self._model.prepare_inputs_for_generation(

@@ -18,6 +18,11 @@ def rope_switch(model: Any) -> int | None:
     return None
 
 
+def has_chunked_attention(model: Any) -> bool:
+    """Its chunks, and what it scales by, are counted in the cache's columns."""
+    return getattr(model.config.get_text_config(decoder=True), "attention_chunk_size", None) is not None
+
+
 def needs_rows_apart(model: Any, lengths: set[int], new_tokens: int) -> bool:
     """In one batch, prompts of these lengths would change each other's logits."""
     if (switch := rope_switch(model)) is not None and len(lengths) > 1 and max(lengths) + new_tokens > switch:

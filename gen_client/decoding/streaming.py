@@ -59,9 +59,9 @@ class TextStream(Pulled[str], Generic[Value]):
         return Pulled(self._values())
 
     def _generate(self, job: Job) -> Iterator[str]:
-        (row,), passes = job.start([self._request])
-        self._row = row
-        for _ in passes:
+        (loop,) = job.start([self._request])
+        self._row = row = loop.rows[0]
+        for _ in loop.run():
             if not row.is_over and (final := row.transcript.kept_chars(row.safe_count)) > self._sent:
                 start, self._sent = self._sent, final
                 yield row.transcript.tokens.text[start:final]

@@ -1,0 +1,38 @@
+"""Keeps a batch full over many prompts.
+
+With places for two rows, A and B run until A ends. Then the next batch, C and D, has its first pass, exactly as it
+would have had alone. C moves into A's place, with its part of the cache, and D waits for B's.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from gen_client.decoding.loop import DecodingLoop
+
+
+def keep_full(loops: Iterable[DecodingLoop], places: int) -> Iterator[None]:
+    """Generate every row, pausing after each forward pass. A loop is drawn only when there is a place for its rows."""
+    running: DecodingLoop | None = None
+    is_mixed = False
+    for loop in loops:
+        if loop.live:
+            loop.run_pass()
+        yield
+        if not loop.can_mix:
+            yield from loop.run()
+            continue
+        waiting = [] if running is None else loop.live
+        running = running or loop
+        while True:
+            if free := min(places - len(running.live), len(waiting)):
+                running.take_in(loop, waiting[:free])
+                waiting, is_mixed = waiting[free:], True
+            if len(running.live) < places:
+                break
+            running.run_pass()
+            yield
+    while running is not None and (live := running.live):
+        # A lone batch keeps its ended rows, so that it draws from torch's generator as transformers' loop does.
+        if is_mixed and len(live) < len(running.rows):
+            running.take_in(running, [])
+        running.run_pass()
+        yield
