@@ -170,7 +170,8 @@ bench = $(PEERS)/bin/python -m benchmarks.$(1) $(2) > build/bench/$(1).md && cat
 
 SERVERS ?= vllm sglang
 PORT ?= 8000
-.PHONY: serve-vllm serve-sglang check-serving
+SCHEMAS ?= 200
+.PHONY: serve-vllm serve-sglang check-serving bench-serving
 .PRECIOUS: build/serving/%/installed
 
 build/serving/%/installed: serving/install serving/gpu-packages.txt | $(VENV)/installed
@@ -189,7 +190,10 @@ serve-sglang: build build/serving/sglang/plugged ## The same with SGLang
 	serving/run sglang $(PORT)
 
 check-serving: build redis-server $(SERVERS:%=build/serving/%/plugged) ## Test and time both plug-ins in their servers, on CORPUS=path if given
-	SERVERS="$(SERVERS)" CORPUS="$(CORPUS)" $(BIN)/pytest -s serving
+	SERVERS="$(SERVERS)" CORPUS="$(CORPUS)" SCHEMAS=$(SCHEMAS) $(BIN)/pytest -s serving
+	$(MAKE) bench-serving
+
+bench-serving: build $(SERVERS:%=build/serving/%/plugged) ## Only time them, beside the stock back ends
 	for server in $(SERVERS); do serving/run $$server python -m serving.timing $$server $(BIN)/python $(CORPUS) || exit; done
 
 LLAMA := build/llama-cpp

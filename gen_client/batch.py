@@ -1,7 +1,7 @@
 """Steps many matchers in one message."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, cast
 
 from gen_client.matcher import Bitmask, Matcher, allow
 from gen_client.stop_tokens import MatcherWithStops
@@ -16,14 +16,24 @@ class BatchResult(NamedTuple):
     """By row. Such a row's masks allow only EOS."""
 
 
+class _Submitted(NamedTuple):
+    matchers: Sequence[Matcher | None] = ()
+    drafts: Sequence[Sequence[int]] = ()
+    places: list[int] | None = None
+    """Of the matchers that are not None, unless each row is one line of masks."""
+    with_stops: Sequence[tuple[int, MatcherWithStops]] = ()
+
+
+_NOTHING = _Submitted(places=[])
+
+
 class Batch:
     """Rows may join and leave between steps. Use it from one thread at a time."""
 
     def __init__(self, rows: Rows, eos_id: int) -> None:
         self._rows = rows
         self._eos_id = eos_id
-        # The matchers, their drafts, and the places of those that are not None if any row needs more than a copy.
-        self._submitted: tuple[Sequence[Matcher | None], Sequence[Sequence[int]], list[int] | None] = ((), (), None)
+        self._submitted = _Submitted()
 
     def submit(self, matchers: Sequence[Matcher | None], drafts: Sequence[Sequence[int]] | None = None) -> None:
         """Ask for the masks without waiting, once the sampled tokens are advanced. Move none until `collect`.
@@ -34,19 +44,38 @@ class Batch:
         if drafts and len(drafts) != len(matchers):
             raise ValueError(f"there are {len(matchers)} matchers but {len(drafts)} drafts")
         drafts = drafts if any(drafts) else []
-        own: list[Matcher] = [m.inner if type(m) is MatcherWithStops else m for m in matchers if m is not None]
-        places = None if own == matchers and not drafts else [at for at, m in enumerate(matchers) if m is not None]
-        self._submitted = (), (), []
+        own, places, with_stops = cast(list[Matcher], matchers), None, []
+        if drafts or not {MatcherWithStops, type(None)}.isdisjoint(map(type, matchers)):
+            own = [m.inner if type(m) is MatcherWithStops else m for m in matchers if m is not None]
+            with_stops = [(at, m) for at, m in enumerate(matchers) if type(m) is MatcherWithStops]
+            if drafts or len(own) < len(matchers):
+                places = [at for at, m in enumerate(matchers) if m is not None]
+        self._submitted = _NOTHING
         self._rows.submit(own, [drafts[at] for at in places] if places and drafts else [])
-        self._submitted = matchers, drafts, places
+        self._submitted = _Submitted(matchers, drafts, places, with_stops)
 
-    def wait(self) -> None:
-        """Wait for the answer, after which the submitted matchers need no call for their masks."""
-        self._rows.wait()
+    @property
+    def stop_token_ids(self) -> list[int]:
+        """Those of any submitted matcher."""
+        return [token for _, matcher in self._submitted.with_stops for token in matcher.stops]
+
+    def run_ahead(self, token_ids: Sequence[int]) -> None:
+        """After `collect`, advance each row and ask for its next mask, without waiting. Use no matcher until `wait`.
+
+        A row's mask must allow its token, which is none of `stop_token_ids`. A row with -1 stays where it is.
+        """
+        if self._submitted.places is not None:
+            raise ValueError("a batch with drafts, or with rows that have no guide, cannot run ahead")
+        self._rows.run_ahead(token_ids)
+
+    def wait(self) -> Mapping[int, MaskError]:
+        """Wait for the answer, and return the errors that it has for rows. The others need no call for their masks."""
+        places, failed = self._submitted.places, self._rows.wait()
+        return failed if places is None else {places[at]: error for at, error in failed.items()}
 
     def prepare_forced(self, matchers: Sequence[Matcher]) -> None:
         """In one message, get what these matchers' `forced_tokens` will need. Call it after `wait` or `collect`."""
-        self._submitted = (), (), []
+        self._submitted = _NOTHING
         self._rows.submit_forced([m.inner if type(m) is MatcherWithStops else m for m in matchers])
         self._rows.wait()
 
@@ -57,16 +86,15 @@ class Batch:
         the row before. None allows every token, and a line past a draft's allowed tokens only EOS. The first row's
         error is raised once all are written, unless `raise_errors` is false.
         """
-        matchers, drafts, places = self._submitted
+        matchers, drafts, places, with_stops = self._submitted
         result = BatchResult([0] * len(matchers), {})
-
         if starts is not None and len(starts) != len(matchers):
             raise ValueError(f"there are {len(matchers)} matchers but {len(starts)} starts")
         try:
-            if places is None and starts is None and self._rows.fill(out):
+            if failed := self.wait():
+                result.errors.update(failed)
+            elif places is None and starts is None and self._fill_at_once(out, with_stops):
                 return result
-            failed = self._rows.wait().items()
-            result.errors.update((at if places is None else places[at], error) for at, error in failed)
         except MaskError as error:
             result.errors.update((at, error) for at, matcher in enumerate(matchers) if matcher is not None)
         end = 0
@@ -95,3 +123,14 @@ class Batch:
         if raise_errors and result.errors:
             raise result.errors[min(result.errors)]
         return result
+
+    def _fill_at_once(self, out: Bitmask, with_stops: Sequence[tuple[int, MatcherWithStops]]) -> bool:
+        """False if some row has no mask."""
+        if not self._rows.fill(out):
+            return False
+        try:
+            for at, matcher in with_stops:
+                matcher.overlay(out[at])
+        except MaskError:
+            return False
+        return True

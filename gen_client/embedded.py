@@ -105,26 +105,26 @@ class EmbeddedGuide:
 
 
 class EmbeddedRows:
-    """There is nothing to wait for, so `fill` does all the work."""
+    """Without `run_ahead` there is nothing to wait for, and `fill` does all the work."""
 
     def __init__(self) -> None:
-        self._matchers: list[EmbeddedMatcher] = []
+        self._rows = _engine.MatcherRows()
 
     def submit(self, matchers: Sequence[Matcher], drafts: Sequence[Sequence[int]]) -> None:
-        embedded = [matcher for matcher in matchers if isinstance(matcher, EmbeddedMatcher)]
-        if len(embedded) < len(matchers):
-            raise ValueError("a batch takes only the matchers of its own client")
-        self._matchers = embedded
+        self._rows.hold(matchers)
+
+    def run_ahead(self, token_ids: Sequence[int]) -> None:
+        self._rows.run_ahead(token_ids)
 
     def submit_forced(self, matchers: Sequence[Matcher]) -> None:
         pass
 
     def wait(self) -> Mapping[int, MaskError]:
-        return {}
+        return self._rows.wait()
 
     def fill(self, out: Bitmask) -> bool:
         try:
-            _engine.fill_masks(self._matchers, out)
+            self._rows.fill(out)
         except MaskError:
             return False
         return True

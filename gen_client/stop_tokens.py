@@ -27,7 +27,7 @@ class MatcherWithStops:
         self.inner = inner
         self._vocabulary = vocabulary
         self._eos_id = vocabulary.eos_ids[0]
-        self._stops = stops
+        self.stops = stops
         bits = np.zeros(mask_words(len(vocabulary.tokens)), np.uint32)
         for token_id in stops:
             bits[token_id // 32] |= np.uint32(1 << token_id % 32)
@@ -36,7 +36,8 @@ class MatcherWithStops:
         self._taken: tuple[tuple[int, int], ...] = ()
         """The count before each stop token that was taken, and its id."""
 
-    def _overlay(self, mask: Bitmask) -> None:
+    def overlay(self, mask: Bitmask) -> None:
+        """Turn a mask of the inner matcher into this one's."""
         if int(mask[self._eos_id // 32]) >> self._eos_id % 32 & 1:
             mask[self._words] |= self._bits
             return
@@ -49,12 +50,12 @@ class MatcherWithStops:
 
     def fill_mask(self, out: Bitmask) -> None:
         self.inner.fill_mask(out)
-        self._overlay(out)
+        self.overlay(out)
 
     def fill_draft_masks(self, draft: Sequence[int], out: Bitmask) -> int:
-        count = self.inner.fill_draft_masks([self._eos_id if token in self._stops else token for token in draft], out)
+        count = self.inner.fill_draft_masks([self._eos_id if token in self.stops else token for token in draft], out)
         for mask in out[: count + 1]:
-            self._overlay(mask)
+            self.overlay(mask)
         return count
 
     def allowed_tokens(self) -> list[int]:
@@ -63,7 +64,7 @@ class MatcherWithStops:
         return tokens_in(mask)
 
     def advance(self, token_id: int) -> None:
-        if token_id not in self._stops:
+        if token_id not in self.stops:
             return self.inner.advance(token_id)
         if not self.inner.is_complete:
             raise TokenRejected(f"stop token {token_id} is not allowed after {self.token_count} tokens")
@@ -87,7 +88,7 @@ class MatcherWithStops:
         return self.inner.forced_text()
 
     def forced_tokens(self) -> list[int]:
-        return list(itertools.takewhile(lambda token: token not in self._stops, self.inner.forced_tokens()))
+        return list(itertools.takewhile(lambda token: token not in self.stops, self.inner.forced_tokens()))
 
     def last_tokens(self, count: int) -> list[int]:
         tokens, taken = self.inner.last_tokens(count), dict(self._taken)
@@ -99,7 +100,7 @@ class MatcherWithStops:
 
     @property
     def mask_id(self) -> int:
-        named = repr((self.inner.mask_id, sorted(self._stops))).encode()
+        named = repr((self.inner.mask_id, sorted(self.stops))).encode()
         return int.from_bytes(hashlib.blake2b(named, digest_size=8, key=MASK_ID_KEY.to_bytes(8)).digest())
 
     @property

@@ -18,6 +18,9 @@ class Rows(Protocol):
     def submit(self, matchers: Sequence[Matcher], drafts: Sequence[Sequence[int]]) -> None:
         """There is a draft for each, or none at all."""
 
+    def run_ahead(self, token_ids: Sequence[int]) -> None:
+        """As `Batch.run_ahead`."""
+
     def submit_forced(self, matchers: Sequence[Matcher]) -> None:
         """Ask for what their `forced_tokens` will need. Their masks are known."""
 
@@ -25,7 +28,7 @@ class Rows(Protocol):
         """The rows that are known to have failed. The others then need no call for their masks."""
 
     def fill(self, out: Bitmask) -> bool:
-        """Row i gets the i-th matcher's mask. False if they cannot all be had at once."""
+        """After `wait`. Row i gets the i-th matcher's mask. False if they cannot all be had at once."""
 
 
 class Transport(Protocol):

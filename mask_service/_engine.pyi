@@ -79,11 +79,21 @@ class Matcher:
     @property
     def budget_binds(self) -> bool: ...
 
-def fill_masks(matchers: Sequence[Matcher], out: npt.NDArray[np.int32], /) -> None: ...
 def nodes_in_order(root: Node, /) -> list[Node]:
     """As a program numbers them."""
 
 def encode_nodes(root: Node, /) -> bytes: ...
+
+class MatcherRows:
+    def hold(self, matchers: Sequence[object], /) -> None: ...
+    def run_ahead(self, token_ids: Sequence[int], /) -> None:
+        """Take them on another thread, and build the masks after them. A row with -1 stays."""
+
+    def wait(self) -> dict[int, Any]:
+        """Move the matchers on, and return the exception of each row that failed."""
+
+    def fill(self, out: npt.NDArray[np.int32], /) -> None: ...
+
 def dead_nodes(program: bytes, /) -> list[int]:
     """The nodes that match no text, whatever the vocabulary."""
 

@@ -1,7 +1,7 @@
 """Each server's structured-output calls, made as its engine makes them, without a model.
 
-`admit` takes a schema's text as far as the scheduler would run it, `masks` is a step's call for the whole batch, and
-`accept` hands over the sampled tokens and returns the rows that refused theirs.
+`admit` takes a guide, under its field's name in vLLM, as far as the scheduler would run it. `masks` is a step's call
+for the whole batch, and `accept` hands over the sampled tokens and returns the rows that refused theirs.
 """
 
 import itertools
@@ -26,12 +26,12 @@ class VllmDriver:
         init(self._manager, self._config)
         self._requests, self._names = {}, map(str, itertools.count())
 
-    def admit(self, schema):
+    def admit(self, field, guide):
         from vllm.sampling_params import SamplingParams, StructuredOutputsParams
         from vllm.v1.request import Request
 
         config, tokenizer = self._config, self._manager.tokenizer
-        sampling = SamplingParams(structured_outputs=StructuredOutputsParams(json=schema))
+        sampling = SamplingParams(structured_outputs=StructuredOutputsParams(**{field: guide}))
         self._validate(sampling, config.model_config, config.structured_outputs_config, tokenizer)
         sampling.update_from_generation_config({}, tokenizer.eos_token_id)
         request = Request(next(self._names), [1], sampling, None)
@@ -69,8 +69,12 @@ class SglangDriver:
             os.environ["MASKWIRE"] = back_end
             self._backend = SglangBackend(start_client(tokenizer, eos_ids, self._size))
 
-    def admit(self, schema):
-        key = self._backend.get_request_grammar_key(("json", schema), input_ids=(), thinking_budget=None)
+    def admit(self, field, guide):
+        if field == "choice":  # As SGLang's users write one.
+            field, guide = "regex", "|".join(guide)
+        key = self._backend.get_request_grammar_key(
+            ("ebnf" if field == "grammar" else field, guide), input_ids=(), thinking_budget=None
+        )
         found, is_cached = self._backend.get_cached_or_future_value(key, False)
         grammar = found if is_cached else found.result()
         if hasattr(grammar, "error_message"):

@@ -15,8 +15,9 @@ from serving.servers import together
 MAX_TOKENS = 64
 
 
-def schemas(count=200):
+def schemas():
     """Evenly spaced through CORPUS, or else made up."""
+    count = int(os.environ.get("SCHEMAS", "200"))
     if path := os.environ.get("CORPUS"):
         entries = corpus.read(Path(path))
         return [entries[at * len(entries) // count].schema for at in range(count)]

@@ -12,66 +12,127 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.kinds.cases import KINDS
 from gen_client import GuideError, MaskClient
 from harness import workload
 from harness.fleet import PatientService
 from harness.tables import table
-from serving.drivers import DRIVERS
+from serving.drivers import DRIVERS, STOCK
 from serving.tiny_model import tiny_model
 
 ROWS = 64
+# A server sends tools as a structural tag.
+REQUESTS_BY_KIND = {
+    "Regex": lambda sample: ("regex", sample.for_peers["regex"]),
+    "Choice": lambda sample: ("choice", sample.for_peers["regex"].split("|")),
+    "JSON": lambda sample: ("json", json.dumps(sample.for_peers["schema"])),
+    "Grammar": lambda sample: ("grammar", sample.for_peers["gbnf"]),
+    "Structural tag": lambda sample: ("structural_tag", sample.guide.text),
+}
+
+
+class Case(NamedTuple):
+    field: str
+    guide: object
+    tokens: list[int]
+
+
+class Replayed(NamedTuple):
+    seconds: list[float]
+    """In the calls of each step that has all its rows."""
+    processor_seconds: float
+    """Of all this process's threads, for each of those steps, from its start to the next one's."""
+    passed: list[Case]
 
 
 def admitted(driver, cases):
     """The rows of the cases that the back end takes, one at a time, and the seconds to each one's first mask."""
-    driver.masks([driver.admit('{"type": "object"}')])  # Whatever it does once for a tokenizer.
+    driver.masks([driver.admit("json", '{"type": "object"}')])  # Whatever it does once for a tokenizer.
     rows, seconds = [], []
     for case in cases:
-        text, started = json.dumps(case.schema), time.perf_counter()
+        started = time.perf_counter()
         with contextlib.suppress(Exception):
-            driver.masks([row := driver.admit(text)])
+            driver.masks([row := driver.admit(case.field, case.guide)])
             seconds.append(time.perf_counter() - started)
             rows.append((row, case))
     return rows, seconds
 
 
 def replay(driver, waiting, forward_seconds):
-    """The seconds in the calls of each step that has all its rows, and the cases whose tokens were all accepted."""
     cases = [case for _, case in waiting]
-    waiting, running, seconds, passed = iter(waiting), {}, [], set()
+    waiting, running, seconds, processor, passed = iter(waiting), {}, [], [], set()
     gc.collect()
     gc.freeze()  # As both servers do, or one collection of all that they import would be the slowest step.
     while True:
         running |= {row: (case, case.tokens[::-1]) for row, case in itertools.islice(waiting, ROWS - len(running))}
         if not running:
-            return seconds, [case for case in cases if id(case) in passed]
+            return Replayed(seconds, np.mean(processor or [0]), [case for case in cases if id(case) in passed])
         rows, tokens = list(running), [left.pop() for _, left in running.values()]
-        started = time.perf_counter()
+        spent, started = time.process_time(), time.perf_counter()
         driver.masks(rows)
         refusing = driver.accept(rows, tokens)
         if len(rows) == ROWS:
             seconds.append(time.perf_counter() - started)
             if forward_seconds:
                 time.sleep(forward_seconds)
+            processor.append(time.process_time() - spent)
         for row in refusing:
             del running[row]
         passed |= {id(running.pop(row)[0]) for row, (_, left) in list(running.items()) if not left}
 
 
 def passing(driver, cases):
-    return replay(driver, admitted(driver, cases)[0], 0)[1]
+    return replay(driver, admitted(driver, cases)[0], 0).passed
+
+
+def cell(seconds):
+    return f"{1e6 * np.mean(seconds):,.0f} / {1e6 * np.percentile(seconds, 99):,.0f}" if seconds else "cannot"
 
 
 def measure(driver, cases, forward_seconds):
     """The cells of a row, and the cases that passed. A case's first replay is cold, and its second warm."""
     rows, first = admitted(driver, cases)
-    cold, passed = replay(driver, rows, forward_seconds)
-    warm, _ = replay(driver, admitted(driver, passed)[0], forward_seconds)
-    cells = [f"{1e6 * np.mean(times):,.0f} / {1e6 * np.percentile(times, 99):,.0f}" for times in (cold, warm, first)]
-    return [len(rows), *cells], passed
+    cold = replay(driver, rows, forward_seconds)
+    warm = replay(driver, admitted(driver, cold.passed)[0], forward_seconds)
+    cells = [len(rows), cell(cold.seconds), cell(warm.seconds), cell(first), f"{1e6 * cold.processor_seconds:,.0f}"]
+    return cells, cold.passed
+
+
+@contextlib.contextmanager
+def new_service(python):
+    with PatientService(command=(python, "-m", "mask_service.cli")) as service:
+        yield service.target
+        if not service.metric("maskwire_rows_total"):
+            raise RuntimeError("the service answered no row")
+
+
+def by_back_end(new_driver, cases, forward, python):
+    # Only cases that all pass are timed. XGrammar compiles too slowly to run twice, so it drops its own as it goes.
+    for back_end in ("embedded", "llguidance"):
+        cases = passing(new_driver(back_end), cases)
+    figures, cases = measure(new_driver("xgrammar"), cases, forward)
+    yield "xgrammar", *figures
+    yield "llguidance", *measure(new_driver("llguidance"), cases, forward)[0]
+    for note, pause in (("", forward), (", no pause", 0)):
+        yield f"maskwire, embedded{note}", *measure(new_driver("embedded"), cases, pause)[0]
+        with new_service(python) as target:
+            yield f"maskwire, service{note}", *measure(new_driver(target), cases, pause)[0]
+
+
+def by_kind(new_driver, tokenizer, count, forward, python):
+    """Cold steps, on the small guides of `benchmarks.kinds`."""
+    with new_service(python) as target:
+        drivers = [new_driver(back_end) for back_end in (*STOCK, "embedded", target)]
+        for kind, request in REQUESTS_BY_KIND.items():
+            rng = random.Random(0)
+            samples = [KINDS[kind](rng, False) for _ in range(count)]
+            cases = [Case(*request(each), tokenizer.encode(each.text, add_special_tokens=False)) for each in samples]
+            replays = (replay(driver, admitted(driver, cases)[0], forward) for driver in drivers)
+            yield kind, *(cell(each.seconds if len(each.passed) == count else []) for each in replays)
 
 
 def lateness_beside_a_compile(tokenizer, workers):
@@ -87,8 +148,8 @@ def lateness_beside_a_compile(tokenizer, workers):
         while thread.is_alive():
             started = time.perf_counter()
             time.sleep(0.001)
-            late.append(1e6 * (time.perf_counter() - started - 0.001))
-    return f"{np.mean(late):,.0f}", f"{np.percentile(late, 99):,.0f}"
+            late.append(time.perf_counter() - started - 0.001)
+    return cell(late)
 
 
 def main():
@@ -97,35 +158,30 @@ def main():
     parser.add_argument("python", help="one that has the service's dependencies")
     parser.add_argument("corpus", nargs="?", type=Path)
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--schemas", type=int, default=256)
+    parser.add_argument("--schemas", type=int, default=512)
+    parser.add_argument("--guides", type=int, default=192, help="of each kind")
     parser.add_argument("--forward-ms", type=float, default=5, help="from a step's tokens to the call for its masks")
     options = parser.parse_args()
     logging.disable(logging.ERROR)
     folder, forward = tempfile.TemporaryDirectory(), options.forward_ms / 1000
     model = tiny_model(options.tokenizer, folder.name)
     new_driver, tokenizer = functools.partial(DRIVERS[options.server], model), workload.load_tokenizer(model)
+    replays = itertools.islice(workload.cases(tokenizer, options.corpus), options.schemas)
+    cases = [Case("json", json.dumps(case.schema), case.tokens) for case in replays]
 
-    def rows():
-        cases = list(itertools.islice(workload.cases(tokenizer, options.corpus), options.schemas))
-        # Only cases that all pass are timed. XGrammar compiles too slowly to run twice, so it drops its own as it goes.
-        for back_end in ("embedded", "llguidance"):
-            cases = passing(new_driver(back_end), cases)
-        figures, cases = measure(new_driver("xgrammar"), cases, forward)
-        yield "xgrammar", *figures
-        yield "llguidance", *measure(new_driver("llguidance"), cases, forward)[0]
-        yield "maskwire, embedded", *measure(new_driver("embedded"), cases, forward)[0]
-        for label, pause in (("maskwire, service", forward), ("maskwire, service, no forward pass", 0)):
-            with PatientService(command=(options.python, "-m", "mask_service.cli")) as service:
-                figures, _ = measure(new_driver(service.target), cases, pause)
-                if not service.metric("maskwire_rows_total"):
-                    raise RuntimeError("the service answered no row")
-                yield label, *figures
-
-    table([f"{options.server}: mean / p99, µs", "schemas", "cold step", "warm step", "first mask"], rows())
+    title = f"{options.server}: mean / p99, µs"
+    table(
+        [title, "schemas", "cold step", "warm step", "first mask", "processor time of a cold step"],
+        by_back_end(new_driver, cases, forward, options.python),
+    )
+    table(
+        [title, *STOCK, "maskwire, embedded", "maskwire, service"],
+        by_kind(new_driver, tokenizer, options.guides, forward, options.python),
+    )
     places = (("a thread", 0), ("a worker process", 1))
     table(
-        ["A heavy compile in", "loop's lateness mean, µs", "p99"],
-        ((place, *lateness_beside_a_compile(tokenizer, workers)) for place, workers in places),
+        ["A heavy compile in", "loop's lateness: mean / p99, µs"],
+        ((place, lateness_beside_a_compile(tokenizer, workers)) for place, workers in places),
     )
 
 

@@ -48,6 +48,10 @@ class Waypoint:
     @property
     def budget_binds(self) -> bool: ...
 
+def advance_rows(matchers: Sequence[object], token_ids: Sequence[int], /) -> list[Waypoint]:
+    """Move each matcher's `waypoint` past its token, which must be allowed or -1, and return them all."""
+
+def are_known(waypoints: list[Waypoint], /) -> bool: ...
 def fill_rows(waypoints: list[Waypoint], out: npt.NDArray[np.int32]) -> bool:
     """False if some waypoint is not known."""
 

@@ -166,17 +166,28 @@ class RemoteRows:
     def __init__(self, transport: StateSource) -> None:
         self._transport = transport
         self._asked = _Asked([], [])
+        self._rows: Sequence[RemoteMatcher] = ()
 
     def submit(self, matchers: Sequence[Matcher], drafts: Sequence[Sequence[int]]) -> None:
         rows = cast(Sequence[RemoteMatcher], matchers)
-        if not all(type(row) is RemoteMatcher and row._transport is self._transport for row in rows):
+        transport = self._transport
+        guides = [row.guide for row in rows if type(row) is RemoteMatcher and row._transport is transport]
+        if len(guides) < len(rows):
             raise ValueError("a batch takes only the matchers of its own client")
-        guides, waypoints = [row.guide for row in rows], [row.waypoint for row in rows]
+        self._rows, waypoints = rows, [row.waypoint for row in rows]
         if drafts:
             unknown = list(map(_first_unknown, waypoints, drafts))
             waypoints, drafts = [waypoint for waypoint, _ in unknown], [rest for _, rest in unknown]
         self._asked = _Asked(guides, waypoints, drafts)
         self._asked = _Asked(guides, waypoints, drafts, self._transport.send_ahead(waypoints, drafts))
+
+    def run_ahead(self, token_ids: Sequence[int]) -> None:
+        guides, waypoints = self._asked.guides, _remote.advance_rows(self._rows, token_ids)
+        try:
+            sent = self._transport.send_ahead(waypoints, ())
+        except MaskError:  # The tokens are taken, and `wait` will ask again.
+            sent = None
+        self._asked = _Asked(guides, waypoints, (), sent)
 
     def submit_forced(self, matchers: Sequence[Matcher]) -> None:
         known = [row for row in cast(Sequence[RemoteMatcher], matchers) if row.waypoint.known()]
@@ -184,6 +195,8 @@ class RemoteRows:
 
     def wait(self) -> Mapping[int, MaskError]:
         guides, waypoints, drafts, sent, errors = self._asked
+        if errors is None and _remote.are_known(waypoints):
+            return {}
         if errors is None:
             self._asked = _Asked(guides, waypoints, drafts)
             errors = self._transport.fetch(guides, waypoints, drafts, sent)
@@ -191,5 +204,4 @@ class RemoteRows:
         return errors
 
     def fill(self, out: Bitmask) -> bool:
-        waypoints = self._asked.waypoints
-        return _remote.fill_rows(waypoints, out) or (not self.wait() and _remote.fill_rows(waypoints, out))
+        return _remote.fill_rows(self._asked.waypoints, out)

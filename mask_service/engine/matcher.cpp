@@ -43,6 +43,12 @@ bool Matcher::try_advance(u32 token) {
   return true;
 }
 
+void Matcher::advance(int64_t token) {
+  if (try_advance(token < 0 ? kNone : saturate(u64(token)))) return;
+  throw Error(Error::Kind::kRejected, "the guide does not allow token " + std::to_string(token) + " after " +
+                                          std::to_string(token_count()) + " tokens");
+}
+
 void Matcher::limit(Progress budget) {
   budget.finished = is_finished();
   visit([&](SequencePlace at) {

@@ -19,10 +19,14 @@ class Matcher {
     return action(place(lease));
   }
   bool try_advance(u32 token);
+  // Raises kRejected, and changes nothing, if the token is not allowed.
+  void advance(int64_t token);
   void rollback(u32 count);
   // From here on. Raises kGuide, and changes nothing, unless a completion is known to fit.
   void limit(Progress budget);
 
+  // Of a fork: neither has moved since.
+  bool is_level_with(const Matcher& fork) const { return last_ == fork.last_; }
   bool is_finished() const { return last_->progress.finished; }
   u32 token_count() const { return last_->count; }
   std::vector<u32> last_tokens(u32 count) const;

@@ -1,22 +1,18 @@
 #include "mask_service/wire/worker.h"
 
-#include <pthread.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sys/syscall.h>
 #endif
 
 #include <condition_variable>
-#include <system_error>
 
 #include "mask_service/wire/turns.h"
 #include "native/meter.h"
+#include "native/thread.h"
 
 namespace maskwire::wire {
 namespace {
-
-// Walks recurse once for each byte of a token. A std::thread's stack is too small for that on macOS.
-constexpr size_t kStackBytes = 4 << 20;
 
 // About 2 ms.
 constexpr u64 kLongTaskSteps = 200'000;
@@ -87,21 +83,7 @@ void Worker::Shared::serve() {
 
 Worker::Worker(int descriptor, u32 ticket, std::chrono::microseconds patience)
     : shared_(std::make_shared<Shared>(descriptor, ticket)), patience_(patience) {
-  auto serve = [](void* shared) -> void* {
-    std::unique_ptr<std::shared_ptr<Shared>> own(static_cast<std::shared_ptr<Shared>*>(shared));
-    (*own)->serve();
-    return nullptr;
-  };
-  auto own = std::make_unique<std::shared_ptr<Shared>>(shared_);
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, kStackBytes);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  pthread_t thread;
-  int error = pthread_create(&thread, &attributes, serve, own.get());
-  pthread_attr_destroy(&attributes);
-  if (error) throw std::system_error(error, std::generic_category(), "cannot start a thread");
-  own.release();
+  start_detached([shared = shared_] { shared->serve(); });
 }
 
 void Worker::close() {

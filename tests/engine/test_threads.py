@@ -10,8 +10,10 @@ import pytest
 from engine import samples
 from engine.native import GUIDE_ID, Served, engine_of, program_of
 from gen_client import Concat, GuideTooLarge, Json, MaskClient, Regex, Repeat
+from gen_client.matcher import tokens_in
 from gen_client.tokens.vocabulary import byte_vocabulary
 from harness.walks import walk
+from harness.workload import mask_rows
 from mask_service import _engine
 
 LETTERS = 'abcdefg ,"[]:{}1'
@@ -75,6 +77,21 @@ def test_the_services_workers_beside_eviction(in_threads):
 
     numbers = [number for number in range(len(GUIDES)) for _ in range(3)]
     assert in_threads(follow, numbers) == list(map(follow, numbers))
+
+
+def test_a_batch_that_runs_ahead_gets_the_same_masks():
+    """Its cache is so small that tables are evicted meanwhile, and the last errands outlive their batch."""
+    client, random = MaskClient(VOCABULARY, max_cache_bytes=200_000), Random(0)
+    rows = [client.compile(guide).matcher() for guide in GUIDES * 3]
+    plain, batch, masks = [row.fork() for row in rows], client.batch(), mask_rows(client, len(rows))
+    batch.submit(rows)
+    for _ in range(12):
+        expected = [row.allowed_tokens() for row in plain]
+        batch.collect(masks)
+        assert list(map(tokens_in, masks)) == expected
+        batch.run_ahead(tokens := list(map(random.choice, expected)))
+        for row, token in zip(plain, tokens, strict=True):
+            row.advance(token)
 
 
 @pytest.mark.parametrize(("limit", "value"), [("max_step_work", 300_000), ("max_step_bytes", 100_000)])

@@ -6,12 +6,14 @@ reasons after 74 tokens, `</think>` is forced. If it stops after 10, the answer 
 
 import contextlib
 import logging
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gen_client._kernels import TokenTray
 from gen_client.client import CompiledGuide
 from gen_client.matcher import Bitmask, Matcher, allow, mask_words
 from maskwire_proto.errors import GuideError, ServiceUnavailable, TokenRejected
@@ -66,43 +68,69 @@ def admit(compiled: CompiledGuide[Any], terms: Terms) -> tuple[Matcher, int | No
     return start(room)
 
 
-class TokenCounter(Protocol):
-    awaited: int
-    """How many rows of the last step have yet to take their tokens."""
+class Steps(Protocol):
+    """What a request needs of BatchSteps."""
+
+    tray: TokenTray
+    failed: "weakref.WeakSet[GuidedRequest]"
 
     def send_ahead(self) -> None: ...
+
+    def catch_up(self, request: "GuidedRequest") -> None: ...
 
 
 class GuidedRequest:
     """After a failure its masks allow only `last_token`, which it then refuses, so that the server ends it."""
 
-    def __init__(self, steps: TokenCounter, matcher: Matcher, budget: int | None, terms: Terms, last_token: int):
+    def __init__(self, steps: Steps, matcher: Matcher, budget: int | None, terms: Terms, last_token: int):
         self.steps = steps
-        self.matcher = matcher
+        self.offer = steps.tray.offer
+        self.lagging_matcher = matcher
+        """It may lack the last token."""
         self.budget = budget
         """Before a reasoning request's answer begins, the answer's reserve."""
         self.terms = terms
         self.last_token = last_token
+        self.has_ended = False
         self.failure: Exception | None = None
+
+    @property
+    def matcher(self) -> Matcher:
+        self.steps.catch_up(self)
+        return self.lagging_matcher
 
     def fail(self, error: Exception) -> None:
         if self.failure is None:
             self.failure = error
+            self.steps.failed.add(self)
             _log.error("a request fails, as it has no mask: %r", error)
 
     def take(self, token: int) -> bool:
         """False if the request has failed, or, with nothing changed, if the token is not allowed."""
+        awaited = self.offer(self, token)
+        return awaited > 0 or self.finish_taking(token, awaited)
+
+    def finish_taking(self, token: int, awaited: int) -> bool:
+        """After `offer` has answered that this row was the last, or that it cannot hold the token."""
+        if awaited == 0:
+            self.steps.send_ahead()
+            return self.failure is None
         try:
             self.matcher.advance(token)
         except TokenRejected:
             return False
         except Exception as error:
             self.fail(error)
-        steps = self.steps
-        steps.awaited -= 1
-        if not steps.awaited:
-            steps.send_ahead()
+        self.has_ended = self.lagging_matcher.is_finished
+        if self.steps.tray.skip(self):
+            self.steps.send_ahead()
         return self.failure is None
+
+    def advance_late(self, token: int) -> None:
+        try:
+            self.lagging_matcher.advance(token)
+        except Exception as error:
+            self.fail(error)
 
     def fill(self, out: Bitmask) -> None:
         try:
@@ -115,7 +143,6 @@ class GuidedRequest:
     def begin_answer(self, tokens_used: int) -> None:
         """Reasoning has ended, and the answer gets whatever it has left."""
         if self.terms.room is not None:
-            self.steps.awaited = -1  # Whatever was sent ahead lacks this budget.
             try:
                 self.matcher.limit(self.terms.room - tokens_used)
             except Exception as error:

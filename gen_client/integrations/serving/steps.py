@@ -1,47 +1,72 @@
-"""The masks of a whole batch, in one message a step."""
+"""The masks of a whole batch, with no call of a matcher for each row.
+
+Three requests get their masks from `fill`, which opens a slot of the tray for each. The server then hands over their
+tokens, one request at a time. The first two wait in the tray. With the third, all three go to the batch, which takes
+them and gets the next masks while the model runs. The next `fill` only copies those.
+
+So a request's matcher may be behind its tokens, and `catch_up` comes before any other use of it.
+"""
 
 import contextlib
+import weakref
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
+from gen_client._kernels import TokenTray
 from gen_client.client import MaskClient
 from gen_client.integrations.serving.request import GuidedRequest, allow_only
 from gen_client.matcher import Bitmask, Matcher
 
+_Request = TypeVar("_Request", bound=GuidedRequest)
+
 
 class BatchSteps:
-    """For the engine's loop, so nothing here raises: a row without a mask fails its own request.
-
-    A server hands over sampled tokens one request at a time, and never says which is the last. So each token that a
-    request takes counts `awaited` down, and at zero calls `send_ahead`. A wrong count only costs a message.
-    """
+    """For the engine's loop, so nothing here raises: a row without a mask fails its own request."""
 
     def __init__(self, client: MaskClient, *, sends_ahead: bool = True) -> None:
-        self.awaited = 0
+        self.tray = TokenTray()
+        self.failed: weakref.WeakSet[GuidedRequest] = weakref.WeakSet()
         self._batch = client.batch()
-        self._sends_ahead = sends_ahead and client.target is not None
-        self._last: Sequence[GuidedRequest] = ()
-        self._sent: list[Matcher] | None = None
+        self._eos_ids = list(client.vocabulary.eos_ids)
+        self._sends_ahead = sends_ahead
+        self._requests: Sequence[GuidedRequest] = ()
+        """Those with a slot."""
+        self._matchers: list[Matcher] = []
+        self._is_ahead = False
 
     def send_ahead(self) -> None:
-        requests, self._last = self._last, ()
-        with contextlib.suppress(Exception):  # `fill` asks again, and then blames the right rows.
-            self._batch.submit(matchers := [request.matcher for request in requests])
-            self._sent = matchers
+        """Once every row of the last step has had its token."""
+        self._is_ahead = True
+        try:
+            self._batch.run_ahead(self.tray.take_all())
+        except Exception as error:
+            self._fail(dict.fromkeys(range(len(self._requests)), error))
+
+    def catch_up(self, request: GuidedRequest) -> None:
+        """Other threads may call this too, for a request that has yet to be in a step."""
+        if (token := self.tray.withdraw(request)) is None:
+            return
+        if token >= 0:
+            request.advance_late(token)
+        if self._is_ahead:
+            self._await_batch()
 
     def fill(
         self,
-        requests: Sequence[GuidedRequest],
+        requests: list[_Request],
         out: Bitmask,
         starts: Sequence[int] | None = None,
         drafts: Sequence[Sequence[int]] | None = None,
     ) -> None:
         """As `Batch.collect`. Drafts need `starts`."""
-        matchers, sent, self._sent = [request.matcher for request in requests], self._sent, None
-        # Any token taken since the message left has made the count negative.
-        is_asked = sent == matchers and not self.awaited and not drafts
-        if sent and not is_asked:
-            with contextlib.suppress(Exception):
-                self._batch.wait()
+        matchers = [request.lagging_matcher for request in requests]
+        is_asked = self._is_ahead and not (drafts and any(drafts)) and matchers == self._matchers
+        if self._is_ahead:
+            self._await_batch()
+        else:
+            for request, token in zip(self._requests, self.tray.take_all(), strict=True):
+                if token >= 0:
+                    request.advance_late(token)
         errors: Mapping[int, Exception]
         try:
             if not is_asked:
@@ -51,8 +76,20 @@ class BatchSteps:
             errors = dict.fromkeys(range(len(requests)), error)
         for at, cause in errors.items():
             requests[at].fail(cause)
+        if self._sends_ahead:
+            self._requests, self._matchers = requests, matchers
+            self.tray.open(requests, out, starts, [*self._eos_ids, *self._batch.stop_token_ids])
+        for at in (at for at, request in enumerate(requests) if request.failure is not None) if self.failed else ():
+            self.tray.withdraw(requests[at])
             start = at if starts is None else starts[at]
             for mask in out[start : start + 1 + (len(drafts[at]) if drafts else 0)]:
                 allow_only(mask, requests[at].last_token)
-        if self._sends_ahead:
-            self._last, self.awaited = requests, len(requests)
+
+    def _await_batch(self) -> None:
+        self._is_ahead = False
+        with contextlib.suppress(Exception):  # `fill` asks again, and then blames the right rows.
+            self._fail(self._batch.wait())
+
+    def _fail(self, errors: Mapping[int, Exception]) -> None:
+        for at, cause in errors.items():
+            self._requests[at].fail(cause)

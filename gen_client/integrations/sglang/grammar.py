@@ -1,9 +1,12 @@
 """A request's grammar object, as SGLang's scheduler and sampler call it."""
 
+import copy
 import functools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 
@@ -13,14 +16,35 @@ from gen_client.integrations.serving.steps import BatchSteps
 from gen_client.matcher import Bitmask, mask_words
 
 
+class _MaskMemory:
+    """Lends one block again and again. The pages of a new one cost more than all the rest of a step."""
+
+    def __init__(self) -> None:
+        self._block = np.empty(0, np.uint8)
+        self._lent: Callable[[], Bitmask | None] = lambda: None
+
+    def lend(self, rows: int, words: int) -> torch.Tensor:
+        """Every token is allowed."""
+        if self._lent() is not None or len(self._block) != 4 * rows * words:
+            self._block = np.empty(4 * rows * words, np.uint8)
+        self._block.fill(0xFF)
+        masks: Bitmask = np.ndarray((rows, words), np.int32, self._block)
+        self._lent = weakref.ref(masks)
+        return torch.from_numpy(masks)
+
+
+_memory = _MaskMemory()
+
+
 def allocate_masks(vocab_size: int, batch_size: int, device: Any) -> torch.Tensor:
-    # A copy to the GPU waits for it unless the memory is pinned.
-    is_pinned = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
-    return torch.full((batch_size, mask_words(vocab_size)), -1, dtype=torch.int32, pin_memory=is_pinned)
+    # A copy to the GPU waits for it unless the memory is pinned. Torch keeps such memory for reuse by itself.
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return torch.full((batch_size, mask_words(vocab_size)), -1, dtype=torch.int32, pin_memory=True)
+    return _memory.lend(batch_size, mask_words(vocab_size))
 
 
 def move_masks(vocab_mask: torch.Tensor, device: Any) -> torch.Tensor:
-    return vocab_mask.to(device, non_blocking=True)
+    return vocab_mask if device == "cpu" else vocab_mask.to(device, non_blocking=True)
 
 
 def apply_to_logits(logits: torch.Tensor, vocab_mask: torch.Tensor) -> None:
@@ -40,24 +64,25 @@ class SglangRequest(GuidedRequest, BaseGrammarObject):
 
     def accept_token(self, token: int) -> None:
         """ValueError is the one exception that SGLang turns into the end of a request, with a 500."""
-        if not self.take(token):
+        awaited = self.offer(self, token)  # As `take`, without the cost of its call.
+        if awaited <= 0 and not self.finish_taking(token, awaited):
             raise ValueError(f"maskwire: {self.failure or f'the guide does not allow token {token}'}")
         self.current_token = token
 
     def try_accept_tokens(self, tokens: Sequence[int]) -> bool:
-        before = self.matcher.fork()
-        if self.is_terminated() or not all(map(self.take, tokens)):
-            self.matcher = before
+        before = self.matcher.token_count
+        if self.has_ended or not all(map(self.take, tokens)):
+            self.rollback(self.matcher.token_count - before)
             return False
         self.current_token = tokens[-1] if tokens else self.current_token
         return True
 
     def rollback(self, k: int) -> None:
         self.matcher.rollback(min(k, self.matcher.token_count))
-        self.steps.awaited = -1  # What was sent ahead no longer holds.
+        self.has_ended = self.matcher.is_finished
 
     def is_terminated(self) -> bool:
-        return self.matcher.is_finished
+        return self.has_ended
 
     def fill_vocab_mask(self, vocab_mask: torch.Tensor, idx: int) -> None:
         self.fill(vocab_mask.numpy()[idx])
@@ -70,8 +95,8 @@ class SglangRequest(GuidedRequest, BaseGrammarObject):
         vocab_mask.fill_(-1)
 
     def copy(self) -> Self:
-        fork = object.__new__(type(self))
-        fork.__dict__ = self.__dict__ | {"matcher": self.matcher.fork()}
+        fork = copy.copy(self)
+        fork.lagging_matcher = self.matcher.fork()
         return fork
 
 

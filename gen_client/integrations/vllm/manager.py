@@ -54,7 +54,7 @@ class VllmRequest(GuidedRequest):
 
     def fork(self) -> "VllmRequest":
         fork = copy.copy(self)
-        fork.matcher = self.matcher.fork()
+        fork.lagging_matcher = self.matcher.fork()
         return fork
 
 
@@ -77,6 +77,7 @@ class ManagerCalls:
         self._masks = np.full((rows, mask_words(logit_count)), -1, np.int32)
         # Drafts come later than the sampled tokens, and the step's one message needs both.
         self._steps = BatchSteps(self.client, sends_ahead=self._stride == 1)
+        self._offer = self._steps.tray.offer
         self._threads = ThreadPoolExecutor(_ADMITTING_THREADS, "maskwire")
 
     def take_over(self) -> None:
@@ -158,7 +159,8 @@ class ManagerCalls:
                     answer.fill(out[at])
                 if at < len(draft) and not answer.take(draft[at]):
                     break
-            row.failure = answer.failure
+            if answer.failure is not None:
+                row.fail(answer.failure)
 
     def _answer_bounds(
         self, request: Any, row: VllmRequest, tokens: Sequence[int], *, is_committed: bool
@@ -183,7 +185,10 @@ class ManagerCalls:
             row.is_reasoning, wanted.reasoning_ended = False, True
             row.begin_answer(request.num_output_tokens - len(tokens) + answer_start)
             return row.failure is None and all(map(row.take, tokens[answer_start:]))
-        return row.take(tokens[0]) if len(tokens) == 1 else all(map(row.take, tokens))
+        if len(tokens) != 1:
+            return all(map(row.take, tokens))
+        awaited = self._offer(row, tokens[0])  # As `take`, without the cost of its call.
+        return awaited > 0 or row.finish_taking(tokens[0], awaited)
 
     def trim_spec_tokens(self, request: Any, draft: list[int]) -> list[int]:
         """The masks reject what the guide does not allow. Cutting it off here would take a message for each request."""

@@ -1,1 +1,1 @@
-maskwire_module(gen_client _kernels kernels.cpp)
+maskwire_module(gen_client _kernels kernels.cpp tray.cpp)

@@ -132,6 +132,10 @@ std::vector<size_t> CommonLengths(TokenRows left, TokenRows right) {
 
 }  // namespace
 
+namespace maskwire {
+void bind_tray(nb::module_& module);
+}
+
 NB_MODULE(_kernels, module) {
   static const Kernels kernels = SupportedKernels();
   module.attr("INSTRUCTION_SETS") = kernels.names;
@@ -151,4 +155,5 @@ NB_MODULE(_kernels, module) {
       },
       nb::arg("scores"), nb::arg("masks"), nb::arg("out").noconvert(), nb::arg("instruction_set") = 0);
   module.def("common_lengths", CommonLengths);
+  maskwire::bind_tray(module);
 }

@@ -56,6 +56,23 @@ bool fill_rows(const nb::list& handles, nb::handle out) {
   return true;
 }
 
+nb::list advance_rows(const nb::sequence& matchers, const std::vector<int64_t>& tokens) {
+  if (nb::len(matchers) != tokens.size()) throw nb::value_error("each row takes one token a step");
+  nb::object name = nb::steal(PyUnicode_InternFromString("waypoint"));
+  nb::list handles;
+  for (size_t row = 0; row < tokens.size(); row++) {
+    nb::object matcher = matchers[row], handle = nb::getattr(matcher, name);
+    if (tokens[row] >= 0) {
+      const WaypointPtr& waypoint = nb::cast<const WaypointHandle&>(handle).waypoint;
+      WaypointPtr next = waypoint->known() ? after(waypoint, tokens[row]) : nullptr;
+      if (!next) throw nb::value_error("a row's mask does not allow its token");
+      nb::setattr(matcher, name, handle = nb::cast(WaypointHandle{std::move(next)}));
+    }
+    handles.append(handle);
+  }
+  return handles;
+}
+
 void bind_graph(nb::module_& module) {
   nb::class_<CacheHandle>(module, "Cache")
       .def("__init__",
@@ -128,6 +145,13 @@ void bind_waypoint(nb::module_& module) {
       .def_prop_ro("complete", [](Self self) { return self.known().node->complete; })
       .def_prop_ro("forced_text", [](Self self) { return to_bytes(self.known().node->forced_text); })
       .def_prop_ro("budget_binds", [](Self self) { return self.known().mask->id != self.known().node->mask->id; });
+  module.def("advance_rows", advance_rows);
+  module.def("are_known", [](const nb::list& handles) {
+    for (nb::handle handle : handles) {
+      if (!nb::cast<Self>(handle).waypoint->known()) return false;
+    }
+    return true;
+  });
   module.def("fill_rows", fill_rows, "waypoints"_a, "out"_a);
 }
 

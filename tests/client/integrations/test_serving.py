@@ -14,10 +14,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gen_client import GuideError, Json, Regex
+from gen_client import GuideError, Json, MaskClient, Regex
 from gen_client.integrations import vllm
 from gen_client.integrations.serving.startup import client_options, start_client
-from gen_client.integrations.vllm.manager import ManagerCalls
+from gen_client.integrations.vllm.manager import ManagerCalls, guide_of
 from gen_client.integrations.vllm.routes import refusing_early
 from gen_client.matcher import tokens_in
 from harness.fleet import PatientService, wait_until
@@ -170,6 +170,44 @@ def test_a_row_without_a_mask_ends_its_own_request_alone(manager):
     assert [manager.take(request, [one]) for request in (stuck, other)] == [True, True]
     assert [tokens_in(rows[0]) for rows in manager.masks().values()] == [[EOS], [two]]
     assert [manager.take(stuck, [EOS]), manager.take(other, [two])] == [False, True]
+
+
+def test_masks_that_were_built_ahead_are_those_of_a_plain_matcher(manager, smol_tokenizer):
+    """Rows join, leave, change places, sit a step out, offer a forbidden token, and take two tokens at once."""
+    rng, plain, stop = random.Random(1), {}, smol_tokenizer.encode(" the")
+    guides = [{"json": POEMS}, {"regex": "[a-z ]{3,12}"}, {"json": {"type": "object"}}, {"choice": ["a b", "a c d"]}]
+    with MaskClient(smol_tokenizer) as oracle:
+        for _ in range(150):
+            while len(running := [name for name in plain if not plain[name].is_finished]) < 8:
+                stops = stop if rng.random() < 0.1 else ()
+                request = manager.add(room=14, stops=stops, **rng.choice(guides))
+                guide = guide_of(
+                    request.sampling_params.structured_outputs, manager.vllm_config.structured_outputs_config
+                )
+                plain[str(len(plain))] = oracle.compile(guide).matcher(max_tokens=14, stop_token_ids=stops)
+            running = rng.sample(running, rng.randint(5, 8)) if rng.random() < 0.2 else running
+            masks = manager.grammar_bitmask(manager.requests, running, {})
+            assert list(map(tokens_in, masks)) == [plain[name].allowed_tokens() for name in running]
+            for name in rng.sample(running, len(running) - (rng.random() < 0.1)):
+                assert rng.random() < 0.9 or not manager.take(manager.requests[name], [THINK_END])
+                tokens = []
+                while not plain[name].is_finished and len(tokens) < 1 + (rng.random() < 0.1):
+                    tokens.append(rng.choice(plain[name].allowed_tokens()))
+                    plain[name].advance(tokens[-1])
+                assert manager.take(manager.requests[name], tokens)
+    assert len(plain) > 50
+
+
+def test_a_row_that_passes_a_limit_while_it_runs_ahead_fails_alone(smol_tokenizer, monkeypatch):
+    for name, value in {"": "embedded", "_COMPILE_WORKERS": "0", "_MAX_STATE_BYTES": "64"}.items():
+        monkeypatch.setenv(f"MASKWIRE{name}", value)
+    (bracket,) = smol_tokenizer.encode("[")
+    with contextlib.closing(Manager(smol_tokenizer)) as manager:
+        deep, *others = manager.add(json={}), *(manager.add(regex=r"\[+") for _ in range(5))
+        while tokens_in(manager.masks()["0"][0]) != [EOS]:
+            assert all(manager.take(request, [bracket]) for request in (deep, *others))
+            assert len(deep.tokens) < 200
+        assert [manager.take(request, [EOS]) for request in (deep, *others)] == [False] + [True] * 5
 
 
 @pytest.mark.parametrize("fallback", ["embedded", "none"])

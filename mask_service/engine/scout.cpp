@@ -1,0 +1,101 @@
+#include "mask_service/engine/scout.h"
+
+#include <condition_variable>
+
+#include "native/thread.h"
+
+namespace maskwire {
+namespace {
+
+// Fewer rows take less time than waking a thread does.
+constexpr size_t kLeastRowsToWake = 4;
+
+// Otherwise the thread may take its waker's processor, and the caller would wait for all of its work after all.
+void never_preempt() {
+#ifdef __linux__
+  sched_param none{};
+  pthread_setschedparam(pthread_self(), SCHED_BATCH, &none);
+#endif
+}
+
+}  // namespace
+
+struct Scout::Shared {
+  void run_errands(std::unique_lock<std::mutex>& lock) {
+    while (begun < sent) {
+      Errand& errand = errands[begun++];
+      lock.unlock();
+      errand.run();
+      lock.lock();
+      if (++ended == sent) has_ended.notify_one();
+    }
+  }
+
+  void serve() {
+    never_preempt();
+    for (std::unique_lock lock(mutex); !is_closed; run_errands(lock)) {
+      has_work.wait(lock, [&] { return begun < sent || is_closed; });
+    }
+  }
+
+  std::vector<Errand> errands;  // Between its beginning and its end, an errand belongs to the thread that runs it.
+
+  std::mutex mutex;  // Guards the rest.
+  std::condition_variable has_work, has_ended;
+  size_t sent = 0, begun = 0, ended = 0;
+  bool is_closed = false;
+};
+
+void Scout::Errand::run() {
+  failure = nullptr;
+  try {
+    if (token != kNone) matcher.advance(token);
+    matcher.visit([&](const SequencePlace& at) { mask = at.mask(); });
+    matcher.engine().budget().tidy();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+}
+
+Scout::Scout() : shared_(std::make_shared<Shared>()) {}
+
+Scout::~Scout() {
+  std::lock_guard lock(shared_->mutex);
+  shared_->is_closed = true;
+  shared_->sent = 0;
+  shared_->has_work.notify_one();
+}
+
+void Scout::send(std::span<Matcher* const> matchers, std::span<const u32> tokens) {
+  std::vector<Errand>& errands = shared_->errands;
+  if (errands.size() > matchers.size()) errands.erase(errands.begin() + matchers.size(), errands.end());
+  for (size_t row = 0; row < matchers.size(); row++) {
+    if (row == errands.size()) errands.push_back({*matchers[row], kNone, {}, nullptr});
+    errands[row].matcher = *matchers[row];
+    errands[row].token = tokens[row];
+  }
+  {
+    std::lock_guard lock(shared_->mutex);
+    shared_->sent = errands.size(), shared_->begun = shared_->ended = 0;
+  }
+  if (errands.size() < kLeastRowsToWake) return;
+  try {
+    if (!std::exchange(has_thread_, true)) start_detached([shared = shared_] { shared->serve(); });
+  } catch (const std::system_error&) {  // Then `finish` does all the work.
+  }
+  shared_->has_work.notify_one();
+}
+
+std::span<const Scout::Errand> Scout::finish() {
+  std::unique_lock lock(shared_->mutex);
+  shared_->run_errands(lock);
+  if (shared_->ended < shared_->sent) {
+    lock.unlock();
+    expect_long_work();
+    lock.lock();
+    shared_->has_ended.wait(lock, [&] { return shared_->ended == shared_->sent; });
+  }
+  return shared_->errands;
+}
+
+}  // namespace maskwire
