@@ -1,11 +1,10 @@
 """Step requests to send again and again. A real client would soon know every answer, and stop asking."""
 
 import itertools
-import json
 import time
 
+from gen_client import Json
 from harness.protocol import Stub
-from maskwire_proto.v1 import guide_pb2
 from maskwire_proto.v1 import mask_service_pb2 as pb
 
 
@@ -15,7 +14,7 @@ def record(target, vocabulary, cases, rows):
         vocabulary_id = stub.put_vocabulary(vocabulary.message())
         sequences = []
         for case in cases:
-            guide = guide_pb2.Guide(json=guide_pb2.Json(schema=json.dumps(case.schema), extra_keys=True))
+            guide = Json(case.schema, extra_keys=True).message()
             row, sequence = pb.Row(guide_id=stub.compile(vocabulary_id, guide)), []
             with stub.steps() as step:
                 for token in case.tokens:
