@@ -12,7 +12,7 @@ from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher, checked_budget
 from gen_client.tokens.forced import ForcedSplitter
 from gen_client.tokens.vocabulary import Vocabulary
 from mask_service import _engine, version
-from mask_service.compiler import compile_for_reading, compile_guide, ignored_keywords, is_blank, warm_up
+from mask_service.compiler import compile_for_reading, compile_guide, ignored_keywords, is_blank, warm_up_indices
 from mask_service.compiler.marks import Label
 from mask_service.limits import MIB, Limits
 from maskwire_proto.errors import GuideTooLarge, MaskError, VocabularyError
@@ -135,10 +135,11 @@ def _new_engine(
 ) -> tuple[_engine.Engine, _engine.CacheBudget]:
     if len(vocabulary.tokens) > limits.max_vocabulary_tokens:
         raise VocabularyError(f"the vocabulary has more than {limits.max_vocabulary_tokens} tokens")
-    warm_up()
     budget = _engine.CacheBudget(limits.max_cache_bytes - limits.max_cache_bytes // _GUIDES_SHARE)
     ids = sorted(vocabulary.special_ids), list(vocabulary.eos_ids)
-    return _engine.Engine(vocabulary.tokens, *ids, vocabulary.drops_first_space, budget, limits), budget
+    engine = _engine.Engine(vocabulary.tokens, *ids, vocabulary.drops_first_space, budget, limits)
+    warm_up_indices(engine)
+    return engine, budget
 
 
 def _compiler(limits: Limits, workers: int) -> tuple[Callable[[guide_pb2.Guide], bytes], Callable[[], None]]:

@@ -95,6 +95,13 @@ void for_each_bit(std::span<const u32> words, Visit visit) {
     for (u32 word = words[i]; word; word &= word - 1) visit(32 * i + u32(std::countr_zero(word)));
   }
 }
+// The first bit that is set from `begin` up to `end`, or kNone.
+inline u32 next_bit(const u32* words, u32 begin, u32 end) {
+  for (u32 at = begin; at < end; at = (at | 31) + 1) {
+    if (u32 rest = words[at / 32] >> at % 32) return at += std::countr_zero(rest), at < end ? at : kNone;
+  }
+  return kNone;
+}
 constexpr u32 words_for(u32 bits) { return (bits + 31) / 32; }
 
 // The finaliser of SplitMix64.

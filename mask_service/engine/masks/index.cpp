@@ -62,13 +62,7 @@ class Descent {
     return begin < end;
   }
 
-  u32 next_candidate(u32 place, u32 end) const {
-    for (; place < end; place = (place | 31) + 1) {
-      if (u32 rest = candidates_[place / 32] >> place % 32)
-        return place += std::countr_zero(rest), place < end ? place : kNone;
-    }
-    return kNone;
-  }
+  u32 next_candidate(u32 place, u32 end) const { return next_bit(candidates_.data(), place, end); }
 
   std::span<const u32> candidates_;
 };
@@ -167,6 +161,19 @@ class Profiler : public Descent {
 };
 
 }  // namespace
+
+// Its forest lives as long as it does, though that may have left the cache.
+size_t Index::bytes() const {
+  return inside.bytes() + (inside.base ? inside.base->bytes() : 0) + (exits ? bytes_of(exits->nodes) : 0);
+}
+
+void add_tokens(Bitset& bits, const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) {
+  spend(walk.token_count / 8);
+  for (const Bulk& bulk : bulks) std::ranges::transform(bulk.tokens, bits.words(), bits.words().begin(), std::bit_or{});
+  for (auto [begin, end] : walk.runs) {
+    for (u32 token : trie.tokens().subspan(begin, end - begin)) set_bit(bits.words().data(), token);
+  }
+}
 
 std::optional<Walk> walk_narrow(const Forest& forest, const Lexeme& lexeme, Position start, bool exits,
                                 size_t max_nodes) {

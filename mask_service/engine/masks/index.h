@@ -17,6 +17,9 @@ namespace maskwire {
 struct Likeness {
   u32 state = kNone;
   u32 characters = 0;
+
+  // From here on, it spares most of a walk.
+  bool is_useful() const { return characters >= 3; }
 };
 
 // One lexeme position run over the tokens below one forest, for at least one byte.
@@ -26,6 +29,8 @@ struct Index {
   u32 most_characters = 0;              // No token starts more characters than this inside the lexeme.
   bool is_wide = false;  // Then the fields above say nothing, and the real index depends on what follows.
   Likeness likeness;     // Of a wide one.
+
+  size_t bytes() const;
 };
 
 // The same, told apart by where each token ends and how many characters it takes.
@@ -83,5 +88,7 @@ std::optional<Walk> walk_narrow(const Forest& forest, const Lexeme& lexeme, Posi
 // These find only the exits at which a token goes on with one of the `next` bytes.
 Walk walk_plan(const Trie& trie, const BulkPlan& plan, const Lexeme& lexeme, Position start, const ByteSet& next);
 Profile profile_plan(const Trie& trie, BulkPlan plan, const Lexeme& lexeme, Position start, const ByteSet& next);
+
+void add_tokens(Bitset& bits, const Trie& trie, const Walk& walk, std::span<const Bulk> bulks);
 
 }  // namespace maskwire

@@ -13,24 +13,8 @@ constexpr size_t kCostlyNodes = 20'000;
 constexpr size_t kMaxCostlyWaiting = 256;
 // A walk is given up after a node for every so many words of a mask: by then a plan in bulk is quicker.
 constexpr size_t kWordsPerNode = 4;
-// In characters: a likeness that spares most of a walk, and one that leaves too few tokens to plan for.
-constexpr u32 kLeastLikeness = 3, kLikenessWithoutPlan = 18;
 
 KeyKind index_entry(bool exits) { return exits ? KeyKind::kIndexWithExits : KeyKind::kIndex; }
-
-// Its forest lives as long as it does, though that may have left the cache.
-size_t index_bytes(const Index& index) {
-  return index.inside.bytes() + (index.inside.base ? index.inside.base->bytes() : 0) +
-         (index.exits ? bytes_of(index.exits->nodes) : 0);
-}
-
-void add_tokens(Bitset& bits, const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) {
-  spend(walk.token_count / 8);
-  for (const Bulk& bulk : bulks) std::ranges::transform(bulk.tokens, bits.words(), bits.words().begin(), std::bit_or{});
-  for (auto [begin, end] : walk.runs) {
-    for (u32 token : trie.tokens().subspan(begin, end - begin)) set_bit(bits.words().data(), token);
-  }
-}
 
 // Two bits for each group: whether its tokens stay within the window, and whether its exits do.
 std::vector<u32> living_groups(const Profile& profile, const Lexeme& lexeme, Window window) {
@@ -108,7 +92,7 @@ IndexCache::IndexPtr IndexCache::store(std::string_view key, const Trie& trie, M
   sort_unique(exits);
   inside.added.shrink_to_fit();
   auto index = std::make_shared<const Index>(std::move(inside), forest(trie, exits), most_characters);
-  return cache_->insert(key, index, index_bytes(*index));
+  return cache_->insert(key, index, index->bytes());
 }
 
 const Sequel& IndexCache::any_sequel() {
@@ -195,10 +179,10 @@ IndexCache::IndexPtr IndexCache::free_index(const Forest& forest, const Lexeme& 
     return cache_->insert(key, std::make_shared<const Index>(Index{.is_wide = true, .likeness = likeness}),
                           sizeof(Index));
   };
-  if (may_be_wide && (likeness = last_like(forest, lexeme, position.state)).characters >= kLeastLikeness) {
+  if (may_be_wide && (likeness = last_like(forest, lexeme, position.state)).is_useful()) {
     if (auto like = cache_->find<Index>(PlaceKey(key.entry, forest, lexeme, {likeness.state}))) {
       if (like->is_wide) return note_wide();
-      if (likeness.characters > like->most_characters) return cache_->insert(key, like, index_bytes(*like));
+      if (likeness.characters > like->most_characters) return cache_->insert(key, like, like->bytes());
     }
   }
   std::optional<Walk> walk =
@@ -207,73 +191,18 @@ IndexCache::IndexPtr IndexCache::free_index(const Forest& forest, const Lexeme& 
   return store(key, *forest.trie, mask_of(*forest.trie, *walk, {}), std::move(walk->exits), walk->most_characters);
 }
 
-// States that differ only in an unrolled count split the characters alike, so the last with this row is tried.
-Likeness IndexCache::last_like(const Forest& forest, const Lexeme& lexeme, u32 state) {
-  struct LastOfRow {
-    mutable std::atomic<u32> state;
-  };
-  const BoundAutomaton& automaton = lexeme.automaton();
-  if (!automaton.shares_row(state)) return {};
-  PlaceKey key(KeyKind::kLastOfRow, forest, lexeme, {automaton.row_of(state)});
-  auto last = cache_->find<LastOfRow>(key);
-  if (!last) last = cache_->insert(key, std::make_shared<const LastOfRow>(state), 0);
-  u32 other = last->state.exchange(state);
-  if (other == state) return {};
-  return {other, automaton.agreement(state, other, vocabulary_.longest_token_bytes())};
-}
-
 BulkPlan IndexCache::plan(const Forest& forest, const Lexeme& lexeme, Position position, const Sequel& sequel,
                           bool by_length) {
   if (!free_index(forest, lexeme, position, sequel.bytes.size())->is_wide) return {{}, {{forest.nodes}}};
   return BulkPlanner(vocabulary_, *forest.trie, *cache_).plan(forest, lexeme, position.state, sequel, by_length);
 }
 
-// The like state's index holds for the short tokens, and those are nearly all that a plan leaves to be walked.
-IndexCache::IndexPtr IndexCache::amended(const IndexPtr& like, u32 agreed, const Forest& forest, const Lexeme& lexeme,
-                                         Position position, const Sequel& sequel) {
-  if (agreed >= vocabulary_.longest_token_bytes()) return like;
-  const Trie& trie = *forest.trie;
-  agreed = std::min(agreed, Concordance::kMaxLength);
-  const size_t words = vocabulary_.mask_words();
-  const u32* is_short = vocabulary_.concordance(trie).no_longer_than(agreed).data();
-  BulkPlan planned =
-      agreed < kLikenessWithoutPlan ? plan(forest, lexeme, position, sequel, false) : BulkPlan{{}, {{forest.nodes}}};
-  for (BulkPlan::Stage& stage : planned.stages) {
-    stage.candidates.resize(words, ~0u);
-    std::ranges::transform(stage.candidates, std::span(is_short + words, words), stage.candidates.begin(),
-                           [](u32 all, u32 spared) { return all & ~spared; });
-  }
-  Walk walk = walk_plan(trie, planned, lexeme, position, sequel.bytes);
-
-  auto base = std::make_shared<Bitset>(words);
-  like->inside.fill(base->words());
-  std::ranges::transform(base->words(), std::span(is_short, words), base->words().begin(), std::bit_and{});
-  add_tokens(*base, trie, walk, planned.bulks);
-  auto made = std::make_shared<Index>();
-  made->inside.base =
-      like->inside.base && std::ranges::equal(like->inside.base->words(), base->words()) ? like->inside.base : base;
-
-  std::span<const u32> like_exits = like->exits ? like->exits->nodes : std::span<const u32>();
-  spend(words / 8 + like_exits.size());
-  sort_unique(walk.exits);
-  std::vector<u32> shallow, exits;
-  std::ranges::copy_if(like_exits, std::back_inserter(shallow),
-                       [&](u32 node) { return trie.below(node).characters <= agreed; });
-  std::ranges::set_union(shallow, walk.exits, std::back_inserter(exits));
-  made->exits = std::ranges::equal(exits, like_exits) ? like->exits : this->forest(trie, exits);
-  return made;
-}
-
 IndexCache::IndexPtr IndexCache::wide_index(Likeness likeness, const Forest& forest, const Lexeme& lexeme,
                                             Position position, const Sequel& sequel) {
   std::string key = key_with({KeyKind::kWideIndex, forest, lexeme, position}, sequel);
   if (auto known = cache_->find<Index>(key)) return known;
-  if (likeness.characters >= kLeastLikeness) {
-    if (auto like = cache_->find<Index>(key_with({KeyKind::kWideIndex, forest, lexeme, {likeness.state}}, sequel))) {
-      IndexPtr index = amended(like, likeness.characters, forest, lexeme, position, sequel);
-      return cache_->insert(key, index, index_bytes(*index));
-    }
-  }
+  IndexPtr lent = from_like_state(likeness, forest, lexeme, position, sequel);
+  if (lent || (lent = from_hub(forest, lexeme, position, sequel))) return cache_->insert(key, lent, lent->bytes());
   BulkPlan planned = plan(forest, lexeme, position, sequel, false);
   Walk walk = walk_plan(*forest.trie, planned, lexeme, position, sequel.bytes);
   IndexPtr index = store(key, *forest.trie, mask_of(*forest.trie, walk, planned.bulks), std::move(walk.exits), 0);

@@ -72,12 +72,18 @@ class IndexCache {
   Mask mask_of(const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) const;
   Mask mask_of(const Trie& trie, const Profile& profile, const u32* kept, u32 stride) const;
   BulkPlan plan(const Forest& forest, const Lexeme& lexeme, Position position, const Sequel& sequel, bool by_length);
-  Likeness last_like(const Forest& forest, const Lexeme& lexeme, u32 state);
-  IndexPtr amended(const IndexPtr& like, u32 agreed, const Forest& forest, const Lexeme& lexeme, Position position,
-                   const Sequel& sequel);
+
   IndexPtr wide_index(Likeness likeness, const Forest& forest, const Lexeme& lexeme, Position position,
                       const Sequel& sequel);
   IndexPtr store(std::string_view key, const Trie& trie, Mask inside, std::vector<u32> exits, u32 most_characters);
+
+  // borrowing.cpp. An index is null if there is none to borrow from.
+  Likeness last_like(const Forest& forest, const Lexeme& lexeme, u32 state);
+  IndexPtr from_like_state(Likeness likeness, const Forest& forest, const Lexeme& lexeme, Position position,
+                           const Sequel& sequel);
+  IndexPtr from_hub(const Forest& forest, const Lexeme& lexeme, Position position, const Sequel& sequel);
+  IndexPtr amended(const Index& lender, const TwinBits& agreed, BulkPlan planned, const Forest& forest,
+                   const Lexeme& lexeme, Position position, const Sequel& sequel);
 
   const Vocabulary& vocabulary_;
   CacheBudget& budget_;

@@ -156,8 +156,30 @@ void MaskBuilder::collect_words(const Trie& trie, u32 node, const Thread& thread
   });
 }
 
+// So do literals, such as the names of a hundred tools.
+void MaskBuilder::collect_literal(const Trie& trie, u32 node, const Thread& thread, Position at, Trust trust) {
+  const Lexeme& literal = *pushdown_->program().lexeme(thread.node).lexeme;
+  literal.next_bytes(at).for_each([&](u8 byte) {
+    Position next = literal.step(at, byte);
+    u32 child = next.is_dead() ? kNone : trie.child(node, byte);
+    if (child == kNone) return;
+    add(trie.tokens_at(child), trust);
+    if (!trie.has_children(child)) return;
+    if (literal.accepts(next)) {
+      collect_after(*hold(indices_->forest(trie, std::array{child})), thread.context,
+                    pushdown_->program().barrier(thread.node), trust);
+    }
+    collect_literal(trie, child, thread, next, trust);
+  });
+}
+
 void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Trust trust) {
   if (!forest.next_bytes.intersects(pushdown_->next_bytes(thread))) return;
+  const LexemeNode& node = pushdown_->program().lexeme(thread.node);
+  if (node.is_literal && forest.nodes.size() == 1 && !thread.guard && pushdown_->window(thread).is_free()) {
+    parts_.push_back({thread, &forest, nullptr, nullptr, trust != Trust::kExact});
+    return collect_literal(*forest.trie, forest.nodes[0], thread, thread.position, trust);
+  }
   auto [lexeme, context] = reader_of(thread);
   Window window = pushdown_->window(thread);
 

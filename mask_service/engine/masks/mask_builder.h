@@ -54,6 +54,7 @@ class MaskBuilder {
   void collect(const Forest& forest, const Thread& thread, Trust trust);
   void collect_after(const Forest& forest, u32 context, u32 result, Trust trust);
   void collect_lexeme(const Forest& forest, const Thread& thread, Trust trust);
+  void collect_literal(const Trie& trie, u32 node, const Thread& thread, Position at, Trust trust);
   void collect_words(const Trie& trie, u32 node, const Thread& thread, WordRange range, Trust trust);
   void correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, ExclusionCursor cursor,
                Corrections& corrections);

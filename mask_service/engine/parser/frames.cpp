@@ -149,11 +149,7 @@ KeyOptionsId Frames::key_options(const Frame& frame) {
 }
 
 bool Frames::allows(KeyOptionsId options, u32 begin, u32 end) const {
-  const u32* bits = options_[u32(options)].data() + kOptionsHeader;
-  for (u32 at = begin; at < end; at = (at | 31) + 1) {
-    if (u32 rest = bits[at / 32] >> at % 32) return at + std::countr_zero(rest) < end;
-  }
-  return false;
+  return next_bit(options_[u32(options)].data() + kOptionsHeader, begin, end) != kNone;
 }
 
 Guard Frames::guard_of(const Frame& frame) {

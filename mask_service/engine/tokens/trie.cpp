@@ -45,7 +45,6 @@ void Trie::build(const std::vector<std::pair<std::string_view, u32>>& tokens, u3
     u8 byte = bytes_[child];
     Decoder decoder(decoder_bits);
     u32 character = decoder_bits == kNone ? Decoder::kInvalid : decoder.feed(byte, false);
-    below_[child].characters = below.characters + (byte >> 6 != 2);
     Kinds& kinds = below_[child].kinds;
     kinds = kind_within({character, character});
     if (character == Decoder::kPending) {

@@ -18,9 +18,8 @@ class Trie {
   struct Below {
     u64 ascii[2] = {};
     u16 height = 0;
-    u16 depth = 0;       // The node's own, in bytes.
-    u16 characters = 0;  // The same in characters that have begun.
-    Kinds kinds = 0;     // Of the node's own character too.
+    u16 depth = 0;    // The node's own, in bytes.
+    Kinds kinds = 0;  // Of the node's own character too.
 
     bool has(u8 ascii_byte) const { return ascii[ascii_byte >> 6] >> (ascii_byte & 63) & 1; }
   };

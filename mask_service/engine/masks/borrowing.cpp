@@ -1,0 +1,136 @@
+// Makes a wide state's index from that of another state of its lexeme, by walking only the tokens that may fare
+// otherwise.
+//
+// In `([^,]{1,40},)+`, the states after 5 and after 9 characters treat all tokens of up to 31 characters alike. In text
+// that may not hold `<tool>`, the state after `<` differs from the hub, where most characters lead, only on a `t`.
+#include "mask_service/engine/masks/cache_keys.h"
+#include "mask_service/engine/masks/index_cache.h"
+#include "native/meter.h"
+
+namespace maskwire {
+namespace {
+
+// Past this many characters, or up to this many tokens, a walk is quicker than a plan.
+constexpr u32 kLengthWithoutPlan = 18, kTokensWithoutPlan = 512;
+// Of the vocabulary.
+constexpr u32 kLargestShareToAmend = 8;
+
+// The state to which most letters lead, or kNone. Rare ones are the least likely to lead elsewhere.
+u32 usual_target(const BoundAutomaton& automaton, u32 state) {
+  std::array<u32, 5> targets;
+  std::ranges::transform(std::string_view("jqxzQ"), targets.begin(),
+                         [&](char rare) { return automaton.next(state, rare); });
+  return std::ranges::max(targets, {}, [&](u32 target) { return std::ranges::count(targets, target); });
+}
+
+// The first bytes of the tokens that may fare otherwise from the two states.
+ByteSet differing_heads(const Lexeme& lexeme, u32 first, u32 second) {
+  const BoundAutomaton& automaton = lexeme.automaton();
+  ByteSet heads;
+  for (u8 character = 0; character < 128; character++) {
+    if (automaton.next(first, character) != automaton.next(second, character)) heads.add(character);
+  }
+  if (lexeme.is_json()) heads.add('"'), heads.add('\\');
+  auto beyond_ascii = [&](u32 state) {
+    std::vector<std::pair<u32, CharRange>> edges;
+    automaton.any_edge(state, {128, kLastCodePoint},
+                       [&](u32 target, CharRange range) { return edges.emplace_back(target, range), false; });
+    spend(64 + edges.size());
+    return edges;
+  };
+  if (beyond_ascii(first) != beyond_ascii(second)) heads.words[3] = ~u64{0};
+  return heads;
+}
+
+}  // namespace
+
+// States that differ only in an unrolled count split the characters alike, so the last with this row is tried.
+Likeness IndexCache::last_like(const Forest& forest, const Lexeme& lexeme, u32 state) {
+  struct LastOfRow {
+    mutable std::atomic<u32> state;
+  };
+  const BoundAutomaton& automaton = lexeme.automaton();
+  if (!automaton.shares_row(state)) return {};
+  PlaceKey key(KeyKind::kLastOfRow, forest, lexeme, {automaton.row_of(state)});
+  auto last = cache_->find<LastOfRow>(key);
+  if (!last) last = cache_->insert(key, std::make_shared<const LastOfRow>(state), 0);
+  u32 other = last->state.exchange(state);
+  if (other == state) return {};
+  return {other, automaton.agreement(state, other, vocabulary_.longest_token_bytes())};
+}
+
+IndexCache::IndexPtr IndexCache::from_like_state(Likeness likeness, const Forest& forest, const Lexeme& lexeme,
+                                                 Position position, const Sequel& sequel) {
+  if (!likeness.is_useful()) return nullptr;
+  IndexPtr lender = cache_->find<Index>(key_with({KeyKind::kWideIndex, forest, lexeme, {likeness.state}}, sequel));
+  if (!lender || likeness.characters >= vocabulary_.longest_token_bytes()) return lender;
+  u32 length = std::min(likeness.characters, Concordance::kMaxLength);
+  BulkPlan planned =
+      length < kLengthWithoutPlan ? plan(forest, lexeme, position, sequel, false) : BulkPlan{{}, {{forest.nodes}}};
+  return amended(*lender, vocabulary_.concordance(*forest.trie).no_longer_than(length), std::move(planned), forest,
+                 lexeme, position, sequel);
+}
+
+IndexCache::IndexPtr IndexCache::from_hub(const Forest& forest, const Lexeme& lexeme, Position position,
+                                          const Sequel& sequel) {
+  u32 hub = usual_target(lexeme.automaton(), position.state);
+  if (forest.nodes[0] != Trie::kRoot || hub == kNone || hub == position.state ||
+      usual_target(lexeme.automaton(), hub) != hub)
+    return nullptr;
+  const Trie& trie = *forest.trie;
+  ByteSet heads = differing_heads(lexeme, position.state, hub);
+  std::vector<Trie::Run> runs;
+  size_t count = 0;
+  for (u32 child = trie.first_child(Trie::kRoot); child < trie.children_end(Trie::kRoot); child++) {
+    if (heads.has(trie.byte(child))) runs.push_back(trie.run_from(child)), count += runs.back().end - runs.back().begin;
+  }
+  if (count > trie.tokens().size() / kLargestShareToAmend) return nullptr;
+  spend(count / 2);
+  size_t words = vocabulary_.mask_words();
+  TwinBits agreed(2 * words, ~0u);
+  for (auto [begin, end] : runs) {
+    for (u32 place = begin; place < end; place++)
+      clear_bit(agreed.data(), trie.tokens()[place]), clear_bit(agreed.data() + words, place);
+  }
+  IndexPtr lender = wide_index({}, forest, lexeme, {hub}, sequel);
+  BulkPlan planned =
+      count > kTokensWithoutPlan ? plan(forest, lexeme, position, sequel, false) : BulkPlan{{}, {{forest.nodes}}};
+  return amended(*lender, agreed, std::move(planned), forest, lexeme, position, sequel);
+}
+
+// The lender's index holds for the tokens in `agreed`.
+IndexCache::IndexPtr IndexCache::amended(const Index& lender, const TwinBits& agreed, BulkPlan planned,
+                                         const Forest& forest, const Lexeme& lexeme, Position position,
+                                         const Sequel& sequel) {
+  const Trie& trie = *forest.trie;
+  const size_t words = vocabulary_.mask_words();
+  std::span<const u32> by_id = std::span(agreed).first(words), by_place = std::span(agreed).last(words);
+  for (BulkPlan::Stage& stage : planned.stages) {
+    stage.candidates.resize(words, ~0u);
+    std::ranges::transform(stage.candidates, by_place, stage.candidates.begin(),
+                           [](u32 all, u32 spared) { return all & ~spared; });
+  }
+  Walk walk = walk_plan(trie, planned, lexeme, position, sequel.bytes);
+
+  auto base = std::make_shared<Bitset>(words);
+  lender.inside.fill(base->words());
+  std::ranges::transform(base->words(), by_id, base->words().begin(), std::bit_and{});
+  add_tokens(*base, trie, walk, planned.bulks);
+  auto made = std::make_shared<Index>();
+  bool is_same = lender.inside.base && std::ranges::equal(lender.inside.base->words(), base->words());
+  made->inside.base = is_same ? lender.inside.base : base;
+
+  // An exit is the same if one token below it fares the same. Otherwise all of them have been looked at.
+  std::span<const u32> lent = lender.exits ? lender.exits->nodes : std::span<const u32>();
+  spend(words / 8 + lent.size());
+  std::vector<u32> kept, exits;
+  std::ranges::copy_if(lent, std::back_inserter(kept), [&](u32 node) {
+    return next_bit(by_place.data(), trie.run_at(node).end, trie.run_from(node).end) != kNone;
+  });
+  sort_unique(walk.exits);
+  std::ranges::set_union(kept, walk.exits, std::back_inserter(exits));
+  made->exits = std::ranges::equal(exits, lent) ? lender.exits : this->forest(trie, exits);
+  return made;
+}
+
+}  // namespace maskwire
