@@ -75,6 +75,7 @@ def compare_along_a_walk(matcher, vocabulary, guide, random, steps, longest_toke
         r'^([^"\\]|\\.){4,55}"$',
         r"ab+ ?[é中]",
         r"z[^a]{2}m|^é",
+        r"^(?!.*(abm|zz,|é中))[^\n]*$",
     ],
 )
 def test_states_that_borrow_from_each_other(pattern):

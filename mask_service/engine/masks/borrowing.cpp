@@ -2,7 +2,8 @@
 // otherwise.
 //
 // In `([^,]{1,40},)+`, the states after 5 and after 9 characters treat all tokens of up to 31 characters alike. In text
-// that may not hold `<tool>`, the state after `<` differs from the hub, where most characters lead, only on a `t`.
+// that may not hold `<tool>`, the state after `<` and the hub, where most characters lead, part ways only along
+// `tool>`.
 #include "mask_service/engine/masks/cache_keys.h"
 #include "mask_service/engine/masks/index_cache.h"
 #include "native/meter.h"
@@ -42,7 +43,38 @@ ByteSet differing_heads(const Lexeme& lexeme, u32 first, u32 second) {
   return heads;
 }
 
+// Follows tokens from two positions until those meet, and notes the subtrees in which the tokens fare differently.
+struct Comparison {
+  const Trie& trie;
+  const Lexeme& lexeme;
+  std::vector<Trie::Run> differing;
+  size_t token_count = 0;
+  int nodes_left = 96;
+
+  void compare(u32 node, Position first, Position second, const ByteSet& bytes) {
+    spend(2 * (trie.children_end(node) - trie.first_child(node)));
+    for (u32 child = trie.first_child(node); child < trie.children_end(node); child++) {
+      if (!bytes.has(trie.byte(child))) continue;
+      Position one = lexeme.step(first, trie.byte(child)), other = lexeme.step(second, trie.byte(child));
+      if (one == other || (one.is_dead() && other.is_dead())) continue;
+      bool are_alike = !one.is_dead() && !other.is_dead() && lexeme.accepts(one) == lexeme.accepts(other);
+      if (are_alike && !trie.has_children(child)) continue;
+      if (are_alike && nodes_left-- > 0) {
+        compare(child, one, other, ByteSet::all());
+      } else {
+        differing.push_back(trie.run_from(child));
+        token_count += differing.back().end - differing.back().begin;
+      }
+    }
+  }
+};
+
 }  // namespace
+
+u32 IndexCache::hub_of(const Forest& forest, const Lexeme& lexeme, u32 state) {
+  u32 hub = forest.nodes[0] == Trie::kRoot ? usual_target(lexeme.automaton(), state) : kNone;
+  return hub != kNone && hub != state && usual_target(lexeme.automaton(), hub) == hub ? hub : kNone;
+}
 
 // States that differ only in an unrolled count split the characters alike, so the last with this row is tried.
 Likeness IndexCache::last_like(const Forest& forest, const Lexeme& lexeme, u32 state) {
@@ -73,26 +105,22 @@ IndexCache::IndexPtr IndexCache::from_like_state(Likeness likeness, const Forest
 
 IndexCache::IndexPtr IndexCache::from_hub(const Forest& forest, const Lexeme& lexeme, Position position,
                                           const Sequel& sequel) {
-  u32 hub = usual_target(lexeme.automaton(), position.state);
-  if (forest.nodes[0] != Trie::kRoot || hub == kNone || hub == position.state ||
-      usual_target(lexeme.automaton(), hub) != hub)
-    return nullptr;
+  u32 hub = hub_of(forest, lexeme, position.state);
+  if (hub == kNone) return nullptr;
   const Trie& trie = *forest.trie;
-  ByteSet heads = differing_heads(lexeme, position.state, hub);
-  std::vector<Trie::Run> runs;
-  size_t count = 0;
-  for (u32 child = trie.first_child(Trie::kRoot); child < trie.children_end(Trie::kRoot); child++) {
-    if (heads.has(trie.byte(child))) runs.push_back(trie.run_from(child)), count += runs.back().end - runs.back().begin;
-  }
+  Comparison comparison{trie, lexeme};
+  comparison.compare(Trie::kRoot, position, {hub}, differing_heads(lexeme, position.state, hub));
+  size_t count = comparison.token_count;
   if (count > trie.tokens().size() / kLargestShareToAmend) return nullptr;
+  IndexPtr lender = wide_index({}, forest, lexeme, {hub}, sequel);
+  if (count == 0) return lender;
   spend(count / 2);
   size_t words = vocabulary_.mask_words();
   TwinBits agreed(2 * words, ~0u);
-  for (auto [begin, end] : runs) {
+  for (auto [begin, end] : comparison.differing) {
     for (u32 place = begin; place < end; place++)
       clear_bit(agreed.data(), trie.tokens()[place]), clear_bit(agreed.data() + words, place);
   }
-  IndexPtr lender = wide_index({}, forest, lexeme, {hub}, sequel);
   BulkPlan planned =
       count > kTokensWithoutPlan ? plan(forest, lexeme, position, sequel, false) : BulkPlan{{}, {{forest.nodes}}};
   return amended(*lender, agreed, std::move(planned), forest, lexeme, position, sequel);

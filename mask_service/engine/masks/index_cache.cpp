@@ -185,6 +185,9 @@ IndexCache::IndexPtr IndexCache::free_index(const Forest& forest, const Lexeme& 
       if (likeness.characters > like->most_characters) return cache_->insert(key, like, like->bytes());
     }
   }
+  if (u32 hub = may_be_wide ? hub_of(forest, lexeme, position.state) : kNone; hub != kNone) {
+    if (free_index(forest, lexeme, {hub}, exits)->is_wide) return note_wide();
+  }
   std::optional<Walk> walk =
       walk_narrow(forest, lexeme, position, exits, may_be_wide ? vocabulary_.mask_words() / kWordsPerNode : SIZE_MAX);
   if (!walk) return note_wide();

@@ -78,6 +78,8 @@ class IndexCache {
   IndexPtr store(std::string_view key, const Trie& trie, Mask inside, std::vector<u32> exits, u32 most_characters);
 
   // borrowing.cpp. An index is null if there is none to borrow from.
+  // A state that loops on most letters, to which they lead from this one, or kNone.
+  static u32 hub_of(const Forest& forest, const Lexeme& lexeme, u32 state);
   Likeness last_like(const Forest& forest, const Lexeme& lexeme, u32 state);
   IndexPtr from_like_state(Likeness likeness, const Forest& forest, const Lexeme& lexeme, Position position,
                            const Sequel& sequel);
