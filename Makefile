@@ -153,6 +153,8 @@ bench: build $(PEERS)/installed ## Run the benchmarks on CORPUS=path, and write 
 	$(PEERS)/bin/python -m benchmarks.compare benchmarks/grammars --engines maskwire llguidance --out build/bench/grammars
 	$(call bench,wire,"$(CORPUS)")
 	$(call bench,budget,"$(CORPUS)")
+	$(call bench,other_calls,"$(CORPUS)")
+	$(call bench,far_service)
 	$(call bench,kinds)
 	$(PEERS)/bin/python -m benchmarks.kinds --tokenizer wide --no-xgrammar | tee build/bench/kinds-wide.md
 	$(call bench,large_guides)

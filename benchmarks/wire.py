@@ -121,6 +121,27 @@ def compare_throughput(peer, cases, seconds):
             print_row(f"warm service, {rows} rows a message", f"{ours:,.0f}", f"{ours / theirs:.1f}")
 
 
+def compare_first_masks(tokenizer, peer, cases):
+    """Each schema is new to all, and its text is then replayed, as a worker would."""
+    theirs, ours, (mask,) = [], [], workload.mask_rows(peer, 1)
+    for case in cases:
+        started = time.perf_counter()
+        (matcher := peer.matcher(case)).unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
+        theirs.append(time.perf_counter() - started)
+        matcher.consume_tokens(case.tokens)
+    with Service() as service, MaskClient(tokenizer, target=service.target) as client:
+        for case in cases:
+            started = time.perf_counter()
+            (matcher := client.compile(case.guide).matcher()).fill_mask(mask)
+            ours.append(time.perf_counter() - started)
+            for token in case.tokens:
+                matcher.advance(token)
+    print(f"\nThe median first mask of {len(cases)} new schemas\n")
+    print_header("Over gRPC, µs", "llguidance in process, µs", "Ratio")
+    we, they = np.median(ours), np.median(theirs)
+    print_row(f"{we * 1e6:,.0f}", f"{they * 1e6:,.0f}", f"{we / they:.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     workload.add_arguments(parser)
@@ -135,6 +156,7 @@ def main():
 
     compare_steps(tokenizer, peer, supply, arguments.rows, arguments.steps)
     compare_throughput(peer, list(itertools.islice(supply, 100)), arguments.seconds)
+    compare_first_masks(tokenizer, peer, list(itertools.islice(supply, 200)))
 
 
 if __name__ == "__main__":

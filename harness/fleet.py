@@ -165,6 +165,8 @@ class SlowLink:
         with contextlib.suppress(OSError):
             while near := self._listener.accept()[0]:
                 far = socket.create_connection(("127.0.0.1", self._far_port))
+                for end in (near, far):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
                 self._sockets += near, far
                 self.connections += 1
                 for arguments in zip((near, far), (far, near), lanes, strict=True):
@@ -172,7 +174,7 @@ class SlowLink:
 
     def _pump(self, source, sink, lane):
         with contextlib.suppress(OSError):
-            while chunk := source.recv(2048):
+            while chunk := source.recv(2048 if self._rate < math.inf else 1 << 20):
                 with lane:
                     time.sleep(len(chunk) / self._rate)
                 time.sleep(self.delay_seconds)

@@ -4,6 +4,7 @@ Each figure is a median over new guides. A step is one row's mask and advance, o
 """
 
 import argparse
+import functools
 import json
 import random
 import statistics
@@ -16,10 +17,10 @@ import xgrammar
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from benchmarks.kinds.cases import KINDS, trigger, triggered
-from gen_client import MaskClient
+from gen_client import MaskClient, generate
 from harness.fleet import Service
 from harness.tables import print_header, print_row
-from harness.workload import load_tokenizer, mask_rows
+from harness.workload import load_tokenizer, mask_rows, random_model
 
 ROWS = 8
 
@@ -105,10 +106,28 @@ def processed(client, pairs):
     return (time.perf_counter() - began) / (ROWS * steps)
 
 
+def generated(model, client, pairs):
+    """Seconds for a token outside the forward passes, with sampling and results. The model's weights are random."""
+    guides, clock = [case and client.compile(case.guide) for case, _ in pairs], []
+
+    def note(*_):
+        clock.append(time.perf_counter())
+
+    with model.register_forward_pre_hook(note), model.register_forward_hook(note):
+        note()
+        results = generate(model, client, ["x\n"] * ROWS, guide=guides, raw=True, max_new_tokens=32, batch_size=ROWS)
+        note()
+    return (sum(clock[1::2]) - sum(clock[::2])) / sum(len(result.token_ids) for result in results)
+
+
 def measure(client, remote, runs, with_xgrammar):
     engines, rng = starters(client, with_xgrammar), random.Random(0)
     peers = ", ".join(list(engines)[1:])
+    through_generate = functools.partial(generated, random_model(client.tokenizer, width=16))
     interfaces = {"Batch": (batched, client), "Processor": (processed, client), "gRPC": (batched, remote)}
+    interfaces["generate"] = through_generate, client
+    unguided = min(through_generate(client, [(None, None)] * ROWS) for _ in range(3))
+    print(f"Without a guide, a token of `generate` takes {unguided * 1e6:.0f} µs outside the forward passes.\n")
     print_header("Kind", "First mask, ms", peers, "Step, µs", peers, *(f"{name}, µs" for name in interfaces))
 
     def fresh(make, is_large, count):

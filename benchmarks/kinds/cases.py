@@ -14,6 +14,16 @@ from harness.workload import WORDS, made_up
 _ARGUMENTS = {"string": "the usual place", "integer": 12, "boolean": True}
 
 
+_FORMATTED = [
+    ("date", "2027-01-02"),
+    ("date-time", "2027-01-02T09:30:00Z"),
+    ("email", "maria.lopez@example.org"),
+    ("ipv4", "203.0.113.7"),
+    ("uuid", "3f2b8c1e-9a4d-4e7f-b5c6-0d1e2f3a4b5c"),
+    ("hostname", "api.example.org"),
+]
+
+
 class Sample(NamedTuple):
     guide: object
     text: str
@@ -29,12 +39,40 @@ def _prose(rng, words):
     return " ".join(rng.choices(WORDS, k=words))
 
 
-def regex(rng, is_large):
+def _fields(rng, count):
     parts = [(r"[A-Z][a-z]{2,20}", "Lisbon"), (r"\d{4}-\d\d-\d\d", "2027-01-02"), (r"[^,\n]{1,60}", _prose(rng, 6))]
     parts += [(r"\w+@\w+\.(com|org)", "maria@example.org"), (r"-?\d+(\.\d{1,4})?", "-31.25")]
-    chosen = [(name, *rng.choice(parts)) for name in _names(rng, 40 if is_large else 3)]
+    return [(name, *rng.choice(parts)) for name in _names(rng, count)]
+
+
+def regex(rng, is_large):
+    chosen = _fields(rng, 40 if is_large else 3)
     pattern = ",".join(f"{name}={part}" for name, part, _ in chosen)
     return Sample(Regex(pattern), ",".join(f"{name}={text}" for name, _, text in chosen), {"regex": pattern})
+
+
+def _object_of(members):
+    """From each key's schema and value."""
+    properties = {name: inner for name, (inner, _) in members.items()}
+    whole = {"type": "object", "properties": properties, "required": list(members), "additionalProperties": False}
+    return Sample(Json(whole), json.dumps({name: value for name, (_, value) in members.items()}), {"schema": whole})
+
+
+def patterns(rng, is_large):
+    return _object_of(
+        {
+            name: (
+                {"type": "string", "pattern": f"^{name}={part}$", "maxLength": rng.randint(80, 200)},
+                f"{name}={text}",
+            )
+            for name, part, text in _fields(rng, 20 if is_large else 1)
+        }
+    )
+
+
+def formats(rng, is_large):
+    chosen = ((name, *rng.choice(_FORMATTED)) for name in _names(rng, 20 if is_large else 1))
+    return _object_of({name: ({"type": "string", "format": form}, text) for name, form, text in chosen})
 
 
 def choice(rng, is_large):
@@ -44,11 +82,7 @@ def choice(rng, is_large):
 
 def schema(rng, is_large):
     members = {name: made_up(rng) for name in _names(rng, 15 if is_large else 1)}
-    properties = {name: inner for name, (inner, _) in members.items()}
-    whole = {"type": "object", "properties": properties, "required": list(members), "additionalProperties": False}
-    return Sample(
-        Json(whole), json.dumps({name: json.loads(text) for name, (_, text) in members.items()}), {"schema": whole}
-    )
+    return _object_of({name: (inner, json.loads(text)) for name, (inner, text) in members.items()})
 
 
 def grammar(rng, is_large):
@@ -114,6 +148,8 @@ KINDS = {
     "Regex": regex,
     "Choice": choice,
     "JSON": schema,
+    "JSON patterns": patterns,
+    "JSON formats": formats,
     "Grammar": grammar,
     "Structural tag": structural_tag,
     "Tools": tools,
