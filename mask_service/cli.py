@@ -1,6 +1,5 @@
 """The `mask-service` command."""
 
-import asyncio
 import dataclasses
 import importlib.util
 import socket
@@ -10,7 +9,7 @@ from collections.abc import Sequence
 from mask_service.server import logs
 from mask_service.server.settings import Endpoint, Settings, parse_settings
 
-_SERVICE_EXTRA = ("grpc_health", "grpc_reflection", "prometheus_client", "psutil", "redis")
+_SERVICE_EXTRA = ("grpc_health", "grpc_reflection", "prometheus_client", "psutil", "redis", "uvloop")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -47,7 +46,7 @@ def _run(settings: Settings) -> None:
         return
     if settings.metrics_listen is not None:
         metrics.expose(settings.metrics_listen)
-    asyncio.run(serve(settings, lambda: log_ready(settings)))
+    serve(settings, lambda: log_ready(settings))
 
 
 def _claim(endpoint: Endpoint) -> Endpoint:

@@ -4,6 +4,9 @@ import asyncio
 import contextlib
 import logging
 import os
+import socket
+import subprocess
+from typing import NamedTuple
 
 import psutil
 
@@ -22,7 +25,19 @@ _WATCH_SECONDS = 0.1
 _LEAST_CORE_SHARE = 1 / 3
 _LEAST_PATIENCE_SECONDS = 30.0
 
-Worker = asyncio.subprocess.Process
+
+class Worker(NamedTuple):
+    process: subprocess.Popen[bytes]
+    replies: asyncio.StreamReader
+    requests: asyncio.StreamWriter
+
+    async def reply(self) -> tuple[Flags, bytes]:
+        """Raises EOFError if the process has ended."""
+        try:
+            flags, size = HEADER.unpack(await self.replies.readexactly(HEADER.size))
+            return Flags(flags), await self.replies.readexactly(size)
+        except ConnectionError:
+            raise EOFError from None
 
 
 class CompilePool:
@@ -60,22 +75,22 @@ class CompilePool:
             return await self._run(await self._take_worker(), guide)
 
     async def _take_worker(self) -> Worker:
-        while (worker := await self._idle.get()).returncode is not None:
+        while (worker := await self._idle.get()).process.poll() is not None:
             self._replace(worker)
         return worker
 
     async def _run(self, worker: Worker, guide: bytes) -> bytes:
-        assert worker.stdin is not None
         flags = Flags.LAST
         try:
             with metrics.COMPILE_SECONDS.time():
                 async with asyncio.timeout(self._patience_seconds):
-                    worker.stdin.write(HEADER.pack(0, len(guide)) + guide)
-                    flags, reply = await _read_reply(worker)
+                    worker.requests.write(HEADER.pack(0, len(guide)) + guide)
+                    flags, reply = await worker.reply()
         except TimeoutError:
             raise rpc.refusal(Error.OVERLOADED, "the replica is too busy to finish the compile") from None
-        except asyncio.IncompleteReadError:
-            raise rpc.Refusal(compile_worker.cause_of_death(await worker.wait(), self._limits)) from None
+        except EOFError:
+            status = await asyncio.to_thread(worker.process.wait)
+            raise rpc.Refusal(compile_worker.cause_of_death(status, self._limits)) from None
         finally:
             if Flags.LAST in flags:
                 self._replace(worker)
@@ -101,26 +116,34 @@ class CompilePool:
         task.add_done_callback(self._replacements.discard)
 
     async def _add_worker(self) -> None:
-        worker = await asyncio.create_subprocess_exec(
-            *compile_worker.command(self._limits),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            env=os.environ | compile_worker.VARIABLES,
-            process_group=0,  # Ctrl-C drains the service, and must not reach its workers.
-        )
-        self._workers.add(worker)
-        put_behind_steps(worker.pid)  # From its start, since its imports take as long as a slow compile.
+        ours, theirs = socket.socketpair()
+        with theirs:
+            replies, requests = await asyncio.open_unix_connection(sock=ours)
+            try:
+                # The event loop's own way to start a process is a whole fork, which gRPC's threads do not allow.
+                process = subprocess.Popen(
+                    compile_worker.command(self._limits),
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
+                    env=os.environ | compile_worker.VARIABLES,
+                    process_group=0,  # Ctrl-C drains the service, and must not reach its workers.
+                )
+            except OSError:
+                requests.close()
+                raise
+        self._workers.add(worker := Worker(process, replies, requests))
+        put_behind_steps(process.pid)  # From its start, since its imports take as long as a slow compile.
         try:
-            await _read_reply(worker)
-        except asyncio.IncompleteReadError:
+            await worker.reply()
+        except EOFError:
             await self._end(worker)
             raise OSError("a compile worker ended as it started") from None
         self._idle.put_nowait(worker)
 
     async def _end(self, worker: Worker) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            worker.kill()
-        await worker.communicate()
+        worker.process.kill()
+        worker.requests.close()
+        await asyncio.to_thread(worker.process.wait)
         self._workers.discard(worker)
 
 
@@ -129,13 +152,7 @@ async def _is_quick(attempt: asyncio.Task[bytes], worker: Worker) -> bool:
     readings: list[float] = []
     with contextlib.suppress(psutil.NoSuchProcess):
         while not (await asyncio.wait([attempt], timeout=_WATCH_SECONDS))[0]:
-            readings.append(sum(psutil.Process(worker.pid).cpu_times()[:2]))
+            readings.append(sum(psutil.Process(worker.process.pid).cpu_times()[:2]))
             if readings[-1] - readings[0] > _QUICK_SECONDS - _WATCH_SECONDS:
                 return False
     return True
-
-
-async def _read_reply(worker: Worker) -> tuple[Flags, bytes]:
-    assert worker.stdout is not None
-    flags, size = HEADER.unpack(await worker.stdout.readexactly(HEADER.size))
-    return Flags(flags), await worker.stdout.readexactly(size)

@@ -11,6 +11,7 @@ import resource
 import signal
 import struct
 import sys
+import time
 from enum import IntFlag
 
 import psutil
@@ -34,6 +35,8 @@ class Flags(IntFlag):
 
 
 _MAX_KEPT_BYTES = 128 << 20
+# Looking at its memory costs a tenth of a usual compile, and this much work adds little to it.
+_SECONDS_BETWEEN_LOOKS = 0.02
 # Warnings quote patterns, and must stay out of the log.
 VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
 
@@ -69,6 +72,7 @@ def main() -> None:
     with contextlib.suppress(ValueError):  # The system's own limit is lower, or it has none of this kind.
         resource.setrlimit(resource.RLIMIT_AS, (at_start.vms + limits.max_compile_bytes,) * 2)
     reply(Flags(0), b"")
+    next_look = 0.0
 
     while header := requests.read(HEADER.size):
         # SIGPROF ends the process even inside native code. Counting processor time keeps load from failing a guide.
@@ -88,8 +92,10 @@ def main() -> None:
         if Flags.LAST in flags:
             reason = f"compiling the guide takes more than max_compile_bytes ({limits.max_compile_bytes:,})"
             data = rpc.to_message(GuideTooLarge(reason)).SerializeToString()
-        elif process.memory_info().rss > at_start.rss + _MAX_KEPT_BYTES:
-            flags |= Flags.LAST
+        elif (used := time.process_time()) > next_look:
+            next_look = used + _SECONDS_BETWEEN_LOOKS
+            if process.memory_info().rss > at_start.rss + _MAX_KEPT_BYTES:
+                flags |= Flags.LAST
         reply(flags, data)
         if Flags.LAST in flags:
             return

@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 import psutil
+import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -34,8 +35,12 @@ _GRACE_SECONDS = 3600
 _LARGEST_OPTION = (1 << 31) - 1
 
 
-async def serve(settings: Settings, on_ready: Callable[[], None], parent: int | None = None) -> None:
+def serve(settings: Settings, on_ready: Callable[[], None], parent: int | None = None) -> None:
     """Serve until SIGTERM or SIGINT, or until the file descriptor `parent` becomes readable."""
+    uvloop.run(_serve(settings, on_ready, parent))
+
+
+async def _serve(settings: Settings, on_ready: Callable[[], None], parent: int | None) -> None:
     stop = asyncio.Event()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,6 +1,5 @@
 """Several serving processes on one port. The kernel spreads connections over them."""
 
-import asyncio
 import logging
 import multiprocessing
 import multiprocessing.connection
@@ -75,4 +74,4 @@ def _run(settings: Settings, ready: multiprocessing.connection.Connection) -> No
     logs.configure(settings.log_level)
     parent = multiprocessing.parent_process()
     assert parent is not None
-    asyncio.run(serve(settings, lambda: ready.send_bytes(b""), parent.sentinel))
+    serve(settings, lambda: ready.send_bytes(b""), parent.sentinel)
