@@ -8,7 +8,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
@@ -103,6 +103,7 @@ class Connection:
             self._channel = grpc.insecure_channel(address.target, arguments)
         else:
             self._channel = grpc.secure_channel(address.target, grpc.ssl_channel_credentials(*tls), arguments)
+        self._unary: Callable[[str], Any] = functools.cache(self._channel.unary_unary)
 
     def call(self, method: str, request: bytes, deadline: Deadline, too_large: Error.Kind.ValueType) -> bytes:
         answer: Outcome[bytes] = Outcome()
@@ -115,8 +116,7 @@ class Connection:
                 answer.fail(translate(future, self.address, too_large))
 
         def start() -> None:
-            stub: Any = self._channel.unary_unary(f"/{rpc.SERVICE}/{method}")
-            futures.append(stub.future(request, metadata=self._metadata))
+            futures.append(self._unary(f"/{rpc.SERVICE}/{method}").future(request, metadata=self._metadata))
             futures[0].add_done_callback(finish)
 
         try:

@@ -71,7 +71,7 @@ class MaskService:
         self._admission = admission
         self._threads = threads
         self._guides = vocabularies.guides
-        self._binds: dict[tuple[bytes, bytes], asyncio.Task[None]] = {}
+        self._binds: dict[tuple[bytes, bytes], asyncio.Event] = {}
         self._limits = settings.limits
         self._stream_seconds = settings.stream_seconds
         self._lifetimes: set[_Lifetime] = set()
@@ -196,22 +196,21 @@ class MaskService:
         guide_id = version.guide_id(program)
         bound = self._guides.touch(vocabulary.engine, guide_id)
         metrics.count_lookup("memory", "guide", bound)
+        key = vocabulary.id, guide_id
+        # After a failover many streams lack the same guide.
+        while not bound and key in self._binds:
+            await self._binds[key].wait()
+            bound = self._guides.touch(vocabulary.engine, guide_id)
         if not bound:
-            key = vocabulary.id, guide_id
-            # After a failover many streams lack the same guide.
-            if key not in self._binds:
-                self._binds[key] = asyncio.create_task(self._bind_once(vocabulary, guide_id, program, model))
-            await asyncio.shield(self._binds[key])
+            self._binds[key] = asyncio.Event()
+            try:
+                guide = await self._threads.run(_engine.Worker.bind, vocabulary.engine, program)
+            finally:
+                self._binds.pop(key).set()
+            self._guides.add(guide_id, guide)
+            metrics.of_model(model, vocabulary.id).binds.inc()
+            vocabulary.note_lexemes(guide.lexemes())
         return guide_id
-
-    async def _bind_once(self, vocabulary: ServedVocabulary, guide_id: bytes, program: bytes, model: str) -> None:
-        try:
-            guide = await self._threads.run(_engine.Worker.bind, vocabulary.engine, program)
-        finally:
-            del self._binds[vocabulary.id, guide_id]
-        self._guides.add(guide_id, guide)
-        metrics.of_model(model, vocabulary.id).binds.inc()
-        vocabulary.note_lexemes(guide.lexemes())
 
     @contextlib.asynccontextmanager
     async def _lifetime(self) -> AsyncIterator[_Lifetime]:

@@ -8,7 +8,7 @@ import pytest
 
 from engine import samples
 from engine.comparing import satisfiable
-from gen_client import Choice, GuideError, Json, Regex, Repeat, TokenRejected
+from gen_client import Choice, GuideError, Json, MaskClient, Regex, Repeat, TokenRejected
 from harness.walks import walk
 from support.fuzzing import cases
 
@@ -68,6 +68,38 @@ def test_strings_finish_where_tokens_are_judged_in_groups(connect, lead):
         for name in [*samples.STRING_SCHEMAS, "unique short strings"]:
             compiled = client.compile(Json(samples.SCHEMAS[name], whitespace=""))
             json.loads(longest_walk(compiled, least_budget(compiled) + random.randrange(5), random)[0])
+
+
+def fits_after(matcher, token, tokens_left):
+    (fork := matcher.fork()).advance(token)
+    with contextlib.suppress(GuideError):
+        return fork.is_finished or fork.limit(tokens_left - 1) is None
+    return False
+
+
+OPEN = {"type": "object", "additionalProperties": {"type": "string"}}
+GROUPED = {
+    "bounded": {"type": "array", "items": {"type": "string", "minLength": 3, "maxLength": 9}, "minItems": 2},
+    "unique": {"type": "array", "items": {"type": "string"}, "uniqueItems": True},
+    "one key due": OPEN | {"minProperties": 1},
+    "two objects": {"anyOf": [OPEN | {"required": ["a"]}, OPEN | {"required": ["b1"]}]},
+}
+
+
+@pytest.mark.parametrize("name", GROUPED)
+def test_a_mask_made_from_groups_holds_just_the_tokens_that_fit(name):
+    compiled = MaskClient(samples.dense_vocabulary()).compile(Json(GROUPED[name], whitespace="", order="any"))
+    bound = 0
+    for random in cases(3):
+        budget = least_budget(compiled) + random.randint(3, 6)
+        matcher, ordinary = compiled.matcher(max_tokens=budget), compiled.matcher()
+        while not matcher.is_finished:
+            left, allowed = budget - matcher.token_count, matcher.allowed_tokens()
+            assert allowed == [token for token in ordinary.allowed_tokens() if fits_after(ordinary, token, left)]
+            bound += matcher.budget_binds
+            matcher.advance(token := random.choice(allowed))
+            ordinary.advance(token)
+    assert bound
 
 
 @pytest.mark.parametrize("name", ["dropped space", "whole characters"])

@@ -46,6 +46,17 @@ def test_forced_tokens_are_the_tokenizers_own_split_of_the_final_text(family, re
     assert forced_count > 50
 
 
+def test_the_engine_and_the_masks_hold_back_the_same_tokens(gpt2_tokenizer):
+    """Under a budget, and over gRPC, only the masks are asked."""
+    client = MaskClient(gpt2_tokenizer)
+    for guide, text in CASES:
+        plain, budgeted = (client.compile(guide).matcher(max_tokens=budget) for budget in (None, 9999))
+        for token_id in gpt2_tokenizer.encode(text):
+            assert plain.forced_tokens() == budgeted.forced_tokens(), (text, plain.token_count)
+            plain.advance(token_id)
+            budgeted.advance(token_id)
+
+
 def test_a_token_that_could_grow_is_held_back(client):
     def forced(guide):
         return client.tokenizer.decode(client.compile(guide).matcher().forced_tokens())
