@@ -22,10 +22,10 @@ import asyncio, os
 from mask_service import cli
 from mask_service.server.handlers import MaskService
 answer = MaskService._answer
-async def slowly(self, session, request):
+async def slowly(self, session, request, model):
     while b"slowly" in request and not os.path.exists(os.environ["GATE"]):
         await asyncio.sleep(0.01)
-    return await answer(self, session, request)
+    return await answer(self, session, request, model)
 MaskService._answer = slowly
 cli.main()
 """
