@@ -26,7 +26,7 @@ _LEAST_CORE_SHARE = 1 / 3
 _LEAST_PATIENCE_SECONDS = 30.0
 
 
-class Worker(NamedTuple):
+class PoolWorker(NamedTuple):
     process: subprocess.Popen[bytes]
     replies: asyncio.StreamReader
     requests: asyncio.StreamWriter
@@ -45,9 +45,9 @@ class CompilePool:
         self._size = size
         self._limits = limits
         self._patience_seconds = max(_LEAST_PATIENCE_SECONDS, limits.max_compile_seconds / _LEAST_CORE_SHARE)
-        self._idle: asyncio.Queue[Worker] = asyncio.Queue()
+        self._idle: asyncio.Queue[PoolWorker] = asyncio.Queue()
         self._slow_lane = asyncio.Semaphore(max(1, size // 2))
-        self._workers: set[Worker] = set()
+        self._workers: set[PoolWorker] = set()
         self._replacements: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
@@ -74,12 +74,12 @@ class CompilePool:
         async with self._slow_lane:
             return await self._run(await self._take_worker(), guide)
 
-    async def _take_worker(self) -> Worker:
+    async def _take_worker(self) -> PoolWorker:
         while (worker := await self._idle.get()).process.poll() is not None:
             self._replace(worker)
         return worker
 
-    async def _run(self, worker: Worker, guide: bytes) -> bytes:
+    async def _run(self, worker: PoolWorker, guide: bytes) -> bytes:
         flags = Flags.LAST
         try:
             with metrics.COMPILE_SECONDS.time():
@@ -100,7 +100,7 @@ class CompilePool:
             raise rpc.Refusal(Error.FromString(reply))
         return reply
 
-    def _replace(self, worker: Worker) -> None:
+    def _replace(self, worker: PoolWorker) -> None:
         async def replace() -> None:
             await self._end(worker)
             while True:
@@ -131,7 +131,7 @@ class CompilePool:
             except OSError:
                 requests.close()
                 raise
-        self._workers.add(worker := Worker(process, replies, requests))
+        self._workers.add(worker := PoolWorker(process, replies, requests))
         put_behind_steps(process.pid)  # From its start, since its imports take as long as a slow compile.
         try:
             await worker.reply()
@@ -140,14 +140,14 @@ class CompilePool:
             raise OSError("a compile worker ended as it started") from None
         self._idle.put_nowait(worker)
 
-    async def _end(self, worker: Worker) -> None:
+    async def _end(self, worker: PoolWorker) -> None:
         worker.process.kill()
         worker.requests.close()
         await asyncio.to_thread(worker.process.wait)
         self._workers.discard(worker)
 
 
-async def _is_quick(attempt: asyncio.Task[bytes], worker: Worker) -> bool:
+async def _is_quick(attempt: asyncio.Task[bytes], worker: PoolWorker) -> bool:
     """By the worker's own clock, or a busy machine would have ordinary compiles killed and started again."""
     readings: list[float] = []
     with contextlib.suppress(psutil.NoSuchProcess):

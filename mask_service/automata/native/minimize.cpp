@@ -41,9 +41,9 @@ Lists<uint64_t> slot_weights(const Lists<Range>& rows, uint64_t seed) {
 }
 
 // The states from which some text is accepted, in blocks that are not yet known to differ.
-class Partition {
+class Refinement {
  public:
-  Partition(const Dfa& dfa, const Lists<Arrival>& arrivals)
+  Refinement(const Dfa& dfa, const Lists<Arrival>& arrivals)
       : dfa_(dfa), arrivals_(arrivals), block_of_(dfa.size(), kNone), place_(dfa.size()) {
     const auto enter = [&](Id state, Id block) {
       block_of_[state] = block;
@@ -218,8 +218,8 @@ Automaton minimize(const Dfa& dfa, Allowance& allowance) {
   allowance.spend(dfa.targets.item_count());
   const Lists<Arrival> arrivals = arrivals_of(dfa);
   for (uint64_t attempt = 1;; ++attempt) {
-    Partition partition(dfa, arrivals);
-    Quotient quotient(dfa, partition.refine(mix(attempt), allowance), allowance);
+    Refinement refinement(dfa, arrivals);
+    Quotient quotient(dfa, refinement.refine(mix(attempt), allowance), allowance);
     Automaton result = quotient.build(0);
     if (quotient.agrees(result)) return result;
   }

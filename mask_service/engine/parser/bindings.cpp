@@ -9,9 +9,9 @@ namespace nb = nanobind;
 namespace maskwire {
 namespace {
 
-class Graph {
+class NodeOrder {
  public:
-  explicit Graph(nb::handle root) {
+  explicit NodeOrder(nb::handle root) {
     struct Visit {
       Entry entry;
       size_t next_child = 0;
@@ -75,6 +75,6 @@ class Graph {
 }  // namespace maskwire
 
 void bind_graph(nb::module_& module) {
-  module.def("nodes_in_order", [](nb::handle root) { return maskwire::Graph(root).nodes(); });
-  module.def("encode_nodes", [](nb::handle root) { return maskwire::Graph(root).encoded(); });
+  module.def("nodes_in_order", [](nb::handle root) { return maskwire::NodeOrder(root).nodes(); });
+  module.def("encode_nodes", [](nb::handle root) { return maskwire::NodeOrder(root).encoded(); });
 }
