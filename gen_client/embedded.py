@@ -15,7 +15,7 @@ from mask_service import _engine, version
 from mask_service.compiler import compile_for_reading, compile_guide, ignored_keywords, is_blank, warm_up_indices
 from mask_service.compiler.marks import Label
 from mask_service.limits import MIB, Limits
-from maskwire_proto.errors import GuideTooLarge, MaskError, VocabularyError
+from maskwire_proto.errors import GuideError, GuideTooLarge, MaskError, VocabularyError
 from maskwire_proto.v1 import guide_pb2
 
 _GUIDES_SHARE = 4
@@ -186,6 +186,7 @@ class EmbeddedTransport:
     ) -> None:
         self._limits = Limits(**limits)
         self._compile, self._close_compiler = _compiler(self._limits, compile_workers)
+        self._has_workers = compile_workers > 0
         self._engine, _ = _new_engine(vocabulary, self._limits)
         guide_bytes = self._limits.max_cache_bytes // _GUIDES_SHARE
         self._splitter = splitter
@@ -197,12 +198,21 @@ class EmbeddedTransport:
         with self._lock:
             entry = self._guides.get(key)
         if entry is None:
-            bound = self._engine.bind(self._compile(guide))
+            bound = self._bind(guide)
             entry = EmbeddedGuide(bound, self._splitter), len(key) + bound.program_bytes
             if entry[1] <= self._guides.maxsize:
                 with self._lock:
                     self._guides[key] = entry
         return entry[0]
+
+    def _bind(self, guide: guide_pb2.Guide) -> _engine.Guide:
+        program = self._compile(guide) if self._has_workers else compile_guide(guide, self._limits, may_be_dead=True)
+        try:
+            return self._engine.bind(program)
+        except GuideError as error:
+            refusal = error
+        self._compile(guide)  # If no text satisfies the guide, this says why.
+        raise refusal
 
     def rows(self) -> EmbeddedRows:
         return EmbeddedRows()

@@ -18,15 +18,16 @@ from maskwire_proto.errors import GuideError, GuideTooLarge
 from maskwire_proto.v1 import guide_pb2
 
 
-def compile_guide(guide: guide_pb2.Guide, limits: Limits) -> bytes:
+def compile_guide(guide: guide_pb2.Guide, limits: Limits, may_be_dead: bool = False) -> bytes:
+    """With `may_be_dead`, it is left to binding to refuse a guide that no text satisfies, without saying why."""
     try:
         with budget_of(limits.max_schema_steps):
             if guide.HasField("json") and not guide.json.HasField("spelling"):
-                return compile_json(_json_options(guide.json, one_line=False), limits).program
+                return compile_json(_json_options(guide.json, one_line=False), limits, may_be_dead).program
             encoded = program.encode(_Compiler(limits).piece(guide, 0, one_line=False).node)
     except RecursionError:
         raise GuideTooLarge("the guide is nested too deeply") from None
-    if program.is_dead(encoded):
+    if not may_be_dead and program.is_dead(encoded):
         raise GuideError("no text satisfies the guide")
     return encoded
 

@@ -25,12 +25,12 @@ class CompiledJson(NamedTuple):
     program: bytes
 
 
-def compile_json(options: JsonOptions, limits: Limits) -> CompiledJson:
+def compile_json(options: JsonOptions, limits: Limits, may_be_dead: bool = False) -> CompiledJson:
     form = NormalForm(Document(options.schema, limits), limits)
     writer = ValueWriter(form, glue_for(options.whitespace, limits), options.order, options.extra_keys, limits)
     root = writer.whole(form.document.root_term)
     encoded = program.encode(root)
-    if program.is_dead(encoded):
+    if not may_be_dead and program.is_dead(encoded):
         raise explain(form, writer)
     return CompiledJson(root, encoded)
 

@@ -36,7 +36,9 @@ class References:
         self._anchors_by_resource: dict[int, dict[str | bool, Any]] = {}
         self._documents: dict[str, Any] = {}
         for holder in (whole, self.root):
-            given = holder.get(DOCUMENTS, {}) if isinstance(holder, dict) else {}
+            if type(holder) is not dict or DOCUMENTS not in holder:
+                continue
+            given = holder[DOCUMENTS]
             if not isinstance(given, dict) or not all(isinstance(one, dict | bool) for one in given.values()):
                 raise GuideError("the documents must be a map from URIs to schemas", f"/{DOCUMENTS}")
             self._documents |= given
