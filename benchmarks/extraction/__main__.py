@@ -7,16 +7,17 @@ from statistics import mean
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.extraction.task import SCHEMAS, SPLITS, documents, marks, prompt
+from benchmarks.extraction.task import SCHEMAS, SPLITS, documents, marks, prompt, slips
 from gen_client import Json, MaskClient, generate
 from harness.tables import table
 
 MAX_NEW_TOKENS = 128
+BATCH_SIZE = 30
 
 
-def ours(model, tokenizer, cases, order, describe):
+def ours(model, tokenizer, cases, order, **options):
     guides = {domain: Json(schema, order=order) for domain, schema in SCHEMAS.items()}
-    options = {"describe": describe, "batch_size": len(cases), "max_new_tokens": MAX_NEW_TOKENS, "do_sample": False}
+    options |= {"batch_size": BATCH_SIZE, "max_new_tokens": MAX_NEW_TOKENS, "do_sample": False}
     each = [guides[case["domain"]] for case in cases]
     return [result.text for result in generate(model, MaskClient(tokenizer), map(prompt, cases), guide=each, **options)]
 
@@ -45,8 +46,9 @@ def with_llguidance(model, tokenizer, cases):
 
 
 SETTINGS = {
-    "defaults": lambda *task: ours(*task, order="required", describe=True),
-    "0.1.0": lambda *task: ours(*task, order="schema", describe=False),
+    "defaults": lambda *task: ours(*task, order="required"),
+    "weigh=False": lambda *task: ours(*task, order="required", weigh=False),
+    "0.1.0": lambda *task: ours(*task, order="schema", describe=False, weigh=False),
     "llguidance": with_llguidance,
 }
 
@@ -60,13 +62,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--dtype", default="bfloat16")
-    parser.add_argument("--split", choices=SPLITS, default="reported", help="choose a wording on the tuning split only")
+    parser.add_argument("--split", choices=SPLITS, default="reported", help="choose defaults on the tuning split only")
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     arguments = parser.parse_args()
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=arguments.dtype)
     tokenizer, cases = AutoTokenizer.from_pretrained(arguments.model), documents(arguments.split)
-    rows = [(name, *shares(cases, SETTINGS[name](model, tokenizer, cases))) for name in arguments.settings]
-    table(["Fields right", *SCHEMAS, "all"], rows)
+    outputs = ((name, SETTINGS[name](model, tokenizer, cases)) for name in arguments.settings)
+    rows = (
+        (name, *shares(cases, texts), *map(sum, zip(*map(slips, cases, texts), strict=True))) for name, texts in outputs
+    )
+    table(["Fields right", *SCHEMAS, "all", "made up", "missed"], rows)
 
 
 if __name__ == "__main__":

@@ -60,5 +60,14 @@ def marks(document, text):
     return [_plain(value.get(key, "")) == _plain(document["answer"].get(key, "")) for key in keys]
 
 
+def slips(document, text):
+    """How many keys that the document lacks have a value, and how many that it has lack one."""
+    try:
+        given = {key for key, value in json.loads(text).items() if _plain(value) != ""}
+    except json.JSONDecodeError:
+        return 0, 0
+    return len(given - document["answer"].keys()), len(document["answer"].keys() - given)
+
+
 def _plain(value):
     return value.strip().casefold() if isinstance(value, str) else value

@@ -93,7 +93,8 @@ class _Command:
     def __init__(self, args: argparse.Namespace, model: Model, client: MaskClient, guide: CompiledGuide | None) -> None:
         self._args, self._model, self._client, self._guide = args, model, client, guide
         self._is_json = guide is not None and isinstance(guide.guide, Json)
-        self._options = {name: getattr(args, name) for name in ("stop", "fit", "raw", "describe", "max_new_tokens")}
+        names = ("stop", "fit", "raw", "describe", "weigh", "max_new_tokens")
+        self._options = {name: getattr(args, name) for name in names}
         if args.temperature is not None:
             self._options["temperature"] = args.temperature
         if args.seed is not None:

@@ -61,6 +61,9 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument(
         "--no-describe", dest="describe", action="store_false", help="do not tell the model the schema"
     )
+    generate.add_argument(
+        "--no-weigh", dest="weigh", action="store_false", help="keep greedy search to one token at a time"
+    )
     generate.add_argument("--raw", action="store_true", help="do not use the chat template")
     generate.add_argument(
         "--temperature", type=float, metavar="T", help="0 is greedy; default: the model's own setting"

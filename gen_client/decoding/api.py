@@ -76,6 +76,7 @@ def generate(
     prefix: str | Sequence[str] = "",
     jump_forward: bool = True,
     describe: bool = True,
+    weigh: bool = True,
     token_healing: bool = True,
     seed: int | None = None,
     reasoning: bool | int | None = None,
@@ -97,6 +98,7 @@ def generate(
         prefix: Text at the prompt's end that counts as already generated. It is added if the prompt lacks it.
         jump_forward: Feed the tokens that the guide forces in one forward pass.
         describe: Tell a chat the shape and descriptions of a `Json` guide, unless it names the keys.
+        weigh: Let greedy search judge optional values against null, and near ties of a `Choice` by whole options.
         token_healing: After a raw prompt, let the first token carry a space or complete the prompt's last one.
         seed: Makes sampling repeatable, and leaves torch's global generator as it was.
         reasoning: True, or a number of tokens, lets the model reason first. False does not let it.
@@ -118,6 +120,7 @@ def generate(
         max_new_tokens=max_new_tokens,
         jump_forward=jump_forward,
         describe=describe,
+        weigh=weigh,
         token_healing=token_healing,
         seed=seed,
         reasoning=reasoning,

@@ -21,14 +21,18 @@ from gen_client.decoding.model_runner import (
     prepare_for_scoring,
     transformers_generate,
 )
-from gen_client.decoding.rewriting import Ban, Replace, Rewriter, Rules
+from gen_client.decoding.omitting import NullWeigher
+from gen_client.decoding.rewriting import Ban, Replace, Reviser, Rewriter, Rules
 from gen_client.decoding.row import Row
 from gen_client.decoding.seeds import Seeds
+from gen_client.decoding.weighing import OptionWeigher, allows_weighing, option_heads
+from gen_client.guides.kinds import Choice, Json
 from gen_client.integrations.transformers.criteria import TranscriptCriteria
 from gen_client.integrations.transformers.generate_call import GenerateCall
 from gen_client.integrations.transformers.processor import GuideLogitsProcessor
 from gen_client.masking.follower import GuideFollower, extra_eos_ids, listed_ids
 from gen_client.matcher import Matcher
+from gen_client.prompts.description import optional_keys
 from gen_client.prompts.encoding import Prompt, PromptEncoder, is_token_ids
 from gen_client.prompts.reasoning import ReasoningBlock
 from gen_client.stops.search import Stops
@@ -61,7 +65,9 @@ class PreparedPrompt:
     """Never advanced: rows fork it."""
     block: ReasoningBlock | None
     seam: Seam
-    may_heal: bool
+    may_heal: bool = False
+    optional_keys: frozenset[str] = frozenset()
+    """Those that a chat was told to omit unless it has a value for them."""
 
 
 class Job:
@@ -77,6 +83,7 @@ class Job:
         max_new_tokens: int = 512,
         jump_forward: bool = True,
         describe: bool = True,
+        weigh: bool = True,
         token_healing: bool = True,
         seed: int | None = None,
         reasoning: bool | int | None = None,
@@ -138,6 +145,8 @@ class Job:
         has_guidance = config.guidance_scale not in (None, 1)
         if self._rules.rules and (has_guidance or not self._has_own_loop):
             raise ValueError("rewrite works with greedy search and sampling, without an assistant or guidance_scale")
+        self._weighs = weigh and not self._criteria
+        self._option_heads = functools.cache(functools.partial(option_heads, client))
         # A processor or criterion that is not ours may count on seeing every step.
         self._jump_forward = jump_forward and not (self._processors or self._criteria or has_guidance)
 
@@ -154,9 +163,10 @@ class Job:
             start = guide.matcher(prefix=prefix, max_tokens=self._budget)
         if feed.media is not None and self._config.prefill_chunk_size:
             raise ValueError("prefill_chunk_size would part an image or audio from its tokens")
-        request = PreparedPrompt(
-            feed, guide, prefix, start, turn.block, Seam(list(feed.token_ids), guide, prefix), False
-        )
+        request = PreparedPrompt(feed, guide, prefix, start, turn.block, Seam(list(feed.token_ids), guide, prefix))
+        is_chat = not (self._encoder.is_raw(prompt) or is_token_ids(prompt))
+        if self._describes and is_chat and isinstance(turn.guide, Json):
+            request = replace(request, optional_keys=optional_keys(turn.guide))
         is_continued = not self._model.config.is_encoder_decoder
         may_heal = self._heals and is_continued and self._encoder.is_raw(prompt)
         if may_heal or (self._heals and (self._feeder.transcribes or (is_continued and is_token_ids(prompt)))):
@@ -190,7 +200,7 @@ class Job:
             criteria = StoppingCriteriaList(self._criteria)
             kwargs = self._kwargs | inputs | {"num_return_sequences": copies}
             call = prepare(self._model, logits_processor=[*processors, masks], stopping_criteria=criteria, **kwargs)
-            rows = [self._row(request, self._limit) for request in expanded]
+            rows = [self._row(request, self._limit, self._weighs and allows_weighing(call)) for request in expanded]
             return self._loop(call, masks, rows, self._jump_forward)
 
         # The other modes keep no log-probabilities, or whole rows of them, so their output is scored afterwards.
@@ -204,7 +214,7 @@ class Job:
         return self._loop(call, masks, rows, jump_forward=False)
 
     def _loop(self, call: PreparedCall, masks: RowMasks, rows: list[Row], jump_forward: bool) -> DecodingLoop:
-        runner = ModelRunner(self._model, call, rewinds=bool(self._rules.rules))
+        runner = ModelRunner(self._model, call, rewinds=any(row.reviser for row in rows))
         is_remote = self._client.target is not None
         return DecodingLoop(runner, call, masks, rows, jump_forward=jump_forward, is_remote=is_remote)
 
@@ -214,11 +224,18 @@ class Job:
         tokens = TokenText(vocabulary, continues=bool(request.prefix), lead=request.seam.lead)
         return Transcript(tokens, self._eos_ids, self._stops, follower, request.guide, request.prefix, request.block)
 
-    def _row(self, request: PreparedPrompt, limit: int) -> Row:
+    def _row(self, request: PreparedPrompt, limit: int, weighs: bool = False) -> Row:
         transcript, client = self._transcript(request), self._client
-        rewriter = Rewriter(self._rules, transcript, client.tokenizer, client.vocabulary) if self._rules.rules else None
+        reviser: Reviser | None = None
+        if self._rules.rules:
+            reviser = Rewriter(self._rules, transcript, client.tokenizer, client.vocabulary)
+        elif weighs and request.optional_keys:
+            reviser = NullWeigher(request.optional_keys, transcript, client.tokenizer, client.vocabulary)
+        elif weighs and request.guide and isinstance(choice := request.guide.guide, Choice) and not request.prefix:
+            heads = functools.partial(self._option_heads, choice.options, transcript.tokens.lead_at(0))
+            reviser = OptionWeigher(transcript, heads, request.seam.first_tokens)
         generator = self._seeds.next_generator(self._model.device)
-        return Row(transcript, request.seam, limit, fit=self._fit, rewriter=rewriter, generator=generator)
+        return Row(transcript, request.seam, limit, fit=self._fit, reviser=reviser, generator=generator)
 
     def _run_transformers(
         self, requests: Sequence[PreparedPrompt], inputs: Mapping[str, Any], processors: list[Any]

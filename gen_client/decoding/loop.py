@@ -2,7 +2,8 @@
 
 transformers' own loop adds exactly one token to every row at every step. This one also feeds forced tokens in one pass,
 and goes back for a rewrite. The rows stay aligned throughout, so any model's cache and positions stay right: a pass
-covers as many tokens as every row knows, and when one row goes back the others are fed their tokens again.
+covers as many tokens as every row knows, and when one row goes back the others are fed their tokens again,
+unless it can move to other columns.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from transformers import EosTokenCriteria, LogitsProcessor, LogitsProcessorList,
 from gen_client.client import MaskClient
 from gen_client.decoding.healing import FirstTokens
 from gen_client.decoding.model_runner import ModelRunner, PreparedCall
+from gen_client.decoding.rewriting import Rewriter
 from gen_client.decoding.row import Row
 from gen_client.masking.follower import GuideFollower
 from gen_client.masking.masker import Masker
@@ -87,7 +89,8 @@ class DecodingLoop:
     def can_mix(self) -> bool:
         """After the first pass: its rows would get the same tokens beside those of another loop of the same job."""
         is_blind = all(type(processor) in _BLIND_TO_PLACE for processor in self._processors)
-        return is_blind and not self._criteria and self._runner.can_mix
+        is_rewritten = any(isinstance(row.reviser, Rewriter) for row in self.rows)
+        return is_blind and not (self._criteria or is_rewritten) and self._runner.can_mix
 
     def take_in(self, other: "DecodingLoop", rows: Sequence[Row]) -> None:
         """Drop the rows that are over, and add these of the other loop. Both have had a pass."""
@@ -122,8 +125,16 @@ class DecodingLoop:
             self._step(position, logits[:, position - first], has_requested=position == first)
             shortest = min(map(self._position, self.live), default=position + 1)
             if shortest <= position:
-                self._runner.rewind(shortest)
+                self._go_back(position + 1, shortest)
                 break
+
+    def _go_back(self, position: int, shortest: int) -> None:
+        if not self.can_mix or (len(self.rows) == 1 and shortest > 0):
+            self._runner.rewind(shortest)
+            return
+        counts = {at: position - self._position(row) for at, row in enumerate(self.rows) if not row.is_over}
+        self._runner.take_back(position, {at: count for at, count in counts.items() if count})
+        self.take_in(self, [])
 
     def _position(self, row: Row) -> int:
         return len(row) - self._head_starts[row]

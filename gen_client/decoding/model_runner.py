@@ -93,7 +93,6 @@ class ModelRunner:
         self._ids = call.input_ids
         self._fed = 0
         """Tokens in the cache, the prompt's included."""
-        self._rewinds = rewinds
         layers = [
             layer for cache in self._caches.values() for layer in getattr(cache, "self_attention_cache", cache).layers
         ]
@@ -137,7 +136,7 @@ class ModelRunner:
             and positions is not None
             and positions.ndim == 2
             and self._rope_switch is None
-            and not (self._rewinds or has_chunked_attention(self._model))
+            and not (self._keeps_copies or has_chunked_attention(self._model))
         )
 
     def take_in(self, kept: list[int], other: "ModelRunner", added: list[int]) -> torch.Tensor:
@@ -147,7 +146,7 @@ class ModelRunner:
         """
         parts = [(runner, rows) for runner, rows in ((self, kept), (other, added)) if rows]
         lengths = torch.cat([runner._per_token("attention_mask")[rows].sum(dim=1) for runner, rows in parts])
-        width = int(lengths.max())
+        width = max(int(lengths.max()), 1)
 
         def joined(tensors: Iterable[torch.Tensor], size: int = width, dim: int = -1) -> torch.Tensor:
             return torch.cat([_last(each[rows], size, dim) for each, (_, rows) in zip(tensors, parts, strict=True)])
@@ -164,6 +163,25 @@ class ModelRunner:
                     layer.cumulative_length = width
         self._ids, self._fed, self._prompt_length = ids, width, width
         return width - lengths
+
+    def take_back(self, position: int, counts: Mapping[int, int]) -> None:
+        """Stand at this position, and move each of these rows right until it has lost so many tokens.
+
+        Only if `can_mix`, and `take_in` must follow.
+        """
+        if position < self.position:
+            self.rewind(position)
+        self._ids = self._ids[:, : self._fed].clone()
+        mask, positions = (self._per_token(name).clone() for name in _PER_TOKEN)
+        layers = [layer for layer in self._cache.layers if layer.is_initialized]
+        for row, count in counts.items():
+            for tensor in (each for layer in layers for each in (layer.keys, layer.values)):
+                tensor[row] = tensor[row].roll(count, -2)
+            self._ids[row], mask[row] = self._ids[row].roll(count), mask[row].roll(count)
+            mask[row, :count] = 0
+            positions[row] -= count
+        self._kwargs |= dict(zip(_PER_TOKEN, (mask, positions), strict=True))
+        self._prompt_length = self._fed
 
     def input_ids(self, position: int) -> torch.Tensor:
         return self._ids[:, : self._prompt_length + position]

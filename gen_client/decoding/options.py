@@ -74,6 +74,7 @@ class StreamOptions(TransformersOptions, total=False):
     max_new_tokens: int
     jump_forward: bool
     describe: bool
+    weigh: bool
     token_healing: bool
     language: str
     task: str

@@ -1,16 +1,24 @@
 """Takes phrases back as they are generated. Matching is on the text, so no tokenisation of a phrase gets by."""
 
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from math import exp
+from typing import TYPE_CHECKING
 
 from gen_client.stops.partial_match import PartialPattern, partial_pattern
 from gen_client.stops.transcript import Transcript
 from gen_client.tokens.spans import Pattern
 from gen_client.tokens.spelling import spell
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
+
+if TYPE_CHECKING:
+    import torch
+
+Revision = tuple[int, list[int]]
+"""How many tokens to keep, and which to put after them."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +105,55 @@ class Rules:
         self.beginnings = {phrase[:size] for phrase in self.by_phrase for size in range(1, len(phrase))}
 
 
-class Rewriter:
-    """Watches one row. It never goes back into a replacement, so it never has to undo one."""
+class Reviser(ABC):
+    """Watches one row, and may take tokens back."""
+
+    keeps_rest = False
+    """A revision only takes something out, and the text that the model wrote after it stays."""
+
+    @property
+    @abstractmethod
+    def safe_count(self) -> int:
+        """How many tokens no revision can take back."""
+
+    def banned_at(self, index: int) -> set[int]:
+        return set()
+
+    @abstractmethod
+    def review(self, logprobs: Sequence[float], offered: "torch.Tensor", is_last: bool) -> Revision | None:
+        """Look at the token just taken. `offered` has the log-probability of every token in its place."""
+
+
+def can_follow(transcript: Transcript, count: int, token_ids: Iterable[int]) -> bool:
+    """The guide allows these after the first `count` tokens."""
+    trial = transcript.follower.fork()
+    trial.rewind(count)
+    for token_id in token_ids:
+        trial.take(token_id)
+    return trial.rejected is None
+
+
+def respelled(
+    transcript: Transcript, tokenizer: Tokenizer, vocabulary: Vocabulary, start: int, text: bytes, floor: int = -1
+) -> Revision | None:
+    """Puts `text` in place of the bytes from `start` on, or is None if the guide refuses that.
+
+    With a `floor`, a token that starts inside a character takes those before it along, down to that byte.
+    """
+    tokens = transcript.tokens
+    count = tokens.token_at_byte(start)
+    while tokens.splits_character(count) and tokens.bytes_before(count) > floor >= 0:
+        count -= 1
+    kept = tokens.bytes_before(count)
+    data = tokens.lead_at(count) + bytes(tokens.data[kept:start]) + text
+    token_ids = spell(tokenizer, vocabulary, data, bytes(tokens.data[max(kept - 32, 0) : kept]))
+    if token_ids is None:
+        raise ValueError(f"the tokenizer cannot spell the replacement {text.decode(errors='replace')!r}")
+    return (count, token_ids) if can_follow(transcript, count, token_ids) else None
+
+
+class Rewriter(Reviser):
+    """It never goes back into a replacement, so it never has to undo one."""
 
     def __init__(self, rules: Rules, transcript: Transcript, tokenizer: Tokenizer, vocabulary: Vocabulary) -> None:
         self._rules = rules
@@ -123,8 +178,7 @@ class Rewriter:
     def banned_at(self, index: int) -> set[int]:
         return self._bans.get(index, set())
 
-    def review(self, logprobs: Sequence[float], is_last: bool) -> tuple[int, list[int]] | None:
-        """Look at the token just taken. To rewrite, return how many tokens to keep and which to put after them."""
+    def review(self, logprobs: Sequence[float], offered: "torch.Tensor", is_last: bool) -> Revision | None:
         tokens = self._transcript.tokens
         begun, matches = self._search(tokens.bytes_before(len(tokens) - 1))
         scans = [self._scan(index, is_last, matches) for index in range(len(self._rules.patterns))]
@@ -187,28 +241,15 @@ class Rewriter:
             and not exp(logprob) > rule.max_prob
         )
 
-    def _replace(self, start: int, replacement: str) -> tuple[int, list[int]] | None:
-        tokens = self._transcript.tokens
-        count = tokens.token_at_byte(start)
-        while tokens.splits_character(count) and tokens.bytes_before(count) > self._search_from:
-            count -= 1
-        kept = tokens.bytes_before(count)
-        data = bytes(tokens.data[kept:start]) + replacement.encode()
-        lead = tokens.lead_at(count)
-        token_ids = spell(self._tokenizer, self._vocabulary, lead + data, bytes(tokens.data[max(kept - 32, 0) : kept]))
-        if token_ids is None:
-            raise ValueError(f"the tokenizer cannot spell the replacement {replacement!r}")
-        trial = self._transcript.follower.fork()
-        trial.rewind(count)
-        for token_id in token_ids:
-            trial.take(token_id)
-        if trial.rejected is not None:
-            return None
-        self._search_from = kept + len(data)
-        self._scan_from = len((tokens.data[:kept] + data).decode(errors="replace"))
-        return count, token_ids
+    def _replace(self, start: int, replacement: str) -> Revision | None:
+        text = replacement.encode()
+        revision = respelled(self._transcript, self._tokenizer, self._vocabulary, start, text, self._search_from)
+        if revision is not None:
+            self._search_from = start + len(text)
+            self._scan_from = len((self._transcript.tokens.data[:start] + text).decode(errors="replace"))
+        return revision
 
-    def _ban(self, start: int, end: int) -> tuple[int, list[int]] | None:
+    def _ban(self, start: int, end: int) -> Revision | None:
         """Ban the match's first token at which the guide leaves the model another choice."""
         tokens = self._transcript.tokens
         for index in range(tokens.token_at_byte(start), tokens.token_at_byte(end - 1) + 1):

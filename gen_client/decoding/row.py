@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gen_client.decoding.healing import Seam
-from gen_client.decoding.rewriting import Rewriter
+from gen_client.decoding.rewriting import Reviser
 from gen_client.matcher import Matcher
 from gen_client.results.generation import FinishReason, Generation
 from gen_client.stops.transcript import Transcript
@@ -22,7 +22,7 @@ class Row:
         limit: int,
         *,
         fit: bool,
-        rewriter: Rewriter | None = None,
+        reviser: Reviser | None = None,
         generator: torch.Generator | None = None,
     ) -> None:
         self.transcript = transcript
@@ -35,7 +35,7 @@ class Row:
         """Tokens that are known to come next. Each is taken when a forward pass has given its log-probability."""
         self.halted: FinishReason | None = None
         """Set when one of the caller's own stopping criteria ends the row."""
-        self._rewriter = rewriter
+        self.reviser = reviser
         self._has_looked_ahead = False
         self._fit = fit
         self._unbudgeted: Matcher | None = None
@@ -51,13 +51,15 @@ class Row:
     @property
     def safe_count(self) -> int:
         """How many tokens no rewrite can take back."""
-        return len(self) if self._rewriter is None else self._rewriter.safe_count
+        return len(self) if self.reviser is None else self.reviser.safe_count
 
     def banned_at(self, index: int) -> set[int]:
-        return set() if self._rewriter is None else self._rewriter.banned_at(index)
+        return set() if self.reviser is None else self.reviser.banned_at(index)
 
     def known_tokens(self, start: int, end: int) -> list[int]:
-        taken = self.transcript.tokens.token_ids[start:end]
+        """Those before 0 are the prompt's."""
+        given = self._seam.token_ids[start:][: end - start] if start < 0 else []
+        taken = given + self.transcript.tokens.token_ids[max(start, 0) : max(end, 0)]
         queued = range(max(start - len(self), 0), min(end - len(self), len(self.queue)))
         return taken + [self.queue[index] for index in queued]
 
@@ -79,15 +81,14 @@ class Row:
         if self.transcript.follower.rejected is not None:
             raise TokenRejected(f"token {token_id} was chosen against the guide. Are the model's logits finite?")
         self.logprobs.append(logprob)
-        rewrite = None if self._rewriter is None else self._rewriter.review(self.logprobs, is_last=self.is_over)
-        if rewrite is not None:
-            count, replacement = rewrite
+        if self.reviser is not None and (revision := self.reviser.review(self.logprobs, logprobs, self.is_over)):
+            count, replacement = revision
             self.transcript.rewind(count)
             del self.logprobs[count:]
             self.queue = deque(replacement)
             self._has_looked_ahead = False
             self._unbudgeted = None
-            if self._closed_early_at is not None and self._closed_early_at >= count:
+            if self._closed_early_at is not None and self._closed_early_at >= count and not self.reviser.keeps_rest:
                 self._closed_early_at = None
 
     def _budget_overrules(self, logprobs: torch.Tensor) -> bool:

@@ -30,6 +30,7 @@ _SPEAKS_OF_KEYS = re.compile(r"\b(?:json|keys?|fields?)\b", re.IGNORECASE)
 class _Outline(NamedTuple):
     text: str
     keys: frozenset[str]
+    optional: frozenset[str]
     meanings: Mapping[str, str]
     """Each sentence that tells a description, with that description."""
 
@@ -39,6 +40,11 @@ def description(guide: object, chat_text: str) -> str:
     schemas = [schema for schema in dict.fromkeys(_schemas(guide)) if _outline(schema, "the JSON").text]
     names = [f"JSON {number}" for number in range(1, len(schemas) + 1)] if schemas[1:] else ["the JSON"]
     return "\n".join(filter(None, (_untold(outline, chat_text) for outline in map(_outline, schemas, names))))
+
+
+def optional_keys(guide: Json[Any]) -> frozenset[str]:
+    """Those that some object of the schema may lack."""
+    return _outline(guide.text, "the JSON").optional
 
 
 def _untold(outline: _Outline, chat_text: str) -> str:
@@ -129,20 +135,21 @@ def _outline(schema_text: str, name: str) -> _Outline:
     root = unwrapped(whole)[0]
     root = json.loads(root) if isinstance(root, str) else root
     if not isinstance(root, dict):
-        return _Outline("", frozenset(), {})
+        return _Outline("", frozenset(), frozenset(), {})
     documents = {**(whole.get(DOCUMENTS, {}) if isinstance(whole, dict) else {}), "": root}
     resources = [(uri, DRAFT202012.create_resource(one)) for uri, one in documents.items()]
     resolver = Registry().with_resources(resources).resolver()
     outliner = _Outliner(name)
     outliner.add([(root, resolver)], "")
     text = " ".join([*outliner.meanings, *outliner.shapes])
-    return _Outline(text, frozenset(outliner.keys), outliner.meanings)
+    return _Outline(text, frozenset(outliner.keys), frozenset(outliner.optional), outliner.meanings)
 
 
 class _Outliner:
     def __init__(self, name: str) -> None:
         self._name = name
         self.keys: set[str] = set()
+        self.optional: set[str] = set()
         self.meanings: dict[str, str] = {}
         self.shapes: list[str] = []
         self._told: dict[int, str] = {}
@@ -162,6 +169,7 @@ class _Outliner:
         if required := [key for key in properties if key in place.required]:
             self.shapes.append(f"{subject} has the keys {', '.join(required)}.")
         if optional := [key for key in properties if key not in place.required]:
+            self.optional.update(optional)
             owner = "It may have" if required else f"{subject} may have the keys"
             self.shapes.append(f"{owner} {', '.join(optional)}, but omit any that is not mentioned.")
         for key, inner in properties.items():

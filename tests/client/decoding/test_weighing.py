@@ -1,0 +1,158 @@
+import contextlib
+import json
+import math
+import random
+
+import pytest
+import torch
+
+from gen_client import Choice, Json, generate, score, stream
+from gen_client.tokens.spelling import token_index
+
+ASKED = "assistant\n"
+
+
+@contextlib.contextmanager
+def scripted(model, client, script):
+    """The model goes on from the longest end of its text that the script holds, and gives null 10% after each key.
+
+    It is sure of every token but those with a `?` or a `9`. It must be run without a cache.
+    """
+    index, whole = token_index(client.vocabulary), (ASKED + script).encode()
+
+    def chances(token_ids):
+        text = b"".join(client.vocabulary.tokens[token_id] for token_id in token_ids)
+        end = next(text[at:] for at in range(max(len(text) - 300, 0), len(text) + 1) if text[at:] in whole)
+        token_id = index.first_token(whole[whole.index(end) + len(end) :]) or client.vocabulary.eos_ids[0]
+        row = torch.full([model.config.vocab_size], 1e-7)
+        row[token_id] = 2e-7 if set(client.vocabulary.tokens[token_id]) & set(b"?9") else 1
+        row[index.first_token(b" null")] += 0.1 * text.endswith(b'":')
+        return row.log()
+
+    def follow(_, __, inputs, output):
+        for token_ids, logits in zip(inputs["input_ids"].tolist(), output.logits, strict=True):
+            for back in range(len(logits)):
+                logits[-1 - back] = chances(token_ids[: len(token_ids) - back])
+
+    with model.register_forward_hook(follow, with_kwargs=True):
+        yield
+
+
+def written(model, client, script, schema, **options):
+    options = {"guide": Json(schema), "use_cache": False} | options
+    with scripted(model, client, script):
+        pieces = stream(model, client, "Hi", **options)
+        assert "".join(pieces) == pieces.generation.text
+    return pieces.generation
+
+
+def object_of(keys, required="", **keywords):
+    return {"type": "object", "properties": {key: {} for key in keys}, "required": list(required), **keywords}
+
+
+def random_object(rng, names, depth=0):
+    """A value, its schema, and the value without its doubtful optional members."""
+    value, schema, kept = {}, object_of(""), {}
+    for key in [next(names) for _ in range(rng.randint(1, 4))]:
+        if depth < 2 and rng.random() < 0.3:
+            inner, shape, rest = random_object(rng, names, depth + 1)
+            if rng.random() < 0.5:
+                inner, shape, rest = [inner], {"type": "array", "items": shape}, [rest]
+            value[key], schema["properties"][key], kept[key] = inner, shape, rest
+            continue
+        is_doubtful, is_required = rng.random() < 0.5, rng.random() < 0.25
+        value[key] = rng.choice(["a?a", 'b\\"},? é', 19] if is_doubtful else ["ok", '{"🦜', 12, None, True, ["c?", 19]])
+        schema["properties"][key] = {}
+        schema["required"] += [key] * is_required
+        if is_required or not is_doubtful:
+            kept[key] = value[key]
+    return value, schema, kept
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_exactly_the_doubtful_optional_members_go(tiny_model, embedded, seed):
+    names = (first + second for first in "defghijk" for second in "lmopqrsvwxyz")
+    value, schema, kept = random_object(random.Random(seed), names)
+    script = json.dumps(value, indent=[None, 1][seed % 2], ensure_ascii=False)
+    result = written(tiny_model, embedded, script, schema)
+    assert result.value == kept
+    assert embedded.tokenizer.decode(result.token_ids[:-1]) == result.text
+
+
+def test_the_guide_has_the_last_word(tiny_model, client):
+    script = '{"a": "x?x", "b": "y?y", "c": "z"}'
+    assert written(tiny_model, client, script, object_of("abc")).text == '{ "c": "z"}'
+    needed = object_of("abc", dependentRequired={"c": ["b"]})
+    assert written(tiny_model, client, script, needed).value == {"b": "y?y", "c": "z"}
+
+
+def test_a_long_text_stays_and_a_stream_does_not_wait_for_its_end(tiny_model, embedded):
+    story = "Why? " + " ".join(map(str, range(100, 128))).replace("9", "")
+    with scripted(tiny_model, embedded, json.dumps({"a": "x?x", "b": story})):
+        pieces = list(stream(tiny_model, embedded, "Hi", guide=Json(object_of("ab")), use_cache=False))
+    assert json.loads("".join(pieces)) == {"b": story}
+    assert len(pieces) > 20
+
+
+def test_a_doubtful_number_that_never_ends_goes(tiny_model, embedded):
+    script = '{"a": 1, "b": 19' + "0" * 80
+    assert written(tiny_model, embedded, script, object_of("ab"), max_new_tokens=50).value == {"a": 1}
+
+
+def test_a_text_that_the_budget_closed_says_so_after_a_member_has_gone(tiny_model, embedded):
+    script = json.dumps({"a": "x?x", "b": "one two three four five six seven eight nine ten eleven twelve"})
+    result = written(tiny_model, embedded, script, object_of("ab", "b"), fit=True, max_new_tokens=22)
+    assert (list(result.value), result.finish_reason) == (["b"], "budget")
+
+
+def test_a_member_that_the_prefix_began_stays(tiny_model, embedded):
+    result = written(tiny_model, embedded, '{"a": "x?x", "b": "y?y"}', object_of("ab"), prefix='{"a":')
+    assert result.value == {"a": "x?x"}
+
+
+@pytest.mark.parametrize(
+    "options", [{"weigh": False}, {"describe": False}, {"top_k": 1}, {"suppress_tokens": [5]}], ids=str
+)
+def test_what_turns_it_off(tiny_model, embedded, options):
+    assert written(tiny_model, embedded, '{"a": "x?x"}', object_of("a"), **options).value == {"a": "x?x"}
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "mistral"])
+@pytest.mark.parametrize("penalty", [1.0, 1.02])
+def test_rows_go_back_on_their_own_and_keep_true_log_probabilities(make_tiny_model, embedded, kind, penalty):
+    model = make_tiny_model(kind, **{"sliding_window": 9} if kind == "mistral" else {})
+    (null,) = embedded.tokenizer.encode(" null")
+    bias = torch.zeros(model.config.vocab_size).index_fill(0, torch.tensor([null]), 12)
+    model.lm_head.register_forward_hook(lambda _, __, logits: logits + bias)
+    words = {key: {"type": "string", "pattern": "^[a-z]{2,6}$"} for key in "abc"}
+    schema = {"type": "object", "properties": words, "required": ["c"], "dependentRequired": {"c": ["b"]}}
+    guides = [Json(schema, whitespace=" "), Choice(["one thing", "or other", "else", "even so", "odd"])] * 4
+    prompts = [f'Write "a", "b" and "c"{" now" * count}' for count in range(len(guides))]
+    options = {"repetition_penalty": penalty, "batch_size": 3}
+    plain = generate(model, embedded, prompts, guide=guides, weigh=False, **options)
+    results = generate(model, embedded, prompts, guide=guides, **options)
+    for start in (0, 1):
+        assert [each.text for each in results[start::2]] != [each.text for each in plain[start::2]]
+    for prompt, guide, result in zip(prompts, guides, results, strict=True):
+        assert result.token_ids == generate(model, embedded, prompt, guide=guide, **options).token_ids
+        chat = [{"role": "user", "content": prompt}]
+        token_ids = embedded.tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+        logits = model(torch.tensor([token_ids + result.token_ids[:-1]])).logits[0, len(token_ids) - 1 :]
+        fresh = logits.log_softmax(dim=-1)[range(len(logits)), result.token_ids]
+        assert result.logprobs == pytest.approx(fresh.tolist(), abs=2e-3)
+
+
+def test_an_overruled_model_gets_the_option_that_score_prefers_among_near_ties(smol_model, client):
+    options = ["Happy.", "Sad.", "Angry.", "Afraid."]
+    texts = ["I got the job!", "My old dog died today.", "I am sick of your lies.", "Someone is following me."]
+    prompts = [f"How does the writer feel?\n\n{text}" for text in texts]
+    plain, weighed = (generate(smol_model, client, prompts, guide=Choice(options), weigh=on) for on in (False, True))
+    assert [each.text for each in plain] != [each.text for each in weighed]
+    for prompt, result in zip(prompts, weighed, strict=True):
+        firsts = {option: client.tokenizer.tokenize(option)[0] for option in options}
+        first_scores = score(smol_model, client, prompt, firsts.values())
+        near = [
+            each for each in options if first_scores[firsts[each]].logprob > first_scores.best.logprob - math.log(2)
+        ]
+        assert result.text == score(smol_model, client, prompt, near).best.option
+        assert list(stream(smol_model, client, prompt, guide=Choice(options))) == [result.text]
