@@ -75,6 +75,10 @@ class InferenceServer(Process):
             model="model", input="Go.", text=text, max_output_tokens=24, temperature=0, extra_body=body, **options
         )
 
+    def complete(self, schema, stream):
+        body = {"response_format": self.request(schema=schema)["response_format"]}
+        return self.client.completions.create(model="model", prompt="Go.", stream=stream, extra_body=body)
+
     def generate(self, schema, stream):
         """Through SGLang's own route. It returns the body's text."""
         sampling = {"json_schema": json.dumps(schema), "max_new_tokens": 24, "temperature": 0}
@@ -83,7 +87,7 @@ class InferenceServer(Process):
 
     def routes(self):
         """Each takes a schema, and `stream`."""
-        routes = [lambda schema, stream: self.create(schema=schema, stream=stream), self.respond]
+        routes = [lambda schema, stream: self.create(schema=schema, stream=stream), self.complete, self.respond]
         return [*routes, self.generate] if self.kind == "sglang" else routes
 
     def tokens(self, text):
