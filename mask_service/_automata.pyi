@@ -5,6 +5,9 @@ Whatever takes `max_states` raises GuideTooLarge past that many states, or past 
 
 from collections.abc import Iterable, Sequence
 
+NATIVE_STEPS: int
+"""In one step of `max_schema_steps`."""
+
 class Automaton:
     """A deterministic automaton over Unicode code points other than surrogates.
 
@@ -103,7 +106,7 @@ def charge(steps: int, /) -> None:
     """Takes steps of about 10 ns from this thread's count, as each operation does. Raises GuideTooLarge below zero."""
 
 def spend(steps: float = 1) -> None:
-    """The same in steps of 1,000 of those: about 10 microseconds, or a few hundred bytes."""
+    """The same in steps of NATIVE_STEPS: about 10 microseconds, or a few hundred bytes."""
 
 def swap_steps_left(steps: int, /) -> int:
     """Sets this thread's count, and returns what it was."""

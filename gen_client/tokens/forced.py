@@ -20,7 +20,7 @@ from maskwire_proto.errors import TokenRejected
 
 _CONTEXT_TOKENS = 1
 _MOST_BYTES = 1024
-"""A call costs a mask for each token, so a longer text is split over several calls."""
+"""A call may cost a mask for each token, so a longer text is split over several calls."""
 _REMEMBERED = 4096
 
 
@@ -55,6 +55,7 @@ class ForcedSplitter:
 
     def tokens(self, matcher: ForcingMatcher) -> list[int]:
         """It learns what may reach past the text from the masks along it."""
+        partly: list[int] = []
         for data, before in self._spellings(matcher):
             token_ids = self._spell(data, before) or []
             matcher.look_along(token_ids)
@@ -64,10 +65,9 @@ class ForcedSplitter:
                     (place := places[-1].fork()).advance(token_id)
                     places.append(place)
             except TokenRejected:
-                if len(places) > 1:
-                    return token_ids[: len(places) - 1]
+                partly = partly or token_ids[: len(places) - 1]
                 continue
-            edges = zip(itertools.accumulate(map(self._size, token_ids), initial=0), places, strict=True)
+            edges = zip(itertools.accumulate(map(self._size, token_ids), initial=0), places[:-1], strict=False)
             longest = token_index(self._vocabulary).longest
             starts = [
                 at for at, place in edges if len(data) - at < longest and place.allows_any(self._longer(data[at:]))
@@ -75,7 +75,7 @@ class ForcedSplitter:
             certain, inside_last = self._before_any(token_ids, starts)
             rests = {rest for at in inside_last for rest in self._allowed_rests(data[at:], places[-1])}
             return self._shared(certain, data, before, rests)
-        return []
+        return partly
 
     def tokens_knowing(
         self, matcher: ForcingMatcher, data: bytes, starts: tuple[int, ...], rests_from: Callable[[int], list[bytes]]

@@ -10,14 +10,12 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
-from mask_service._automata import charge, swap_steps_left
+from mask_service._automata import NATIVE_STEPS, charge, swap_steps_left
 from mask_service._automata import spend as spend
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_NATIVE_STEPS = 1000
-"""In one step of `max_schema_steps`."""
 _ENDLESS = 1 << 62
 
 
@@ -47,7 +45,7 @@ _account = _Account()
 @contextlib.contextmanager
 def budget_of(steps: int) -> Iterator[None]:
     outer = _account.paid, _account.results, _account.parts, _account.spent_on_parts
-    outer_left = swap_steps_left(min(steps * _NATIVE_STEPS, _ENDLESS))
+    outer_left = swap_steps_left(min(steps * NATIVE_STEPS, _ENDLESS))
     try:
         _account.paid, _account.results, _account.parts = {}, {}, None
         yield

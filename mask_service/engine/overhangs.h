@@ -16,7 +16,11 @@ class Overhangs {
 
   const std::string& text() const { return text_; }
   // Without this, only the masks can tell, and the methods below may not be called.
-  bool are_known() const { return after_ != kNone; }
+  bool are_known() const {
+    auto is_ascii = [](char byte) { return u8(byte) < 128; };
+    return after_ != kNone &&
+           (states_.engine().vocabulary().has_continuations() || std::ranges::all_of(text_, is_ascii));
+  }
 
   // Ascending. It stops at 0, since then no token is certain.
   std::vector<u32> starts() {

@@ -100,7 +100,8 @@ void Partitioner::by_groups(const MaskBuilder::Part& part, std::span<const u32> 
     if (!window.is_free() && !group.fits(lexeme, window)) continue;
     // Past its least length, a JSON string ends in the same way whatever its count.
     bool counts = !window.is_free() && !(lexeme.is_json() && group.characters >= window.min);
-    u32 ending = endings.intern(std::array{group.position.state, group.position.phase, counts ? group.characters : 0});
+    u32 ending =
+        endings.intern(std::array{group.position.state, group.position.phase, counts ? group.characters : kNone});
     next_by_ending.resize(endings.size(), kNone);
     if (next_by_ending[ending] == kNone) {
       u32 token = profile.find_token(group, concordance, is_typical);

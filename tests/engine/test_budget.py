@@ -1,6 +1,7 @@
 """`max_tokens`: the output always finishes, and the masks are the ordinary ones until that is at stake."""
 
 import contextlib
+import itertools
 import json
 from random import Random
 
@@ -100,6 +101,16 @@ def test_a_mask_made_from_groups_holds_just_the_tokens_that_fit(name):
             matcher.advance(token := random.choice(allowed))
             ordinary.advance(token)
     assert bound
+
+
+def test_tokens_that_end_an_escape_count_towards_the_least_length():
+    words = ["".join(letters) for size in (2, 3, 4, 5) for letters in itertools.product("abcn/", repeat=size)]
+    client = MaskClient(samples.vocabulary([*(bytes([byte]) for byte in range(256)), *words]))
+    compiled = client.compile(Json({"type": "string", "minLength": 2, "pattern": "^[^<>]*$"}))
+    ordinary = compiled.matcher('"\\')
+    fitting = [token for token in ordinary.allowed_tokens() if fits_after(ordinary, token, 4)]
+    assert compiled.matcher('"\\', max_tokens=4).allowed_tokens() == fitting
+    assert 100 < len(fitting) < len(ordinary.allowed_tokens())
 
 
 @pytest.mark.parametrize("name", ["dropped space", "whole characters"])

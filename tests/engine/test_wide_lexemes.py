@@ -88,6 +88,14 @@ def test_states_that_borrow_from_each_other(pattern):
             assert compare_along_a_walk(matcher, vocabulary, guide, random, 14, longest_token=6)
 
 
+def test_a_long_token_that_starts_inside_a_character_meets_the_bound():
+    tokens = [*wordy_vocabulary().tokens[:-1], *(b"\xa9" + b"a" * size for size in range(1, 300))]
+    client = MaskClient(Vocabulary([*tokens, b"</s>"], frozenset(), (len(tokens),)))
+    matcher = client.compile(Concat(Regex("é"), Regex("[a-z]{1,100}"))).matcher()
+    matcher.advance(tokens.index(b"\xc3"))
+    assert matcher.allowed_tokens() == taken_one_by_one(matcher, len(tokens))
+
+
 @pytest.mark.parametrize("drops_first_space", [False, True])
 def test_random_patterns(drops_first_space):
     plain = wordy_vocabulary()

@@ -59,6 +59,8 @@ void charge(uint64_t steps) {
               "required property with a `const`, use fewer or simpler patterns, or raise max_schema_steps");
 }
 
+// In one step of `max_schema_steps`.
+constexpr uint64_t kNativeSteps = 1000;
 // A call from Python, and the memory of each entry of an automaton.
 constexpr uint64_t kCallSteps = 200, kEntrySteps = 30;
 
@@ -315,7 +317,8 @@ NB_MODULE(_automata, module) {
   nb::set_leak_warnings(false);  // Constants and caches live until the interpreter exits.
   nb::register_exception_translator(&raise_in_python);
   module.def("charge", charge);
-  module.def("spend", [](double steps) { charge(uint64_t(std::min(steps, 1e15) * 1000)); }, "steps"_a = 1);
+  module.attr("NATIVE_STEPS") = kNativeSteps;
+  module.def("spend", [](double steps) { charge(uint64_t(std::min(steps, 1e15) * kNativeSteps)); }, "steps"_a = 1);
   module.def("swap_steps_left", [](int64_t steps) { return std::exchange(steps_left, steps); });
   bind_automaton(module);
   bind_expression(module);

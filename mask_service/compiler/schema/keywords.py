@@ -101,7 +101,7 @@ class KeywordReader:
             elif type(value) is int:
                 numbers.add(value)
             elif type(value) is Decimal:
-                numbers.add(number := self._fraction(value, atom, keyword))
+                numbers.add(number := self._exact(value, atom, keyword))
                 has_point |= number.denominator == 1
             elif type(value) is not str:
                 composites.append(_composite(value, atom))
@@ -129,7 +129,7 @@ class KeywordReader:
             (shapes.ANY_OBJECT,) * ("object" in names),
         )
 
-    def _fraction(self, value: object, atom: Atom, keyword: str) -> Exact:
+    def _exact(self, value: object, atom: Atom, keyword: str) -> Exact:
         if type(value) is Decimal and max(abs(value.adjusted()), len(value.as_tuple().digits)) > _LARGEST_EXPONENT:
             reason = f"the number has more than {_LARGEST_EXPONENT} digits"
             raise self._document.error(reason, atom, keyword, kind=GuideTooLarge)
@@ -141,16 +141,16 @@ class KeywordReader:
 
     def _bound(self, atom: Atom, inclusive: str, exclusive: str, sign: int) -> tuple[Exact | None, bool]:
         keywords = atom.keywords
-        bound = self._fraction(keywords[inclusive], atom, inclusive) if inclusive in keywords else None
+        bound = self._exact(keywords[inclusive], atom, inclusive) if inclusive in keywords else None
         strict = keywords.get(exclusive, False)
         if type(strict) is bool:
             return bound, strict and bound is not None
-        strict = self._fraction(strict, atom, exclusive)
+        strict = self._exact(strict, atom, exclusive)
         return (strict, True) if bound is None or strict * sign >= bound * sign else (bound, False)
 
     def _numbers(self, atom: Atom, multiples: tuple[Exact, ...]) -> tuple[NumberShape, ...]:
         if "multipleOf" in atom.keywords:
-            step = self._fraction(atom.keywords["multipleOf"], atom, "multipleOf")
+            step = self._exact(atom.keywords["multipleOf"], atom, "multipleOf")
             if step <= 0:
                 raise self._document.error("`multipleOf` must be greater than 0", atom, "multipleOf")
             multiples = tuple(sorted({*multiples, step}))
@@ -161,7 +161,7 @@ class KeywordReader:
     def _count(self, atom: Atom, keyword: str) -> int:
         count = atom.keywords[keyword]
         if type(count) is not int or count < 0:
-            exact = self._fraction(count, atom, keyword)
+            exact = self._exact(count, atom, keyword)
             if exact < 0 or exact.denominator != 1:
                 raise self._document.error(f"`{keyword}` must be a whole number, not {shown(count)}", atom, keyword)
             count = int(exact)

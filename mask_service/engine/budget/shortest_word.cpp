@@ -210,6 +210,13 @@ std::optional<Word> WordFinder::shortest(GuardedPlace place, const Exclusion* ex
       return at.is_tail() ? consider_edge(at.state, range)
                           : lexeme.automaton().any_edge(at.state, range, consider_edge);
     });
+    if (decoder.kind() == Decoder::kEscape) {
+      // A short escape saves four bytes.
+      Pick any = std::exchange(best, {});
+      for (u32 character : std::string_view("\n\t\r\b\f\"\\/"))
+        lexeme.automaton().any_edge(at.state, {character, character}, consider_edge);
+      if (best.length > any.length) best = any;
+    }
     if (best.length == kUnbounded || !append_rest(text, decoder, lexeme.is_json(), best.character)) return std::nullopt;
     id = best.next;
   }

@@ -318,6 +318,9 @@ const Partition& TokenBudget::partition_of(u32 state) {
   Partitioner partitioner(states_, state);
   Partition made = partitioner.partition(tokens_that_may_collide(state, partitioner.wide_parts()), false);
   if (made.listed.size() > Mask::kMaxListed) return last_long_state_ = state, last_long_ = std::move(made);
+  // The index cache may evict a profile that lives on here.
+  if (made.profile && !profiles_held_.find(made.profile->serial))
+    profiles_held_.set(made.profile->serial, 0), partition_bytes_ += made.profile->bytes();
   partition_numbers_.set(state, u32(partitions_.size()));
   partition_bytes_ += sizeof made + bytes_of(made.listed) + bytes_of(made.next_by_group);
   return partitions_.emplace_back(std::move(made));
@@ -374,8 +377,8 @@ Mask& TokenBudget::mask(u32 state, u32 tokens_left) {
 
 size_t TokenBudget::bytes() const {
   return completer_.bytes() + bytes_of(node_ceilings_) + bytes_of(context_ceilings_) + bytes_of(needed_) +
-         mask_numbers_.bytes() + bytes_of(masks_) + partition_numbers_.bytes() + partition_bytes_ +
-         bytes_of(last_long_.listed) + fresh_ceilings_.bytes() + lengths_bytes_;
+         mask_numbers_.bytes() + bytes_of(masks_) + partition_numbers_.bytes() + profiles_held_.bytes() +
+         partition_bytes_ + bytes_of(last_long_.listed) + fresh_ceilings_.bytes() + lengths_bytes_;
 }
 
 }  // namespace maskwire

@@ -63,6 +63,7 @@ class TokenBudget {
 
   FlatMap partition_numbers_;  // By state.
   std::deque<Partition> partitions_;
+  FlatMap profiles_held_;
   size_t partition_bytes_ = 0;
   // Of those that list much of the vocabulary, only the last is kept.
   u32 last_long_state_ = kNone;

@@ -167,6 +167,12 @@ size_t Index::bytes() const {
   return inside.bytes() + (inside.base ? inside.base->bytes() : 0) + (exits ? bytes_of(exits->nodes) : 0);
 }
 
+size_t Profile::bytes() const {
+  size_t total = bytes_of(groups) + bytes_of(tokens) + bytes_of(exits);
+  for (const Bulk& bulk : bulks) total += bytes_of(bulk.tokens) + bytes_of(bulk.states);
+  return total;
+}
+
 void add_tokens(Bitset& bits, const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) {
   spend(walk.token_count / 8);
   for (const Bulk& bulk : bulks) std::ranges::transform(bulk.tokens, bits.words(), bits.words().begin(), std::bit_or{});

@@ -52,6 +52,7 @@ struct Profile {
   std::vector<u32> tokens;
   std::vector<std::pair<u32, u32>> exits;  // A node and its group.
 
+  size_t bytes() const;
   std::span<const u32> tokens_of(const Group& group) const {
     return {tokens.data() + group.begin, group.end - group.begin};
   }

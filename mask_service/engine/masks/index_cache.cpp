@@ -223,14 +223,15 @@ std::shared_ptr<const Profile> IndexCache::profile(const Forest& forest, const L
   auto built = std::make_shared<Profile>(
       profile_plan(*forest.trie, plan(forest, lexeme, position, sequel, true), lexeme, position, sequel.bytes));
   built->serial = ++serial_;
-  size_t bytes = bytes_of(built->groups) + bytes_of(built->tokens) + bytes_of(built->exits);
-  for (const Bulk& bulk : built->bulks) bytes += bytes_of(bulk.tokens) + bytes_of(bulk.states);
-  return cache_->insert<Profile>(key, built, bytes);
+  return cache_->insert<Profile>(key, built, built->bytes());
 }
 
 IndexCache::IndexPtr IndexCache::index(IndexPtr free, const Forest& forest, const Lexeme& lexeme, Position position,
                                        Window window, const Sequel& sequel) {
-  u32 most = free->is_wide ? vocabulary_.concordance(*forest.trie).longest() : free->most_characters;
+  // The concordance knows nothing of a token that starts inside a character, which another leaf has then ended.
+  u32 longest = forest.nodes[0] == Trie::kRoot && free->is_wide ? vocabulary_.concordance(*forest.trie).longest()
+                                                                : vocabulary_.longest_token_bytes();
+  u32 most = free->is_wide ? longest : free->most_characters;
   window = lexeme.relax(window, most);
   if (window.is_free()) return free->is_wide ? wide_index(free->likeness, forest, lexeme, position, sequel) : free;
 

@@ -57,13 +57,13 @@ void Vocabulary::find_alphabet() {
     }
   }
   // Unless every character that is begun can be ended, a token that splits one might be a dead end.
-  bool has_continuations = single_bytes.words[2] == ~u64{0};
-  for (u32 id = 0; id < size() && !has_continuations; id++) {
+  has_continuations_ = single_bytes.words[2] == ~u64{0};
+  for (u32 id = 0; id < size() && !has_continuations_; id++) {
     if (roles_[id] == Role::kText && !all_characters(tokens_[id], [](u32) { return true; })) roles_[id] = Role::kUnused;
   }
   for (CharRange range : Alphabet::everything().ranges) {
     for (u32 c = range.first; c <= range.last; c++) {
-      if (spelled[c] || (c >= 128 && has_continuations && single_bytes.has(lead_byte(c)))) alphabet_.append(c, c);
+      if (spelled[c] || (c >= 128 && has_continuations_ && single_bytes.has(lead_byte(c)))) alphabet_.append(c, c);
     }
   }
 }

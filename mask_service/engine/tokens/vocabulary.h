@@ -24,6 +24,8 @@ class Vocabulary {
   Role role(u32 token) const { return token < size() ? roles_[token] : Role::kUnused; }
   const std::vector<u32>& eos_ids() const { return eos_ids_; }
   bool drops_first_space() const { return drops_first_space_; }
+  // Otherwise tokens that split a character are unused.
+  bool has_continuations() const { return has_continuations_; }
 
   // What the token adds to the text. `first` is for the first token where `drops_first_space`.
   std::string_view text(u32 token, bool first = false) const {
@@ -55,6 +57,7 @@ class Vocabulary {
   std::vector<u32> eos_ids_;
   std::vector<u32> with_backslash_;
   bool drops_first_space_;
+  bool has_continuations_ = false;
   u32 longest_token_bytes_ = 0;
   Trie trie_;
   Trie first_trie_;

@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 
-from gen_client import Choice, Json, MaskClient, Regex, generate
+from gen_client import Choice, Json, MaskClient, Regex, Vocabulary, generate
 
 RECORDS = [
     {"first_name": "Maria", "age": 34, "is_member": True, "home_address": {"postal_code": "1100-148"}, "tags": ["a"]},
@@ -55,6 +55,20 @@ def test_the_engine_and_the_masks_hold_back_the_same_tokens(gpt2_tokenizer):
             assert plain.forced_tokens() == budgeted.forced_tokens(), (text, plain.token_count)
             plain.advance(token_id)
             budgeted.advance(token_id)
+
+
+def test_no_token_is_forced_that_the_vocabulary_cannot_use():
+    """It lacks most continuation bytes, so the engine allows no token that splits a character."""
+    tokens = [*(letter.encode() for letter in "axé12"), b"a\xc3", b"\xa9", b"</s>"]
+    matcher = MaskClient(Vocabulary(tokens, frozenset(), (7,))).compile(Regex("xaé[12]")).matcher()
+    assert [tokens[token_id] for token_id in matcher.forced_tokens()] == [b"x"]
+
+
+def test_after_a_prefix_the_first_token_keeps_its_space(sentencepiece_tokenizer):
+    compiled = MaskClient(sentencepiece_tokenizer).compile(Regex("Hello world and all [0-9]"))
+    for budget in (None, 99):
+        forced = compiled.matcher("Hello", max_tokens=budget).forced_tokens()
+        assert sentencepiece_tokenizer.convert_ids_to_tokens(forced)[:3] == ["▁world", "▁and", "▁all"]
 
 
 def test_a_token_that_could_grow_is_held_back(client):
