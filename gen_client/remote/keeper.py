@@ -51,6 +51,29 @@ class Outcome(Generic[T]):
         return self.value
 
 
+class Errand(Outcome[T]):
+    """A job for whichever thread comes to it first, so that nobody waits for a thread that has yet to start."""
+
+    __slots__ = ("_unbegun",)
+
+    def __init__(self, job: Callable[[], T]) -> None:
+        super().__init__()
+        self._unbegun = [job]
+
+    def run(self) -> None:
+        try:
+            job = self._unbegun.pop()
+        except IndexError:
+            return
+        _do(job, self)
+
+    def finish(self) -> T:
+        self.run()
+        while not self.wait(_LOOK_SECONDS):
+            pass
+        return self.result()
+
+
 class Keeper:
     """Runs jobs in turn. None may wait for the network."""
 
@@ -58,7 +81,8 @@ class Keeper:
         self.process_id = os.getpid()
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Outcome[Any]]] = SimpleQueue()
         self._stopped: Outcome[None] = Outcome()
-        threading.Thread(target=self._work, name="maskwire-keeper", daemon=True).start()
+        self._thread = threading.Thread(target=self._work, name="maskwire-keeper", daemon=True)
+        self._thread.start()
 
     def post(self, job: Callable[[], T]) -> Outcome[T]:
         outcome: Outcome[T] = Outcome()
@@ -66,6 +90,8 @@ class Keeper:
         return outcome
 
     def run(self, job: Callable[[], T]) -> T:
+        if threading.current_thread() is self._thread:
+            return job()
         outcome = self.post(job)
         while not outcome.wait(0 if self._stopped.done else _LOOK_SECONDS):
             if self._stopped.done:

@@ -45,6 +45,11 @@ class Link:
         route = self._current()
         return (route.ready_stream() or route.keeper.run(route.stream)).send(question)
 
+    def post(self, job: Callable[[], None]) -> None:
+        """For the keeper. A client that is closed drops it."""
+        if not self._closed:
+            self._current().keeper.post(job)
+
     def overtake(self, exchange: Exchange) -> Exchange:
         """The exchange to wait for: this one, or its question on another stream if an earlier one holds it up."""
         while not exchange.wait(HELD_UP_SECONDS):

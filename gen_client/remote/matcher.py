@@ -1,17 +1,22 @@
 """Guides, matchers and batches that ask the service only for what the cache lacks."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
 from gen_client.matcher import Bitmask, Matcher, checked_budget, tokens_in
 from gen_client.remote import _remote
+from gen_client.remote.keeper import Errand
 from gen_client.remote.stream import Exchange
 from gen_client.tokens.forced import ForcedSplitter
 from maskwire_proto.errors import MaskError, TokenRejected
 
 _LARGEST_TOKEN = (1 << 32) - 1
+_LEAST_ROWS_TO_POST = 16
+"""Fewer take less time than waking the keeper does."""
 
 
 class StateSource(Protocol):
@@ -19,6 +24,8 @@ class StateSource(Protocol):
 
     mask_words: int
     splitter: ForcedSplitter
+
+    def post(self, job: Callable[[], None]) -> None: ...
 
     def send_ahead(self, waypoints: list[_remote.Waypoint], drafts: Sequence[Sequence[int]]) -> Exchange | None: ...
 
@@ -167,8 +174,10 @@ class RemoteRows:
         self._transport = transport
         self._asked = _Asked([], [])
         self._rows: Sequence[RemoteMatcher] = ()
+        self._errand: Errand[None] | None = None
 
     def submit(self, matchers: Sequence[Matcher], drafts: Sequence[Sequence[int]]) -> None:
+        self._finish_errand()
         rows = cast(Sequence[RemoteMatcher], matchers)
         transport = self._transport
         guides = [row.guide for row in rows if type(row) is RemoteMatcher and row._transport is transport]
@@ -182,18 +191,32 @@ class RemoteRows:
         self._asked = _Asked(guides, waypoints, drafts, self._transport.send_ahead(waypoints, drafts))
 
     def run_ahead(self, token_ids: Sequence[int]) -> None:
+        errand = self._errand = Errand(functools.partial(self._advance_and_ask, token_ids))
+        if len(token_ids) < _LEAST_ROWS_TO_POST:
+            errand.run()
+        else:
+            self._transport.post(errand.run)
+
+    def _advance_and_ask(self, token_ids: Sequence[int]) -> None:
         guides, waypoints = self._asked.guides, _remote.advance_rows(self._rows, token_ids)
+        self._asked = _Asked(guides, waypoints)
+        with contextlib.suppress(MaskError):  # The tokens are taken, and `wait` will ask again.
+            self._asked = _Asked(guides, waypoints, (), self._transport.send_ahead(waypoints, ()))
+
+    def _finish_errand(self) -> None:
+        errand, self._errand = self._errand, None
         try:
-            sent = self._transport.send_ahead(waypoints, ())
-        except MaskError:  # The tokens are taken, and `wait` will ask again.
-            sent = None
-        self._asked = _Asked(guides, waypoints, (), sent)
+            if errand is not None:
+                errand.finish()
+        except ValueError as error:  # Some rows have not moved, and their masks would be the last step's.
+            self._asked = _Asked([], [], errors=dict.fromkeys(range(len(self._rows)), TokenRejected(str(error))))
 
     def submit_forced(self, matchers: Sequence[Matcher]) -> None:
         known = [row for row in cast(Sequence[RemoteMatcher], matchers) if row.waypoint.known()]
         self.submit(known, list(map(self._transport.splitter.draft, known)))
 
     def wait(self) -> Mapping[int, MaskError]:
+        self._finish_errand()
         guides, waypoints, drafts, sent, errors = self._asked
         if errors is None and _remote.are_known(waypoints):
             return {}

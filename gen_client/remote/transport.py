@@ -115,6 +115,9 @@ class RemoteTransport:
         with self._lock:
             self._recent = None
 
+    def post(self, job: Callable[[], None]) -> None:
+        self._link.post(job)
+
     def send_ahead(self, waypoints: list[_remote.Waypoint], drafts: Sequence[Sequence[int]]) -> Exchange | None:
         """Ask without waiting. Whatever goes wrong is left to `fetch`."""
         if (self._fallback and self._fallback.is_active) or (question := self._ask(waypoints, drafts)) is None:

@@ -1,5 +1,6 @@
 """How matchers behave, embedded and over gRPC alike."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -19,7 +20,10 @@ from gen_client import (
     Vocabulary,
     VocabularyError,
 )
+from gen_client.matcher import tokens_in
+from gen_client.tokens.vocabulary import byte_vocabulary
 from harness.walks import walk
+from harness.workload import mask_rows
 
 VOCABULARY = samples.json_vocabularies()["split characters"]
 EOS, OTHER_EOS = VOCABULARY.eos_ids
@@ -268,3 +272,22 @@ def test_a_real_tokenizer_keeps_to_one_gap_at_any_depth(connect, sentencepiece_t
         assert not matcher.is_complete
     matcher.advance(piece("}"))
     assert matcher.allowed_tokens() == [sentencepiece_tokenizer.eos_token_id]
+
+
+def test_a_wide_batch_runs_ahead_with_or_without_a_pause(connect):
+    client, random = connect(byte_vocabulary()), Random(0)
+    rows = [client.compile(Regex(f"([a-c]{{{size}}}[0-9])*")).matcher() for size in range(1, 21)]
+    plain, batch, masks = [row.fork() for row in rows], client.batch(), mask_rows(client, len(rows))
+    batch.submit(rows)
+    for step in range(12):
+        batch.collect(masks)
+        assert list(map(tokens_in, masks)) == [row.allowed_tokens() for row in plain]
+        tokens = [random.choice(tokens_in(mask)) for mask in masks]
+        batch.run_ahead(tokens)
+        time.sleep(0.002 * (step % 2))
+        for row, token in zip(plain, tokens, strict=True):
+            row.advance(token)
+    batch.collect(masks)
+    batch.run_ahead([ord("!")] * len(rows))
+    with pytest.raises(TokenRejected):
+        batch.collect(masks)
