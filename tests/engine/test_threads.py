@@ -1,7 +1,10 @@
 """Threads that share guides, caches and forks get the masks that one thread does. ThreadSanitizer runs these too."""
 
 import itertools
+import os
+import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -92,6 +95,25 @@ def test_a_batch_that_runs_ahead_gets_the_same_masks():
         batch.run_ahead(tokens := list(map(random.choice, expected)))
         for row, token in zip(plain, tokens, strict=True):
             row.advance(token)
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_process_that_forks_while_a_batch_runs_ahead_gets_its_masks():
+    client = MaskClient(VOCABULARY)
+    rows = [client.compile(Regex(f"a([a-e]{{1,{count}}}[c-g]){{1,9}}1")).matcher() for count in range(2, 34)]
+    batch, masks = client.batch(), mask_rows(client, len(rows))
+    batch.submit(rows)
+    batch.collect(masks)
+    batch.run_ahead([VOCABULARY.tokens.index(b"a")] * len(rows))
+    time.sleep(0.001)  # So that the thread is likely in the middle of a row.
+    if not (child := os.fork()):
+        try:
+            signal.alarm(60)
+            batch.collect(masks)
+            os._exit(list(map(tokens_in, masks)) != [row.allowed_tokens() for row in rows])
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.parametrize(("limit", "value"), [("max_step_work", 300_000), ("max_step_bytes", 100_000)])

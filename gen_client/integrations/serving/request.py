@@ -116,7 +116,8 @@ class GuidedRequest:
             self.steps.send_ahead()
             return self.failure is None
         try:
-            self.matcher.advance(token)
+            if self.failure is None:
+                self.matcher.advance(token)
         except TokenRejected:
             return False
         except Exception as error:
@@ -134,7 +135,8 @@ class GuidedRequest:
 
     def fill(self, out: Bitmask) -> None:
         try:
-            self.matcher.fill_mask(out)
+            if self.failure is None:
+                self.matcher.fill_mask(out)
         except Exception as error:
             self.fail(error)
         if self.failure is not None:

@@ -16,6 +16,7 @@ from gen_client._kernels import TokenTray
 from gen_client.client import MaskClient
 from gen_client.integrations.serving.request import GuidedRequest, allow_only
 from gen_client.matcher import Bitmask, Matcher
+from maskwire_proto.errors import ServiceUnavailable
 
 _Request = TypeVar("_Request", bound=GuidedRequest)
 
@@ -33,6 +34,8 @@ class BatchSteps:
         """Those with a slot."""
         self._matchers: list[Matcher] = []
         self._is_ahead = False
+        self._outage: ServiceUnavailable | None = None
+        """Met in this step, so asking again would only hold up the loop for a second timeout."""
 
     def send_ahead(self) -> None:
         """Once every row of the last step has had its token."""
@@ -68,7 +71,10 @@ class BatchSteps:
                 if token >= 0:
                     request.advance_late(token)
         errors: Mapping[int, Exception]
+        outage, self._outage = self._outage, None
         try:
+            if outage is not None:
+                raise outage
             if not is_asked:
                 self._batch.submit(matchers, drafts)
             errors = self._batch.collect(out, starts, raise_errors=False).errors
@@ -88,7 +94,10 @@ class BatchSteps:
     def _await_batch(self) -> None:
         self._is_ahead = False
         with contextlib.suppress(Exception):  # `fill` asks again, and then blames the right rows.
-            self._fail(self._batch.wait())
+            try:
+                self._fail(self._batch.wait())
+            except ServiceUnavailable as error:
+                self._outage = error
 
     def _fail(self, errors: Mapping[int, Exception]) -> None:
         for at, cause in errors.items():

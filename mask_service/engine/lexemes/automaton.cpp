@@ -10,7 +10,8 @@
 namespace maskwire {
 
 const Alphabet& Alphabet::everything() {
-  static const Alphabet all{{{0, 0xD7FF}, {0xE000, kLastCodePoint}}};
+  // Never freed, since threads may outlive statics.
+  static const Alphabet& all = *new Alphabet{{{0, 0xD7FF}, {0xE000, kLastCodePoint}}};
   return all;
 }
 

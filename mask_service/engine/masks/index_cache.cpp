@@ -96,7 +96,7 @@ IndexCache::IndexPtr IndexCache::store(std::string_view key, const Trie& trie, M
 }
 
 const Sequel& IndexCache::any_sequel() {
-  static const Sequel any{{}, ByteSet::all(), true};
+  static const Sequel& any = *new Sequel{{}, ByteSet::all(), true};
   return any;
 }
 

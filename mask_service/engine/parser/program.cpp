@@ -115,7 +115,7 @@ class Program::Trimmer {
 
   // The keys of a class that are not members.
   u32 count_unnamed(const ObjectKeys& keys, u32 key_node, u32 cap) {
-    static const ValueSets kNoSets;
+    static const ValueSets& kNoSets = *new ValueSets;
     Exclusion members{kNone, keys.names, kNoSets};
     u32 all = count_values(key_node, saturating_add(cap, u32(keys.names.items.size())));
     if (all >= u64(cap) + keys.names.items.size()) return cap;

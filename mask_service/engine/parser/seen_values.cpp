@@ -5,7 +5,7 @@
 namespace maskwire {
 
 ExclusionId SeenValues::exclusion_for(u32 node, SetId seen) {
-  static const Words kNoNames;
+  static const Words& kNoNames = *new Words;
   u64 key = pair_key(node, u32(seen));
   if (const u32* known = exclusion_numbers_.find(key)) return ExclusionId(*known);
   if (program_.kind(node) == NodeKind::kObject) {

@@ -237,9 +237,13 @@ def test_a_step_is_one_message_sent_with_the_last_token_and_an_outage_raises_not
         manager.masks()
         assert messages() == before + 1
         assert service.metric("maskwire_model_rows_total", model="served")
+    transport, fetches = manager.calls.client._transport, []
+    fetch = transport.fetch
+    monkeypatch.setattr(transport, "fetch", lambda *arguments: fetches.append(arguments) or fetch(*arguments))
     with contextlib.closing(manager):
         assert all(step(words[2]))
         assert step(words[0]) == [fallback == "embedded"] * 4
+        assert fallback == "embedded" or len(fetches) == 1, "each would take a whole timeout"
 
 
 def test_beam_search_is_refused_only_with_a_guide():
