@@ -32,7 +32,7 @@ from gen_client.integrations.transformers.generate_call import GenerateCall
 from gen_client.integrations.transformers.processor import GuideLogitsProcessor
 from gen_client.masking.follower import GuideFollower, extra_eos_ids, listed_ids
 from gen_client.matcher import Matcher
-from gen_client.prompts.description import optional_keys
+from gen_client.prompts.description import has_optional_keys
 from gen_client.prompts.encoding import Prompt, PromptEncoder, is_token_ids
 from gen_client.prompts.reasoning import ReasoningBlock
 from gen_client.stops.search import Stops
@@ -66,8 +66,8 @@ class PreparedPrompt:
     block: ReasoningBlock | None
     seam: Seam
     may_heal: bool = False
-    optional_keys: frozenset[str] = frozenset()
-    """Those that a chat was told to omit unless it has a value for them."""
+    described: Json[Any] | None = None
+    """The guide, if a chat was told to omit those of its keys that it has no value for."""
 
 
 class Job:
@@ -165,8 +165,8 @@ class Job:
             raise ValueError("prefill_chunk_size would part an image or audio from its tokens")
         request = PreparedPrompt(feed, guide, prefix, start, turn.block, Seam(list(feed.token_ids), guide, prefix))
         is_chat = not (self._encoder.is_raw(prompt) or is_token_ids(prompt))
-        if self._describes and is_chat and isinstance(turn.guide, Json):
-            request = replace(request, optional_keys=optional_keys(turn.guide))
+        if self._describes and is_chat and isinstance(turn.guide, Json) and has_optional_keys(turn.guide):
+            request = replace(request, described=turn.guide)
         is_continued = not self._model.config.is_encoder_decoder
         may_heal = self._heals and is_continued and self._encoder.is_raw(prompt)
         if may_heal or (self._heals and (self._feeder.transcribes or (is_continued and is_token_ids(prompt)))):
@@ -229,8 +229,8 @@ class Job:
         reviser: Reviser | None = None
         if self._rules.rules:
             reviser = Rewriter(self._rules, transcript, client.tokenizer, client.vocabulary)
-        elif weighs and request.optional_keys:
-            reviser = NullWeigher(request.optional_keys, transcript, client.tokenizer, client.vocabulary)
+        elif weighs and request.described is not None:
+            reviser = NullWeigher(request.described, transcript, client.tokenizer, client.vocabulary, fit=self._fit)
         elif weighs and request.guide and isinstance(choice := request.guide.guide, Choice) and not request.prefix:
             heads = functools.partial(self._option_heads, choice.options, transcript.tokens.lead_at(0))
             reviser = OptionWeigher(transcript, heads, request.seam.first_tokens)

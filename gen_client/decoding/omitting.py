@@ -2,17 +2,22 @@
 
 After `"phone":` the model gives `null` 10%, and a quote 80%. But the quote stands for every number that it could make
 up, and the one that it goes on to write has 0.1%. So the key is left out. A number that it copies has nearly all 80%.
+
+A model that would write "euros" was not shown the guide's "EUR". So a spelling that is the guide's costs nothing.
 """
 
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from gen_client.decoding.rewriting import Reviser, Revision, respelled
+from gen_client.guides.kinds import Json
+from gen_client.prompts.places import Place, root_place
 from gen_client.stops.transcript import Transcript
 from gen_client.tokens.spelling import token_index
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
@@ -35,8 +40,26 @@ class _Candidate:
     """The byte of the comma before it, or the one after the brace."""
     has_key: bool = False
     value_start: int | None = None
-    margin: float | None = None
-    """The log-probability of its value so far, less that of null."""
+    odds: float | None = None
+    """The log-odds of some value against null. A value's first token shows its type, which is for the schema to say."""
+    spelling: float = 0
+    """The log-probability of its value's other tokens so far."""
+    is_own_spelling: bool = True
+    """The value is not from an enum, and each of those tokens was the model's favourite."""
+
+    @property
+    def is_doubtful(self) -> bool:
+        return self.odds is not None and self.odds + (self.spelling if self.is_own_spelling else 0) < 0
+
+
+@dataclass
+class _Level:
+    """An open object or array, or the text around them all."""
+
+    inner: Place | None
+    """That of the value that comes next. None within a key."""
+    object: Place | None = None
+    key: bytearray = field(default_factory=bytearray)
 
 
 class NullWeigher(Reviser):
@@ -45,14 +68,13 @@ class NullWeigher(Reviser):
     keeps_rest = True
 
     def __init__(
-        self, optional: Iterable[str], transcript: Transcript, tokenizer: Tokenizer, vocabulary: Vocabulary
+        self, guide: Json[Any], transcript: Transcript, tokenizer: Tokenizer, vocabulary: Vocabulary, *, fit: bool
     ) -> None:
-        """A key counts as `optional` wherever it stands, and the guide says whether it can go from there."""
-        self._optional = {json.dumps(key, ensure_ascii=False).encode() for key in optional}
+        self._is_typed, self._fit = guide.python_type is not None, fit
         self._transcript, self._tokenizer, self._vocabulary = transcript, tokenizer, vocabulary
         spellings = {text: token_index(vocabulary).first_token(text) for text in (b"null", b" null")}
         self._null_ids = [at for text, at in spellings.items() if at is not None and vocabulary.tokens[at] == text]
-        self._brackets = bytearray()
+        self._levels = [_Level(root_place(guide.text))]
         self._in_string = self._is_escaped = False
         self._member: _Candidate | None = None
         self._unwanted: list[tuple[int, int]] = []
@@ -71,29 +93,50 @@ class NullWeigher(Reviser):
         data, had_key = tokens.data, member is not None and member.has_key
         if len(data) <= self._scanned:  # What followed a member is being fed again.
             return None
-        if member is not None and had_key and member.margin is None:
+        if member is not None and had_key and member.odds is None:
             null = float(offered[self._null_ids].logsumexp(dim=0))
-            # A value's first token shows its type, which is for the schema to say. So it stands for all but null.
-            member.margin = math.log(max(-math.expm1(null), 1e-9)) - null
+            member.odds = math.log(max(-math.expm1(null), 1e-9)) - null
             self._member, had_key = member if null >= LEAST_LOGPROB else None, False
         self._scan(data, self._scanned)
         self._scanned, ending = len(data), b""
-        if member is not None and member is self._member and member.margin is not None:
-            member.margin += logprobs[-1] if had_key else 0
+        if member is not None and member is self._member and member.odds is not None:
+            if had_key:
+                member.spelling += logprobs[-1]
+                member.is_own_spelling = member.is_own_spelling and logprobs[-1] >= float(offered.max())
             if len(data) - (member.value_start or len(data)) > _LONGEST_VALUE:
                 # Where no key is left, the masks refuse the comma that would end a number, and digits come instead.
-                if not self._in_string and member.margin < 0:
+                if not self._in_string and member.odds + member.spelling < 0 and self._only_closes():
                     self._unwanted.append((member.start, len(data)))
                     ending = b"}"
                 self._member = None
-        if not self._unwanted or self._member is not None:
+        if not self._unwanted:
             return None
-        is_overdue = len(tokens) - self.safe_count > _MOST_HELD and data[self._unwanted[-1][1] :].strip()
-        return self._without_unwanted(ending) if ending or is_overdue or not self._brackets else None
+        has_gone_on = data[self._unwanted[-1][1] :].strip() and (self._member is None or self._member.has_key)
+        is_short_of_tokens = has_gone_on and (is_last or self._budget_binds())
+        is_overdue = has_gone_on and self._member is None and len(tokens) - self.safe_count > _MOST_HELD
+        if not (ending or is_short_of_tokens or is_overdue or len(self._levels) == 1):
+            return None
+        self._member = None  # It stays, or two members could take each other's place for ever.
+        return self._without_unwanted(ending)
+
+    def _budget_binds(self) -> bool:
+        matcher = self._transcript.follower.matcher
+        return self._fit and matcher is not None and matcher.budget_binds
+
+    def _only_closes(self) -> bool:
+        """The guide allows a brace next, and no comma."""
+        end = len(self._transcript.tokens.data)
+        comma, brace = (self._respelled(end, text) for text in (b",", b"}"))
+        return comma is None and brace is not None
+
+    def _respelled(self, start: int, text: bytes) -> Revision | None:
+        return respelled(self._transcript, self._tokenizer, self._vocabulary, start, text)
 
     def _scan(self, data: bytes | bytearray, start: int) -> None:
         for at in range(start, len(data)):
-            byte, member = data[at], self._member
+            byte, member, level = data[at], self._member, self._levels[-1]
+            if level.inner is None:
+                level.key.append(byte)
             if self._in_string:
                 self._in_string = self._is_escaped or byte not in b'"'
                 self._is_escaped = not self._is_escaped and byte in b"\\"
@@ -104,26 +147,37 @@ class NullWeigher(Reviser):
                 self._end_value(at)
             self._in_string = byte in b'"'
             if byte in b"{[]},":
-                if byte in b"{[":
-                    self._brackets.append(byte)
-                elif byte in b"]}":
-                    del self._brackets[-1:]
-                is_member = byte in b"{," and self._brackets.endswith(b"{")
-                self._member = _Candidate(at + (byte in b"{")) if is_member else None
-            elif member is None or byte in _SPACE:
-                continue
-            elif member.has_key:
+                self._follow_nesting(byte)
+                self._member = _Candidate(at + (byte in b"{")) if self._levels[-1].inner is None else None
+            elif byte in b":" and level.object is not None:
+                key = json.loads(level.key[:-1])
+                level.inner = level.object.member(key)
+                if member is not None:
+                    member.has_key, member.is_own_spelling = True, not level.inner.said("enum")
+                    self._member = member if level.object.is_optional(key) and self._means_null(level.inner) else None
+            elif member is not None and member.has_key and byte not in _SPACE:
                 member.value_start = member.value_start or at
-                if member.margin is None or (member.value_start == at and byte in b"n"):
+                if member.odds is None or (member.value_start == at and byte in b"n"):
                     self._member = None
-            elif byte in b":":
-                member.has_key = True
-                if bytes(data[member.start : at]).strip(_SPACE + b",") not in self._optional:
-                    self._member = None
+
+    def _follow_nesting(self, byte: int) -> None:
+        level = self._levels[-1]
+        if byte in b"]}":
+            del self._levels[max(len(self._levels) - 1, 1) :]
+        elif level.inner is not None and byte in b"{[":
+            self._levels.append(_Level(None, level.inner) if byte in b"{" else _Level(level.inner.item()))
+        elif level.object is not None:
+            self._levels[-1] = _Level(None, level.object)
+
+    def _means_null(self, value: Place) -> bool:
+        """Its absence stands for no other value, and does not hide a tag. Pydantic shows no default of a factory's."""
+        defaults = value.said("default")
+        is_unknown = self._is_typed and not defaults
+        return not (is_unknown or value.said("const") or any(default is not None for default in defaults))
 
     def _end_value(self, end: int) -> None:
         if (member := self._member) is not None and member.value_start is not None:
-            if member.margin is not None and member.margin < 0:
+            if member.is_doubtful:
                 self._unwanted.append((member.start, end))
             self._member = None
 
@@ -135,7 +189,7 @@ class NullWeigher(Reviser):
             after = bytes(whole[end:rest_start]) + rest
             if whole[start] not in b",":
                 after = _FIRST_COMMA.sub(b"", after)
-            if (found := respelled(self._transcript, self._tokenizer, self._vocabulary, start, after)) is not None:
+            if (found := self._respelled(start, after)) is not None:
                 revision, rest, rest_start, self._scanned = found, after, start, start + len(after)
             elif ending and revision is None:
                 rest = ending = b""

@@ -9,16 +9,11 @@ as in `total: The amount to pay`, and writes every key of a list that does not p
 import functools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
-
 from gen_client.guides.kinds import AnyOf, Concat, Json, Repeat, Tag, Tagged
-from maskwire_proto.envelopes import unwrapped
-from maskwire_proto.keywords import DOCUMENTS
+from gen_client.prompts.places import Place, root_place
 
 _INNER = {"item": ("prefixItems", "items"), "value": ("additionalProperties",)}
 _HOLD_VALUES = {"properties", "prefixItems", "items", "additionalProperties"}
@@ -30,7 +25,7 @@ _SPEAKS_OF_KEYS = re.compile(r"\b(?:json|keys?|fields?)\b", re.IGNORECASE)
 class _Outline(NamedTuple):
     text: str
     keys: frozenset[str]
-    optional: frozenset[str]
+    has_optional: bool
     meanings: Mapping[str, str]
     """Each sentence that tells a description, with that description."""
 
@@ -42,9 +37,8 @@ def description(guide: object, chat_text: str) -> str:
     return "\n".join(filter(None, (_untold(outline, chat_text) for outline in map(_outline, schemas, names))))
 
 
-def optional_keys(guide: Json[Any]) -> frozenset[str]:
-    """Those that some object of the schema may lack."""
-    return _outline(guide.text, "the JSON").optional
+def has_optional_keys(guide: Json[Any]) -> bool:
+    return _outline(guide.text, "the JSON").has_optional
 
 
 def _untold(outline: _Outline, chat_text: str) -> str:
@@ -72,92 +66,39 @@ def _names_keys(text: str, outline: _Outline) -> bool:
     return not outline.meanings or bool(_SPEAKS_OF_KEYS.search(text)) or has_all("[\"'`]{}[\"'`]")
 
 
-class _Place:
-    """What all the subschemas that apply to one value say of it."""
-
-    def __init__(self, schemas: Sequence[tuple[Any, Any]]) -> None:
-        self.parts: list[tuple[dict[str, Any], Any]] = []
-        """Each with the resolver of its references."""
-        self.required: set[str] = set()
-        seen: set[int] = set()
-        waiting = [(schema, resolver, True) for schema, resolver in schemas]
-        for schema, resolver, is_certain in waiting:
-            if not isinstance(schema, dict) or id(schema) in seen:
-                continue
-            seen.add(id(schema))
-            if isinstance(schema.get("$id"), str):
-                resolver = resolver.in_subresource(DRAFT202012.create_resource(schema))
-            self.parts.append((schema, resolver))
-            if isinstance(schema.get("$ref"), str):
-                try:
-                    resolved = resolver.lookup(schema["$ref"])
-                    waiting.append((resolved.contents, resolved.resolver, is_certain))
-                except (Unresolvable, AttributeError, TypeError, ValueError):
-                    pass  # It is spelled as in an older draft. The compiler has judged it, and it is only not told.
-            waiting += [(part, resolver, is_certain) for part in _listed(schema.get("allOf"))]
-            for keyword in ("anyOf", "oneOf", "then", "else"):
-                options = [part for part in _listed(schema.get(keyword)) if part != {"type": "null"}]
-                is_only = keyword.endswith("Of") and len(options) == 1
-                waiting += [(part, resolver, is_certain and is_only) for part in options]
-            if is_certain:
-                self.required.update(name for name in _listed(schema.get("required")) if isinstance(name, str))
-
-    def under(self, *keywords: str) -> list[tuple[Any, Any]]:
-        return [(each, at) for part, at in self.parts for key in keywords for each in _listed(part.get(key))]
-
-    def properties(self) -> dict[str, list[tuple[Any, Any]]]:
-        found: dict[str, list[tuple[Any, Any]]] = {}
-        for properties, resolver in self.under("properties"):
-            for name, schema in properties.items():
-                if schema is not False:
-                    found.setdefault(name, []).append((schema, resolver))
-        return found
-
-    def descriptions(self, name: str) -> dict[str, str]:
-        sentences = {}
-        for part, _ in self.parts:
-            if isinstance(text := part.get("description"), str) and (text := text.strip()):
-                given = text.rstrip(".")
-                subject = json.dumps(part["const"], ensure_ascii=False) if "const" in part else name
-                if subject:
-                    text = f"{subject} means {_PLAIN_CAPITAL.sub(lambda word: word[0].lower(), text)}"
-                sentences[text + "." * (text[-1] not in ".?!。")] = given
-        return sentences
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+def _descriptions(place: Place, name: str) -> dict[str, str]:
+    sentences = {}
+    for part, _ in place.parts:
+        if isinstance(text := part.get("description"), str) and (text := text.strip()):
+            given = text.rstrip(".")
+            subject = json.dumps(part["const"], ensure_ascii=False) if "const" in part else name
+            if subject:
+                text = f"{subject} means {_PLAIN_CAPITAL.sub(lambda word: word[0].lower(), text)}"
+            sentences[text + "." * (text[-1] not in ".?!。")] = given
+    return sentences
 
 
 @functools.lru_cache(maxsize=64)
 def _outline(schema_text: str, name: str) -> _Outline:
-    whole = json.loads(schema_text)
-    root = unwrapped(whole)[0]
-    root = json.loads(root) if isinstance(root, str) else root
-    if not isinstance(root, dict):
-        return _Outline("", frozenset(), frozenset(), {})
-    documents = {**(whole.get(DOCUMENTS, {}) if isinstance(whole, dict) else {}), "": root}
-    resources = [(uri, DRAFT202012.create_resource(one)) for uri, one in documents.items()]
-    resolver = Registry().with_resources(resources).resolver()
     outliner = _Outliner(name)
-    outliner.add([(root, resolver)], "")
+    outliner.add(root_place(schema_text), "")
     text = " ".join([*outliner.meanings, *outliner.shapes])
-    return _Outline(text, frozenset(outliner.keys), frozenset(outliner.optional), outliner.meanings)
+    return _Outline(text, frozenset(outliner.keys), outliner.has_optional, outliner.meanings)
 
 
 class _Outliner:
     def __init__(self, name: str) -> None:
         self._name = name
         self.keys: set[str] = set()
-        self.optional: set[str] = set()
+        self.has_optional = False
         self.meanings: dict[str, str] = {}
         self.shapes: list[str] = []
         self._told: dict[int, str] = {}
         """Where each object or list was first met. Telling it once ends recursion, and keeps the text linear."""
 
-    def add(self, schemas: Sequence[tuple[Any, Any]], path: str) -> None:
-        place, subject = _Place(schemas), path or self._name[0].upper() + self._name[1:]
-        self.meanings |= place.descriptions(path)
+    def add(self, place: Place, path: str) -> None:
+        subject = path or self._name[0].upper() + self._name[1:]
+        self.meanings |= _descriptions(place, path)
         holders = [id(part) for part, _ in place.parts if part.keys() & _HOLD_VALUES]
         if holders and all(holder in self._told for holder in holders):
             self.shapes.append(f"{subject} is shaped like {self._told[holders[0]]}.")
@@ -169,11 +110,11 @@ class _Outliner:
         if required := [key for key in properties if key in place.required]:
             self.shapes.append(f"{subject} has the keys {', '.join(required)}.")
         if optional := [key for key in properties if key not in place.required]:
-            self.optional.update(optional)
+            self.has_optional = True
             owner = "It may have" if required else f"{subject} may have the keys"
             self.shapes.append(f"{owner} {', '.join(optional)}, but omit any that is not mentioned.")
         for key, inner in properties.items():
-            self.add(inner, f"{path}.{key}" if path else key)
+            self.add(Place(inner), f"{path}.{key}" if path else key)
         for member, keywords in _INNER.items():
             if inner := [each for each in place.under(*keywords) if isinstance(each[0], Mapping)]:
-                self.add(inner, f"{path}[each {member}]" if path else f"each {member}")
+                self.add(Place(inner), f"{path}[each {member}]" if path else f"each {member}")

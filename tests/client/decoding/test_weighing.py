@@ -3,6 +3,7 @@ import json
 import math
 import random
 
+import pydantic
 import pytest
 import torch
 
@@ -38,8 +39,8 @@ def scripted(model, client, script):
         yield
 
 
-def written(model, client, script, schema, **options):
-    options = {"guide": Json(schema), "use_cache": False} | options
+def written(model, client, script, schema, whitespace=None, **options):
+    options = {"guide": Json(schema, whitespace=whitespace), "use_cache": False} | options
     with scripted(model, client, script):
         pieces = stream(model, client, "Hi", **options)
         assert "".join(pieces) == pieces.generation.text
@@ -99,9 +100,69 @@ def test_a_doubtful_number_that_never_ends_goes(tiny_model, embedded):
     assert written(tiny_model, embedded, script, object_of("ab"), max_new_tokens=50).value == {"a": 1}
 
 
+@pytest.mark.parametrize("number", ["1234567890123456789012345678", "0.1234567890123456789012345", "1" * 23 + "9.5"])
+def test_a_long_number_stays_where_other_keys_may_follow(tiny_model, embedded, number):
+    script = f'{{"b": {number}, "c": "keep"}}'
+    assert written(tiny_model, embedded, script, object_of("bc")).text == script
+
+
+@pytest.mark.parametrize(
+    ("said", "shape", "expected"),
+    [
+        ("euros", {"enum": ["EUR"]}, "EUR"),
+        ("x?x", {"enum": ["x?x", "y"]}, "x?x"),
+        ("x?x", {"const": "x?x"}, "x?x"),
+        ("x?x", {"default": "USD"}, "x?x"),
+        (19, {"default": 0}, 19),
+        ("e", {"type": "string", "pattern": "^(EUR)$"}, "EUR"),
+    ],
+    ids=str,
+)
+def test_a_value_stays_if_the_guide_spells_it_or_a_default_would_replace_it(
+    tiny_model, embedded, said, shape, expected
+):
+    schema = {"type": "object", "properties": {"a": shape}}
+    assert written(tiny_model, embedded, json.dumps({"a": said}), schema, whitespace=" ?").value == {"a": expected}
+
+
+def test_of_a_model_only_the_fields_that_default_to_none_go(tiny_model, embedded):
+    fields = {"a": (int, pydantic.Field(default_factory=int)), "b": (int | None, None), "c": (int, 1)}
+    value = written(tiny_model, embedded, '{"a": 19, "b": 29, "c": 39}', pydantic.create_model("M", **fields)).value
+    assert value.model_dump() == {"a": 19, "b": None, "c": 39}
+
+
+A_MAP = {"type": "object", "additionalProperties": {"type": "integer"}}
+
+
+@pytest.mark.parametrize(
+    ("inner", "stays"),
+    [
+        (A_MAP, True),
+        ({}, True),
+        ({"anyOf": [object_of("ab", "ab"), object_of("b", "b")]}, True),
+        ({"anyOf": [object_of("ab"), A_MAP]}, True),
+        ({"anyOf": [object_of("ab"), {"type": "null"}]}, False),
+        ({"$ref": "#"}, False),
+    ],
+    ids=str,
+)
+def test_a_key_is_optional_by_its_place_and_not_its_name(tiny_model, embedded, inner, stays):
+    schema = {"type": "object", "properties": {"a": {}, "b": {}, "m": {"additionalProperties": {"items": inner}}}}
+    value = written(tiny_model, embedded, '{"m": {"k\\":": [{"a": 19, "b": 1}]}}', schema).value
+    assert value == {"m": {'k":': [{"a": 19, "b": 1} if stays else {"b": 1}]}}
+
+
+@pytest.mark.parametrize("fit", [False, True])
+def test_a_member_that_goes_gives_its_tokens_back(tiny_model, embedded, fit):
+    words = "one two three four five six seven eight nine ten"
+    script = json.dumps({"a": "x?x", "b": words})
+    result = written(tiny_model, embedded, script, object_of("ab", "b"), fit=fit, max_new_tokens=19)
+    assert (result.value, result.finish_reason) == ({"b": words}, "complete")
+
+
 def test_a_text_that_the_budget_closed_says_so_after_a_member_has_gone(tiny_model, embedded):
     script = json.dumps({"a": "x?x", "b": "one two three four five six seven eight nine ten eleven twelve"})
-    result = written(tiny_model, embedded, script, object_of("ab", "b"), fit=True, max_new_tokens=22)
+    result = written(tiny_model, embedded, script, object_of("ab", "b"), fit=True, max_new_tokens=17)
     assert (list(result.value), result.finish_reason) == (["b"], "budget")
 
 
