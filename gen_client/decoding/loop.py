@@ -34,6 +34,8 @@ class RowMasks(LogitsProcessor):
         for row, row_scores in zip(self.rows, scores, strict=True):
             if row is not None and (banned := row.banned_at(len(row))):
                 row_scores[list(banned)] = -torch.inf
+            if row is not None and row.reviser is not None and not len(row):
+                row.reviser.see_first_scores(row_scores)
         followers = [self._idle if row is None else row.transcript.follower for row in self.rows]
         if all(follower.matcher is None for follower in followers):
             return scores

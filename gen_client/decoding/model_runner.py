@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer, StaticLayer
+from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer, StaticLayer
 from transformers.generation.utils import ALL_CACHE_NAMES
 
-from gen_client.decoding.quirks import has_chunked_attention, rope_switch
+from gen_client.decoding.quirks import has_chunked_attention, has_state_in_modules, rope_switch
 
 Model = Any
 """A transformers model that can generate."""
@@ -76,12 +76,43 @@ def _last(tensor: torch.Tensor, size: int, dim: int) -> torch.Tensor:
     return torch.nn.functional.pad(tensor, (0, 0) * (-1 - dim) + (size - tensor.shape[dim], 0))
 
 
+def _layers(caches: Mapping[str, Any]) -> list[Any]:
+    return [layer for cache in caches.values() for layer in getattr(cache, "self_attention_cache", cache).layers]
+
+
+class _Snapshot:
+    """The caches as they stood. A layer that can be cropped is shared with them, and not copied."""
+
+    def __init__(self, fed: int, caches: dict[str, Any]) -> None:
+        self.fed = fed
+        self._shared = [(layer, layer.get_seq_length()) for layer in self._of_kind(caches, DynamicLayer)]
+        self._caches = self._copied(caches)
+
+    def restored(self) -> dict[str, Any]:
+        for layer, length in self._shared:
+            layer.crop(length - layer.get_seq_length())
+        return self._copied(self._caches)
+
+    def _copied(self, caches: dict[str, Any]) -> dict[str, Any]:
+        done = {id(layer): layer for layer, _ in self._shared}
+        for layer in self._of_kind(caches, DynamicSlidingWindowLayer):
+            if layer.is_initialized:  # A window is a view, and deepcopy would take all that lies behind it.
+                done |= {id(tensor): tensor.clone() for tensor in (layer.keys, layer.values)}
+        return copy.deepcopy(caches, done)
+
+    @staticmethod
+    def _of_kind(caches: Mapping[str, Any], kind: type) -> list[Any]:
+        usual = {name: cache for name, cache in caches.items() if isinstance(cache, Cache)}
+        return [layer for layer in _layers(usual) if type(layer) is kind]
+
+
 class ModelRunner:
     """All rows stand at one position, the number of new tokens before the logits that come next.
 
     Only a cache of plain attention layers can be cropped. A sliding window has dropped what it would need, and a
     recurrent state cannot be run backwards. With `rewinds`, such a cache is copied now and then, and a rewind runs
-    forward again from the last copy before it.
+    forward again from the last copy before it. The first copy is of the whole prompt, whose tokens may attend to those
+    after them, so a rewind to position 0 gets the logits of the first pass again.
     """
 
     def __init__(self, model: Model, call: PreparedCall, *, rewinds: bool = False) -> None:
@@ -93,17 +124,17 @@ class ModelRunner:
         self._ids = call.input_ids
         self._fed = 0
         """Tokens in the cache, the prompt's included."""
-        layers = [
-            layer for cache in self._caches.values() for layer in getattr(cache, "self_attention_cache", cache).layers
-        ]
-        kinds = {type(layer) for layer in layers} or {object}
+        kinds = {type(layer) for layer in _layers(self._caches)} or {object}
         # Recurrent layers need not support several tokens on top of a state.
         takes_several = not self._uses_cache or kinds <= {DynamicLayer, DynamicSlidingWindowLayer, StaticLayer}
         self._most_tokens = _MOST_TOKENS_A_PASS if takes_several else 1
-        self._keeps_copies = rewinds and self._uses_cache and kinds != {DynamicLayer}
-        self._copies: list[tuple[int, dict[str, Any]]] = []
+        self._starts_over = rewinds and self._uses_cache and has_state_in_modules(model)
+        self._keeps_copies = rewinds and self._uses_cache and kinds != {DynamicLayer} and not self._starts_over
+        self._copies: list[_Snapshot] = []
+        self._first_logits: torch.Tensor | None = None
+        self._replays_first = self._is_stale = False
         self._rope_switch = rope_switch(model)
-        self._empty_caches = copy.deepcopy(self._caches) if self._rope_switch is not None else {}
+        self._empty_caches = copy.deepcopy(self._caches) if self._rope_switch is not None or self._starts_over else {}
         self._is_cache_long = False
         """Its keys were rotated as they are past `_rope_switch`."""
         is_compiled = model._valid_auto_compile_criteria(call.model_kwargs, call.config)
@@ -121,7 +152,7 @@ class ModelRunner:
 
     @property
     def position(self) -> int:
-        return max(self._fed - self._prompt_length + 1, 0)
+        return 0 if self._replays_first else max(self._fed - self._prompt_length + 1, 0)
 
     @property
     def can_mix(self) -> bool:
@@ -132,6 +163,7 @@ class ModelRunner:
             and type(cache) is DynamicCache
             and not cache.offloading
             and {type(layer) for layer in cache.layers} <= {DynamicLayer, DynamicSlidingWindowLayer}
+            and any(layer.is_initialized for layer in _layers(self._caches))
             and {name for name, value in self._kwargs.items() if value is not None} <= _PLAIN_INPUTS
             and positions is not None
             and positions.ndim == 2
@@ -179,7 +211,7 @@ class ModelRunner:
                 tensor[row] = tensor[row].roll(count, -2)
             self._ids[row], mask[row] = self._ids[row].roll(count), mask[row].roll(count)
             mask[row, :count] = 0
-            positions[row] -= count
+            positions[row] = (positions[row] - count).clamp(min=0)
         self._kwargs |= dict(zip(_PER_TOKEN, (mask, positions), strict=True))
         self._prompt_length = self._fed
 
@@ -191,28 +223,40 @@ class ModelRunner:
 
         `tokens_of(start, end)` gives that slice of each row's new tokens.
         """
-        if self._uses_cache and (self._keeps_copies or self._chunk_size):
-            while self._fed < self._prompt_length - 1:
-                self._forward(min(self._fed + (self._chunk_size or self._prompt_length), self._prompt_length - 1), 1)
-        if self._keeps_copies and (not self._copies or self._fed >= self._copies[-1][0] + _TOKENS_BETWEEN_COPIES):
-            self._copies.append((self._fed, copy.deepcopy(self._caches)))
+        if self._replays_first and self._first_logits is not None:
+            self._replays_first = False
+            return self._first_logits
+        while self._uses_cache and self._chunk_size and self._fed < self._prompt_length - 1:
+            self._forward(min(self._fed + self._chunk_size, self._prompt_length - 1), 1)
         first = self.position
-        last = min(last, first + self._most_tokens - 1)
+        is_copy_due = not self._copies or self._fed >= self._copies[-1].fed + _TOKENS_BETWEEN_COPIES
+        if self._keeps_copies and first and is_copy_due:
+            self._copies.append(_Snapshot(self._fed, self._caches))
+        # New tokens in the prompt's pass would count as its own, and PaliGemma's prompt sees all of itself.
+        is_prompt_alone = not first and (self._keeps_copies or self._kwargs.get("token_type_ids") is not None)
+        last = min(last, 0 if is_prompt_alone else first + self._most_tokens - 1)
         if not self._is_long(self._prompt_length + first) and self._rope_switch is not None:
             last = min(last, self._rope_switch - self._prompt_length)
         start = max(first - 1, 0)
         new_ids = torch.tensor(tokens_of(start, last), dtype=torch.long, device=self._ids.device)
         self._ids = torch.cat([self.input_ids(start), new_ids], dim=1)
-        return self._forward(self._prompt_length + last, last - first + 1)
+        logits = self._forward(self._prompt_length + last, last - first + 1)
+        if self._keeps_copies and not first:
+            self._first_logits = logits.clone()
+        return logits
 
     def rewind(self, position: int) -> None:
         """Go back to this position, or to one before it."""
         fed = self._prompt_length + position - 1
-        if self._keeps_copies:
-            while self._copies[-1][0] > fed:
-                self._copies.pop()
-            fed, self._caches = self._copies[-1][0], copy.deepcopy(self._copies[-1][1])
-            self._is_cache_long = self._is_long(fed)
+        if self._starts_over:
+            self._is_stale = True
+        elif self._keeps_copies:
+            self._replays_first, fed = not position, max(fed, self._prompt_length)
+            if fed < self._fed:
+                while self._copies[-1].fed > fed:
+                    self._copies.pop()
+                fed, self._caches = self._copies[-1].fed, self._copies[-1].restored()
+                self._is_cache_long = self._is_long(fed)
         else:
             for cache in self._caches.values():
                 cache.crop(fed - self._fed)
@@ -220,7 +264,7 @@ class ModelRunner:
 
     def release(self, position: int) -> None:
         """No rewind will go before this position."""
-        while len(self._copies) > 1 and self._copies[1][0] < self._prompt_length + position:
+        while len(self._copies) > 1 and self._copies[1].fed < self._prompt_length + position:
             del self._copies[0]
 
     def _is_long(self, length: int) -> bool:
@@ -250,8 +294,8 @@ class ModelRunner:
 
     @torch.no_grad()
     def _forward(self, end: int, logit_count: int) -> torch.Tensor:
-        if self._fed and self._is_long(end) != self._is_cache_long:
-            self._fed, self._caches = 0, copy.deepcopy(self._empty_caches)
+        if self._is_stale or (self._fed and self._is_long(end) != self._is_cache_long):
+            self._fed, self._caches, self._is_stale = 0, copy.deepcopy(self._empty_caches), False
         self._is_cache_long = self._is_long(end)
         kwargs = self._grown_inputs(end) | self._caches
         if "logits_to_keep" in kwargs:

@@ -3,7 +3,8 @@
 After `"phone":` the model gives `null` 10%, and a quote 80%. But the quote stands for every number that it could make
 up, and the one that it goes on to write has 0.1%. So the key is left out. A number that it copies has nearly all 80%.
 
-A model that would write "euros" was not shown the guide's "EUR". So a spelling that is the guide's costs nothing.
+A model that would write "(555) 0142" was not shown the pattern that asks for "5550142". So where the masks overrule it
+within a value, the spelling costs nothing.
 """
 
 import json
@@ -45,7 +46,7 @@ class _Candidate:
     spelling: float = 0
     """The log-probability of its value's other tokens so far."""
     is_own_spelling: bool = True
-    """The value is not from an enum, and each of those tokens was the model's favourite."""
+    """Each of those was the model's favourite, and so not the choice of the masks."""
 
     @property
     def is_doubtful(self) -> bool:
@@ -63,7 +64,7 @@ class _Level:
 
 
 class NullWeigher(Reviser):
-    """Takes out of a JSON text each optional member whose short value the model finds less likely than null."""
+    """Takes out each optional member whose number or short text the model finds less likely than null."""
 
     keeps_rest = True
 
@@ -153,11 +154,11 @@ class NullWeigher(Reviser):
                 key = json.loads(level.key[:-1])
                 level.inner = level.object.member(key)
                 if member is not None:
-                    member.has_key, member.is_own_spelling = True, not level.inner.said("enum")
-                    self._member = member if level.object.is_optional(key) and self._means_null(level.inner) else None
+                    member.has_key = True
+                    self._member = member if level.object.is_optional(key) and self._is_weighed(level.inner) else None
             elif member is not None and member.has_key and byte not in _SPACE:
                 member.value_start = member.value_start or at
-                if member.odds is None or (member.value_start == at and byte in b"n"):
+                if member.odds is None or (member.value_start == at and byte in b"ntf"):
                     self._member = None
 
     def _follow_nesting(self, byte: int) -> None:
@@ -169,11 +170,14 @@ class NullWeigher(Reviser):
         elif level.object is not None:
             self._levels[-1] = _Level(None, level.object)
 
-    def _means_null(self, value: Place) -> bool:
-        """Its absence stands for no other value, and does not hide a tag. Pydantic shows no default of a factory's."""
+    def _is_weighed(self, value: Place) -> bool:
+        """Not if its absence stands for another value, as it does for a default factory, which Pydantic does not show.
+
+        Nor if it is from a list that the model has not seen, and so may well take null for the nearest thing.
+        """
         defaults = value.said("default")
-        is_unknown = self._is_typed and not defaults
-        return not (is_unknown or value.said("const") or any(default is not None for default in defaults))
+        means_null = all(each is None for each in defaults) if defaults else not self._is_typed
+        return means_null and not (value.said("enum") or value.said("const"))
 
     def _end_value(self, end: int) -> None:
         if (member := self._member) is not None and member.value_start is not None:

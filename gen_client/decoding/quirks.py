@@ -23,6 +23,11 @@ def has_chunked_attention(model: Any) -> bool:
     return getattr(model.config.get_text_config(decoder=True), "attention_chunk_size", None) is not None
 
 
+def has_state_in_modules(model: Any) -> bool:
+    """As RecurrentGemma has: no copy of its cache holds that state, and only a pass from the first token resets it."""
+    return hasattr(model, "_setup_cache")
+
+
 def needs_rows_apart(model: Any, lengths: set[int], new_tokens: int) -> bool:
     """In one batch, prompts of these lengths would change each other's logits."""
     if (switch := rope_switch(model)) is not None and len(lengths) > 1 and max(lengths) + new_tokens > switch:

@@ -119,6 +119,9 @@ class Reviser(ABC):
     def banned_at(self, index: int) -> set[int]:
         return set()
 
+    def see_first_scores(self, scores: "torch.Tensor") -> None:  # noqa: B027
+        """Those for the row's first token, after the penalties and before the masks. Not called if it is forced."""
+
     @abstractmethod
     def review(self, logprobs: Sequence[float], offered: "torch.Tensor", is_last: bool) -> Revision | None:
         """Look at the token just taken. `offered` has the log-probability of every token in its place."""

@@ -53,16 +53,21 @@ class OptionWeigher(Reviser):
         """Best first."""
         self._best: tuple[float, list[int]] | None = None
         self._has_begun = self._is_settled = False
+        self._first_scores: torch.Tensor | None = None
 
     @property
     def safe_count(self) -> int:
         return len(self._transcript.tokens) if self._is_settled else 0
 
+    def see_first_scores(self, scores: torch.Tensor) -> None:
+        self._first_scores = scores.clone()
+
     def review(self, logprobs: Sequence[float], offered: torch.Tensor, is_last: bool) -> Revision | None:
         transcript = self._transcript
         if not self._has_begun:
-            self._has_begun, favourite = True, float(offered.max())
-            self._untried = self._near_ties(offered) if favourite > max(logprobs[0], LEAST_LOGPROB) else []
+            scores = offered if self._first_scores is None else self._first_scores
+            self._has_begun, self._first_scores = True, None
+            self._untried = self._near_ties(scores) if self._is_overruled(logprobs[0], offered) else []
             self._is_settled = len(self._untried) < 2
             is_taken = self._is_settled and all(head[0] == transcript.tokens.token_ids[0] for head in self._untried)
             return None if is_taken else (0, self._untried.pop(0))
@@ -80,9 +85,16 @@ class OptionWeigher(Reviser):
         self._is_settled = True
         return None if has_won or self._best is None else (0, self._best[1])
 
-    def _near_ties(self, offered: torch.Tensor) -> list[list[int]]:
+    def _is_overruled(self, taken: float, offered: torch.Tensor) -> bool:
+        """By the masks. A penalty can also keep the favourite from being taken."""
+        favourite = int(offered.argmax())
+        if float(offered[favourite]) <= max(taken, LEAST_LOGPROB):
+            return False
+        return bool(self._firsts and favourite not in self._firsts) or not can_follow(self._transcript, 0, [favourite])
+
+    def _near_ties(self, scores: torch.Tensor) -> list[list[int]]:
         firsts = set(self._firsts)
-        heads = [head for head in self._heads() if head[0] < len(offered) and (not firsts or head[0] in firsts)]
-        ranked = sorted(zip(offered[[head[0] for head in heads]].tolist(), heads, strict=True), reverse=True)
-        allowed = [(logprob, head) for logprob, head in ranked[:_MOST_TRIED] if can_follow(self._transcript, 0, head)]
-        return [head for logprob, head in allowed if logprob > allowed[0][0] - _NEAR_TIE]
+        heads = [head for head in self._heads() if head[0] < len(scores) and (not firsts or head[0] in firsts)]
+        ranked = sorted(zip(scores[[head[0] for head in heads]].tolist(), heads, strict=True), reverse=True)
+        allowed = [(score, head) for score, head in ranked[:_MOST_TRIED] if can_follow(self._transcript, 0, head)]
+        return [head for score, head in allowed if score > allowed[0][0] - _NEAR_TIE]

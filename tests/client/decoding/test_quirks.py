@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+import transformers
 
 from gen_client import Regex, Replace, generate, score
+from gen_client.decoding.model_runner import ModelRunner, prepare
 
 PROMPTS = ["One", "A much longer prompt than that, which goes on for more than a dozen tokens", "Two words"]
 WORDS = Regex(r" (first|second) item of the long list that we made is \d, and then comes \d\.")
@@ -54,8 +56,56 @@ def test_a_rewrite_goes_back_across_the_switch(model, embedded):
     assert result.logprobs == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.parametrize("start", ["", " a b"])
+def test_a_state_outside_the_cache_is_made_anew_after_a_rewrite(make_tiny_model, embedded, start):
+    model = make_tiny_model("recurrent_gemma", num_hidden_layers=3, lru_width=32, attention_window_size=9)
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    options = {"sequence_bias": [[embedded.tokenizer.encode(" c"), 100.0]], "raw": True}
+    guide, rule = Regex(f"{start} (c d e|z y x) w"), Replace(" c d e", " z y")
+    result = generate(model, embedded, "Two words", guide=guide, rewrite=rule, **options)
+    assert result.text == f"{start} z y x w"
+    expected = full_pass_logprobs(model, embedded.tokenizer.encode("Two words"), result.token_ids)
+    assert result.logprobs == pytest.approx(expected, abs=1e-3)
+
+
 def test_scores_are_those_of_a_full_pass(model, embedded):
     options, encode = [" yes", " no, not at all, and I will tell you why not"], embedded.tokenizer.encode
     for prompt, scores in zip(PROMPTS, score(model, embedded, PROMPTS, options, raw=True), strict=True):
         expected = [sum(full_pass_logprobs(model, encode(prompt), encode(option))) for option in options]
         assert [item.logprob for item in scores] == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize(("kind", "rewinds"), [("gemma", False), ("gemma", True), ("gemma2", True)])
+def test_a_prompt_that_sees_all_of_itself_is_fed_whole_and_alone(kind, rewinds):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = sizes | {"model_type": kind, "num_key_value_heads": 2, "head_dim": 16, "vocab_size": 100}
+    vision = sizes | {"model_type": "siglip_vision_model", "image_size": 28, "patch_size": 14}
+    config = transformers.PaliGemmaConfig(
+        text_config=text, vision_config=vision, projection_dim=32, hidden_size=32, image_token_index=5, vocab_size=100
+    )
+    torch.manual_seed(0)
+    model = transformers.PaliGemmaForConditionalGeneration(config).eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    ids = torch.tensor([[5, 5, 5, 5, 2, 20, 30, 40]])
+    inputs = {"input_ids": ids, "token_type_ids": torch.zeros_like(ids), "pixel_values": torch.randn(1, 3, 28, 28)}
+    inputs |= {"attention_mask": torch.ones_like(ids), "max_new_tokens": 3}
+    expected = model.generate(**inputs, output_logits=True, return_dict_in_generate=True)
+    runner = ModelRunner(model, prepare(model, **inputs), rewinds=rewinds)
+    for _ in range(1 + rewinds):
+        logits = []
+        while runner.position < 3:
+            logits += runner.run(2, lambda start, end: expected.sequences[:, 8:][:, start:end].tolist()).unbind(1)
+        torch.testing.assert_close(logits, list(expected.logits), atol=1e-4, rtol=0)
+        runner.rewind(0)
+
+
+def test_a_copy_of_a_cache_holds_only_its_windows(make_tiny_model):
+    model = make_tiny_model("gemma2", sliding_window=5, head_dim=16)
+    runner = ModelRunner(model, prepare(model, input_ids=torch.arange(10, 50)[None], max_new_tokens=3), rewinds=True)
+    for position in (0, 1):
+        runner.run(position, lambda start, end: [[7] * (end - start)])
+    [(window, full)] = [cache.layers for cache in runner._copies[0]._caches.values()]
+    assert window.keys.untyped_storage().nbytes() == window.keys.nbytes
+    assert full is runner._cache.layers[1]

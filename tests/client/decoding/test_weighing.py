@@ -11,10 +11,16 @@ from gen_client import Choice, Json, generate, score, stream
 from gen_client.tokens.spelling import token_index
 
 ASKED = "assistant\n"
+KINDS = {
+    "llama": {},
+    "gpt2": {},
+    "mistral": {"sliding_window": 9},
+    "ministral": {"sliding_window": 9, "head_dim": 16, "layer_types": ["sliding_attention", "full_attention"]},
+}
 
 
 @contextlib.contextmanager
-def scripted(model, client, script):
+def scripted(model, client, script, null=0.1):
     """The model goes on from the longest end of its text that the script holds, and gives null 10% after each key.
 
     It is sure of every token but those with a `?` or a `9`. It must be run without a cache.
@@ -27,7 +33,7 @@ def scripted(model, client, script):
         token_id = index.first_token(whole[whole.index(end) + len(end) :]) or client.vocabulary.eos_ids[0]
         row = torch.full([model.config.vocab_size], 1e-7)
         row[token_id] = 2e-7 if set(client.vocabulary.tokens[token_id]) & set(b"?9") else 1
-        row[index.first_token(b" null")] += 0.1 * text.endswith(b'":')
+        row[index.first_token(b" null")] += null * text.endswith(b'":')
         return row.log()
 
     def follow(_, __, inputs, output):
@@ -39,9 +45,9 @@ def scripted(model, client, script):
         yield
 
 
-def written(model, client, script, schema, whitespace=None, **options):
+def written(model, client, script, schema, whitespace=None, null=0.1, **options):
     options = {"guide": Json(schema, whitespace=whitespace), "use_cache": False} | options
-    with scripted(model, client, script):
+    with scripted(model, client, script, null):
         pieces = stream(model, client, "Hi", **options)
         assert "".join(pieces) == pieces.generation.text
     return pieces.generation
@@ -125,6 +131,12 @@ def test_a_value_stays_if_the_guide_spells_it_or_a_default_would_replace_it(
     assert written(tiny_model, embedded, json.dumps({"a": said}), schema, whitespace=" ?").value == {"a": expected}
 
 
+@pytest.mark.parametrize("value", [True, False])
+def test_a_boolean_stays_however_likely_null_is(tiny_model, embedded, value):
+    schema = {"type": "object", "properties": {"a": {"type": "boolean"}, "b": {"type": "integer"}}}
+    assert written(tiny_model, embedded, json.dumps({"a": value, "b": 1}), schema, null=5).value == {"a": value}
+
+
 def test_of_a_model_only_the_fields_that_default_to_none_go(tiny_model, embedded):
     fields = {"a": (int, pydantic.Field(default_factory=int)), "b": (int | None, None), "c": (int, 1)}
     value = written(tiny_model, embedded, '{"a": 19, "b": 29, "c": 39}', pydantic.create_model("M", **fields)).value
@@ -178,12 +190,12 @@ def test_what_turns_it_off(tiny_model, embedded, options):
     assert written(tiny_model, embedded, '{"a": "x?x"}', object_of("a"), **options).value == {"a": "x?x"}
 
 
-@pytest.mark.parametrize("kind", ["llama", "gpt2", "mistral"])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("penalty", [1.0, 1.02])
 def test_rows_go_back_on_their_own_and_keep_true_log_probabilities(make_tiny_model, embedded, kind, penalty):
-    model = make_tiny_model(kind, **{"sliding_window": 9} if kind == "mistral" else {})
+    model = make_tiny_model(kind, **KINDS[kind])
     (null,) = embedded.tokenizer.encode(" null")
-    bias = torch.zeros(model.config.vocab_size).index_fill(0, torch.tensor([null]), 12)
+    bias = torch.zeros(model.config.vocab_size).index_fill(0, torch.tensor([null]), 30)
     model.lm_head.register_forward_hook(lambda _, __, logits: logits + bias)
     words = {key: {"type": "string", "pattern": "^[a-z]{2,6}$"} for key in "abc"}
     schema = {"type": "object", "properties": words, "required": ["c"], "dependentRequired": {"c": ["b"]}}
@@ -201,6 +213,26 @@ def test_rows_go_back_on_their_own_and_keep_true_log_probabilities(make_tiny_mod
         logits = model(torch.tensor([token_ids + result.token_ids[:-1]])).logits[0, len(token_ids) - 1 :]
         fresh = logits.log_softmax(dim=-1)[range(len(logits)), result.token_ids]
         assert result.logprobs == pytest.approx(fresh.tolist(), abs=2e-3)
+
+
+@pytest.mark.parametrize("favourite", ["Yes", "Well"])
+def test_a_penalty_counts_under_a_choice(make_tiny_model, embedded, favourite):
+    model, logits = make_tiny_model(), torch.zeros(49152)
+    for word, logit in {"Yes": 20, "No": 15, favourite: 21}.items():
+        logits[embedded.tokenizer.encode(word)] = logit
+    model.lm_head.register_forward_hook(lambda _, __, given: logits.expand_as(given))
+    guide = Choice(["Yes", "No"])
+    texts = [generate(model, embedded, "Yes", guide=guide, repetition_penalty=each).text for each in (1.0, 2.0)]
+    assert texts == ["Yes", "No"]
+
+
+def test_a_model_that_ignores_its_cache_can_go_back(make_tiny_model, embedded):
+    model, guide = make_tiny_model("openai-gpt"), Choice(["one thing", "or other", "else", "even so", "odd"])
+    bias = torch.zeros(49152).index_fill(0, torch.tensor(embedded.tokenizer.encode(" null")), 20)
+    model.lm_head.register_forward_hook(lambda _, __, logits: logits + bias)
+    prompts = ["Pick", "Pick one", "Pick one now"]
+    alone = [generate(model, embedded, prompt, guide=guide).text for prompt in prompts]
+    assert [each.text for each in generate(model, embedded, prompts, guide=guide, batch_size=2)] == alone
 
 
 def test_an_overruled_model_gets_the_option_that_score_prefers_among_near_ties(smol_model, client):
