@@ -98,7 +98,7 @@ def generate(
         prefix: Text at the prompt's end that counts as already generated. It is added if the prompt lacks it.
         jump_forward: Feed the tokens that the guide forces in one forward pass.
         describe: Tell a chat the shape and descriptions of a `Json` guide, unless it names the keys.
-        weigh: Let greedy search judge optional values against null, and near ties of a `Choice` by whole options.
+        weigh: Let greedy search judge optional values against null, and a `Choice` by its whole options.
         token_healing: After a raw prompt, let the first token carry a space or complete the prompt's last one.
         seed: Makes sampling repeatable, and leaves torch's global generator as it was.
         reasoning: True, or a number of tokens, lets the model reason first. False does not let it.

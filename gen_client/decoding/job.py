@@ -25,7 +25,7 @@ from gen_client.decoding.omitting import NullWeigher
 from gen_client.decoding.rewriting import Ban, Replace, Reviser, Rewriter, Rules
 from gen_client.decoding.row import Row
 from gen_client.decoding.seeds import Seeds
-from gen_client.decoding.weighing import OptionWeigher, allows_weighing, option_heads
+from gen_client.decoding.weighing import OptionWeigher, allows_weighing, option_spellings
 from gen_client.guides.kinds import Choice, Json
 from gen_client.integrations.transformers.criteria import TranscriptCriteria
 from gen_client.integrations.transformers.generate_call import GenerateCall
@@ -146,7 +146,7 @@ class Job:
         if self._rules.rules and (has_guidance or not self._has_own_loop):
             raise ValueError("rewrite works with greedy search and sampling, without an assistant or guidance_scale")
         self._weighs = weigh and not self._criteria
-        self._option_heads = functools.cache(functools.partial(option_heads, client))
+        self._option_spellings = functools.cache(functools.partial(option_spellings, client))
         # A processor or criterion that is not ours may count on seeing every step.
         self._jump_forward = jump_forward and not (self._processors or self._criteria or has_guidance)
 
@@ -232,8 +232,8 @@ class Job:
         elif weighs and request.described is not None:
             reviser = NullWeigher(request.described, transcript, client.tokenizer, client.vocabulary, fit=self._fit)
         elif weighs and request.guide and isinstance(choice := request.guide.guide, Choice) and not request.prefix:
-            heads = functools.partial(self._option_heads, choice.options, transcript.tokens.lead_at(0))
-            reviser = OptionWeigher(transcript, heads, request.seam.first_tokens)
+            spellings = functools.partial(self._option_spellings, choice.options, transcript.tokens.lead_at(0))
+            reviser = OptionWeigher(transcript, spellings, request.seam.first_tokens)
         generator = self._seeds.next_generator(self._model.device)
         return Row(transcript, request.seam, limit, fit=self._fit, reviser=reviser, generator=generator)
 

@@ -2,10 +2,11 @@
 
 Under Choice(["Sports", "Politics"]) a model that would rather write "The ..." takes "S", with which many words begin.
 So then only each option's usual first token counts, and a near tie goes to the option that is likelier as a whole.
+A usual first token can be a common one too, as "b" is of "billing_invoice". So a far likelier option wins in the end.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from os.path import commonprefix
 
 import torch
@@ -22,8 +23,10 @@ from gen_client.tokens.spelling import spell
 
 _MOST_OPTIONS = 1000
 """Each is tokenised."""
-_NEAR_TIE, _MOST_TRIED = math.log(2), 4
-"""Whole options favour the short ones, so they only settle what first tokens leave open."""
+_NEAR_TIE, _MOST_TIED = math.log(2), 4
+"""Whole options favour the short ones, so they only settle what first tokens leave open ..."""
+_FAR_AHEAD, _MOST_TRIED = math.log(10), 16
+"""... and what they get clearly wrong."""
 
 
 def allows_weighing(call: PreparedCall) -> bool:
@@ -32,28 +35,30 @@ def allows_weighing(call: PreparedCall) -> bool:
     return not call.config.do_sample and all(isinstance(processor, harmless) for processor in call.processors)
 
 
-def option_heads(client: MaskClient, options: Sequence[str], lead: bytes) -> list[list[int]]:
-    """For each token that the tokenizer begins options with, the tokens that all of those begin with."""
+def option_spellings(client: MaskClient, options: Sequence[str], lead: bytes) -> list[list[int]]:
+    """As the tokenizer splits them, with the lead and without."""
     if len(options) > _MOST_OPTIONS or not all(options):
         return []
-    by_first: dict[int, list[list[int]]] = {}
-    for text in (before + option.encode() for before in dict.fromkeys([lead, b""]) for option in options):
-        if token_ids := spell(client.tokenizer, client.vocabulary, text):
-            by_first.setdefault(token_ids[0], []).append(token_ids)
-    return [list(commonprefix(spellings)) for spellings in by_first.values()]  # noqa: RUF071
+    texts = (before + option.encode() for before in dict.fromkeys([lead, b""]) for option in options)
+    return list(filter(None, (spell(client.tokenizer, client.vocabulary, text) for text in texts)))
 
 
 class OptionWeigher(Reviser):
     """Picks a Choice's option anew if the masks refuse the model's favourite first token."""
 
-    def __init__(self, transcript: Transcript, heads: Callable[[], list[list[int]]], firsts: Sequence[int]) -> None:
+    def __init__(self, transcript: Transcript, spellings: Callable[[], list[list[int]]], firsts: Sequence[int]) -> None:
         """The first token is among `firsts`, if there are any."""
-        self._transcript, self._heads, self._firsts = transcript, heads, firsts
-        self._untried: list[list[int]] = []
-        """Best first."""
-        self._best: tuple[float, list[int]] | None = None
-        self._has_begun = self._is_settled = False
+        self._transcript, self._all_spellings, self._firsts = transcript, spellings, set(firsts)
         self._first_scores: torch.Tensor | None = None
+        """They stand for the first token's log-probabilities in every total, so that a penalty counts."""
+        self._steps: Iterator[Revision | None] | None = None
+        """One for each token taken."""
+        self._is_settled = self._is_last = False
+        self._total = 0.0
+        self._spellings: list[list[int]] = []
+        self._bounds: list[float] = []
+        """For each spelling, the total of as many of its tokens as the model has been asked for."""
+        self._exact: set[int] = set()
 
     @property
     def safe_count(self) -> int:
@@ -63,38 +68,87 @@ class OptionWeigher(Reviser):
         self._first_scores = scores.clone()
 
     def review(self, logprobs: Sequence[float], offered: torch.Tensor, is_last: bool) -> Revision | None:
-        transcript = self._transcript
-        if not self._has_begun:
-            scores = offered if self._first_scores is None else self._first_scores
-            self._has_begun, self._first_scores = True, None
-            self._untried = self._near_ties(scores) if self._is_overruled(logprobs[0], offered) else []
-            self._is_settled = len(self._untried) < 2
-            is_taken = self._is_settled and all(head[0] == transcript.tokens.token_ids[0] for head in self._untried)
-            return None if is_taken else (0, self._untried.pop(0))
         if self._is_settled:
             return None
+        scores = self._first_scores = offered.clone() if self._first_scores is None else self._first_scores
+        if self._steps is None:
+            if self._is_overruled(logprobs[0], offered):
+                self._spellings = [ids for ids in self._all_spellings() if self._is_offered(ids, len(offered))]
+            self._bounds, self._steps = [math.inf] * len(self._spellings), self._search(scores)
+        token_ids = self._transcript.tokens.token_ids
+        before = float(scores[token_ids[0]]) + sum(logprobs[1:-1]) if token_ids[1:] else 0
+        nexts = offered if token_ids[1:] else scores
+        self._tighten_bounds(token_ids[:-1], before, nexts)
         # As in `score`, the EOS after an option does not count.
-        total = sum(logprobs[:-1] if transcript.has_eos else logprobs)
-        has_lost = self._best is not None and total <= self._best[0]
-        if not (is_last or has_lost):
-            return None
-        if has_won := not has_lost and transcript.is_complete:
-            self._best = total, transcript.tokens.token_ids.copy()
-        if self._untried:
-            return 0, self._untried.pop(0)
-        self._is_settled = True
-        return None if has_won or self._best is None else (0, self._best[1])
+        self._total = before if self._transcript.has_eos else before + float(nexts[token_ids[-1]])
+        self._is_last = is_last
+        return next(self._steps)
 
     def _is_overruled(self, taken: float, offered: torch.Tensor) -> bool:
         """By the masks. A penalty can also keep the favourite from being taken."""
         favourite = int(offered.argmax())
         if float(offered[favourite]) <= max(taken, LEAST_LOGPROB):
             return False
-        return bool(self._firsts and favourite not in self._firsts) or not can_follow(self._transcript, 0, [favourite])
+        return not (self._is_offered([favourite], len(offered)) and can_follow(self._transcript, 0, [favourite]))
+
+    def _is_offered(self, token_ids: list[int], width: int) -> bool:
+        return max(token_ids) < width and (not self._firsts or token_ids[0] in self._firsts)
+
+    def _tighten_bounds(self, path: list[int], total: float, nexts: torch.Tensor) -> None:
+        depth = len(path)
+        onward = {at: ids[depth] for at, ids in enumerate(self._spellings) if len(ids) > depth and ids[:depth] == path}
+        for at, logprob in zip(onward, nexts[list(onward.values())].tolist(), strict=True):
+            self._bounds[at] = min(self._bounds[at], total + logprob)
+            if len(self._spellings[at]) == depth + 1:
+                self._exact.add(at)
+
+    def _search(self, first_scores: torch.Tensor) -> Iterator[Revision | None]:
+        heads, tokens = self._near_ties(first_scores), self._transcript.tokens
+        best, best_total = None, -math.inf
+        for head in heads:
+            if head != tokens.token_ids:
+                yield self._written(head)
+            while not self._is_last and self._total > best_total:
+                yield None
+            if self._total > best_total and self._transcript.is_complete:
+                best, best_total = tokens.token_ids.copy(), self._total
+        if best is not None:
+            best = (yield from self._likeliest_above(best_total + _FAR_AHEAD)) or best
+        self._is_settled, self._first_scores = True, None
+        yield None if best is None or best == tokens.token_ids else self._written(best)
 
     def _near_ties(self, scores: torch.Tensor) -> list[list[int]]:
-        firsts = set(self._firsts)
-        heads = [head for head in self._heads() if head[0] < len(scores) and (not firsts or head[0] in firsts)]
-        ranked = sorted(zip(scores[[head[0] for head in heads]].tolist(), heads, strict=True), reverse=True)
-        allowed = [(score, head) for score, head in ranked[:_MOST_TRIED] if can_follow(self._transcript, 0, head)]
+        """Best first, for each first token, the tokens that all the options with it begin with."""
+        by_first: dict[int, list[list[int]]] = {}
+        for token_ids in self._spellings:
+            by_first.setdefault(token_ids[0], []).append(token_ids)
+        ranked = sorted(zip(scores[list(by_first)].tolist(), by_first, strict=True), reverse=True)[:_MOST_TIED]
+        heads = [(score, list(commonprefix(by_first[first]))) for score, first in ranked]  # noqa: RUF071
+        allowed = [(score, head) for score, head in heads if can_follow(self._transcript, 0, head)]
         return [head for score, head in allowed if score > allowed[0][0] - _NEAR_TIE]
+
+    def _likeliest_above(self, floor: float) -> Generator[Revision | None, None, list[int] | None]:
+        """A further token only lowers a total. So a spelling whose exact total tops all the bounds is the likeliest."""
+        left = set(range(len(self._spellings)))
+        for tries in range(_MOST_TRIED + 1):
+            if tries == _MOST_TRIED:
+                left &= self._exact
+            at = max(left, key=self._bounds.__getitem__, default=None)
+            if at is None or self._bounds[at] <= floor:
+                break
+            if not can_follow(self._transcript, 0, self._spellings[at]):
+                left.remove(at)
+                continue
+            if at in self._exact:
+                return self._spellings[at]
+            yield self._written(self._spellings[at])
+            while not (at in self._exact or self._is_last) and self._bounds[at] > floor:
+                yield None
+            if at not in self._exact:
+                left.remove(at)
+        return None
+
+    def _written(self, token_ids: list[int]) -> Revision:
+        """At least one token goes, since the pass may have run ahead over tokens that were queued."""
+        count = len(commonprefix([token_ids, self._transcript.tokens.token_ids[:-1]]))  # noqa: RUF071
+        return count, token_ids[count:]

@@ -235,6 +235,28 @@ def test_a_model_that_ignores_its_cache_can_go_back(make_tiny_model, embedded):
     assert [each.text for each in generate(model, embedded, prompts, guide=guide, batch_size=2)] == alone
 
 
+def test_a_common_first_token_does_not_beat_a_far_likelier_option(smol_model, embedded):
+    options = ["billing_refund", "billing_invoice", "shipping_delay", "shipping_damage", "account_login"]
+    prompts = [f"Classify the ticket: {text}" for text in ("I forgot my password.", "I want my money back.")]
+    results = generate(smol_model, embedded, prompts, guide=Choice(options))
+    for result, scores in zip(results, score(smol_model, embedded, prompts, options), strict=True):
+        assert sum(result.logprobs[:-1]) > scores.best.logprob - math.log(10)
+        assert result.token_ids[:-1] == embedded.tokenizer.encode(result.text)
+
+
+@pytest.mark.parametrize("fit", [False, True])
+@pytest.mark.parametrize("limit", [2, 3, 5])
+def test_weighing_options_keeps_to_the_limit(make_tiny_model, embedded, limit, fit):
+    model, options = make_tiny_model(), ["a", "a b c d e f", "b c d e", "b c", "c d e f g h i"]
+    bias = torch.zeros(49152).index_fill(0, torch.tensor(embedded.tokenizer.encode(" null")), 20)
+    model.lm_head.register_forward_hook(lambda _, __, logits: logits + bias)
+    prompts = [f"Pick {count}" for count in range(6)]
+    for result in generate(model, embedded, prompts, guide=Choice(options), max_new_tokens=limit, fit=fit):
+        assert len(result.token_ids) == limit if result.finish_reason == "length" else result.text in options
+        assert len(result.token_ids) <= limit
+        assert not fit or result.finish_reason != "length"
+
+
 def test_an_overruled_model_gets_the_option_that_score_prefers_among_near_ties(smol_model, client):
     options = ["Happy.", "Sad.", "Angry.", "Afraid."]
     texts = ["I got the job!", "My old dog died today.", "I am sick of your lies.", "Someone is following me."]
@@ -247,5 +269,6 @@ def test_an_overruled_model_gets_the_option_that_score_prefers_among_near_ties(s
         near = [
             each for each in options if first_scores[firsts[each]].logprob > first_scores.best.logprob - math.log(2)
         ]
-        assert result.text == score(smol_model, client, prompt, near).best.option
+        scores, pick = score(smol_model, client, prompt, options), score(smol_model, client, prompt, near).best
+        assert result.text == (scores.best if scores.best.logprob > pick.logprob + math.log(10) else pick).option
         assert list(stream(smol_model, client, prompt, guide=Choice(options))) == [result.text]
