@@ -13,9 +13,35 @@ Partitioner::Partitioner(States& states, u32 state)
       allowed_(states.mask(state)),
       goes_by_bytes_(states.bytes_decide_ && (states.summaries_ || !allowed_.base)) {
   if (goes_by_bytes_ || !allowed_.base) return;
-  states_.build(state, true);
+  if (states.bytes_decide_) {
+    find_wide_parts(false);
+    if ((goes_by_bytes_ = is_tangled())) return;
+  }
+  find_wide_parts(true);
+}
+
+void Partitioner::find_wide_parts(bool thorough) {
+  states_.build(state_, thorough);
+  wide_parts_.clear();
   std::ranges::copy_if(MaskBuilder::of_this_thread().parts(), std::back_inserter(wide_parts_),
                        &MaskBuilder::Part::base);
+}
+
+// Whether so many tokens pass from leaf to leaf that a walk of the whole trie is quicker than groups.
+bool Partitioner::is_tangled() const {
+  constexpr int kFewBytes = 16;
+  const Pushdown& pushdown = states_.pushdown_;
+  bool is_tangled = wide_parts_.empty();
+  for (const MaskBuilder::Part& part : wide_parts_) {
+    const Thread &thread = part.thread, &first = wide_parts_[0].thread;
+    // Each token of a value that is remembered leads to a state of its own.
+    if (!pushdown.is_lexeme(thread) || states_.program_->lexeme(thread.node).lexeme->is_json() || thread.guard)
+      return false;
+    is_tangled |= part.is_run || part.forest != &root_ || thread.node != first.node ||
+                  thread.position != first.position || pushdown.window(thread) != pushdown.window(first) ||
+                  (part.sequel != &IndexCache::any_sequel() && part.sequel->bytes.size() > kFewBytes);
+  }
+  return is_tangled;
 }
 
 Partition Partitioner::partition(std::vector<u32> apart, bool lists_all) {

@@ -31,6 +31,8 @@ class Partitioner {
   Partition partition(std::vector<u32> apart, bool lists_all);
 
  private:
+  void find_wide_parts(bool thorough);
+  bool is_tangled() const;
   bool has_one_profile() const;
   void read(u32 token);
   void by_bytes();
@@ -43,7 +45,7 @@ class Partitioner {
   const Vocabulary& vocabulary_;
   const Forest& root_;
   Mask& allowed_;
-  const bool goes_by_bytes_;
+  bool goes_by_bytes_;
   std::vector<MaskBuilder::Part> wide_parts_;
   Partition result_;
 };

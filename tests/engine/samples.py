@@ -174,3 +174,14 @@ def random_schema(random, depth=2):
             _object({"b": first}, additionalProperties=second, minProperties=random.randrange(4)),
         ]
     )
+
+
+def wordy_vocabulary():
+    """Heads and tails as real tokens have them, some very long, and some that start or end inside a character."""
+    random, tokens = Random(0), {bytes([byte]) for byte in range(256)}
+    for _ in range(2500):
+        letters = random.choice(["abmz"] * 6 + ["abé", "аяб", "中文", "aA", ',. \n"\\a', "😀\u0301a"])
+        tail = "".join(random.choices(letters, k=random.choice([1, 2, 3, 4, 5, 8, 31, 32, 33, 45])))
+        text = (random.choice(["", " ", " ", " A", "A", ".", ",", "é"]) + tail).encode()
+        tokens.add(text[random.random() < 0.02 : len(text) - (random.random() < 0.1)])
+    return Vocabulary([*sorted(filter(None, tokens)), b"</s>"], frozenset(), (len(list(filter(None, tokens))),))

@@ -89,9 +89,21 @@ GROUPED = {
 
 @pytest.mark.parametrize("name", GROUPED)
 def test_a_mask_made_from_groups_holds_just_the_tokens_that_fit(name):
-    compiled = MaskClient(samples.dense_vocabulary()).compile(Json(GROUPED[name], whitespace="", order="any"))
+    guide = Json(GROUPED[name], whitespace="", order="any")
+    expect_just_the_tokens_that_fit(MaskClient(samples.dense_vocabulary()).compile(guide))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r'"([^"\\]|\\.){2,400}",', r"(\S+ +){3,300}\.", r"[^,]{1,500},é", r"(.{1,40}a){2}", r".{0,300}mz.{2,99}"],
+)
+def test_a_regexs_mask_holds_just_the_tokens_that_fit(pattern):
+    expect_just_the_tokens_that_fit(MaskClient(samples.wordy_vocabulary()).compile(Regex(pattern)), 1)
+
+
+def expect_just_the_tokens_that_fit(compiled, walks=3):
     bound = 0
-    for random in cases(3):
+    for random in cases(walks):
         budget = least_budget(compiled) + random.randint(3, 6)
         matcher, ordinary = compiled.matcher(max_tokens=budget), compiled.matcher()
         while not matcher.is_finished:

@@ -1,11 +1,11 @@
 """Masks that are settled in bulk, against reading each token by itself, and against the `regex` library."""
 
 import contextlib
-from random import Random
 
 import pytest
 import regex
 
+from engine import samples
 from gen_client import Concat, GuideError, Json, MaskClient, Regex, TokenRejected, Vocabulary
 from harness.walks import walk
 from support.fuzzing import cases
@@ -27,17 +27,6 @@ CLASSES = [
 ]
 COUNTS = ["", "+", "*", "{3}", "{1,4}", "{2,33}", "{30,40}", "{35,}", "{0,70}"]
 LITERALS = [" ", " ?", ", ", "\n", "a", "é", "中", "A", r"\."]
-
-
-def wordy_vocabulary():
-    """Heads and tails as real tokens have them, some very long, and some that start or end inside a character."""
-    random, tokens = Random(0), {bytes([byte]) for byte in range(256)}
-    for _ in range(2500):
-        letters = random.choice(["abmz"] * 6 + ["abé", "аяб", "中文", "aA", ',. \n"\\a', "😀\u0301a"])
-        tail = "".join(random.choices(letters, k=random.choice([1, 2, 3, 4, 5, 8, 31, 32, 33, 45])))
-        text = (random.choice(["", " ", " ", " A", "A", ".", ",", "é"]) + tail).encode()
-        tokens.add(text[random.random() < 0.02 : len(text) - (random.random() < 0.1)])
-    return Vocabulary([*sorted(filter(None, tokens)), b"</s>"], frozenset(), (len(list(filter(None, tokens))),))
 
 
 def random_pattern(random):
@@ -73,6 +62,10 @@ def compare_along_a_walk(matcher, vocabulary, guide, random, steps, longest_toke
         r"^([ab]{2}[mz]){9}$",
         r"^([^a]|a[^b]|ab[^m]){1,100}abm$",
         r'^([^"\\]|\\.){4,55}"$',
+        r'^([^"\\]|\\.){1,34}(a|[ ,]z)?"$',
+        r"^([a-z ]|éa|\.,){33,36}$",
+        r"^(.{1,40}\n?){1,3}$",
+        r"^(\w{0,9} ?|,,){2,35}$",
         r"ab+ ?[é中]",
         r"z[^a]{2}m|^é",
         r"^(?!.*(abm|zz,|é中))[^\n]*$",
@@ -80,7 +73,7 @@ def compare_along_a_walk(matcher, vocabulary, guide, random, steps, longest_toke
 )
 def test_states_that_borrow_from_each_other(pattern):
     """Unrolled counts, runs of short items, and searches in which no text dies."""
-    client = MaskClient(vocabulary := wordy_vocabulary())
+    client = MaskClient(vocabulary := samples.wordy_vocabulary())
     for random in cases(1):
         whole = pattern if pattern.endswith("$") else f"(?s:.*)({pattern})(?s:.*)"
         for guide in (Concat(Regex(whole), Regex("[, ]a?")), Json({"type": "string", "pattern": pattern})):
@@ -88,8 +81,20 @@ def test_states_that_borrow_from_each_other(pattern):
             assert compare_along_a_walk(matcher, vocabulary, guide, random, 14, longest_token=6)
 
 
+def test_random_counted_runs():
+    """Items of one character or a few, whose count a token may take to either bound."""
+    client = MaskClient(vocabulary := samples.wordy_vocabulary())
+    for random in cases(12):
+        item = f"{random.choice(CLASSES)}|{random.choice(['éa', '[ ,][ab]', 'я.', '中[^a]m', 'A+z'])}"
+        least = random.choice([0, 1, 2, 33])
+        run = f"({item}){{{least},{random.choice([33, 36, 50, ''])}}}"
+        guide = Concat(Regex(random.choice(LITERALS)), Regex(run), Regex(random_pattern(random)))
+        matcher = client.compile(guide).matcher()
+        assert compare_along_a_walk(matcher, vocabulary, guide, random, 6, longest_token=random.choice([9, 35]))
+
+
 def test_a_long_token_that_starts_inside_a_character_meets_the_bound():
-    tokens = [*wordy_vocabulary().tokens[:-1], *(b"\xa9" + b"a" * size for size in range(1, 300))]
+    tokens = [*samples.wordy_vocabulary().tokens[:-1], *(b"\xa9" + b"a" * size for size in range(1, 300))]
     client = MaskClient(Vocabulary([*tokens, b"</s>"], frozenset(), (len(tokens),)))
     matcher = client.compile(Concat(Regex("é"), Regex("[a-z]{1,100}"))).matcher()
     matcher.advance(tokens.index(b"\xc3"))
@@ -98,7 +103,7 @@ def test_a_long_token_that_starts_inside_a_character_meets_the_bound():
 
 @pytest.mark.parametrize("drops_first_space", [False, True])
 def test_random_patterns(drops_first_space):
-    plain = wordy_vocabulary()
+    plain = samples.wordy_vocabulary()
     vocabulary = Vocabulary(plain.tokens, plain.special_ids, plain.eos_ids, drops_first_space)
     client, compared = MaskClient(vocabulary), 0
     for random in cases(60):

@@ -89,7 +89,10 @@ u32 TokenBudget::fresh_ceiling(u32 child, u64 excluded_count) {
 
 // The node's ceiling, and the bytes of the new values that may be due.
 u32 TokenBudget::frame_ceiling(const Frame& frame) {
-  if (!program_.keeps_values(frame.node)) return node_ceiling(frame.node);
+  if (!program_.keeps_values(frame.node)) {
+    bool is_exact = program_.kind(frame.node) != NodeKind::kObject && !program_.compares_items();
+    return is_exact ? completer_.rest_bytes(frame) : node_ceiling(frame.node);
+  }
   u64 seen = pushdown_.frames().seen().sets().size(frame.seen), due, most = 0;
   if (program_.kind(frame.node) == NodeKind::kRepeat) {
     const RepeatNode& repeat = program_.repeat(frame.node);
@@ -281,6 +284,26 @@ std::vector<u32> TokenBudget::tokens_that_may_collide(u32 state, std::span<const
   return tokens;
 }
 
+// Neither the next token nor the completion after it can take such a count to its bound.
+u32 TokenBudget::without_far_counts(u32 state) {
+  if (program_.counts_tokens()) return state;
+  state = states_.far_from_bounds(state);
+  std::vector<Thread>& threads = states_.threads_;
+  states_.load(state, threads);
+  // Threads that part ways in their counts may cover each other.
+  if (threads.size() > 1 || pushdown_.context(threads[0].context).size() > 1) return state;
+  Frame frame = pushdown_.frame(pushdown_.context(threads[0].context)[0]);
+  if (frame.node == kNone || program_.kind(frame.node) != NodeKind::kRepeat) return state;
+  const RepeatNode& repeat = program_.repeat(frame.node);
+  Window left = repeat.count.after(frame.progress);
+  if (repeat.distinct || repeat.edges.size() > 1 || left.min > 0 || left.max <= vocabulary_.longest_token_bytes() + 1)
+    return state;
+  frame.progress = std::min(frame.progress, std::max(1u, repeat.count.min));
+  std::vector<u32> frames{pushdown_.intern_frame(frame)};
+  threads[0].context = pushdown_.intern_context(frames);
+  return states_.intern(threads, states_.is_first(state));
+}
+
 // No ending depends on the text of an idle value, or on the count of a lone JSON string past its least length.
 u32 TokenBudget::model_of(u32 state) {
   std::vector<Thread>& threads = states_.threads_;
@@ -289,7 +312,8 @@ u32 TokenBudget::model_of(u32 state) {
     return pushdown_.is_lexeme(thread) && program_.lexeme(thread.node).lexeme->is_json() &&
            pushdown_.can_continue(thread);
   };
-  if (program_.compares_items() || !std::ranges::all_of(threads, is_in_string)) return state;
+  if (program_.compares_items()) return state;
+  if (!std::ranges::all_of(threads, is_in_string)) return has_guard(threads) ? state : without_far_counts(state);
   if (has_guard(threads)) {
     u32 idle = without_idle_values(state);
     if (has_guard(threads)) return state;

@@ -42,6 +42,7 @@ class TokenBudget {
   u32 context_ceiling(u32 context);
   std::optional<Completion> completion(u32 state, size_t wanted_bytes);
   u32 without_idle_values(u32 state);
+  u32 without_far_counts(u32 state);
   std::vector<u32> tokens_that_may_collide(u32 state, std::span<const MaskBuilder::Part> wide_parts);
   // A state that allows all that this one does, and after which each token needs as much. A string has just one.
   u32 model_of(u32 state);

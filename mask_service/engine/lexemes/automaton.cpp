@@ -186,7 +186,10 @@ std::optional<std::string> BoundAutomaton::repeated() const {
     if (accepts(state) ? has_edges(state) : !lengths_.is_live(state)) return std::nullopt;
     u32 like = accepts(state) ? 0 : state;
     for (u32 word : {u32(accepts(state)), row_of_[like], row(like).slot_count}) write_word(bytes, word);
-    for (u32 next : lengths_.graph().successors(like)) write_word(bytes, next);
+    for (u32 next : lengths_.graph().successors(like)) {
+      if (next == 0) return std::nullopt;
+      write_word(bytes, next);
+    }
   }
   return bytes;
 }

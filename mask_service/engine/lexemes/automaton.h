@@ -74,7 +74,7 @@ class BoundAutomaton {
 
   bool is_ascii() const;
   // The bytes of an automaton for one or more of its words, whose states have the same numbers. None if a word may go
-  // on into a longer one, or if the vocabulary has cut a state off.
+  // on into a longer one or come back to the start, or if the vocabulary has cut a state off.
   std::optional<std::string> repeated() const;
 
   bool shares_row(u32 state) const { return row(state).state_count > 1; }

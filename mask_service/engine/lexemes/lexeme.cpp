@@ -19,9 +19,10 @@ Alphabet without_escaped(const Alphabet& alphabet) {
 
 }  // namespace
 
-Lexeme::Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial)
+Lexeme::Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial, bool is_run)
     : key_(key),
       serial_(serial),
+      run_(is_run),
       json_(Reader(key, "lexeme").word_below(kSpellings) != kBare),
       terse_(Reader(key, "lexeme").word_below(kSpellings) == kTerseJson),
       escapes_(json_ && alphabet.spells("\"\\/bfnrtu0123456789acde")),

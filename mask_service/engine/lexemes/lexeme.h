@@ -34,13 +34,15 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
   // A terse JSON string takes no \u escape for an ASCII character that the vocabulary can write as itself.
   enum Spelling : u32 { kBare, kJson, kTerseJson, kSpellings };
 
-  // `key` is a word for the Spelling, and then the automaton.
-  Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial);
+  // `key` is a word for the Spelling, and then the automaton. That of a run is from BoundAutomaton::repeated, and what
+  // it counts as characters are its items.
+  Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial, bool is_run = false);
 
   const std::string& key() const { return key_; }
   // Never used twice by one engine.
   u64 serial() const { return serial_; }
   bool is_json() const { return json_; }
+  bool is_run() const { return run_; }
   // Every step of the automaton can be spelled with one byte.
   bool is_plain() const { return plain_; }
   const BoundAutomaton& automaton() const { return automaton_; }
@@ -57,7 +59,10 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
     return !at.is_between() || automaton_.has_edges(at.state);
   }
   // A character counts from its first byte.
-  bool starts_character(Position at, u8 byte) const { return at.is_between() && !(json_ && byte == '"'); }
+  bool starts_character(Position at, u8 byte) const {
+    return at.is_between() && !(json_ && byte == '"') && counts_from(at.state);
+  }
+  bool counts_from(u32 state) const { return !run_ || state == 0 || automaton_.accepts(state); }
 
   Position step(Position at, u8 byte) const {
     if (at.is_between() && byte < 0x80 && (!json_ || (byte >= 0x20 && byte != '"' && byte != '\\'))) {
@@ -99,6 +104,7 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
   // Whether the lexeme can end from here after a number of further characters that lies in the window.
   bool fits(Position at, Window window) const {
     if (at.phase == Position::kAfterQuote) return window.min == 0;
+    if (run_) return true;
     return any_landing(at, [&](u32 state, u32) { return automaton_.lengths().fits(state, window); });
   }
 
@@ -115,6 +121,7 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
 
   std::string key_;
   u64 serial_;
+  bool run_;
   bool json_;
   bool terse_;
   ByteSet never_hex_;

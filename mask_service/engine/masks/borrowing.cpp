@@ -82,7 +82,7 @@ Likeness IndexCache::last_like(const Forest& forest, const Lexeme& lexeme, u32 s
     mutable std::atomic<u32> state;
   };
   const BoundAutomaton& automaton = lexeme.automaton();
-  if (!automaton.shares_row(state)) return {};
+  if (!automaton.shares_row(state) || lexeme.is_run()) return {};
   PlaceKey key(KeyKind::kLastOfRow, forest, lexeme, {automaton.row_of(state)});
   auto last = cache_->find<LastOfRow>(key);
   if (!last) last = cache_->insert(key, std::make_shared<const LastOfRow>(state), 0);

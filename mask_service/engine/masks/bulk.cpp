@@ -167,6 +167,10 @@ BulkPlan BulkPlanner::plan(const Forest& forest, const Lexeme& lexeme, u32 state
   auto add_stage = [&](std::vector<u32> nodes) {
     plan.stages.push_back({std::move(nodes), std::vector<u32>(concordance_.mask_words(), ~0u)});
   };
+  auto can_settle = [&](const Chain& chain) {
+    auto counts = [&](u32 reached) { return lexeme.counts_from(reached); };
+    return !chain.symbols.empty() && (!by_length || std::ranges::all_of(chain.states, counts));
+  };
   bool takes_everything = !by_length && lexeme.automaton().takes_everything(state);
   if (forest.nodes[0] == Trie::kRoot) {
     add_stage(forest.nodes);
@@ -187,14 +191,14 @@ BulkPlan BulkPlanner::plan(const Forest& forest, const Lexeme& lexeme, u32 state
       if (size * kWordsPerToken < concordance_.mask_words() && heads.count(128, 64 * u32(heads.words().size())) < 32)
         continue;
       Chain after = chain(lexeme, lexeme.automaton().target(state, slot));
-      if (!after.symbols.empty()) settle(*holders(false, heads), {{}, 0, after.states}, after, sequel, by_length, plan);
+      if (can_settle(after)) settle(*holders(false, heads), {{}, 0, after.states}, after, sequel, by_length, plan);
     }
     return plan;
   }
   std::vector<u32> rest = forest.nodes;
   Chain below = takes_everything ? chain_of_everything(lexeme) : chain(lexeme, state);
   // A lexeme that ends after a character or two leaves nearly every token to be walked.
-  if (!below.symbols.empty() && below.states.size() > 3) {
+  if (can_settle(below) && below.states.size() > 3) {
     auto all = layers(forest);
     for (const Layer& layer : *all) {
       add_stage(layer.nodes);

@@ -63,7 +63,9 @@ std::shared_ptr<const Lexeme> IndexCache::repeated(const Lexeme& item) {
   std::string key = key_of(KeyKind::kRepeated, std::array{item.serial()});
   if (auto known = cache_->find<Found>(key)) return *known;
   std::optional<std::string> automaton = item.is_json() ? std::nullopt : item.automaton().repeated();
-  Found run = automaton ? lexeme(item.key().substr(0, 4) + *automaton) : nullptr;
+  Found run;
+  if (automaton)
+    run = std::make_shared<const Lexeme>(item.key().substr(0, 4) + *automaton, vocabulary_.alphabet(), ++serial_, true);
   return *cache_->insert(key, std::make_shared<const Found>(run), run ? run->bytes() : 0);
 }
 
@@ -232,6 +234,8 @@ IndexCache::IndexPtr IndexCache::index(IndexPtr free, const Forest& forest, cons
   u32 longest = forest.nodes[0] == Trie::kRoot && free->is_wide ? vocabulary_.concordance(*forest.trie).longest()
                                                                 : vocabulary_.longest_token_bytes();
   u32 most = free->is_wide ? longest : free->most_characters;
+  // Each token then starts a character.
+  if (window.min == 1 && position.is_between() && !lexeme.is_json()) window.min = 0;
   window = lexeme.relax(window, most);
   if (window.is_free()) return free->is_wide ? wide_index(free->likeness, forest, lexeme, position, sequel) : free;
 

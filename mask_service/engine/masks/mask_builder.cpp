@@ -82,12 +82,12 @@ void MaskBuilder::collect(const Forest& forest, const Thread& thread, Trust trus
   });
 }
 
-// Under `([^"\\]|\\.){1,500}` a token would pass through a forest for each of its characters. While no token can take
-// the count to a bound, one lexeme for the whole run does as well.
-std::pair<const Lexeme&, u32> MaskBuilder::reader_of(const Thread& thread) {
+// Under `([^"\\]|\\.){1,500}` a token would pass through a forest for each of its characters. One lexeme for the whole
+// run does as well.
+MaskBuilder::Reading MaskBuilder::reading_of(const Thread& thread) {
   const Program& program = pushdown_->program();
   const LexemeNode& item = program.lexeme(thread.node);
-  std::pair<const Lexeme&, u32> own{*item.lexeme, thread.context};
+  Reading own{*item.lexeme, thread.context, pushdown_->window(thread)};
   if (item.lexeme->is_json() || thorough_ || pushdown_->context(thread.context).size() > 1) return own;
   Frame frame = pushdown_->frame(pushdown_->context(thread.context)[0]);
   if (frame.node == kNone || program.kind(frame.node) != NodeKind::kRepeat) return own;
@@ -96,9 +96,12 @@ std::pair<const Lexeme&, u32> MaskBuilder::reader_of(const Thread& thread) {
                 repeat.edges[0].size() == 1 && repeat.edges[0][0].child == thread.node && repeat.accepting[0] &&
                 item.length.is_free() && item.token_limit == kUnbounded && program.barrier(thread.node) == kNone;
   Window left = repeat.count.after(frame.progress);
-  if (!is_run || left.min > 0 || left.max < vocabulary_->longest_token_bytes()) return own;
+  bool is_far = left.min == 0 && left.max >= vocabulary_->longest_token_bytes();
+  if (!is_run || !(is_far || thread.position == Position{0})) return own;
   const Lexeme* run = hold(indices_->repeated(*item.lexeme));
-  return run ? decltype(own){*run, frame.parent} : own;
+  // The frame has counted the item that is about to begin.
+  Window items = is_far ? Window{} : Window{left.min + 1, saturating_add(left.max, 1)};
+  return run ? Reading{*run, frame.parent, items} : own;
 }
 
 const Sequel& MaskBuilder::sequel_of(const Trie& trie, const Thread& thread, u32 context) {
@@ -180,8 +183,7 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
     parts_.push_back({thread, &forest, nullptr, nullptr, trust != Trust::kExact});
     return collect_literal(*forest.trie, forest.nodes[0], thread, thread.position, trust);
   }
-  auto [lexeme, context] = reader_of(thread);
-  Window window = pushdown_->window(thread);
+  auto [lexeme, context, window] = reading_of(thread);
 
   Corrections corrections;
   Trust trust_after = trust;
@@ -205,7 +207,8 @@ void MaskBuilder::collect_lexeme(const Forest& forest, const Thread& thread, Tru
       free->is_wide && !lexeme.is_json() ? sequel_of(*forest.trie, thread, context) : IndexCache::any_sequel();
   const Index& index = *hold(indices_->index(std::move(free), forest, lexeme, thread.position, window, sequel));
   bool has_base = index.inside.base && trust != Trust::kNone;
-  parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr, &sequel, trust != Trust::kExact});
+  parts_.push_back({thread, &forest, has_base ? index.inside.base.get() : nullptr, &sequel, trust != Trust::kExact,
+                    lexeme.is_run()});
   if (has_base) {
     bases_.push_back({index.inside.base, std::move(corrections.removed)});
   } else if (index.inside.base) {

@@ -21,6 +21,7 @@ class MaskBuilder {
     const Bitset* base;    // Null if the tokens are in `listed`.
     const Sequel* sequel;  // With a base: what its index was made for.
     bool follows_value;    // Its tokens complete a value that its guard, or its frames, do not know of.
+    bool is_run = false;   // Its tokens may end in a later item of the thread's repeat.
   };
 
   // Each thread has one, for the sake of its scratch space.
@@ -46,6 +47,12 @@ class MaskBuilder {
     std::shared_ptr<const Bitset> bits;
     std::vector<u32> removed;
   };
+  // What reads a thread's tokens, and the context that waits for it.
+  struct Reading {
+    const Lexeme& lexeme;
+    u32 context;
+    Window window;
+  };
   struct Corrections {
     std::vector<u32> removed;
     std::vector<u32> blocked_exits;
@@ -58,8 +65,7 @@ class MaskBuilder {
   void collect_words(const Trie& trie, u32 node, const Thread& thread, WordRange range, Trust trust);
   void correct(const Trie& trie, u32 node, const Thread& thread, Position at, Window window, ExclusionCursor cursor,
                Corrections& corrections);
-  // What reads a thread's tokens, and the context that waits for it.
-  std::pair<const Lexeme&, u32> reader_of(const Thread& thread);
+  Reading reading_of(const Thread& thread);
   const Sequel& sequel_of(const Trie& trie, const Thread& thread, u32 context);
   bool is_new(const Forest& forest, const Thread& thread, Trust trust);
   void add(std::span<const u32> tokens, Trust trust);
