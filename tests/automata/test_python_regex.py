@@ -174,6 +174,11 @@ def test_a_tree_unrolls_no_large_count(pattern):
     assert max(leaf.automaton.state_count for leaf in leaves(python_regex_tree(pattern, LIMITS))) < 8
 
 
+def test_items_that_may_end_at_any_letter_are_one_automaton():
+    assert isinstance(python_regex_tree(r"(.{1,200}\n?){1,10}", LIMITS), Counted)
+    assert not isinstance(python_regex_tree(r"(.{1,2000}\n?){1,1000}", LIMITS), Counted)
+
+
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from mask_service._automata import Expression, choice, repeat
 from mask_service.automata import Counted
 from mask_service.automata.budget import spend
-from mask_service.automata.tree import Splitter
+from mask_service.automata.tree import Splitter, unrolled_run
 from mask_service.compiler import pieces, program
 from mask_service.compiler.grammar.lexing import Lexing
 from mask_service.compiler.grammar.regular import RegularParts
@@ -39,6 +39,7 @@ from maskwire_proto.errors import GuideError, GuideTooLarge
 _FUSED_WEIGHT = 96
 _FUSED_COPIES = 4
 _FUSED_STATES = 256
+_COUNTED_WEIGHT = 2000
 _OPTIONS_DEPTH = 2
 _DEEPEST = 40
 """Rules that are being built inside each other. Any deeper one waits, so that Python's stack stays small."""
@@ -55,6 +56,7 @@ class Lowering:
     ) -> None:
         self._rules, self._lexing, self._limits, self._locate = rules, lexing, limits, locate
         self._regular = RegularParts(rules, _FUSED_WEIGHT, _FUSED_COPIES)
+        self._with_counts = RegularParts(rules, _COUNTED_WEIGHT, _COUNTED_WEIGHT)
         self._limits_for_fusing = _limits_for_fusing(limits)
         self._built: dict[object, Piece] = {}
         self._open: set[str] = set()
@@ -166,6 +168,11 @@ class Lowering:
         fits = found and (not is_count or found.expression.shortest == found.expression.longest)
         if found and fits and (piece := self._lexeme((found.expression,), loop.least, loop.most)):
             return piece
+        counted = None if self._lexing else self._with_counts.of(loop.part)
+        if counted and (
+            run := unrolled_run(counted.expression, loop.least, loop.most, self._limits.max_automaton_states)
+        ):
+            return pieces.language(run)
         if not self._lexing and loop.most is None and loop.least <= 1 and (piece := self._mixed_loop(loop)):
             return piece
         return pieces.repeat(self._piece(loop.part), loop.least, loop.most)

@@ -52,7 +52,7 @@ class RegularParts:
         parts, weight, has_class = [], 0, False
         for inner in body.parts:
             part = self.of(inner, depth)
-            if part is None or (weight := weight + part.weight) > self._most_weight:
+            if part is None or (weight := weight + max(part.weight, 1)) > self._most_weight:
                 return None
             parts.append(part.expression)
             has_class |= part.has_class
