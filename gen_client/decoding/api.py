@@ -1,5 +1,6 @@
 """`generate` and `stream`."""
 
+import contextlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -158,7 +159,10 @@ def generations(
 
     try:
         # A bad prompt or guide raises now, before there is any output to lose.
-        requests = list(map(job.request, prompts, _compiled(client, guides), prefixes))
+        requests: list[PreparedPrompt] = []
+        for prompt, guide, prefix in zip(prompts, _compiled(client, guides), prefixes, strict=True):
+            with _naming("prompt", len(requests), len(prompts)):
+                requests.append(job.request(prompt, guide, prefix))
         for _ in keep_full(loops(requests), size * job.sequences_per_prompt):
             while started and started[0].is_over:
                 yield started[0].generation()
@@ -171,12 +175,27 @@ def generations(
 
 def _compiled(client: MaskClient, guides: Sequence[AnyGuide]) -> list[CompiledGuide | None]:
     """A guide that many prompts share is compiled once."""
-    distinct = {id(guide): guide for guide in guides if guide is not None}
+    distinct = {id(guide): (at, guide) for at, guide in enumerate(guides) if guide is not None}
+
+    def compile_one(placed: tuple[int, Any]) -> CompiledGuide:
+        with _naming("guide", placed[0], len(distinct)):
+            return client.compile(placed[1])
+
     # A service has several compile workers. In process, threads would only take turns.
     with ThreadPoolExecutor(_COMPILES_AT_ONCE) as pool:
         each = pool.map if client.target is not None and len(distinct) > 1 else map
-        compiled = dict(zip(distinct, each(client.compile, distinct.values()), strict=True))
+        compiled = dict(zip(distinct, each(compile_one, distinct.values()), strict=True))
     return [compiled.get(id(guide)) for guide in guides]
+
+
+@contextlib.contextmanager
+def _naming(what: str, index: int, count: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if count > 1:
+            error.add_note(f"This is about the {what} at index {index}.")
+        raise
 
 
 def _one_each(value: Any, count: int, what: str) -> list[Any]:

@@ -89,6 +89,7 @@ class PromptEncoder:
                 return EncodedPrompt([*token_ids, *tokenizer.encode(ending + continuation, add_special_tokens=False)])
             text, has_start = turn.follow(turn.render(messages, tokenize=False, **options), ending), True
         text += ("" if text.endswith(ending) else ending) + continuation
+        text.encode()  # Names a lone surrogate, which the tokenizer refuses without saying why.
         token_ids = list(tokenizer.encode(text, add_special_tokens=not has_start))
         if WEDGE in text and not self.is_raw(prompt):
             token_ids = [token_id for _, token_id in unshielded(token_ids, self._vocabulary)]

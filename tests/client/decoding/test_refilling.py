@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from gen_client import Ban, Regex, generate
+from gen_client import Ban, GuideError, Regex, generate
 
 COUNTS = [1, 24, 2, 3, 22, 1, 2, 19, 1, 25, 4]
 PROMPTS = [" ".join(["Some words"] * (1 + 5 * at % 7)) + " an" * (at % 2) for at in range(len(COUNTS))]
@@ -66,3 +66,11 @@ def test_seeded_samples_do_not_depend_on_it(models, client):
         return generate(models["llama"], client, PROMPTS, guide=GUIDES, raw=True, batch_size=size, **options)
 
     assert_same(sample(2), sample(len(PROMPTS)))
+
+
+def test_an_error_says_which_prompt_or_guide_it_is_about(models, embedded):
+    model = models["llama"]
+    with pytest.raises(GuideError, match="the guide at index 1"):
+        generate(model, embedded, ["a", "b"], guide=[Regex("a"), Regex("(")])
+    with pytest.raises(ValueError, match=r"(?s)surrogate.*the prompt at index 2"):
+        generate(model, embedded, ["a", "b", "c\ud800"])
