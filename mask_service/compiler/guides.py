@@ -4,7 +4,9 @@ import functools
 
 from mask_service.automata import Automaton, Counted, RegexTree, Repetition, python_regex, python_regex_tree
 from mask_service.automata.budget import budget_of, spend
+from mask_service.automata.python_syntax import python_expression
 from mask_service.automata.quotes import quotes_of
+from mask_service.automata.tree import unrolled_run
 from mask_service.compiler import free_text, pieces, program
 from mask_service.compiler.grammar import GrammarCompiler
 from mask_service.compiler.json_text import JsonOptions, compile_json, json_part
@@ -132,7 +134,7 @@ class _Compiler:
         if not repeat.HasField("separator_guide"):
             repeated = pieces.repeat(part, repeat.min, most, repeat.separator)
             if not repeat.endless:
-                return repeated
+                return self._unrolled(repeat, most) or repeated
             item = part.node if repeat.separator else part.non_empty()
             return self._endless(repeated, item, pieces.literal(repeat.separator))
         if repeat.separator:
@@ -146,6 +148,14 @@ class _Compiler:
         if repeat.endless:
             return pieces.concat([part, self._endless(rest, later.non_empty(), separator)])
         return pieces.any_of([pieces.concat([part, rest]), *([] if repeat.min else [pieces.EMPTY])])
+
+    def _unrolled(self, repeat: guide_pb2.Repeat, most: int | None) -> Piece | None:
+        if self._marks or repeat.separator or not repeat.part.HasField("regex"):
+            return None
+        item = python_expression(repeat.part.regex, self._limits)
+        # An assertion would see the other items.
+        run = None if item.has_assertion else unrolled_run(item, repeat.min, most, self._limits.max_automaton_states)
+        return run and pieces.language(run)
 
     def _endless(self, repeated: Piece, item: program.Node, separator: Piece) -> Piece:
         if program.is_dead(program.encode(item)):
