@@ -6,11 +6,13 @@ four states, that have 6 to 100,003 characters.
 
 from typing import NamedTuple
 
-from mask_service._automata import Automaton, Compiler, Expression, characters, repeat, sequence
+from mask_service._automata import Automaton, Compiler, Expression, characters, choice, repeat, sequence
 from maskwire_proto.errors import GuideTooLarge
 
 LARGE_COUNT = 32
 """Up to this many copies of a repeat's body are cheap enough to unroll."""
+
+_LEAST_LOOSENED = 8
 
 ANY_CHARACTER = characters([], negated=True)
 ANY_TEXT = repeat(ANY_CHARACTER, 0, None)
@@ -72,6 +74,20 @@ def without_count(expression: Expression) -> Expression | None:
         return None
     parts[index] = repeat(body, 0, None)
     return sequence(parts)
+
+
+def loosened(expression: Expression, longest: int | None) -> Expression:
+    """Without the upper bounds that no text of up to `longest` characters can pass."""
+    if longest is None or expression.largest_count < _LEAST_LOOSENED:
+        return expression
+    if repetition := expression.repetition:
+        body, least, most = repetition
+        is_idle = most is not None and most > max(least, 1) and most * max(body.shortest, 1) >= longest
+        return repeat(loosened(body, longest), least, None if is_idle else most)
+    for parts, join in ((expression.sequence_parts, sequence), (expression.choice_parts, choice)):
+        if len(parts) > 1:
+            return join([loosened(part, longest) for part in parts])
+    return expression
 
 
 def compile_counted(expression: Expression, compiler: Compiler) -> Counted:

@@ -5,10 +5,11 @@ through, and otherwise as browsers do (Annex B).
 """
 
 import re
+from typing import NamedTuple
 
 from mask_service._automata import Compiler, Expression, characters, choice, repeat, sequence
 from mask_service.automata import assertions
-from mask_service.automata.counted import ANY_TEXT, Counted, compile_counted, memory_of
+from mask_service.automata.counted import ANY_TEXT, Counted, compile_counted, loosened, memory_of
 from mask_service.automata.memo import memoised
 from mask_service.automata.parser import Parser, without_edges
 from mask_service.automata.unicode import Cases, Ranges, complement, python_class, ranges_of, unicode_cases
@@ -100,10 +101,18 @@ def _trimmed(parts: list[Expression]) -> list[Expression]:
     return parts
 
 
+class Search(NamedTuple):
+    """A pattern whose automaton need be right only about strings of up to `longest` characters."""
+
+    pattern: str
+    longest: int | None = None
+
+
 @memoised(memory_of)
-def ecma_pattern(pattern: str, limits: Limits) -> Counted:
+def ecma_pattern(search: str | Search, limits: Limits) -> Counted:
     """The strings in which the pattern finds a match."""
-    return searching(_EcmaParser(pattern, limits).parse(), (assertions.END,), limits)
+    pattern, longest = Search(search) if isinstance(search, str) else search
+    return searching(loosened(_EcmaParser(pattern, limits).parse(), longest), (assertions.END,), limits)
 
 
 def searching(expression: Expression, ends: tuple[Expression, ...], limits: Limits) -> Counted:

@@ -12,8 +12,8 @@ import re
 
 from mask_service._automata import Automaton, Expression, characters, repeat
 from mask_service.automata import assertions
-from mask_service.automata.counted import ANYTHING, Counted, memory_of
-from mask_service.automata.ecma_syntax import ecma_pattern, searching
+from mask_service.automata.counted import ANYTHING, Counted, loosened, memory_of
+from mask_service.automata.ecma_syntax import Search, ecma_pattern, searching
 from mask_service.automata.memo import memoised
 from mask_service.automata.python_syntax import python_search_expression
 from mask_service.automata.unicode import ranges_of
@@ -26,6 +26,7 @@ _OTHER_SYNTAX = re.compile(r"\{,|\[\^?\]|\\[aBN]|\\u[dD]|\(\?[imsuxU-]")
 _PYTHON_MAY_REFUSE = re.compile(r"\\[sS]|\(\?<?!")
 _WIDE_CLASS_MAY_REFUSE = re.compile(r"\\[DWbB]|\[\^\]?(?:[^\\\]]|\\[^dw])*+\\[dw]", re.DOTALL)
 _MAY_DIFFER = re.compile(r"[.$]|\\[bdswBDSW]")
+_UPPER_BOUND = re.compile(r",\d")
 _ASSERTS = re.compile(r"\(\?[^:]|\\[bBZz]|\$")
 
 _ASCII = repeat(characters([(0, 127)]), 0, None).compile(1)
@@ -43,14 +44,14 @@ def _may_multiply(ecma: Counted, python: Counted) -> bool:
     return ecma.automaton.state_count * python.automaton.state_count > _MOST_PAIRS
 
 
-def _python_reading(pattern: str, limits: Limits, ascii_words: bool, ends: tuple[Expression, ...]) -> Counted | None:
+def _python_reading(search: Search, limits: Limits, ascii_words: bool, ends: tuple[Expression, ...]) -> Counted | None:
     try:
-        expression = python_search_expression(pattern, limits, ascii_words)
+        expression = python_search_expression(search.pattern, limits, ascii_words)
     except GuideTooLarge:
         raise
     except GuideError:
         return None
-    return searching(expression, ends, limits)
+    return searching(loosened(expression, search.longest), ends, limits)
 
 
 _STRICT_ENDS = (assertions.END, assertions.END_OR_FINAL_NEWLINE)
@@ -58,14 +59,14 @@ _STRICT_ENDS = (assertions.END, assertions.END_OR_FINAL_NEWLINE)
 
 
 @memoised(memory_of)
-def _sure_matches(pattern: str, limits: Limits) -> Counted:
-    ecma, max_states = ecma_pattern(pattern, limits), limits.max_automaton_states
+def _sure_matches(search: Search, limits: Limits) -> Counted:
+    pattern, ecma, max_states = search.pattern, ecma_pattern(search, limits), limits.max_automaton_states
     is_negated = "(?!" in pattern or "(?<!" in pattern
     needs_unicode = _WIDE_CLASS_MAY_REFUSE.search(pattern) or (is_negated and re.search(r"\\[dw]", pattern))
     if not (needs_unicode or _PYTHON_MAY_REFUSE.search(pattern) or _OTHER_SYNTAX.search(pattern)):
         return ecma
     ascii_words = not needs_unicode or ecma.automaton.subtract(_ASCII, max_states).is_empty
-    python = _python_reading(pattern, limits, ascii_words, _STRICT_ENDS)
+    python = _python_reading(search, limits, ascii_words, _STRICT_ENDS)
     if python is None or python == ecma:
         return ecma
     if _may_multiply(ecma, python):
@@ -74,13 +75,13 @@ def _sure_matches(pattern: str, limits: Limits) -> Counted:
 
 
 @memoised(memory_of)
-def _possible_matches(pattern: str, limits: Limits) -> Counted:
-    ecma, max_states = ecma_pattern(pattern, limits), limits.max_automaton_states
+def _possible_matches(search: Search, limits: Limits) -> Counted:
+    pattern, ecma, max_states = search.pattern, ecma_pattern(search, limits), limits.max_automaton_states
     if not (_MAY_DIFFER.search(pattern) or _OTHER_SYNTAX.search(pattern)):
         return ecma
     # A final newline is a second freedom beside a count. A large count is kept, and one more character let in.
     is_long = max(ecma.min_length, ecma.max_length or 0) > _MOST_UNROLLED and not _ASSERTS.search(pattern[:-1])
-    python = _python_reading(pattern, limits, False, _STRICT_ENDS if is_long else (assertions.END,))
+    python = _python_reading(search, limits, False, _STRICT_ENDS if is_long else (assertions.END,))
     if python is None:
         return ecma
     if is_long:
@@ -118,18 +119,19 @@ class Readings:
 
 
 class SchemaPattern(Readings):
-    """The strings in which a pattern finds a match."""
+    """The strings in which a pattern finds a match. It is right only about those of up to `longest` characters."""
 
-    def __init__(self, pattern: str, limits: Limits) -> None:
-        super().__init__(_sure_matches(pattern, limits))
-        self._pattern = pattern
+    def __init__(self, pattern: str, limits: Limits, longest: int | None = None) -> None:
+        # Without a count to drop, one automaton serves every length.
+        self._search = Search(pattern, longest if _UPPER_BOUND.search(pattern) else None)
+        super().__init__(_sure_matches(self._search, limits))
         self._limits = limits
         self._agrees_on_plain = not _OTHER_SYNTAX.search(pattern)
 
     @property
     def possible(self) -> Counted:
         if self._possible is None:
-            self._possible = _possible_matches(self._pattern, self._limits)
+            self._possible = _possible_matches(self._search, self._limits)
         return self._possible
 
     def may_accept(self, text: str) -> bool:

@@ -34,6 +34,23 @@ def test_a_string_is_allowed_where_both_readings_allow_it(pattern):
         assert accepted({**schema, "enum": [None, *TEXTS]}, TEXTS) == expected
 
 
+@pytest.mark.parametrize(
+    "pattern", [r"^a{2,8}b$", r"^(a{1,3}b){1,9}$", r"^(a?b?){0,8}$", r"ba{3,8}$", r"^(ab){2,8}|a{8}"]
+)
+def test_a_bound_that_max_length_makes_idle_changes_nothing(pattern):
+    texts = ["a" * run + "b" * end for run in range(12) for end in (0, 1)]
+    texts += [*("ab" * count for count in range(11)), *(text[::-1] for text in texts)]
+    for most in (7, 8, 9, 10, 16, 17, 18, 20):
+        bounded = {"pattern": pattern, "maxLength": most}
+        for schema in (bounded, {"not": bounded}, {"oneOf": [bounded, {"pattern": pattern}, {"const": "c"}]}):
+            assert accepted(schema, texts) == list(filter(Draft202012Validator(schema).is_valid, texts)), schema
+
+
+def test_a_count_past_max_length_is_not_unrolled():
+    schema = {"type": "string", "pattern": "^.{0,3000}audit.{0,4000}$", "maxLength": 500}
+    assert accepted(schema, ["an audit", "an edit", "audit" * 101]) == ["an audit"]
+
+
 def test_a_negated_large_count_is_not_unrolled():
     schema = {"type": "string", "not": {"pattern": "^a{2,1000000}$"}}
     assert accepted(schema, ["a", "aa", "aa\n", "ab"]) == ["a", "ab"]

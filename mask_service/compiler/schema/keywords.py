@@ -44,7 +44,7 @@ _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "true or f
 
 class KeywordReader:
     def __init__(self, document: Document, presence: Presence, limits: Limits) -> None:
-        self._patterns: dict[str, SchemaPattern] = {}
+        self._patterns: dict[tuple[str, int | None], SchemaPattern] = {}
         self._document = document
         self._presence = presence
         self._limits = limits
@@ -175,18 +175,20 @@ class KeywordReader:
         # No output is that long.
         return least, None if most is None or most >= _LARGEST_COUNT else most
 
-    def _pattern(self, pattern: str, atom: Atom, *steps: Step) -> SchemaPattern:
+    def _pattern(self, pattern: str, atom: Atom, *steps: Step, longest: int | None = None) -> SchemaPattern:
         try:
-            if pattern not in self._patterns:
-                self._patterns[pattern] = SchemaPattern(pattern, self._limits)
+            if (pattern, longest) not in self._patterns:
+                self._patterns[pattern, longest] = SchemaPattern(pattern, self._limits, longest)
         except GuideError as error:
             raise self._document.error(error.reason, atom, *steps, kind=type(error)) from None
-        return self._patterns[pattern]
+        return self._patterns[pattern, longest]
 
     def _strings(self, atom: Atom) -> tuple[StringShape, ...]:
         least, most = self._counts(atom, "minLength", "maxLength")
         has_pattern = "pattern" in atom.keywords
-        patterns = (self._pattern(self.get(atom, "pattern", str), atom, "pattern"),) if has_pattern else ()
+        patterns = (
+            (self._pattern(self.get(atom, "pattern", str), atom, "pattern", longest=most),) if has_pattern else ()
+        )
         name = self.get(atom, "format", str)
         formats = frozenset([(name, True)] if string_format(name) else ())
         return (StringShape(least, most, formats=formats, patterns=(*patterns, *self._quotes(atom))),)
