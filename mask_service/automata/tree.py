@@ -7,11 +7,12 @@ count each, and the engine's parser joins them.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
+from itertools import groupby
 
-from mask_service._automata import Automaton, Compiler, Expression, choice, repeat, sequence
+from mask_service._automata import Automaton, Compiler, Expression, choice, sequence
 from mask_service.automata.budget import spend
 from mask_service.automata.counted import LARGE_COUNT, NOTHING, Counted, compile_counted, memory_of, without_count
+from mask_service.automata.unrolling import Unroller
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideTooLarge
 
@@ -38,10 +39,6 @@ class Repetition:
 RegexTree = Counted | Sequence | Alternatives | Repetition
 """Only a whole tree can be the empty language, and it is then a `Counted`."""
 
-_MOST_PARTS_SEEN = 32
-_MOST_UNROLLED = 30_000
-_MOST_OPEN_RUNS = 200
-"""Items without a count of their own cost the engine less."""
 _NOTHING = Counted(NOTHING)
 _EMPTY_TEXT = Counted(Automaton.from_words([""]))
 
@@ -85,39 +82,11 @@ def _is_small(expression: Expression) -> bool:
     return expression.largest_count <= LARGE_COUNT
 
 
-def _may_be_a_run(expression: Expression) -> bool:
-    """Whether it may match nothing but several characters of one class."""
-    pending = [expression]
-    # A grammar's rules share parts, and as a tree those may be exponentially many.
-    for part in islice(pending, _MOST_PARTS_SEEN):
-        if len(options := part.choice_parts) > 1:
-            pending += options
-        elif len(parts := part.sequence_parts) > 1:
-            needed = [one for one in parts if one.shortest]
-            pending += (needed or parts) if len(needed) <= 1 else ()
-        elif (found := part.repetition) and found[2] != 1 and found[0].longest == 1:
-            return True
-    return False
-
-
-def unrolled_run(item: Expression, least: int, most: int | None, max_states: int) -> Counted | None:
-    """One automaton for a repeat whose items may end at any letter, as in `(.{1,200}\\n?){1,10}`, unless it is large.
-
-    Counted by the engine, each token would be read in every way that it can be cut into items.
-    """
-    copies, inner = max(least, most or 1), max(item.largest_count, 1)
-    if copies > (_MOST_UNROLLED // inner if inner > 1 else _MOST_OPEN_RUNS) or not _may_be_a_run(item):
-        return None
-    try:
-        return Counted(repeat(item, least, most).compile(min(max_states, 4 * copies * inner + 2000)))
-    except GuideTooLarge:
-        return None
-
-
 class Splitter:
     def __init__(self, limits: Limits) -> None:
         self._max_states = limits.max_automaton_states
         self._compiler = Compiler(self._max_states)
+        self._unroller = Unroller(self._max_states)
         self._states = 0
 
     def split(self, expression: Expression) -> RegexTree:
@@ -157,8 +126,7 @@ class Splitter:
             )
 
     def _repetition(self, body: Expression, least: int, most: int | None) -> RegexTree:
-        if most != 1 and (run := unrolled_run(body, least, most, self._max_states - self._states)):
-            self._charge(run)
+        if run := self._unroller.run(body, least, most):
             return _inhabited(run)
         part = self.split(body)
         if _matches_empty(part):

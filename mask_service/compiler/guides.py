@@ -6,7 +6,7 @@ from mask_service.automata import Automaton, Counted, RegexTree, Repetition, pyt
 from mask_service.automata.budget import budget_of, spend
 from mask_service.automata.python_syntax import python_expression
 from mask_service.automata.quotes import quotes_of
-from mask_service.automata.tree import unrolled_run
+from mask_service.automata.unrolling import Unroller
 from mask_service.compiler import free_text, pieces, program
 from mask_service.compiler.grammar import GrammarCompiler
 from mask_service.compiler.json_text import JsonOptions, compile_json, json_part
@@ -66,6 +66,7 @@ class _Compiler:
         self._limits = limits
         self._marks = marks
         self._grammars = GrammarCompiler(limits, marks)
+        self._unroller = Unroller(limits.max_automaton_states)
         # A quote's node is large, so equal ones share it.
         self._quote = functools.cache(pieces.language)
 
@@ -152,9 +153,7 @@ class _Compiler:
     def _unrolled(self, repeat: guide_pb2.Repeat, most: int | None) -> Piece | None:
         if self._marks or repeat.separator or not repeat.part.HasField("regex"):
             return None
-        item = python_expression(repeat.part.regex, self._limits)
-        # An assertion would see the other items.
-        run = None if item.has_assertion else unrolled_run(item, repeat.min, most, self._limits.max_automaton_states)
+        run = self._unroller.run(python_expression(repeat.part.regex, self._limits), repeat.min, most)
         return run and pieces.language(run)
 
     def _endless(self, repeated: Piece, item: program.Node, separator: Piece) -> Piece:

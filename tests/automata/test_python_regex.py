@@ -177,6 +177,8 @@ def test_a_tree_unrolls_no_large_count(pattern):
 def test_items_that_may_end_at_any_letter_are_one_automaton():
     assert isinstance(python_regex_tree(r"(.{1,200}\n?){1,10}", LIMITS), Counted)
     assert not isinstance(python_regex_tree(r"(.{1,2000}\n?){1,1000}", LIMITS), Counted)
+    many = python_regex_tree("#".join([r"(.{1,200}\n?){1,100}"] * 9), LIMITS)
+    assert sum(leaf.automaton.state_count for leaf in leaves(many)) < 30_000
 
 
 @pytest.mark.parametrize(

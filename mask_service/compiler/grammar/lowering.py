@@ -11,7 +11,8 @@ from collections.abc import Callable
 from mask_service._automata import Expression, choice, repeat
 from mask_service.automata import Counted
 from mask_service.automata.budget import spend
-from mask_service.automata.tree import Splitter, unrolled_run
+from mask_service.automata.tree import Splitter
+from mask_service.automata.unrolling import Unroller
 from mask_service.compiler import pieces, program
 from mask_service.compiler.grammar.lexing import Lexing
 from mask_service.compiler.grammar.regular import RegularParts
@@ -57,6 +58,7 @@ class Lowering:
         self._rules, self._lexing, self._limits, self._locate = rules, lexing, limits, locate
         self._regular = RegularParts(rules, _FUSED_WEIGHT, _FUSED_COPIES)
         self._with_counts = RegularParts(rules, _COUNTED_WEIGHT, _COUNTED_WEIGHT)
+        self._unroller = Unroller(limits.max_automaton_states)
         self._limits_for_fusing = _limits_for_fusing(limits)
         self._built: dict[object, Piece] = {}
         self._open: set[str] = set()
@@ -169,9 +171,7 @@ class Lowering:
         if found and fits and (piece := self._lexeme((found.expression,), loop.least, loop.most)):
             return piece
         counted = None if self._lexing else self._with_counts.of(loop.part)
-        if counted and (
-            run := unrolled_run(counted.expression, loop.least, loop.most, self._limits.max_automaton_states)
-        ):
+        if counted and (run := self._unroller.run(counted.expression, loop.least, loop.most)):
             return pieces.language(run)
         if not self._lexing and loop.most is None and loop.least <= 1 and (piece := self._mixed_loop(loop)):
             return piece
