@@ -34,8 +34,6 @@ class BatchSteps:
         """Those with a slot."""
         self._matchers: list[Matcher] = []
         self._is_ahead = False
-        self._outage: ServiceUnavailable | None = None
-        """Met in this step, so asking again would only hold up the loop for a second timeout."""
 
     def send_ahead(self) -> None:
         """Once every row of the last step has had its token."""
@@ -64,16 +62,18 @@ class BatchSteps:
         """As `Batch.collect`. Drafts need `starts`."""
         matchers = [request.lagging_matcher for request in requests]
         is_asked = self._is_ahead and not (drafts and any(drafts)) and matchers == self._matchers
+        outage = None
         if self._is_ahead:
-            self._await_batch()
+            outage = self._await_batch()
         else:
             for request, token in zip(self._requests, self.tray.take_all(), strict=True):
                 if token >= 0:
                     request.advance_late(token)
         errors: Mapping[int, Exception]
-        outage, self._outage = self._outage, None
+        if self.failed and requests and all(request.failure for request in requests):
+            outage = requests[0].failure
         try:
-            if outage is not None:
+            if outage is not None:  # Asking again would only hold up the loop for another timeout.
                 raise outage
             if not is_asked:
                 self._batch.submit(matchers, drafts)
@@ -91,13 +91,16 @@ class BatchSteps:
             for mask in out[start : start + 1 + (len(drafts[at]) if drafts else 0)]:
                 allow_only(mask, requests[at].last_token)
 
-    def _await_batch(self) -> None:
+    def _await_batch(self) -> Exception | None:
+        """Returns the error if the service is out."""
         self._is_ahead = False
         with contextlib.suppress(Exception):  # `fill` asks again, and then blames the right rows.
             try:
                 self._fail(self._batch.wait())
             except ServiceUnavailable as error:
-                self._outage = error
+                self._fail(dict.fromkeys(range(len(self._requests)), error))
+                return error
+        return None
 
     def _fail(self, errors: Mapping[int, Exception]) -> None:
         for at, cause in errors.items():

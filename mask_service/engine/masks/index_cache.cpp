@@ -211,7 +211,7 @@ IndexCache::IndexPtr IndexCache::wide_index(Likeness likeness, const Forest& for
   BulkPlan planned = plan(forest, lexeme, position, sequel, false);
   Walk walk = walk_plan(*forest.trie, planned, lexeme, position, sequel.bytes);
   IndexPtr index = store(key, *forest.trie, mask_of(*forest.trie, walk, planned.bulks), std::move(walk.exits), 0);
-  if (&forest == root_.get() && walk.nodes_visited >= kCostlyNodes) {
+  if (&forest == root_.get() && !lexeme.is_run() && walk.nodes_visited >= kCostlyNodes) {
     std::lock_guard lock(costly_mutex_);
     if (costly_.size() < kMaxCostlyWaiting) costly_.push_back({lexeme.weak_from_this(), position, sequel, index});
   }
