@@ -1,6 +1,7 @@
 """`maskwire generate`. Results go to standard output, and everything else to standard error."""
 
 import argparse
+import functools
 import json
 import math
 import re
@@ -49,6 +50,8 @@ def run(args: argparse.Namespace, guide: Guide | None, connection: dict[str, Any
             re.compile(pattern)
         except re.error as error:
             raise ValueError(f"{pattern!r} is not a regex: {error}") from error
+    if args.seed is not None and args.seed < 0:
+        raise ValueError(f"--seed must not be negative, and is {args.seed}")
     lines = None
     if args.prompts is not None:
         data = sys.stdin.buffer.read() if args.prompts == "-" else Path(args.prompts).read_bytes()
@@ -93,12 +96,15 @@ class _Command:
     def __init__(self, args: argparse.Namespace, model: Model, client: MaskClient, guide: CompiledGuide | None) -> None:
         self._args, self._model, self._client, self._guide = args, model, client, guide
         self._is_json = guide is not None and isinstance(guide.guide, Json)
-        names = ("stop", "fit", "raw", "describe", "weigh", "max_new_tokens")
+        names = ("stop", "fit", "raw", "describe", "weigh", "max_new_tokens", "seed")
         self._options = {name: getattr(args, name) for name in names}
         if args.temperature is not None:
             self._options["temperature"] = args.temperature
-        if args.seed is not None:
-            torch.manual_seed(args.seed)
+
+    @functools.cached_property
+    def _job(self) -> Job:
+        """One for all lines, since it hands each prompt in turn a seed of its own."""
+        return Job(self._model, self._client, **self._options)
 
     def run_one(self, prompt: str) -> bool:
         try:
@@ -146,8 +152,7 @@ class _Command:
         prompts = [line.prompt for line in lines if line.prompt is not None]
         guides, prefixes, done = [self._guide] * len(prompts), [""] * len(prompts), 0
         try:
-            job = Job(self._model, self._client, **self._options)
-            results = generations(job, self._client, prompts, guides, prefixes, self._args.batch_size)
+            results = generations(self._job, self._client, prompts, guides, prefixes, self._args.batch_size)
             for line in lines:
                 yield line, line.error or next(results)
                 done += 1

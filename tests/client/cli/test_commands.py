@@ -186,3 +186,16 @@ def test_tokens_are_shown_after_healing(capsys, prompt):
     output = capsys.readouterr()
     assert output.out == "Paris\n"
     assert "[ Paris]" in output.err
+
+
+def test_a_seed_gives_the_same_samples_at_any_batch_size(tiny_folder, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("gen_client.cli.generate._BATCHES_AT_ONCE", 2)
+    (prompts := tmp_path / "prompts.txt").write_text("Go\n" * 5)
+
+    def texts(size):
+        arguments = ["--regex", "[a-z]{12}", "--temperature", "1", "--seed", "7", "--batch-size", str(size)]
+        assert main(["generate", "--model", tiny_folder, "--prompts", str(prompts), *arguments]) == 0
+        return [json.loads(line)["text"] for line in capsys.readouterr().out.splitlines()]
+
+    assert len(set(samples := texts(1))) == 5
+    assert texts(2) == texts(8) == samples
