@@ -92,7 +92,19 @@ class GuidedLlama:
     def create_chat_completion(
         self, messages: Any, *, guide: Guide | CompiledGuide, fit: bool = False, **options: Any
     ) -> Any:
-        return self._complete(self.llm.create_chat_completion, messages, guide, fit, options)
+        return self._complete(self._chat, messages, guide, fit, options)
+
+    def _chat(self, messages: Any, **options: Any) -> Any:
+        """The chat handler adds its template's stop strings to the caller's, and they would cut a guide's text."""
+        complete, was_patched = self.llm.create_completion, "create_completion" in vars(self.llm)
+        self.llm.create_completion = lambda *args, **given: complete(*args, **given | {"stop": options.get("stop")})
+        try:
+            return self.llm.create_chat_completion(messages, **options)
+        finally:
+            if was_patched:
+                self.llm.create_completion = complete
+            else:
+                del self.llm.create_completion
 
     def _complete(
         self, create: Callable[..., Any], prompt: Any, guide: Guide | CompiledGuide, fit: bool, options: dict[str, Any]

@@ -59,6 +59,16 @@ def test_completions_match_whole_and_streamed(guided, pattern):
         assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == choice["text"]
 
 
+def test_only_the_callers_stop_strings_cut_a_chat(guided):
+    def text(**options):
+        return guided.create_chat_completion(CHAT, guide=Regex("a</s>q"), **options)["choices"][0]["message"]["content"]
+
+    assert [text(), text(stop="q")] == ["a</s>q", "a</s>"]
+    chunks = guided.create_chat_completion(CHAT, guide=Regex("a</s>q"), stream=True)
+    assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == "a</s>q"
+    assert "create_completion" not in vars(guided.llm)
+
+
 @pytest.mark.parametrize("max_tokens", [16, None, 10_000])
 def test_a_chat_fits_its_budget_and_its_context(guided, max_tokens):
     for seed in range(5):
