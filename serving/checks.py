@@ -1,5 +1,6 @@
 """Checks that hold however a server is set up. test_plug_ins.py gives each set-up its `server`."""
 
+import contextlib
 import json
 import re
 
@@ -14,6 +15,7 @@ POEMS = {"type": "array", "items": {"type": "string"}, "minItems": 3}
 CITY = {"type": "object", "properties": {"city": {"enum": ["Lisbon", "Oslo"]}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY, "strict": True}}]
 BACK_REFERENCE = {"type": "object", "properties": {"a": {"type": "string", "pattern": r"(a)\1"}}}
+FIT = {"maskwire_fit": 1}
 UNKNOWN_TYPE = {"properties": {"a": {"type": "text"}}}
 
 
@@ -55,6 +57,49 @@ class RequestForms:
         tag = {"type": "tag", "begin": "<a>", "content": {"type": "json_schema", "json_schema": CITY}, "end": "</a>"}
         text = server.text(response_format={"type": "structural_tag", "format": tag})
         assert is_valid(re.fullmatch("<a>(.*)</a>", text, re.DOTALL)[1], CITY)
+
+    def test_a_structural_tag_is_judged_by_maskwire_alone(self, server):
+        def text(schema):
+            content = {"type": "json_schema", "json_schema": schema}
+            return server.text(response_format={"type": "structural_tag", "format": content})
+
+        assert text({"type": "integer", "minimum": 0.5, "maximum": 1}) == "1"
+        with pytest.raises(openai.BadRequestError, match="/properties/a/type"):
+            text(UNKNOWN_TYPE)
+
+    @pytest.mark.parametrize("name", ["weather", "now"])
+    def test_a_named_tool_is_the_one_called(self, server, name):
+        tools = [*TOOLS, {"type": "function", "function": {"name": "now", "parameters": CITY, "strict": True}}]
+        choice = {"type": "function", "function": {"name": name}}
+        calls = server.ask("Weather in Oslo?", tools=tools, tool_choice=choice, max_tokens=36).message.tool_calls
+        assert {call.function.name for call in calls} == {name}
+
+    @pytest.mark.parametrize("body", [FIT, {"vllm_xargs": FIT}, {"custom_params": FIT}])
+    def test_every_route_takes_every_spelling_of_fit(self, server, body):
+        chat, schema = server.request(schema=POEMS, max_tokens=2), {"type": "json_schema", "name": "a", "schema": POEMS}
+        common = {"model": "model", "extra_body": body}
+        completion = common | {"extra_body": body | {"response_format": chat["response_format"]}}
+        for ask in (
+            lambda: server.client.chat.completions.create(**chat | common),
+            lambda: server.client.completions.create(prompt="Go.", max_tokens=2, **completion),
+            lambda: server.client.responses.create(input="Go.", text={"format": schema}, max_output_tokens=2, **common),
+        ):
+            with pytest.raises(openai.BadRequestError, match="shortest known output"):
+                ask()
+
+    def test_additional_properties_can_be_disabled(self, server):
+        if server.kind == "sglang":
+            pytest.skip("SGLang has no such field")
+        outputs = {"json": {"properties": {}, "type": "object", "minProperties": 1}}
+        assert json.loads(server.text(extra={"structured_outputs": outputs}, max_tokens=8))
+        with pytest.raises(openai.BadRequestError):
+            server.ask(extra={"structured_outputs": outputs | {"disable_additional_properties": True}})
+
+    def test_an_empty_guide_is_not_free_text(self, server):
+        with pytest.raises(openai.BadRequestError):
+            server.ask(grammar="")
+        with contextlib.suppress(openai.BadRequestError):
+            assert not server.text(regex="")
 
     @pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "weather"}}])
     def test_a_forced_tool_call(self, server, choice):
@@ -101,9 +146,12 @@ class RequestForms:
         words = "( the| and){3}"
         assert re.fullmatch(words, server.text(regex=words, fit=False, extra={"stop_token_ids": server.tokens(" the")}))
 
-    def test_a_request_without_a_mask_is_a_500_and_the_server_goes_on(self, server):
-        with pytest.raises(openai.InternalServerError):
-            server.ask(regex="a1", fit=False, extra={"stop_token_ids": server.tokens("1")})
+    def test_a_stop_token_that_the_guide_needs_is_a_400_and_the_server_goes_on(self, server):
+        request = {"regex": "a1", "fit": False, "extra": {"stop_token_ids": server.tokens("1")}}
+        with pytest.raises(openai.BadRequestError, match="stop_token_ids"):
+            server.ask(**request)
+        with pytest.raises(openai.APIError, match="stop_token_ids"):
+            list(server.pieces(**request))
         assert server.text(regex="a1") == "a1"
 
     def test_ignoring_eos_lets_no_free_text_through(self, server):
@@ -169,6 +217,12 @@ class Reasoning:
     def test_reasoning_never_stops_before_the_answer(self, server):
         choice = server.ask("Say OK", regex="[0-9]{3}", thinks=True, fit=False, max_tokens=16)
         assert choice.finish_reason == "length" or re.fullmatch("[0-9]{3}", choice.message.content)
+
+    def test_a_refusal_says_how_much_room_is_enough(self, server):
+        with pytest.raises(openai.BadRequestError, match="max_tokens is 2,") as refusal:
+            server.ask(regex="abc", thinks=True, max_tokens=2)
+        needed = int(re.search(r"takes (\d+)", refusal.value.message)[1])
+        assert server.text(regex="abc", thinks=True, max_tokens=needed) == "abc"
 
 
 class ManySchemas:

@@ -50,6 +50,11 @@ class TestEmbedded(RequestForms, Reasoning, ManySchemas):
         with InferenceServer(kind, *REASONING[kind], *drafts) as server:
             yield server
 
+    def test_a_stop_token_cannot_be_the_end_of_reasoning(self, server):
+        stops = server.tokens("." if server.kind == "vllm" else "</think>")
+        with pytest.raises(openai.BadRequestError, match="ends the reasoning"):
+            server.ask(regex="a", thinks=True, extra={"stop_token_ids": stops})
+
     def test_a_heavy_or_malformed_guide_harms_no_other(self, server):
         assert texts_beside_bad_guides(server, "disturbed") == texts(server, "calm")
 

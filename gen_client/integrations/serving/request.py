@@ -6,8 +6,9 @@ reasons after 74 tokens, `</think>` is forced. If it stops after 10, the answer 
 
 import contextlib
 import logging
+import re
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
 
@@ -21,6 +22,7 @@ from maskwire_proto.errors import GuideError, ServiceUnavailable, TokenRejected
 FIT = "maskwire_fit"
 # Of the room. The reserve is the first of these that the answer fits.
 _RESERVED_SHARES = (1 / 4, 1 / 2, 3 / 4)
+_TOKENS_NEEDED = re.compile(r"shortest known output takes (over )?(\d+)")
 _log = logging.getLogger("maskwire")
 
 
@@ -37,7 +39,7 @@ class Terms(NamedTuple):
 
 
 def status_of(error: BaseException) -> HTTPStatus:
-    """For a request that this kept from being admitted."""
+    """For a request that this has ended, or kept from being admitted."""
     if isinstance(error, GuideError):
         return HTTPStatus.BAD_REQUEST
     is_outage = isinstance(error, ServiceUnavailable)
@@ -49,6 +51,20 @@ def wants_fit(extra_arguments: Mapping[str, Any] | None) -> bool:
     if value not in (0, 1):
         raise GuideError(f"{FIT} must be true or false, or 1 or 0, not {value!r}")
     return bool(value)
+
+
+def fit_in(body: Mapping[str, Any]) -> dict[str, bool]:
+    """As extra arguments, what a request's body says of FIT: at its top, or where either server takes them."""
+    places = (body, body.get("vllm_xargs"), body.get("custom_params"))
+    values = {wants_fit(place) for place in places if isinstance(place, Mapping) and FIT in place}
+    if len(values) > 1:
+        raise GuideError(f"{FIT} is given as both true and false")
+    return {FIT: values.pop()} if values else {}
+
+
+def refuse_stops_in_reasoning(stop_token_ids: Iterable[int], end_ids: Iterable[int]) -> None:
+    if both := set(stop_token_ids).intersection(end_ids):
+        raise GuideError(f"stop_token_ids holds {min(both)}, which ends the reasoning, so the answer would never come")
 
 
 def admit(compiled: CompiledGuide[Any], terms: Terms) -> tuple[Matcher, int | None]:
@@ -65,7 +81,20 @@ def admit(compiled: CompiledGuide[Any], terms: Terms) -> tuple[Matcher, int | No
     for share in _RESERVED_SHARES:
         with contextlib.suppress(GuideError):
             return start(int(room * share))
-    return start(room)
+    try:
+        admitted = start(max(room, 1))
+    except GuideError as error:
+        if (found := _TOKENS_NEEDED.search(str(error))) is None:
+            raise
+        over, needed = found[1] or "", int(found[2])
+    else:
+        if room >= 1:
+            return admitted
+        over, needed = "", 1
+    raise GuideError(
+        f"max_tokens is {terms.room}, but the shortest known output takes {over}{needed + terms.reasoning_end_length} "
+        "tokens, EOS and the end of reasoning included"
+    )
 
 
 class Steps(Protocol):
@@ -73,6 +102,7 @@ class Steps(Protocol):
 
     tray: TokenTray
     failed: "weakref.WeakSet[GuidedRequest]"
+    outage: ServiceUnavailable | None
 
     def send_ahead(self) -> None: ...
 
@@ -93,6 +123,7 @@ class GuidedRequest:
         self.last_token = last_token
         self.has_ended = False
         self.failure: Exception | None = None
+        self.earlier_outage = steps.outage
 
     @property
     def matcher(self) -> Matcher:
@@ -103,7 +134,23 @@ class GuidedRequest:
         if self.failure is None:
             self.failure = error
             self.steps.failed.add(self)
+            if isinstance(error, ServiceUnavailable):
+                self.steps.outage = error
             _log.error("a request fails, as it has no mask: %r", error)
+
+    def goes_on(self) -> bool:
+        """An outage ends every request from before it, as each would hold up the loop for a timeout of its own."""
+        if (outage := self.steps.outage) is not None and outage is not self.earlier_outage:
+            self.fail(outage)
+        return self.failure is None
+
+    def _attempt(self, call: Callable[[Matcher], None]) -> None:
+        matcher = self.matcher
+        try:
+            if self.goes_on():
+                call(matcher)
+        except Exception as error:
+            self.fail(error)
 
     def take(self, token: int) -> bool:
         """False if the request has failed, or, with nothing changed, if the token is not allowed."""
@@ -115,14 +162,15 @@ class GuidedRequest:
         if awaited == 0:
             self.steps.send_ahead()
             return self.failure is None
+        matcher = self.matcher
         try:
-            if self.failure is None:
-                self.matcher.advance(token)
+            if self.goes_on():
+                matcher.advance(token)
         except TokenRejected:
             return False
         except Exception as error:
             self.fail(error)
-        self.has_ended = self.lagging_matcher.is_finished
+        self.has_ended = matcher.is_finished
         if self.steps.tray.skip(self):
             self.steps.send_ahead()
         return self.failure is None
@@ -134,25 +182,18 @@ class GuidedRequest:
             self.fail(error)
 
     def fill(self, out: Bitmask) -> None:
-        try:
-            if self.failure is None:
-                self.matcher.fill_mask(out)
-        except Exception as error:
-            self.fail(error)
+        self._attempt(lambda matcher: matcher.fill_mask(out))
         if self.failure is not None:
             allow_only(out, self.last_token)
 
     def begin_answer(self, tokens_used: int) -> None:
         """Reasoning has ended, and the answer gets whatever it has left."""
-        if self.terms.room is not None:
-            try:
-                self.matcher.limit(self.terms.room - tokens_used)
-            except Exception as error:
-                self.fail(error)
+        if (room := self.terms.room) is not None:
+            self._attempt(lambda matcher: matcher.limit(room - tokens_used))
 
     def restrict_reasoning(self, out: Bitmask, tokens_used: int, end_ids: Sequence[int], banned: Iterable[int]) -> None:
         """Narrow a mask inside reasoning: nothing stops before the answer, and the answer keeps its reserve."""
-        if self.failure is not None:
+        if not self.goes_on():
             return allow_only(out, self.last_token)
         if self.terms.room is not None and self.budget is not None:
             overdue = tokens_used - max(self.terms.room - self.budget - len(end_ids), 0)

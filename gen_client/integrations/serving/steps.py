@@ -27,6 +27,8 @@ class BatchSteps:
     def __init__(self, client: MaskClient, *, sends_ahead: bool = True) -> None:
         self.tray = TokenTray()
         self.failed: weakref.WeakSet[GuidedRequest] = weakref.WeakSet()
+        self.outage: ServiceUnavailable | None = None
+        """The last that the loop met."""
         self._batch = client.batch()
         self._eos_ids = list(client.vocabulary.eos_ids)
         self._sends_ahead = sends_ahead
@@ -60,21 +62,22 @@ class BatchSteps:
         drafts: Sequence[Sequence[int]] | None = None,
     ) -> None:
         """As `Batch.collect`. Drafts need `starts`."""
-        matchers = [request.lagging_matcher for request in requests]
-        is_asked = self._is_ahead and not (drafts and any(drafts)) and matchers == self._matchers
-        outage = None
-        if self._is_ahead:
-            outage = self._await_batch()
+        if was_ahead := self._is_ahead:
+            self._await_batch()
         else:
             for request, token in zip(self._requests, self.tray.take_all(), strict=True):
                 if token >= 0:
                     request.advance_late(token)
+        # The server may schedule a failed request once more, and nothing is asked for it.
+        if (self.failed or self.outage) and len(left := self._end_failed(requests, out, starts, drafts)) < len(
+            requests
+        ):
+            requests, drafts = [requests[at] for at in left], drafts and [drafts[at] for at in left]
+            starts = left if starts is None else [starts[at] for at in left]
+        matchers = [request.lagging_matcher for request in requests]
+        is_asked = was_ahead and not (drafts and any(drafts)) and matchers == self._matchers
         errors: Mapping[int, Exception]
-        if self.failed and requests and all(request.failure for request in requests):
-            outage = requests[0].failure
         try:
-            if outage is not None:  # Asking again would only hold up the loop for another timeout.
-                raise outage
             if not is_asked:
                 self._batch.submit(matchers, drafts)
             errors = self._batch.collect(out, starts, raise_errors=False).errors
@@ -85,22 +88,35 @@ class BatchSteps:
         if self._sends_ahead:
             self._requests, self._matchers = requests, matchers
             self.tray.open(requests, out, starts, [*self._eos_ids, *self._batch.stop_token_ids])
-        for at in (at for at, request in enumerate(requests) if request.failure is not None) if self.failed else ():
-            self.tray.withdraw(requests[at])
+        if errors:
+            self._end_failed(requests, out, starts, drafts)
+
+    def _end_failed(
+        self,
+        requests: Sequence[GuidedRequest],
+        out: Bitmask,
+        starts: Sequence[int] | None,
+        drafts: Sequence[Sequence[int]] | None,
+    ) -> list[int]:
+        """Write their masks, and return the places of the others."""
+        left = []
+        for at, request in enumerate(requests):
+            if request.goes_on():
+                left.append(at)
+                continue
+            self.tray.withdraw(request)
             start = at if starts is None else starts[at]
             for mask in out[start : start + 1 + (len(drafts[at]) if drafts else 0)]:
-                allow_only(mask, requests[at].last_token)
+                allow_only(mask, request.last_token)
+        return left
 
-    def _await_batch(self) -> Exception | None:
-        """Returns the error if the service is out."""
+    def _await_batch(self) -> None:
         self._is_ahead = False
         with contextlib.suppress(Exception):  # `fill` asks again, and then blames the right rows.
             try:
                 self._fail(self._batch.wait())
             except ServiceUnavailable as error:
-                self._fail(dict.fromkeys(range(len(self._requests)), error))
-                return error
-        return None
+                self.outage = error
 
     def _fail(self, errors: Mapping[int, Exception]) -> None:
         for at, cause in errors.items():

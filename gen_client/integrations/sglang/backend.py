@@ -26,7 +26,7 @@ from gen_client.guides.base import Guide
 from gen_client.guides.grammar import Grammar
 from gen_client.guides.kinds import Json, Regex
 from gen_client.guides.structural_tag import StructuralTag
-from gen_client.integrations.serving.request import Terms, admit, status_of, wants_fit
+from gen_client.integrations.serving.request import Terms, admit, refuse_stops_in_reasoning, status_of, wants_fit
 from gen_client.integrations.serving.startup import start_client
 from gen_client.integrations.serving.steps import BatchSteps
 from gen_client.integrations.sglang.grammar import (
@@ -154,12 +154,15 @@ def _take_terms(req: Any, backend: KeyedByTerms) -> Terms:
     # For `n` samples, a request with no room first puts the prompt in the cache.
     room = sampling.max_new_tokens if wants_fit(extra) and sampling.max_new_tokens else None
     reasons = req.require_reasoning and not (sampling.ebnf_full_assistant or get_request_reasoning_in_grammar(extra))
-    end_length = backend.reasoning_end_length(get_request_reasoning_end_token_ids(extra)) if reasons else None
+    own_end_ids = get_request_reasoning_end_token_ids(extra) if reasons else None
+    end_length = backend.reasoning_end_length(own_end_ids) if reasons else None
     min_tokens = 0
     if any(
         guide is not None for guide in (sampling.json_schema, sampling.regex, sampling.ebnf, sampling.structural_tag)
     ):
         min_tokens, sampling.min_new_tokens = sampling.min_new_tokens, 0
+        if reasons and isinstance(backend, SglangReasoningBackend):
+            refuse_stops_in_reasoning(sampling.stop_token_ids or (), own_end_ids or backend.think_end_ids)
     return Terms(tuple(sorted(stops)), room, end_length, min_tokens)
 
 

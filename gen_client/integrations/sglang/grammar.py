@@ -11,7 +11,7 @@ import torch
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 
 from gen_client import apply_masks
-from gen_client.integrations.serving.request import GuidedRequest, forbid
+from gen_client.integrations.serving.request import GuidedRequest, forbid, status_of
 from gen_client.integrations.serving.steps import BatchSteps
 from gen_client.matcher import Bitmask, mask_words
 
@@ -63,10 +63,11 @@ class SglangRequest(GuidedRequest, BaseGrammarObject):
     apply_vocab_mask = staticmethod(apply_to_logits)
 
     def accept_token(self, token: int) -> None:
-        """ValueError is the one exception that SGLang turns into the end of a request, with a 500."""
+        """ValueError is the one exception that SGLang turns into the end of a request. The routes read the status."""
         awaited = self.offer(self, token)  # As `take`, without the cost of its call.
         if awaited <= 0 and not self.finish_taking(token, awaited):
-            raise ValueError(f"maskwire: {self.failure or f'the guide does not allow token {token}'}")
+            cause = self.failure or RuntimeError(f"the guide does not allow token {token}")
+            raise ValueError(f"maskwire {status_of(cause).value}: {cause}")
         self.current_token = token
 
     def try_accept_tokens(self, tokens: Sequence[int]) -> bool:
@@ -96,7 +97,7 @@ class SglangRequest(GuidedRequest, BaseGrammarObject):
 
     def copy(self) -> Self:
         fork = copy.copy(self)
-        fork.lagging_matcher = self.matcher.fork()
+        fork.lagging_matcher, fork.earlier_outage = self.matcher.fork(), self.steps.outage
         return fork
 
 

@@ -4,21 +4,35 @@ A guide's refusal reaches a stream as an output like any other. Here it is raise
 and each route waits for its first output before it sends a status.
 """
 
+import copy
 import functools
+import re
 from collections.abc import AsyncGenerator, Callable
+from contextvars import ContextVar
+from http import HTTPStatus
 from typing import Any
 
 from fastapi import HTTPException
 from fastapi.responses import JSONResponse, StreamingResponse
 from sglang.srt.entrypoints import http_server
+from sglang.srt.entrypoints.openai.protocol import ResponsesRequest, ToolChoice
+from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
+from sglang.srt.entrypoints.openai.serving_completions import OpenAIServingCompletion
 from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses
+from sglang.srt.function_call.function_call_parser import FunctionCallParser
 
+from gen_client.integrations.serving.request import FIT, fit_in
 from gen_client.integrations.serving.streams import after_first_result, peek, started
+from maskwire_proto.errors import GuideError
 
 _GUIDE_FIELDS = ("json_schema", "regex", "ebnf", "structural_tag")
 # How the scheduler's and the back end's messages begin when a request has produced nothing.
 _REFUSALS = ("Failed to compile", "maskwire")
+# The scheduler gives any failure of a running request a 500.
+_LATE_FAILURE = re.compile(r"Grammar accept_token failed: maskwire (\d{3}): ")
 _Route = Callable[..., Any]
+_response_fit: ContextVar[dict[str, bool]] = ContextVar("response_fit")
+"""A ResponsesRequest has no field that could hold it."""
 
 
 def adapt_routes(tokenizer_manager: Any) -> None:
@@ -26,17 +40,26 @@ def adapt_routes(tokenizer_manager: Any) -> None:
     stock_value, stock_abort = tokenizer_manager.config_value, tokenizer_manager._handle_abort_finish_reason
 
     def handle_abort(out: Any, state: Any, is_stream: bool) -> Any:
-        is_refusal = str(out["meta_info"]["finish_reason"].get("message")).startswith(_REFUSALS)
-        return stock_abort(out, state, is_stream and not is_refusal)
+        reason = out["meta_info"]["finish_reason"]
+        message = str(reason.get("message"))
+        if late := _LATE_FAILURE.match(message):
+            status = HTTPStatus(int(late[1]))
+            reason.update(message=f"maskwire: {message[late.end() :]}", status_code=status, err_type=status.phrase)
+        return stock_abort(out, state, is_stream and not message.startswith(_REFUSALS))
 
     tokenizer_manager.config_value = lambda name: "xgrammar" if name == "grammar_backend" else stock_value(name)
     tokenizer_manager._handle_abort_finish_reason = handle_abort
-    _refuse_before_streaming()
+    tokenizer_manager.sampling_params_class = _refusing_empty_guides(tokenizer_manager.sampling_params_class)
+    _wrap_routes()
 
 
 @functools.cache
-def _refuse_before_streaming() -> None:
-    """The routes of chats and completions already wait."""
+def _wrap_routes() -> None:
+    """The routes of chats and completions already wait for their first output."""
+    for serving in (OpenAIServingChat, OpenAIServingCompletion):
+        serving.handle_request = _with_fit(serving.handle_request)
+    ResponsesRequest.to_sampling_params = _with_response_fit(ResponsesRequest.to_sampling_params)
+    FunctionCallParser.get_structure_constraint = _of_named_tool(FunctionCallParser.get_structure_constraint)
     http_server.serve_generate_request = _generate(http_server.serve_generate_request)
     responses = OpenAIServingResponses
     responses.create_responses = _responses(responses.create_responses)
@@ -51,9 +74,76 @@ def _is_guided(sampling: Any) -> bool:
     return any(isinstance(one, dict) and one.get(name) is not None for one in each for name in _GUIDE_FIELDS)
 
 
+def _refusing_empty_guides(create: _Route) -> _Route:
+    """SGLang would take one for none."""
+
+    def create_or_refuse(**sampling: Any) -> Any:
+        given = [name for name in _GUIDE_FIELDS if sampling.get(name) is not None]
+        if given and not any(map(sampling.get, given)):
+            raise ValueError(f"maskwire: {given[0]} is empty; leave it out for free text")
+        return create(**sampling)
+
+    return create_or_refuse
+
+
+def _of_named_tool(constraint: _Route) -> _Route:
+    """SGLang's legacy tag lists every tool, whichever is named."""
+
+    @functools.wraps(constraint)
+    def narrowed(parser: Any, tool_choice: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(tool_choice, ToolChoice):
+            parser = copy.copy(parser)
+            named = [tool for tool in parser.tools if tool.function.name == tool_choice.function.name]
+            parser.tools = named or parser.tools
+        return constraint(parser, tool_choice, *arguments, **options)
+
+    return narrowed
+
+
+async def _fit_of(raw_request: Any) -> dict[str, bool]:
+    """From the body, since SGLang drops the fields that it does not know."""
+    is_json = raw_request is not None and "json" in raw_request.headers.get("content-type", "").lower()
+    return fit_in(await raw_request.json()) if is_json and FIT.encode() in await raw_request.body() else {}
+
+
+def _adding(fit: dict[str, bool], sampling: dict[str, Any] | None) -> dict[str, Any]:
+    sampling = sampling or {}
+    return sampling | {"custom_params": (sampling.get("custom_params") or {}) | fit_in(sampling | fit)}
+
+
+def _with_fit(handle: _Route) -> _Route:
+    @functools.wraps(handle)
+    async def handle_or_refuse(serving: Any, request: Any, raw_request: Any) -> Any:
+        try:
+            if fit := await _fit_of(raw_request):
+                request.custom_params = (request.custom_params or {}) | fit
+        except GuideError as error:
+            return serving.create_error_response(str(error))
+        return await handle(serving, request, raw_request)
+
+    return handle_or_refuse
+
+
+def _with_response_fit(convert: _Route) -> _Route:
+    @functools.wraps(convert)
+    def to_sampling_params(*arguments: Any, **options: Any) -> Any:
+        sampling = convert(*arguments, **options)
+        return _adding(fit, sampling) if (fit := _response_fit.get({})) else sampling
+
+    return to_sampling_params
+
+
 def _generate(serve: _Route) -> _Route:
     @functools.wraps(serve)
     async def serve_or_refuse(asked: Any, request: Any) -> Any:
+        try:
+            if fit := await _fit_of(request):
+                given = asked.sampling_params
+                asked.sampling_params = (
+                    [_adding(fit, one) for one in given] if isinstance(given, list) else _adding(fit, given)
+                )
+        except (GuideError, TypeError) as error:
+            return JSONResponse({"error": {"message": str(error)}}, HTTPStatus.BAD_REQUEST)
         response = await serve(asked, request)
         if isinstance(response, StreamingResponse) and _is_guided(asked.sampling_params):
             stream: Any = response
@@ -67,8 +157,12 @@ def _generate(serve: _Route) -> _Route:
 
 def _responses(create: _Route) -> _Route:
     @functools.wraps(create)
-    async def create_or_refuse(serving: Any, *arguments: Any, **options: Any) -> Any:
-        events = await create(serving, *arguments, **options)
+    async def create_or_refuse(serving: Any, request: Any, raw_request: Any = None) -> Any:
+        try:
+            _response_fit.set(await _fit_of(raw_request))
+        except GuideError as error:
+            return serving.create_error_response(str(error))
+        events = await create(serving, request, raw_request)
         try:
             return (await started(events))[1] if isinstance(events, AsyncGenerator) else events
         except ValueError as error:

@@ -15,7 +15,14 @@ from gen_client.guides.base import Guide
 from gen_client.guides.grammar import Grammar
 from gen_client.guides.kinds import Choice, Json, Regex
 from gen_client.guides.structural_tag import StructuralTag
-from gen_client.integrations.serving.request import FIT, GuidedRequest, Terms, admit, wants_fit
+from gen_client.integrations.serving.request import (
+    FIT,
+    GuidedRequest,
+    Terms,
+    admit,
+    refuse_stops_in_reasoning,
+    wants_fit,
+)
 from gen_client.integrations.serving.startup import start_client
 from gen_client.integrations.serving.steps import BatchSteps
 from gen_client.matcher import Bitmask, Matcher, mask_words
@@ -79,8 +86,11 @@ class ManagerCalls:
         self._steps = BatchSteps(self.client, sends_ahead=self._stride == 1)
         self._offer = self._steps.tray.offer
         self._threads = ThreadPoolExecutor(_ADMITTING_THREADS, "maskwire")
+        self._failures: dict[str, Exception] = {}
+        """By id, why requests were ended in this step. The scheduler's outputs take them."""
 
     def take_over(self) -> None:
+        self._manager.failures = self._failures
         for name in _CALLS:
             if not hasattr(self._manager, name):
                 raise RuntimeError(f"maskwire cannot attach, since vLLM's StructuredOutputManager has no {name}")
@@ -104,6 +114,7 @@ class ManagerCalls:
         if is_reasoning and room is not None and not end_ids:
             raise GuideError(f"{FIT} cannot end this model's reasoning: set reasoning_end_str in --reasoning-config")
         stops = tuple(token for token in sampling.all_stop_token_ids if token not in eos_ids)
+        refuse_stops_in_reasoning(stops, end_ids)
         terms = Terms(stops, room, len(end_ids) if is_reasoning else None)
         guide = guide_of(sampling.structured_outputs, self._config.structured_outputs_config)
         guided = VllmRequest(self._steps, *admit(self.client.compile(guide), terms), terms, eos_ids[0])
@@ -174,21 +185,29 @@ class ManagerCalls:
         return answer_start, constraint_start
 
     def accept_tokens(self, request: Any, tokens: Sequence[int]) -> bool:
-        """False ends the request with a 500."""
+        """False ends the request with an error."""
         if (wanted := request.structured_output_request) is None:
             return True
         row: VllmRequest = wanted._grammar
+        if len(tokens) != 1 or row.is_reasoning:
+            is_taken = self._take(request, row, tokens)
+        elif (awaited := self._offer(row, tokens[0])) > 0:  # As `take`, without the cost of its call.
+            return True
+        else:
+            is_taken = row.finish_taking(tokens[0], awaited)
+        if not is_taken and row.failure is not None:
+            self._failures[request.request_id] = row.failure
+        return is_taken
+
+    def _take(self, request: Any, row: VllmRequest, tokens: Sequence[int]) -> bool:
         if row.is_reasoning:
             answer_start, _ = self._answer_bounds(request, row, tokens, is_committed=True)
             if answer_start > len(tokens):
                 return row.failure is None
-            row.is_reasoning, wanted.reasoning_ended = False, True
+            row.is_reasoning, request.structured_output_request.reasoning_ended = False, True
             row.begin_answer(request.num_output_tokens - len(tokens) + answer_start)
             return row.failure is None and all(map(row.take, tokens[answer_start:]))
-        if len(tokens) != 1:
-            return all(map(row.take, tokens))
-        awaited = self._offer(row, tokens[0])  # As `take`, without the cost of its call.
-        return awaited > 0 or row.finish_taking(tokens[0], awaited)
+        return all(map(row.take, tokens))
 
     def trim_spec_tokens(self, request: Any, draft: list[int]) -> list[int]:
         """The masks reject what the guide does not allow. Cutting it off here would take a message for each request."""

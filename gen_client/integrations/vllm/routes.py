@@ -1,10 +1,12 @@
-"""vLLM answers 200 to a streamed request before it has seen the guide."""
+"""vLLM answers 200 to a streamed request before it has seen the guide, and drops fields that it does not know."""
 
 import functools
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
+from gen_client.integrations.serving.request import fit_in
 from gen_client.integrations.serving.streams import after_first_result, peek, started
+from maskwire_proto.errors import GuideError
 
 
 def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -14,7 +16,9 @@ def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], A
     async def create_or_refuse(serving: Any, request: Any, raw_request: Any = None) -> Any:
         if getattr(request, "use_beam_search", False) and _needs_guide(request):
             message = "use_beam_search cannot go with structured outputs, since vLLM's beam search applies no mask"
-            return error_response({"error": {"message": message, "type": "BadRequestError", "code": 400}})
+            return error_response(_refusal(message))
+        if (refusal := _pass_on_fit(request)) is not None:
+            return error_response(refusal)
         events = await create(serving, request, raw_request)
         is_guided = any(getattr(request, name, None) for name in ("response_format", "structured_outputs", "tools"))
         if not (is_guided and isinstance(events, AsyncGenerator)) or _keeps_alive(raw_request):
@@ -25,12 +29,14 @@ def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], A
     return create_or_refuse
 
 
-def refusing_responses_early(serving_class: Any) -> None:
+def refusing_responses_early(serving_class: Any, error_response: Callable[[Any], Any]) -> None:
     """The Responses API raises a refusal, and the app answers it as it does without a stream."""
     create = serving_class.create_responses
 
     @functools.wraps(create)
     async def create_or_refuse(serving: Any, request: Any, raw_request: Any = None) -> Any:
+        if (refusal := _pass_on_fit(request)) is not None:
+            return error_response(refusal)
         events = await create(serving, request, raw_request)
         return (await started(events))[1] if isinstance(events, AsyncGenerator) else events
 
@@ -39,6 +45,21 @@ def refusing_responses_early(serving_class: Any) -> None:
         serving_class.responses_stream_generator,
         lambda request, sampling: sampling.structured_outputs is not None and not request.background,
     )
+
+
+def _refusal(message: str) -> dict[str, Any]:
+    return {"error": {"message": message, "type": "BadRequestError", "code": 400}}
+
+
+def _pass_on_fit(request: Any) -> dict[str, Any] | None:
+    """Put it where the engine sees it, or return the refusal."""
+    if unknown_fields := getattr(request, "model_extra", None):
+        try:
+            if fit := fit_in(unknown_fields | {"vllm_xargs": request.vllm_xargs}):
+                request.vllm_xargs = (request.vllm_xargs or {}) | fit
+        except GuideError as error:
+            return _refusal(str(error))
+    return None
 
 
 def _needs_guide(request: Any) -> bool:

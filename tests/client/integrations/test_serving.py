@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gen_client import GuideError, Json, MaskClient, Regex
+from gen_client import GuideError, Json, MaskClient, Regex, ServiceUnavailable
 from gen_client.integrations import vllm
 from gen_client.integrations.serving.startup import client_options, start_client
 from gen_client.integrations.vllm.manager import ManagerCalls, guide_of
@@ -69,6 +69,7 @@ class Manager:
                 structured_outputs=params, all_stop_token_ids={EOS, *stops}, extra_args={"maskwire_fit": bool(room)}
             ),
             structured_output_request=(wanted := SimpleNamespace(reasoning_ended=not reasons)),
+            request_id=str(len(self.requests)),
             max_tokens=room,
             num_prompt_tokens=5,
             num_output_tokens=0,
@@ -154,7 +155,10 @@ def test_reasoning_cannot_stop_or_start_what_the_guide_refuses(manager):
     [
         ({"json": {"properties": {"a": {"type": "text"}}}}, "at #/properties/a/type"),
         ({"json": POEMS, "room": 2}, "shortest known output"),
-        ({"json": POEMS, "room": 1, "reasons": True}, "EOS alone takes 1"),
+        ({"json": POEMS, "room": 1, "reasons": True}, "max_tokens is 1, but"),
+        ({"regex": "123", "room": 4, "reasons": True}, "max_tokens is 4, but the shortest known output takes 5 "),
+        ({"regex": "1?", "room": 1, "reasons": True}, "max_tokens is 1, but the shortest known output takes 2 "),
+        ({"regex": "1", "reasons": True, "stops": [THINK_END]}, "ends the reasoning"),
         ({"json_object": False}, "json_object"),
     ],
 )
@@ -170,6 +174,7 @@ def test_a_row_without_a_mask_ends_its_own_request_alone(manager):
     assert [manager.take(request, [one]) for request in (stuck, other)] == [True, True]
     assert [tokens_in(rows[0]) for rows in manager.masks().values()] == [[EOS], [two]]
     assert [manager.take(stuck, [EOS]), manager.take(other, [two])] == [False, True]
+    assert isinstance(cause := manager.failures.pop(stuck.request_id), GuideError) and "stop_token_ids" in str(cause)
 
 
 def test_masks_that_were_built_ahead_are_those_of_a_plain_matcher(manager, smol_tokenizer):
@@ -244,6 +249,52 @@ def test_a_step_is_one_message_sent_with_the_last_token_and_an_outage_raises_not
         assert all(step(words[2]))
         assert step(words[0]) == [fallback == "embedded"] * 4
         assert fallback == "embedded" or len(fetches) == 1, "each would take a whole timeout"
+
+
+@pytest.mark.parametrize("drafts", [0, 3])
+def test_an_outage_is_met_once_whatever_the_requests_are_doing(smol_tokenizer, monkeypatch, drafts):
+    with PatientService() as service:
+        for name, value in {"": service.target, "_FALLBACK": "none", "_TIMEOUT_SECONDS": "2"}.items():
+            monkeypatch.setenv(f"MASKWIRE{name}", value)
+        manager = Manager(smol_tokenizer, drafts)
+        requests = [manager.add(regex="[a-z ]{40}", room=90 + at, reasons=at > 1) for at in range(6)]
+        (word,), fetches = smol_tokenizer.encode(" one"), []
+
+        def fetch(*arguments):
+            fetches.append(arguments)
+            raise ServiceUnavailable("no replica")
+
+        with contextlib.closing(manager):
+            with monkeypatch.context() as outage:
+                outage.setattr(manager.calls.client._transport, "fetch", fetch)
+                for _ in range(3):  # A server that schedules ahead asks again for requests that have failed.
+                    manager.masks({name: [THINK_END, word][:drafts] for name in manager.requests})
+                    taken = [
+                        manager.take(request, [word if at < 2 else THINK_END]) for at, request in enumerate(requests)
+                    ]
+            assert (len(fetches), taken) == (1, [False] * 6)
+            manager.add(regex="1")
+            assert [tokens_in(rows[0]) for rows in manager.masks().values()] == [[EOS]] * 6 + [
+                smol_tokenizer.encode("1")
+            ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"maskwire_fit": True}, {"a": 1, "maskwire_fit": True}),
+        ({"custom_params": {"maskwire_fit": 1}}, {"a": 1, "maskwire_fit": True}),
+        ({"custom_params": "other"}, {"a": 1}),
+        ({"maskwire_fit": "yes"}, 400),
+        ({"maskwire_fit": True, "custom_params": {"maskwire_fit": False}}, 400),
+    ],
+)
+def test_any_spelling_of_fit_takes_effect_or_is_refused(fields, expected):
+    async def create(serving, request, raw_request):
+        return request.vllm_xargs
+
+    route = refusing_early(create, lambda refusal: refusal["error"]["code"])
+    assert asyncio.run(route(None, SimpleNamespace(model_extra=fields, vllm_xargs={"a": 1}))) == expected
 
 
 def test_beam_search_is_refused_only_with_a_guide():
