@@ -1,13 +1,16 @@
 """`generate` with a real model and 16 rows, embedded and with a service at the far end of a slow link.
 
-Each round has new schemas, and compiling them is part of its time. Both sides generate the same tokens.
+Each round has new schemas, and compiling them is part of its time. Both sides generate the same tokens. The model
+leaves one core to the service and the link, which stand for other machines.
 """
 
 import argparse
 import itertools
+import os
 import statistics
 import time
 
+import torch
 from transformers import AutoModelForCausalLM
 
 from benchmarks.generation import MODEL
@@ -24,6 +27,7 @@ def main():
     parser.add_argument("--delay", type=float, default=0.002, help="seconds, each way")
     parser.add_argument("--rounds", type=int, default=8)
     arguments = parser.parse_args()
+    torch.set_num_threads(max(1, min(torch.get_num_threads(), os.cpu_count() - 1)))
     tokenizer, model = workload.load_tokenizer(MODEL), AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
     supply, seconds = workload.cases(tokenizer), {"Embedded": [], "Far service": []}
     with (

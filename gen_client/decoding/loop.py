@@ -116,10 +116,14 @@ class DecodingLoop:
         live = self.live
         self._request_masks(live)
         # Looking for forced tokens now means waiting for the service in front of the pass, and not during it.
-        # That pays for a single row. A batch saves a pass only if all its rows have some.
-        if self._jump_forward and (len(live) == 1 or not self._is_remote):
-            self._queue_forced_tokens(live)
+        # A pass is saved only if all rows have some, which is likely only at the start, or if most are known to.
+        unknown = [row for row in live if not row.queue]
+        is_likely = len(unknown) <= (len(live) + 1) // 2 or not any(map(len, live))
         self._runner.release(min(row.safe_count for row in live))
+        if self._jump_forward and self._is_remote and not is_likely:
+            self._masks.masker.prepare_forced_meanwhile([row.transcript.follower for row in unknown])
+        elif self._jump_forward:
+            self._queue_forced_tokens(live)
         first = self._runner.position
         last = min(self._position(row) + min(len(row.queue), row.limit - 1 - len(row)) for row in live)
         logits = self._runner.run(last, self._tokens)

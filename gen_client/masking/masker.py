@@ -6,6 +6,7 @@ tokens all score 0.
 """
 
 from collections.abc import Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +16,7 @@ from gen_client import _kernels
 from gen_client.batch import Batch
 from gen_client.masking.device import MaskTable, apply_on_device
 from gen_client.masking.follower import GuideFollower
-from gen_client.matcher import Bitmask, allow, mask_words
+from gen_client.matcher import Bitmask, Matcher, allow, mask_words
 from gen_client.tokens.vocabulary import Vocabulary
 from maskwire_proto.errors import VocabularyError
 
@@ -37,25 +38,42 @@ class Masker:
         self._eos_ids = client.vocabulary.eos_ids
         self._extra_eos = extra_eos
         self._is_waiting = False
+        self._thread = ThreadPoolExecutor(1, "maskwire-forced")
+        self._preparing: Future[None] | None = None
         self._masks: Bitmask = np.empty((0, 0), np.int32)
         self._table: MaskTable | None = None
 
     def request(self, rows: Sequence[GuideFollower]) -> None:
         """Ask for the masks without waiting, so that the answer travels during the forward pass."""
         self.wait()
-        matchers = [row.matcher for row in rows if row.matcher is not None and row.is_live]
-        if matchers:
+        if matchers := _live_matchers(rows):
             self._batch.submit(matchers)
             self._is_waiting = True
 
     def wait(self) -> None:
+        if (preparing := self._preparing) is not None:
+            self._preparing = None
+            preparing.result()
         if self._is_waiting:
             self._is_waiting = False
             self._batch.wait()
 
     def prepare_forced(self, rows: Sequence[GuideFollower]) -> None:
         self.wait()
-        self._batch.prepare_forced([row.matcher for row in rows if row.matcher is not None and row.is_live])
+        self._batch.prepare_forced(_live_matchers(rows))
+
+    def prepare_forced_meanwhile(self, rows: Sequence[GuideFollower]) -> None:
+        """After `request`, on whose answer it depends, so that both round trips hide behind the forward pass.
+
+        Use no matcher until `wait`.
+        """
+        if self._is_waiting:
+            self._is_waiting = False
+            self._preparing = self._thread.submit(self._wait_and_prepare, _live_matchers(rows))
+
+    def _wait_and_prepare(self, matchers: list[Matcher]) -> None:
+        self._batch.wait()
+        self._batch.prepare_forced(matchers)
 
     def apply(self, rows: Sequence[GuideFollower], scores: torch.Tensor) -> torch.Tensor:
         self.wait()
@@ -92,6 +110,10 @@ class Masker:
                     f"the guide allows only tokens that the model has no logits for: the tokenizer has "
                     f"{self._token_count} tokens and the model {width}"
                 )
+
+
+def _live_matchers(rows: Sequence[GuideFollower]) -> list[Matcher]:
+    return [row.matcher for row in rows if row.matcher is not None and row.is_live]
 
 
 def _mask_name(row: GuideFollower) -> Hashable:
