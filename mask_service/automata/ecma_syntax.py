@@ -101,7 +101,7 @@ def _trimmed(parts: list[Expression]) -> list[Expression]:
     return parts
 
 
-class Search(NamedTuple):
+class BoundedPattern(NamedTuple):
     """A pattern whose automaton need be right only about strings of up to `longest` characters."""
 
     pattern: str
@@ -109,9 +109,9 @@ class Search(NamedTuple):
 
 
 @memoised(memory_of)
-def ecma_pattern(search: str | Search, limits: Limits) -> Counted:
+def ecma_pattern(search: str | BoundedPattern, limits: Limits) -> Counted:
     """The strings in which the pattern finds a match."""
-    pattern, longest = Search(search) if isinstance(search, str) else search
+    pattern, longest = BoundedPattern(search) if isinstance(search, str) else search
     return searching(loosened(_EcmaParser(pattern, limits).parse(), longest), (assertions.END,), limits)
 
 

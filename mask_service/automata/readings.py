@@ -13,7 +13,7 @@ import re
 from mask_service._automata import Automaton, Expression, characters, repeat
 from mask_service.automata import assertions
 from mask_service.automata.counted import ANYTHING, Counted, loosened, memory_of
-from mask_service.automata.ecma_syntax import Search, ecma_pattern, searching
+from mask_service.automata.ecma_syntax import BoundedPattern, ecma_pattern, searching
 from mask_service.automata.memo import memoised
 from mask_service.automata.python_syntax import python_search_expression
 from mask_service.automata.unicode import ranges_of
@@ -44,7 +44,9 @@ def _may_multiply(ecma: Counted, python: Counted) -> bool:
     return ecma.automaton.state_count * python.automaton.state_count > _MOST_PAIRS
 
 
-def _python_reading(search: Search, limits: Limits, ascii_words: bool, ends: tuple[Expression, ...]) -> Counted | None:
+def _python_reading(
+    search: BoundedPattern, limits: Limits, ascii_words: bool, ends: tuple[Expression, ...]
+) -> Counted | None:
     try:
         expression = python_search_expression(search.pattern, limits, ascii_words)
     except GuideTooLarge:
@@ -59,7 +61,7 @@ _STRICT_ENDS = (assertions.END, assertions.END_OR_FINAL_NEWLINE)
 
 
 @memoised(memory_of)
-def _sure_matches(search: Search, limits: Limits) -> Counted:
+def _sure_matches(search: BoundedPattern, limits: Limits) -> Counted:
     pattern, ecma, max_states = search.pattern, ecma_pattern(search, limits), limits.max_automaton_states
     is_negated = "(?!" in pattern or "(?<!" in pattern
     needs_unicode = _WIDE_CLASS_MAY_REFUSE.search(pattern) or (is_negated and re.search(r"\\[dw]", pattern))
@@ -75,7 +77,7 @@ def _sure_matches(search: Search, limits: Limits) -> Counted:
 
 
 @memoised(memory_of)
-def _possible_matches(search: Search, limits: Limits) -> Counted:
+def _possible_matches(search: BoundedPattern, limits: Limits) -> Counted:
     pattern, ecma, max_states = search.pattern, ecma_pattern(search, limits), limits.max_automaton_states
     if not (_MAY_DIFFER.search(pattern) or _OTHER_SYNTAX.search(pattern)):
         return ecma
@@ -123,7 +125,7 @@ class SchemaPattern(Readings):
 
     def __init__(self, pattern: str, limits: Limits, longest: int | None = None) -> None:
         # Without a count to drop, one automaton serves every length.
-        self._search = Search(pattern, longest if _UPPER_BOUND.search(pattern) else None)
+        self._search = BoundedPattern(pattern, longest if _UPPER_BOUND.search(pattern) else None)
         super().__init__(_sure_matches(self._search, limits))
         self._limits = limits
         self._agrees_on_plain = not _OTHER_SYNTAX.search(pattern)
