@@ -133,6 +133,9 @@ class DecodingLoop:
             if shortest <= position:
                 self._go_back(position + 1, shortest)
                 break
+        if self._is_remote:  # A result says whether its text is complete, and each would ask in a message of its own.
+            self._request_masks([row for row in live if row.is_over])
+            self._masks.masker.wait()
 
     def _go_back(self, position: int, shortest: int) -> None:
         if not self.can_mix or (len(self.rows) == 1 and shortest > 0):
