@@ -19,6 +19,7 @@ _HOLD_SCHEMAS += ["responseSchema", "response_schema", "responseJsonSchema", "re
 _HEADED = ("/function", "/json_schema", "/toolSpec", "/format")
 TOOL_LISTS = ("tools", "functions", "functionDeclarations", "function_declarations")
 _MARK_SCHEMAS = ("$schema", "$id", "$defs", "definitions")
+_NO_FIELDS = ("definitions", "default", "example", "contentSchema")
 _API_DOCUMENTS = {"openapi": "an OpenAPI", "swagger": "a Swagger", "asyncapi": "an AsyncAPI"}
 
 
@@ -86,7 +87,7 @@ def unwrapped(document: Any) -> tuple[Any, str]:
 
 def _is_field(key: str, value: Any) -> bool:
     """A subschema under a key that is no keyword for one."""
-    if key.startswith(("x-", "$")) or key in ("definitions", "default", "example") or not isinstance(value, dict):
+    if key.startswith(("x-", "$")) or key in _NO_FIELDS or not isinstance(value, dict):
         return False
     return isinstance(value.get("type", value.get("$ref")), str) or isinstance(
         value.get("enum", value.get("anyOf")), list

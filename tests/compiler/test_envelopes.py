@@ -67,6 +67,10 @@ def test_a_map_of_fields_is_not_taken_for_an_envelope(schema):
         accepted(schema, VALUES)
 
 
+def test_a_content_schema_is_no_field():
+    assert accepted({"contentSchema": {"type": "object"}}, ["a", 1]) == ["a", 1]
+
+
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
