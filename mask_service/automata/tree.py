@@ -39,6 +39,7 @@ class Repetition:
 RegexTree = Counted | Sequence | Alternatives | Repetition
 """Only a whole tree can be the empty language, and it is then a `Counted`."""
 
+_LONGEST_UNROLLED = 1000
 _NOTHING = Counted(NOTHING)
 _EMPTY_TEXT = Counted(Automaton.from_words([""]))
 
@@ -82,6 +83,14 @@ def _is_small(expression: Expression) -> bool:
     return expression.largest_count <= LARGE_COUNT
 
 
+def _repeats_long_rows(expression: Expression) -> bool:
+    """Its counts may each be small, but they multiply. A row's fixed end keeps the rows apart."""
+    row, _, most = expression.repetition or (expression, 1, 1)
+    end = row.sequence_parts[-1] if most and most > 1 and row.sequence_parts else None
+    has_fixed_end = end is not None and len(row.sequence_parts) > 1 and 0 < end.shortest == end.longest
+    return has_fixed_end and not expression.has_assertion and (expression.longest or 0) > _LONGEST_UNROLLED
+
+
 class Splitter:
     def __init__(self, limits: Limits) -> None:
         self._max_states = limits.max_automaton_states
@@ -90,7 +99,7 @@ class Splitter:
         self._states = 0
 
     def split(self, expression: Expression) -> RegexTree:
-        if _is_small(expression) or expression.has_assertion:
+        if (_is_small(expression) and not _repeats_long_rows(expression)) or expression.has_assertion:
             return self._leaf(expression)
         if (starred := without_count(expression)) is not None and _is_small(starred):
             return self._leaf(expression)

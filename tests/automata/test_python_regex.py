@@ -174,6 +174,12 @@ def test_a_tree_unrolls_no_large_count(pattern):
     assert max(leaf.automaton.state_count for leaf in leaves(python_regex_tree(pattern, LIMITS))) < 8
 
 
+def test_small_counts_that_multiply_are_left_to_the_engine():
+    pattern = r"(([ab]{1,30},){3}\n){2,20}"
+    tree = python_regex_tree(pattern, LIMITS)
+    assert not isinstance(tree, Counted) and flattened(tree) == unrolled(python_regex(pattern, LIMITS))
+
+
 def test_items_that_may_end_at_any_letter_are_one_automaton():
     assert isinstance(python_regex_tree(r"(.{1,200}\n?){1,10}", LIMITS), Counted)
     assert not isinstance(python_regex_tree(r"(.{1,2000}\n?){1,1000}", LIMITS), Counted)
