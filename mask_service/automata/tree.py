@@ -85,10 +85,11 @@ def _is_small(expression: Expression) -> bool:
 
 def _repeats_long_rows(expression: Expression) -> bool:
     """Its counts may each be small, but they multiply. A row's fixed end keeps the rows apart."""
-    row, _, most = expression.repetition or (expression, 1, 1)
-    end = row.sequence_parts[-1] if most and most > 1 and row.sequence_parts else None
-    has_fixed_end = end is not None and len(row.sequence_parts) > 1 and 0 < end.shortest == end.longest
-    return has_fixed_end and not expression.has_assertion and (expression.longest or 0) > _LONGEST_UNROLLED
+    if expression.has_assertion or not expression.repetition or (expression.longest or 0) <= _LONGEST_UNROLLED:
+        return False
+    row, _, most = expression.repetition
+    parts = row.sequence_parts
+    return most is not None and most > 1 and len(parts) > 1 and 0 < parts[-1].shortest == parts[-1].longest
 
 
 class Splitter:

@@ -133,9 +133,11 @@ class _Compiler:
         is_line = "\n" in repeat.separator and not repeat.separator.strip("\r\n")
         part = self.part(repeat.part, 0, depth + 1, one_line or is_line)
         if not repeat.HasField("separator_guide"):
+            if unrolled := self._unrolled(repeat, most):
+                return unrolled
             repeated = pieces.repeat(part, repeat.min, most, repeat.separator)
             if not repeat.endless:
-                return self._unrolled(repeat, most) or repeated
+                return repeated
             item = part.node if repeat.separator else part.non_empty()
             return self._endless(repeated, item, pieces.literal(repeat.separator))
         if repeat.separator:
@@ -151,7 +153,7 @@ class _Compiler:
         return pieces.any_of([pieces.concat([part, rest]), *([] if repeat.min else [pieces.EMPTY])])
 
     def _unrolled(self, repeat: guide_pb2.Repeat, most: int | None) -> Piece | None:
-        if self._marks or repeat.separator or not repeat.part.HasField("regex"):
+        if self._marks or repeat.endless or repeat.separator or not repeat.part.HasField("regex"):
             return None
         run = self._unroller.run(python_expression(repeat.part.regex, self._limits), repeat.min, most)
         return run and pieces.language(run)
