@@ -20,7 +20,7 @@ using u64 = std::uint64_t;
 static_assert(std::endian::native == std::endian::little, "programs, indices and masks are little-endian words");
 
 // Covers programs, indices and states. Raise it when the meaning of any of them changes.
-constexpr u32 kFormatVersion = 2;
+constexpr u32 kFormatVersion = 3;
 
 constexpr u32 kNone = UINT32_MAX;
 constexpr u32 kUnbounded = UINT32_MAX;
@@ -36,8 +36,16 @@ struct Error : std::runtime_error {
     kVocabulary,  // The token table is unusable.
     kRejected,    // The guide does not allow a token or a prefix.
   };
-  Error(Kind kind, const std::string& message) : std::runtime_error(message), kind(kind) {}
+  // The optional fields of Python's GuideError, which describes them. Zero or empty means that one is absent.
+  struct Details {
+    u32 tokens_needed;
+    std::string token_name;
+  };
+
+  Error(Kind kind, const std::string& message, Details details = {})
+      : std::runtime_error(message), kind(kind), details(std::move(details)) {}
   Kind kind;
+  Details details;
 };
 
 // For untrusted input: `what` names the part that is wrong.

@@ -24,6 +24,7 @@ namespace compile_response {
 enum : uint32_t {
   kGuideId = 1,
   kStart = 2,
+  kGuideRevision = 3,
 };
 }
 
@@ -133,6 +134,10 @@ enum : uint32_t {
   kReason = 2,
   kPointer = 3,
   kMaxRows = 4,
+  kTokensNeeded = 5,
+  kTokenName = 6,
+  kSuggestedStart = 7,
+  kSuggestedRef = 8,
 };
 }
 

@@ -1,18 +1,67 @@
-// What the bindings share: bytes, errors and arrays of masks.
+// What the bindings share: the GIL, bytes, errors and arrays of masks.
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <span>
 #include <string>
 
 #include "native/common.h"
+#include "native/fork.h"
 
 namespace maskwire {
 
+// Once the interpreter is exiting, Python before 3.14 ends a daemon thread that asks for the GIL with `pthread_exit`.
+// That unwinds the stack, which aborts the process at the first C++ frame that may not throw. So the thread sleeps
+// until the process ends, as it does in later versions.
+[[noreturn]] inline void sleep_until_exit() {
+  for (;;) pause();
+}
+
+// Calls into Python's C API where that may wait for the GIL. It is never inlined, since a compiler may drop the
+// clean-up of a function that cannot throw, such as a destructor.
+template <class Call>
+[[gnu::noinline]] void call_or_sleep_until_exit(Call call) {
+  struct Unwinding {
+    bool has_returned = false;
+    ~Unwinding() {
+      if (!has_returned) sleep_until_exit();
+    }
+  } unwinding;
+  call();
+  unwinding.has_returned = true;
+}
+
+// Releases the GIL for as long as it lives. Unlike nanobind's own guard, it is safe beside `fork` and at exit.
+class WithoutGil {
+ public:
+  WithoutGil() {
+    count(&ForkGate::enter);
+    state_ = PyEval_SaveThread();
+  }
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    count(&ForkGate::leave);
+    call_or_sleep_until_exit([&] { PyEval_RestoreThread(state_); });
+  }
+
+ private:
+  static void count(void (ForkGate::*change)()) {
+    ForkGate& gate = ForkGate::get();
+    std::lock_guard lock(gate.mutex);
+    (gate.*change)();
+  }
+
+  PyThreadState* state_;
+};
+
 inline std::string_view view_of(const nanobind::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 inline nanobind::bytes to_bytes(std::string_view text) { return nanobind::bytes(text.data(), text.size()); }
+inline nanobind::object to_text(std::string_view utf8) {
+  return nanobind::steal(PyUnicode_DecodeUTF8(utf8.data(), Py_ssize_t(utf8.size()), "backslashreplace"));
+}
 
 // Bytes pass from Python far quicker than an array does.
 template <class Holds>
@@ -27,13 +76,21 @@ bool any_word(std::string_view words, Holds holds) {
 
 // An exception translator.
 inline void raise_in_python(const std::exception_ptr& thrown, void*) {
+  // Unwinding by `pthread_exit` has no exception. It gets here when a binding runs Python code, such as a generator.
+  if (!thrown) sleep_until_exit();
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     constexpr const char* kNames[] = {"MalformedData", "GuideError", "GuideTooLarge", "VocabularyError",
                                       "TokenRejected"};
     nanobind::object type = nanobind::module_::import_("maskwire_proto.errors").attr(kNames[int(error.kind)]);
-    PyErr_SetString(type.ptr(), error.what());
+    nanobind::dict details;
+    if (error.details.tokens_needed) details["tokens_needed"] = error.details.tokens_needed;
+    if (!error.details.token_name.empty()) details["token_name"] = to_text(error.details.token_name);
+    nanobind::tuple arguments = nanobind::make_tuple(to_text(error.what()));
+    PyObject* raised = nullptr;
+    call_or_sleep_until_exit([&] { raised = PyObject_Call(type.ptr(), arguments.ptr(), details.ptr()); });
+    if (raised) PyErr_SetObject(type.ptr(), nanobind::steal(raised).ptr());
   }
 }
 

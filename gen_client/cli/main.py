@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import io
 import os
-import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -144,10 +143,12 @@ def _grammar(file: Path, start: str | None) -> Guide:
 
 
 def _advised(error: Exception, args: argparse.Namespace) -> str:
-    """Advice in the command's own terms: a flag stands for an argument, or for a `$ref` added to the file."""
-    advice = r'add "\$ref": "(#.*)" at its top level'
-    message = str(error).replace("name another with start=", "name another with --start")
-    return re.sub(advice, lambda found: f"pass --schema {shlex.quote(f'{args.schema}{found[1]}')}", message)
+    """The error's message, and the flag that stands for its advice in this command."""
+    if isinstance(error, GuideError) and error.suggested_start:
+        return f"{error}; here, pass --start {shlex.quote(error.suggested_start)}"
+    if isinstance(error, GuideError) and error.suggested_ref and getattr(args, "schema", None):
+        return f"{error}, or pass --schema {shlex.quote(f'{args.schema}{error.suggested_ref}')}"
+    return str(error)
 
 
 def _generate(args: argparse.Namespace) -> int:
@@ -196,7 +197,7 @@ def _check(args: argparse.Namespace) -> int:
         assert guide is not None
         compiled = MaskClient(_tokenizer(args.tokenizer) if args.tokenizer else byte_vocabulary()).compile(guide)
     except GuideError as error:
-        advice = "; pass --tokenizer" if not args.tokenizer and "names the token" in error.reason else ""
+        advice = "; pass --tokenizer" if not args.tokenizer and error.token_name else ""
         print(f"The guide does not compile: {_advised(error, args)}{advice}")
         return 1
     print("The guide compiles.")

@@ -15,6 +15,8 @@ class MatcherRows {
  public:
   void hold(nb::handle matchers) {
     wait();
+    Claim claim(in_use_);
+    failures_ = nb::dict();
     owners_ = nb::tuple(matchers);
     matchers_.clear();
     for (nb::handle owner : owners_) {
@@ -29,27 +31,37 @@ class MatcherRows {
   }
 
   void run_ahead(const std::vector<int64_t>& token_ids) {
+    Claim claim(in_use_);
     if (is_ahead_ || token_ids.size() != matchers_.size()) throw nb::value_error("each row takes one token a step");
     std::vector<u32> tokens(token_ids.size());
     std::ranges::transform(token_ids, tokens.begin(), token_of);
     errands_ = {};
+    // The scout copies the matchers under the GIL, so one that is free now stays free until it is copied.
+    for (Matcher* matcher : matchers_) claimed(*matcher, [] {});
+    failures_ = nb::dict();
     is_ahead_ = true;
     scout_.send(matchers_, tokens);
   }
 
   nb::dict wait() {
-    nb::dict failures;
-    if (!is_ahead_) return failures;
     {
       GilRelease release;
+      Claim claim(in_use_);
+      if (!is_ahead_) return failures_;
       errands_ = scout_.finish();
     }
-    is_ahead_ = false;
+    Claim claim(in_use_);
+    if (!std::exchange(is_ahead_, false)) return failures_;
+    std::vector<std::pair<size_t, std::exception_ptr>> thrown;
     for (size_t row = 0; row < errands_.size(); row++) {
-      if (errands_[row].token != kNone) *matchers_[row] = errands_[row].matcher;
-      if (errands_[row].failure) failures[nb::int_(row)] = python_exception(errands_[row].failure);
+      try {
+        take_result(*matchers_[row], errands_[row]);
+      } catch (...) {
+        thrown.emplace_back(row, std::current_exception());
+      }
     }
-    return failures;
+    for (const auto& [row, failure] : thrown) failures_[nb::int_(row)] = python_exception(failure);
+    return failures_;
   }
 
   void fill(nb::handle out) {
@@ -58,9 +70,11 @@ class MatcherRows {
     rows.expect_rows(matchers_.size());
     Engine& engine = matchers_[0]->engine();
     in_engine(engine, [&] {
+      Claim claim(in_use_);
       auto next = errands_.begin();
       for (size_t row = 0; row < matchers_.size(); row++) {
         Matcher& matcher = *matchers_[row];
+        Claim row_claim(matcher.in_use);
         // Rows leave and join, but those that stay mostly keep their order.
         auto is_its = [&](const Scout::Errand& errand) { return matcher.is_level_with(errand.matcher); };
         auto found = std::find_if(next, errands_.end(), is_its);
@@ -77,6 +91,18 @@ class MatcherRows {
   }
 
  private:
+  static void take_result(Matcher& matcher, const Scout::Errand& errand) {
+    if (errand.token != kNone) {
+      Claim claim(matcher.in_use);
+      if (matcher.is_one_token_behind(errand.matcher)) {
+        matcher = errand.matcher;
+      } else if (!errand.failure) {
+        throw used_by_two_threads();
+      }
+    }
+    if (errand.failure) std::rethrow_exception(errand.failure);
+  }
+
   static nb::object python_exception(const std::exception_ptr& thrown) {
     try {
       nb::cpp_function([&] { std::rethrow_exception(thrown); })();
@@ -90,6 +116,8 @@ class MatcherRows {
   std::vector<Matcher*> matchers_;
   Scout scout_;
   bool is_ahead_ = false;
+  nb::dict failures_;  // By row, of the last tokens. They are kept, since those rows have no mask.
+  InUse in_use_;
   std::span<const Scout::Errand> errands_;
 };
 

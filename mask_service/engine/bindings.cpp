@@ -22,7 +22,7 @@ void bind_engine(nb::module_& module) {
   nb::class_<CacheBudget>(module, "CacheBudget")
       .def(nb::new_([](size_t max_bytes) { return std::make_shared<CacheBudget>(max_bytes); }), "max_bytes"_a)
       .def(
-          "tidy", [](CacheBudget& self) { self.tidy(); }, nb::call_guard<nb::gil_scoped_release>())
+          "tidy", [](CacheBudget& self) { self.tidy(); }, nb::call_guard<WithoutGil>())
       .def_prop_ro("is_untidy", &CacheBudget::is_untidy)
       .def_prop_ro("used_bytes", &CacheBudget::bytes);
 
@@ -33,7 +33,7 @@ void bind_engine(nb::module_& module) {
              for (nb::handle token : tokens) texts.emplace_back(view_of(nb::cast<nb::bytes>(token)));
              auto limit = [&](const char* name) { return nb::cast<u64>(limits.attr(name)); };
              StepLimits step{limit("max_state_bytes"), limit("max_step_work"), limit("max_step_bytes")};
-             nb::gil_scoped_release released;
+             WithoutGil released;
              return std::make_shared<Engine>(std::move(texts), special_ids, std::move(eos_ids), drops_first_space,
                                              budget.shared_from_this(), step);
            }),
@@ -53,7 +53,7 @@ void bind_engine(nb::module_& module) {
       .def("add_index",
            [](Engine& engine, nb::bytes lexeme, u64 position, nb::bytes index) {
              StoredIndex stored{std::string(view_of(lexeme)), position, std::string(view_of(index))};
-             nb::gil_scoped_release released;
+             WithoutGil released;
              engine.indices().add(stored);
              engine.budget().tidy();
            })
@@ -75,10 +75,10 @@ void bind_engine(nb::module_& module) {
   });
 }
 
-size_t fill_draft_masks(const Matcher& matcher, const std::vector<int64_t>& draft, nb::handle out) {
+size_t fill_draft_masks(Matcher& matcher, const std::vector<int64_t>& draft, nb::handle out) {
   MaskRows rows(out, 2, mask_words(matcher));
   rows.expect_rows(draft.size() + 1);
-  Matcher fork = matcher;
+  Matcher fork = fork_of(matcher);
   return in_engine(matcher.engine(), [&] {
     for (size_t taken = 0;; taken++) {
       fill(fork, rows.row(taken));
@@ -91,15 +91,26 @@ size_t fill_draft_masks(const Matcher& matcher, const std::vector<int64_t>& draf
 nb::object forced_tokens(nb::pointer_and_handle<Matcher> matcher) {
   std::string text;
   std::optional<std::vector<u32>> starts;
+  std::optional<Matcher> before;
   at_place(*matcher.p, [&](const SequencePlace& at) {
     Overhangs overhangs(at.states(), at.state);
     if (overhangs.are_known() && !at.progress.is_budgeted()) starts = overhangs.starts();
     text = overhangs.text();
+    if (!text.empty()) before = *matcher.p;
   });
   if (text.empty() || (starts && !starts->empty() && starts->front() == 0)) return nb::list();
   static nb::handle split = nb::str("split_forced").release();
-  return matcher.h.attr(split)(to_bytes(text),
-                               starts ? nb::tuple(nb::handle(nb::cast(*starts))) : nb::object(nb::none()));
+  nb::bytes forced = to_bytes(text);
+  nb::object known_starts = starts ? nb::tuple(nb::handle(nb::cast(*starts))) : nb::object(nb::none());
+  PyObject* result = nullptr;
+  call_or_sleep_until_exit([&] {
+    result = PyObject_CallMethodObjArgs(matcher.h.ptr(), split.ptr(), forced.ptr(), known_starts.ptr(), nullptr);
+  });
+  if (!result) throw nb::python_error();
+  nb::object tokens = nb::steal(result);
+  // Other threads may run while Python splits the text.
+  if (!claimed(*matcher.p, [&] { return matcher.p->is_level_with(*before); })) throw used_by_two_threads();
+  return tokens;
 }
 
 nb::list overhanging_rests(Matcher& matcher, size_t start) {
@@ -123,20 +134,21 @@ void bind_matcher(nb::module_& module) {
             in_engine(guide.engine(), [&] { new (self) Matcher(guide.shared_from_this(), std::move(text), start); });
           },
           "guide"_a, "prefix"_a, "max_tokens"_a.none())
-      .def(nb::init<const Matcher&>())
+      .def("__init__", [](Matcher* self, Matcher& other) { new (self) Matcher(fork_of(other)); })
       .def(
           "fill_mask",
           [](Matcher& self, nb::handle out) {
             MaskRows rows(out, 1, mask_words(self));
-            in_engine(self.engine(), [&] { fill(self, rows.row(0)); });
+            in_engine(self, [&] { fill(self, rows.row(0)); });
           },
           "out"_a)
       .def(
-          "advance", [](Matcher& self, int64_t token_id) { in_engine(self.engine(), [&] { self.advance(token_id); }); },
+          "advance", [](Matcher& self, int64_t token_id) { in_engine(self, [&] { self.advance(token_id); }); },
           "token_id"_a)
       .def(
           "rollback",
           [](Matcher& self, int64_t count) {
+            Claim claim(self.in_use);
             if (count < 0 || count > self.token_count()) {
               throw nb::value_error(("cannot roll back " + std::to_string(count) + " of " +
                                      std::to_string(self.token_count()) + " tokens")
@@ -148,7 +160,7 @@ void bind_matcher(nb::module_& module) {
       .def(
           "set_budget",
           [](Matcher& self, std::optional<u64> max_tokens) {
-            in_engine(self.engine(), [&] { self.limit(Progress::within(max_tokens)); });
+            in_engine(self, [&] { self.limit(Progress::within(max_tokens)); });
           },
           "max_tokens"_a.none())
       .def("allowed_tokens",
@@ -171,7 +183,7 @@ void bind_matcher(nb::module_& module) {
       .def("overhanging_rests", &overhanging_rests)
       .def("fill_draft_masks", &fill_draft_masks, "draft"_a, "out"_a)
       .def(
-          "last_tokens", [](const Matcher& self, u64 count) { return self.last_tokens(saturate(count)); }, "count"_a)
+          "last_tokens", [](Matcher& self, u64 count) { return fork_of(self).last_tokens(saturate(count)); }, "count"_a)
       .def("keyed_mask_id",
            [](Matcher& self, u64 key) {
              return keyed_id(key, at_place(self, [&](const SequencePlace& at) {
@@ -182,8 +194,8 @@ void bind_matcher(nb::module_& module) {
                    [](Matcher& self) { return at_place(self, std::mem_fn(&SequencePlace::is_complete)); })
       .def_prop_ro("budget_binds",
                    [](Matcher& self) { return at_place(self, std::mem_fn(&SequencePlace::budget_binds)); })
-      .def_prop_ro("is_finished", &Matcher::is_finished)
-      .def_prop_ro("token_count", &Matcher::token_count);
+      .def_prop_ro("is_finished", [](Matcher& self) { return claimed(self, [&] { return self.is_finished(); }); })
+      .def_prop_ro("token_count", [](Matcher& self) { return claimed(self, [&] { return self.token_count(); }); });
 }
 
 }  // namespace

@@ -5,6 +5,15 @@
 
 namespace maskwire {
 
+// Says that some thread is inside a call on its owner. A copy of the owner is not in use.
+struct InUse {
+  InUse() = default;
+  InUse(const InUse&) {}
+  InUse& operator=(const InUse&) { return *this; }
+
+  std::atomic<bool> flag = false;
+};
+
 // One thread at a time may use it. Its forks may be used by others.
 class Matcher {
  public:
@@ -27,9 +36,12 @@ class Matcher {
 
   // Of a fork: neither has moved since.
   bool is_level_with(const Matcher& fork) const { return last_ == fork.last_; }
+  bool is_one_token_behind(const Matcher& fork) const { return last_ == fork.last_->previous; }
   bool is_finished() const { return last_->progress.finished; }
   u32 token_count() const { return last_->count; }
   std::vector<u32> last_tokens(u32 count) const;
+
+  InUse in_use;  // For the Python bindings, which refuse a second thread.
 
  private:
   // Forks share their history, which never changes. The first step is the prefix.

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 
+#include "native/fork.h"
 #include "native/thread.h"
 
 namespace maskwire {
@@ -18,54 +19,31 @@ void never_preempt() {
 #endif
 }
 
-// A `fork` waits until no errand is half done, since the child would have no thread to finish it.
-struct AllScouts {
-  static AllScouts& get() {
-    static AllScouts* all = [] {
-      auto unlock = [] { get().mutex.unlock(); };
-      auto* made = new AllScouts;
-      pthread_atfork([] { get().lock_when_idle(); }, unlock, unlock);
-      return made;
-    }();
-    return *all;
-  }
-
-  void lock_when_idle() {
-    std::unique_lock lock(mutex);
-    is_idle.wait(lock, [&] { return running == 0; });
-    lock.release();
-  }
-
-  std::mutex mutex;
-  std::condition_variable is_idle;
-  size_t running = 0;
-};
-
 }  // namespace
 
 struct Scout::Shared {
   void run_errands(std::unique_lock<std::mutex>& lock) {
     while (begun < sent) {
       Errand& errand = errands[begun++];
-      all.running++;
+      gate.enter();
       lock.unlock();
       errand.run();
       lock.lock();
-      if (--all.running == 0) all.is_idle.notify_all();
+      gate.leave();
       if (++ended == sent) has_ended.notify_one();
     }
   }
 
   void serve() {
     never_preempt();
-    for (std::unique_lock lock(all.mutex); !is_closed; run_errands(lock)) {
+    for (std::unique_lock lock(gate.mutex); !is_closed; run_errands(lock)) {
       has_work.wait(lock, [&] { return begun < sent || is_closed; });
     }
   }
 
   std::vector<Errand> errands;  // Between its beginning and its end, an errand belongs to the thread that runs it.
 
-  AllScouts& all = AllScouts::get();  // Its mutex guards the rest.
+  ForkGate& gate = ForkGate::get();  // Its mutex guards the rest.
   std::condition_variable has_work, has_ended;
   size_t sent = 0, begun = 0, ended = 0;
   bool is_closed = false;
@@ -85,7 +63,7 @@ void Scout::Errand::run() {
 Scout::Scout() : shared_(std::make_shared<Shared>()) {}
 
 Scout::~Scout() {
-  std::lock_guard lock(shared_->all.mutex);
+  std::lock_guard lock(shared_->gate.mutex);
   shared_->is_closed = true;
   shared_->sent = 0;
   shared_->has_work.notify_one();
@@ -100,7 +78,7 @@ void Scout::send(std::span<Matcher* const> matchers, std::span<const u32> tokens
     errands[row].token = tokens[row];
   }
   {
-    std::lock_guard lock(shared_->all.mutex);
+    std::lock_guard lock(shared_->gate.mutex);
     shared_->sent = errands.size(), shared_->begun = shared_->ended = 0;
   }
   if (errands.size() < kLeastRowsToWake) return;
@@ -112,7 +90,7 @@ void Scout::send(std::span<Matcher* const> matchers, std::span<const u32> tokens
 }
 
 std::span<const Scout::Errand> Scout::finish() {
-  std::unique_lock lock(shared_->all.mutex);
+  std::unique_lock lock(shared_->gate.mutex);
   shared_->run_errands(lock);
   if (shared_->ended < shared_->sent) {
     lock.unlock();

@@ -190,9 +190,10 @@ void States::require_fit(u32 state, u32 tokens_left) {
     throw Error(Error::Kind::kGuide, "max_tokens needs a guide that can end, and no ending of this one is known");
   }
   if (needed > tokens_left) {
-    throw Error(Error::Kind::kGuide, "max_tokens is " + std::to_string(tokens_left) +
-                                         ", but the shortest known output takes " + (needed > cap ? "over " : "") +
-                                         std::to_string(std::min(needed, cap)) + " tokens, EOS included");
+    throw Error(Error::Kind::kGuide,
+                "max_tokens is " + std::to_string(tokens_left) + ", but the shortest known output takes " +
+                    (needed > cap ? "over " : "") + std::to_string(std::min(needed, cap)) + " tokens, EOS included",
+                {.tokens_needed = needed > cap ? cap + 1 : needed});
   }
 }
 

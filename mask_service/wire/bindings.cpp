@@ -20,7 +20,7 @@ struct Handle {
 };
 
 bool start(Worker& worker, Worker::Task task) {
-  nb::gil_scoped_release released;
+  WithoutGil released;
   return worker.start(std::move(task));
 }
 
@@ -93,7 +93,7 @@ void bind_wire(nb::module_& module) {
            [](SessionHandle& self, CacheBudget& budget) {
              std::string response;
              {
-               nb::gil_scoped_release released;
+               WithoutGil released;
                response = self.shared->answer();
                budget.tidy();
              }

@@ -151,13 +151,14 @@ void StepSession::answer_row(RequestRow& row) {
   } catch (const protobuf::Malformed& error) {
     row.failure = {ErrorKind::kBadRequest, error.what()};
   } catch (const Error& error) {
-    row.failure = {kind_of(error), error.what()};
+    row.failure = {kind_of(error), error.what(), error.details.tokens_needed};
   }
   failed_kinds_.push_back(u32(row.failure->kind));
   results_.truncate(start);
   results_.message(fields::row_result::kError, [&] {
     results_.varint(fields::error::kKind, u32(row.failure->kind));
     results_.bytes(fields::error::kReason, row.failure->reason);
+    if (row.failure->tokens_needed) results_.varint(fields::error::kTokensNeeded, row.failure->tokens_needed);
   });
 }
 

@@ -34,6 +34,7 @@ class StepSession {
   struct Failure {
     fields::ErrorKind kind;
     std::string reason;
+    u32 tokens_needed = 0;
   };
 
   struct RequestRow {

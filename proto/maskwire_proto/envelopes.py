@@ -108,6 +108,7 @@ def _refuse_collections(value: dict[str, Any], pointer: str) -> None:
             f"this is {what or 'an OpenAPI'} document, and not a schema; to choose one of its schemas, "
             f'add "$ref": "#{target}" at its top level',
             pointer,
+            suggested_ref=f"#{target}",
         )
     for key in TOOL_LISTS:
         if isinstance(value.get(key), list) and not any(mark in value for mark in _MARK_SCHEMAS):

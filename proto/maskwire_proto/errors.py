@@ -19,13 +19,31 @@ class MaskError(Exception):
 class GuideError(MaskError):
     """A guide is malformed, unsupported, unsatisfiable or too large.
 
-    `pointer` is the JSON Pointer of the cause inside a schema: "" for its root, None for other guides.
+    `pointer` is the JSON Pointer of the cause inside a schema: "" for its root, None for other guides. The
+    other fields say what would mend the guide, and are None where they do not apply.
     """
 
-    def __init__(self, reason: str, pointer: str | None = None) -> None:
+    def __init__(
+        self,
+        reason: str,
+        pointer: str | None = None,
+        *,
+        tokens_needed: int | None = None,
+        token_name: str | None = None,
+        suggested_start: str | None = None,
+        suggested_ref: str | None = None,
+    ) -> None:
         super().__init__(reason, pointer)
         self.reason = reason
         self.pointer = pointer
+        self.tokens_needed = tokens_needed
+        """For a budget that is too small: no ending is known that takes fewer tokens, EOS included."""
+        self.token_name = token_name
+        """A token that a grammar names, and that the vocabulary lacks or that cannot stand there."""
+        self.suggested_start = suggested_start
+        """For a grammar that lacks its start rule: a rule that it has."""
+        self.suggested_ref = suggested_ref
+        """For a document that holds schemas and is not one: a `$ref` to one of them."""
 
     def __str__(self) -> str:
         return self.reason if self.pointer is None else f"at #{self.pointer}: {self.reason}"

@@ -21,6 +21,8 @@ MAX_MODEL_BYTES = 128
 
 # gRPC clients refuse trailing metadata of more than 8 KiB.
 _MAX_TEXT_BYTES = 2000
+_MAX_NAME_BYTES = 500
+_GUIDE_ERROR_FIELDS = ("pointer", "tokens_needed", "token_name", "suggested_start", "suggested_ref")
 
 STATUS = {
     Error.BAD_REQUEST: grpc.StatusCode.INVALID_ARGUMENT,
@@ -73,16 +75,20 @@ def to_message(error: GuideError | VocabularyError) -> Error:
         kind=Error.GUIDE_TOO_LARGE if isinstance(error, GuideTooLarge) else Error.BAD_GUIDE,
         reason=clip(error.reason),
         pointer=None if error.pointer is None else clip(error.pointer),
+        tokens_needed=error.tokens_needed,
+        token_name=error.token_name and clip(error.token_name, _MAX_NAME_BYTES),
+        suggested_start=error.suggested_start and clip(error.suggested_start, _MAX_NAME_BYTES),
+        suggested_ref=error.suggested_ref and clip(error.suggested_ref, _MAX_NAME_BYTES),
     )
 
 
 def to_exception(error: Error) -> MaskError:
-    pointer = error.pointer if error.HasField("pointer") else None
+    fields = {field.name: value for field, value in error.ListFields() if field.name in _GUIDE_ERROR_FIELDS}
     match error.kind:
         case Error.BAD_GUIDE:
-            return GuideError(error.reason, pointer)
+            return GuideError(error.reason, **fields)
         case Error.GUIDE_TOO_LARGE:
-            return GuideTooLarge(error.reason, pointer)
+            return GuideTooLarge(error.reason, **fields)
         case Error.BAD_VOCABULARY | Error.VOCABULARY_TOO_LARGE:
             return VocabularyError(error.reason)
         case Error.TOKEN_REJECTED:

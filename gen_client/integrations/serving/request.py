@@ -6,7 +6,6 @@ reasons after 74 tokens, `</think>` is forced. If it stops after 10, the answer 
 
 import contextlib
 import logging
-import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from http import HTTPStatus
@@ -22,7 +21,6 @@ from maskwire_proto.errors import GuideError, ServiceUnavailable, TokenRejected
 FIT = "maskwire_fit"
 # Of the room. The reserve is the first of these that the answer fits.
 _RESERVED_SHARES = (1 / 4, 1 / 2, 3 / 4)
-_TOKENS_NEEDED = re.compile(r"shortest known output takes (over )?(\d+)")
 _log = logging.getLogger("maskwire")
 
 
@@ -84,16 +82,18 @@ def admit(compiled: CompiledGuide[Any], terms: Terms) -> tuple[Matcher, int | No
     try:
         admitted = start(max(room, 1))
     except GuideError as error:
-        if (found := _TOKENS_NEEDED.search(str(error))) is None:
+        if error.tokens_needed is None:
             raise
-        over, needed = found[1] or "", int(found[2])
+        needed = error.tokens_needed
     else:
         if room >= 1:
             return admitted
-        over, needed = "", 1
+        needed = 1
+    needed += terms.reasoning_end_length
     raise GuideError(
-        f"max_tokens is {terms.room}, but the shortest known output takes {over}{needed + terms.reasoning_end_length} "
-        "tokens, EOS and the end of reasoning included"
+        f"max_tokens is {terms.room}, but the shortest known output takes {needed} tokens or more, "
+        "EOS and the end of reasoning included",
+        tokens_needed=needed,
     )
 
 

@@ -12,6 +12,8 @@
 #include <string>
 #include <vector>
 
+#include "native/python.h"
+
 #if defined(__x86_64__) && defined(__GNUC__)
 #define MASKWIRE_X86 1
 #include <immintrin.h>
@@ -148,7 +150,7 @@ NB_MODULE(_kernels, module) {
         }
         const WordKernel kernel = kernels.functions.at(instruction_set);
         const auto* bits = reinterpret_cast<const uint32_t*>(masks.data());
-        nb::gil_scoped_release released;
+        maskwire::WithoutGil released;
         for (size_t row = 0; row < rows; ++row) {
           MaskRow(kernel, scores.data() + row * width, bits + row * words, width, out.data() + row * width);
         }

@@ -68,7 +68,7 @@ constexpr uint64_t kCallSteps = 200, kEntrySteps = 30;
 template <class Work>
 auto within(uint64_t max_states, Work work, uint64_t spent_before = 0) {
   charge(kCallSteps);
-  std::optional<nb::gil_scoped_release> released;
+  std::optional<WithoutGil> released;
   Allowance allowance(max_states, [&] { released.emplace(); });
   allowance.resume(spent_before);
   // Work that is refused costs too.

@@ -33,7 +33,7 @@ bool TokenLeaf::holds(u32 token, std::string_view text) const {
 void TokenLeaf::bind(const Vocabulary& vocabulary) {
   using Role = Vocabulary::Role;
   auto refuse = [](const std::string& token, const char* reason) {
-    throw Error(Error::Kind::kGuide, "the grammar names the token " + token + reason);
+    throw Error(Error::Kind::kGuide, "the grammar names the token " + token + reason, {.token_name = token});
   };
   const char* ends = ", which ends the sequence; leave it out, since it is allowed wherever the grammar can end";
   std::vector<u32> tokens;

@@ -76,9 +76,14 @@ class CompileResponse(google.protobuf.message.Message):
 
     GUIDE_ID_FIELD_NUMBER: builtins.int
     START_FIELD_NUMBER: builtins.int
+    GUIDE_REVISION_FIELD_NUMBER: builtins.int
     guide_id: builtins.bytes
     """A hash of the compiled program, the same for every vocabulary and on every replica of one version. States belong
     to it: if compiling again gives another id, start from the new one and replay the tokens.
+    """
+    guide_revision: builtins.int
+    """The revision of guide.proto that the replica follows. An older replica skips the fields and keywords that it does
+    not know, so a client must not use `guide_id` if its guide needs a later revision. Revisions 0 and 1 leave this out.
     """
     @property
     def start(self) -> Global___StepResponse:
@@ -89,9 +94,10 @@ class CompileResponse(google.protobuf.message.Message):
         *,
         guide_id: builtins.bytes = ...,
         start: Global___StepResponse | None = ...,
+        guide_revision: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["guide_id", b"guide_id", "start", b"start"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["guide_id", b"guide_id", "guide_revision", b"guide_revision", "start", b"start"]) -> None: ...
 
 Global___CompileResponse: typing_extensions.TypeAlias = CompileResponse
 
@@ -562,6 +568,10 @@ class Error(google.protobuf.message.Message):
     REASON_FIELD_NUMBER: builtins.int
     POINTER_FIELD_NUMBER: builtins.int
     MAX_ROWS_FIELD_NUMBER: builtins.int
+    TOKENS_NEEDED_FIELD_NUMBER: builtins.int
+    TOKEN_NAME_FIELD_NUMBER: builtins.int
+    SUGGESTED_START_FIELD_NUMBER: builtins.int
+    SUGGESTED_REF_FIELD_NUMBER: builtins.int
     kind: Global___Error.Kind.ValueType
     reason: builtins.str
     """The cause, for people."""
@@ -569,6 +579,14 @@ class Error(google.protobuf.message.Message):
     """For a guide's error inside a schema: the JSON Pointer of the cause."""
     max_rows: builtins.int
     """For REQUEST_TOO_LARGE over its number of rows: how many the service takes in a request."""
+    tokens_needed: builtins.int
+    """For a budget that is too small: no ending is known that takes fewer tokens than this, EOS included."""
+    token_name: builtins.str
+    """For a grammar that names a token which the vocabulary lacks, or which cannot stand there: the name as written."""
+    suggested_start: builtins.str
+    """For a grammar that lacks its start rule: a rule that it has."""
+    suggested_ref: builtins.str
+    """For a document that holds schemas and is not one: a "$ref" to one of them."""
     def __init__(
         self,
         *,
@@ -576,9 +594,22 @@ class Error(google.protobuf.message.Message):
         reason: builtins.str = ...,
         pointer: builtins.str | None = ...,
         max_rows: builtins.int = ...,
+        tokens_needed: builtins.int | None = ...,
+        token_name: builtins.str | None = ...,
+        suggested_start: builtins.str | None = ...,
+        suggested_ref: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_pointer", b"_pointer", "pointer", b"pointer"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_pointer", b"_pointer", "kind", b"kind", "max_rows", b"max_rows", "pointer", b"pointer", "reason", b"reason"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_pointer", b"_pointer", "_suggested_ref", b"_suggested_ref", "_suggested_start", b"_suggested_start", "_token_name", b"_token_name", "_tokens_needed", b"_tokens_needed", "pointer", b"pointer", "suggested_ref", b"suggested_ref", "suggested_start", b"suggested_start", "token_name", b"token_name", "tokens_needed", b"tokens_needed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_pointer", b"_pointer", "_suggested_ref", b"_suggested_ref", "_suggested_start", b"_suggested_start", "_token_name", b"_token_name", "_tokens_needed", b"_tokens_needed", "kind", b"kind", "max_rows", b"max_rows", "pointer", b"pointer", "reason", b"reason", "suggested_ref", b"suggested_ref", "suggested_start", b"suggested_start", "token_name", b"token_name", "tokens_needed", b"tokens_needed"]) -> None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_pointer", b"_pointer"]) -> typing.Literal["pointer"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_suggested_ref", b"_suggested_ref"]) -> typing.Literal["suggested_ref"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_suggested_start", b"_suggested_start"]) -> typing.Literal["suggested_start"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_token_name", b"_token_name"]) -> typing.Literal["token_name"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_tokens_needed", b"_tokens_needed"]) -> typing.Literal["tokens_needed"] | None: ...
 
 Global___Error: typing_extensions.TypeAlias = Error

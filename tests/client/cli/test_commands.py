@@ -170,7 +170,7 @@ def test_a_grammar_file(tmp_path, tiny_folder, capsys):
 def test_a_grammar_file_means_the_same_with_any_line_ending(tmp_path, capsys, newline):
     (path := tmp_path / "lines.gbnf").write_text('# Two lines\nlines ::= "a\nb"\n', newline=newline)
     assert [main(["check", "--grammar", str(path), *more, "a\nb"]) for more in ([], ["--start", "lines"])] == [1, 0]
-    assert "name another with --start, such as 'lines'" in capsys.readouterr().out
+    assert "pass --start lines" in capsys.readouterr().out
 
 
 def test_a_grammar_that_names_a_token(tmp_path, capsys):

@@ -139,7 +139,7 @@ def rule_options(name: str, given: Iterable[tuple[str, object]]) -> RuleOptions:
 def missing_start(start: str, names: Iterable[str]) -> GuideError:
     first = next(iter(names), None)
     advice = f"name another with start=, such as {first!r}" if first else "it has no rules at all"
-    return GuideError(f"the grammar has no rule {start[:80]!r} to start from; {advice}")
+    return GuideError(f"the grammar has no rule {start[:80]!r} to start from; {advice}", suggested_start=first)
 
 
 def joined_surrogates(text: str) -> str:
