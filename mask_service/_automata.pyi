@@ -31,8 +31,8 @@ class Automaton:
     def endings(self, next: Automaton, max_states: int, /) -> list[tuple[Automaton, Automaton]]:
         """Its words in groups, each with the single characters that make them words of `next`."""
     def prefixes(self) -> Automaton: ...
-    def before(self, suffix: str, max_states: int, /) -> Automaton:
-        """The texts that `suffix` makes into words."""
+    def before(self, suffixes: Automaton, max_states: int, /) -> Automaton:
+        """The starts of words that every one of `suffixes` makes into a word."""
     def with_lengths(self, min: int, max: int | None, max_states: int) -> Automaton:
         """The words of `min` to `max` characters, by unrolling."""
     def has_length(self, min: int, max: int | None) -> bool:
@@ -66,6 +66,9 @@ class Expression:
     def repetition(self) -> tuple[Expression, int, int | None] | None:
         """A repeat's part, minimum and maximum."""
     @property
+    def text(self) -> str | None:
+        """The text of a literal."""
+    @property
     def shortest(self) -> int:
         """No match has fewer characters."""
     @property
@@ -75,18 +78,24 @@ class Expression:
     def largest_count(self) -> int:
         """The most copies that one repeat inside it unrolls to."""
     @property
+    def written_size(self) -> int:
+        """Its characters, classes and operators, with each repeat's part counted once."""
+    @property
+    def unrolled_size(self) -> int:
+        """Its characters and classes once every count is unrolled, which is about the size of its NFA."""
+    @property
+    def starts_wide(self) -> bool:
+        """Whether a match may start with a class that holds an alphabet's worth of letters."""
+    @property
+    def ends_wide(self) -> bool:
+        """Whether a match may end with such a class."""
+    @property
     def has_assertion(self) -> bool: ...
     def same_as(self, other: Expression) -> bool:
         """Whether both are the very same node."""
     def compile(self, max_states: int) -> Automaton: ...
     def compile_first_match(self, max_states: int, /) -> Automaton:
         """The texts all of which `re.match` takes. Only here do lazy repeats and the order of alternatives count."""
-
-class Compiler:
-    """Compiles several expressions out of one allowance of work."""
-
-    def __init__(self, max_states: int) -> None: ...
-    def compile(self, expression: Expression, /) -> Automaton: ...
 
 def characters(ranges: Sequence[tuple[int, int]], negated: bool = False) -> Expression:
     """One character inside, or outside, these (first, last) ranges. They may overlap."""

@@ -6,7 +6,7 @@ four states, that have 6 to 100,003 characters.
 
 from typing import NamedTuple
 
-from mask_service._automata import Automaton, Compiler, Expression, characters, choice, repeat, sequence
+from mask_service._automata import Automaton, Expression, characters, choice, embed, repeat, sequence
 from maskwire_proto.errors import GuideTooLarge
 
 LARGE_COUNT = 32
@@ -55,6 +55,11 @@ def memory_of(counted: Counted) -> int:
     return 2 * len(counted.automaton.to_bytes())
 
 
+def embedded(automaton: Automaton) -> Expression:
+    """Its `shortest` is 0 only if it matches the empty text. That of `embed` is 0 for no text at all, too."""
+    return characters([]) if automaton.is_empty else embed(automaton)
+
+
 def without_count(expression: Expression) -> Expression | None:
     """The expression with a star for the one count that its length fixes, if it has such a count."""
     if expression.largest_count < 2:
@@ -90,11 +95,11 @@ def loosened(expression: Expression, longest: int | None) -> Expression:
     return expression
 
 
-def compile_counted(expression: Expression, compiler: Compiler) -> Counted:
+def compile_counted(expression: Expression, max_states: int) -> Counted:
     starred = without_count(expression)
     if starred is not None:
         try:
-            return Counted(compiler.compile(starred), expression.shortest, expression.longest)
+            return Counted(starred.compile(max_states), expression.shortest, expression.longest)
         except GuideTooLarge:
             pass  # A star can cost more than its count: `[ab]*a[ab]{20}` has two million states.
-    return Counted(compiler.compile(expression))
+    return Counted(expression.compile(max_states))

@@ -7,7 +7,7 @@ through, and otherwise as browsers do (Annex B).
 import re
 from typing import NamedTuple
 
-from mask_service._automata import Compiler, Expression, characters, choice, repeat, sequence
+from mask_service._automata import Expression, characters, choice, repeat, sequence
 from mask_service.automata import assertions
 from mask_service.automata.counted import ANY_TEXT, Counted, compile_counted, loosened, memory_of
 from mask_service.automata.memo import memoised
@@ -27,6 +27,7 @@ _CONTROL = re.compile(r"[A-Za-z]")
 _CONTROL_IN_CLASS = re.compile(r"[A-Za-z0-9_]")
 _OCTAL = re.compile(r"[0-3][0-7]{0,2}|[4-7][0-7]?")
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
+_BYTES_PER_PART = 256
 
 
 class _EcmaParser(Parser):
@@ -112,10 +113,20 @@ class BoundedPattern(NamedTuple):
 def ecma_pattern(search: str | BoundedPattern, limits: Limits) -> Counted:
     """The strings in which the pattern finds a match."""
     pattern, longest = BoundedPattern(search) if isinstance(search, str) else search
-    return searching(loosened(_EcmaParser(pattern, limits).parse(), longest), (assertions.END,), limits)
+    return compile_counted(loosened(ecma_search(pattern, limits), longest), limits.max_automaton_states)
 
 
-def searching(expression: Expression, ends: tuple[Expression, ...], limits: Limits) -> Counted:
+def _memory_of_expression(expression: Expression) -> int:
+    return _BYTES_PER_PART * expression.written_size
+
+
+@memoised(_memory_of_expression)
+def ecma_search(pattern: str, limits: Limits) -> Expression:
+    """The same strings, of any length, as an expression."""
+    return searching(_EcmaParser(pattern, limits).parse(), (assertions.END,))
+
+
+def searching(expression: Expression, ends: tuple[Expression, ...]) -> Expression:
     """The strings that hold a match. At the end of an alternative, any of `ends` stands for the end of the text."""
     # Alternatives share the free text around them. Otherwise a state would record which of them have matched.
     by_free_ends: dict[tuple[bool, bool], list[Expression]] = {}
@@ -132,4 +143,4 @@ def searching(expression: Expression, ends: tuple[Expression, ...], limits: Limi
         sequence([ANY_TEXT] * free_start + [choice(options)] + [ANY_TEXT] * free_end)
         for (free_start, free_end), options in by_free_ends.items()
     )
-    return compile_counted(choice(searches), Compiler(limits.max_automaton_states))
+    return choice(searches)

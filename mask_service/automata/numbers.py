@@ -13,7 +13,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from mask_service._automata import Automaton, Compiler, Expression, choice, embed, literal, repeat, sequence
+from mask_service._automata import Automaton, Expression, choice, embed, literal, repeat, sequence
 from mask_service.automata import digits
 from mask_service.automata.budget import constant
 from mask_service.automata.counted import NOTHING, Counted, memory_of
@@ -214,18 +214,17 @@ def number_automaton(spec: NumberSpec, limits: Limits) -> Counted:
             elif options is signs[1] and span.high <= 0:
                 continue  # A minus sign would lead only to -0.0.
             options.append(_floats(span, max_length, exponents))
-    compiler = Compiler(max_states)
-    automaton = compiler.compile(choice((choice(signs[0]), sequence((_MINUS, choice(signs[1]))))))
+    automaton = choice((choice(signs[0]), sequence((_MINUS, choice(signs[1]))))).compile(max_states)
 
     if exact:
         automaton = automaton.intersect(_exact_spellings(spec.canonical), max_states)
     if step is not None and step != 1:
-        automaton = automaton.intersect(compiler.compile(_multiples_of(step, spec, max_states)), max_states)
+        automaton = automaton.intersect(_multiples_of(step, spec, max_states).compile(max_states), max_states)
     for multiple in spec.non_multiples:
-        automaton = automaton.subtract(compiler.compile(_multiples_of(multiple, spec, max_states)), max_states)
+        automaton = automaton.subtract(_multiples_of(multiple, spec, max_states).compile(max_states), max_states)
     if spec.excluded:
         excluded = _spellings_of(_lookalikes(spec.excluded, max_length))
-        automaton = automaton.subtract(compiler.compile(excluded), max_states)
+        automaton = automaton.subtract(excluded.compile(max_states), max_states)
 
     longest = automaton.length_range()[1]
     if longest is not None and longest <= max_length:

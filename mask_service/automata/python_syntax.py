@@ -3,12 +3,11 @@ r"""The dialect of Python's `re`, with `\p{...}` added, matched against the whol
 import re
 import unicodedata
 
-from mask_service._automata import Compiler, Expression, characters, choice, sequence
+from mask_service._automata import Expression, characters, choice, sequence
 from mask_service.automata import assertions
 from mask_service.automata.counted import ANY_CHARACTER, Counted, compile_counted, memory_of
 from mask_service.automata.memo import memoised
 from mask_service.automata.parser import Parser, without_edges
-from mask_service.automata.tree import RegexTree, Splitter, memory_of_tree
 from mask_service.automata.unicode import ASCII_CASES, Cases, Ranges, python_class, unicode_cases
 from mask_service.limits import Limits
 
@@ -139,10 +138,4 @@ def _without_outer_anchors(parsed: Expression) -> Expression:
 @memoised(memory_of)
 def python_regex(pattern: str, limits: Limits) -> Counted:
     """The strings that `re.fullmatch` matches."""
-    return compile_counted(python_expression(pattern, limits), Compiler(limits.max_automaton_states))
-
-
-@memoised(memory_of_tree)
-def python_regex_tree(pattern: str, limits: Limits) -> RegexTree:
-    """The same strings as `python_regex`, in parts if that saves unrolling a large count."""
-    return Splitter(limits).split(python_expression(pattern, limits))
+    return compile_counted(python_expression(pattern, limits), limits.max_automaton_states)

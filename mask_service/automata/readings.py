@@ -8,12 +8,13 @@ Python's Unicode classes are slow to build. The sure matches of most patterns ar
 built only on demand.
 """
 
+import functools
 import re
 
-from mask_service._automata import Automaton, Expression, characters, repeat
+from mask_service._automata import Automaton, Expression, characters, choice, repeat, sequence
 from mask_service.automata import assertions
-from mask_service.automata.counted import ANYTHING, Counted, loosened, memory_of
-from mask_service.automata.ecma_syntax import BoundedPattern, ecma_pattern, searching
+from mask_service.automata.counted import ANYTHING, Counted, compile_counted, embedded, loosened, memory_of
+from mask_service.automata.ecma_syntax import BoundedPattern, ecma_pattern, ecma_search, searching
 from mask_service.automata.memo import memoised
 from mask_service.automata.python_syntax import python_search_expression
 from mask_service.automata.unicode import ranges_of
@@ -44,36 +45,69 @@ def _may_multiply(ecma: Counted, python: Counted) -> bool:
     return ecma.automaton.state_count * python.automaton.state_count > _MOST_PAIRS
 
 
-def _python_reading(
-    search: BoundedPattern, limits: Limits, ascii_words: bool, ends: tuple[Expression, ...]
-) -> Counted | None:
+_STRICT_ENDS = (assertions.END, assertions.END_OR_FINAL_NEWLINE)
+"""Reads a last `$` as the very end."""
+
+
+def _python_search(pattern: str, limits: Limits, ascii_words: bool, ends: tuple[Expression, ...]) -> Expression | None:
+    """None if Python cannot read the pattern."""
     try:
-        expression = python_search_expression(search.pattern, limits, ascii_words)
+        return searching(python_search_expression(pattern, limits, ascii_words), ends)
     except GuideTooLarge:
         raise
     except GuideError:
         return None
-    return searching(loosened(expression, search.longest), ends, limits)
 
 
-_STRICT_ENDS = (assertions.END, assertions.END_OR_FINAL_NEWLINE)
-"""Reads a last `$` as the very end."""
+def _python_reading(
+    search: BoundedPattern, limits: Limits, ascii_words: bool, ends: tuple[Expression, ...]
+) -> Counted | None:
+    found = _python_search(search.pattern, limits, ascii_words, ends)
+    return None if found is None else compile_counted(loosened(found, search.longest), limits.max_automaton_states)
+
+
+def _needs_unicode(pattern: str) -> bool:
+    """Whether Python's wider classes may refuse a string that ECMA-262's take."""
+    is_negated = "(?!" in pattern or "(?<!" in pattern
+    return bool(_WIDE_CLASS_MAY_REFUSE.search(pattern) or (is_negated and re.search(r"\\[dw]", pattern)))
+
+
+def _python_may_refuse(pattern: str) -> bool:
+    return bool(_needs_unicode(pattern) or _PYTHON_MAY_REFUSE.search(pattern) or _OTHER_SYNTAX.search(pattern))
 
 
 @memoised(memory_of)
 def _sure_matches(search: BoundedPattern, limits: Limits) -> Counted:
     pattern, ecma, max_states = search.pattern, ecma_pattern(search, limits), limits.max_automaton_states
-    is_negated = "(?!" in pattern or "(?<!" in pattern
-    needs_unicode = _WIDE_CLASS_MAY_REFUSE.search(pattern) or (is_negated and re.search(r"\\[dw]", pattern))
-    if not (needs_unicode or _PYTHON_MAY_REFUSE.search(pattern) or _OTHER_SYNTAX.search(pattern)):
+    if not _python_may_refuse(pattern):
         return ecma
-    ascii_words = not needs_unicode or ecma.automaton.subtract(_ASCII, max_states).is_empty
+    ascii_words = not _needs_unicode(pattern) or ecma.automaton.subtract(_ASCII, max_states).is_empty
     python = _python_reading(search, limits, ascii_words, _STRICT_ENDS)
     if python is None or python == ecma:
         return ecma
     if _may_multiply(ecma, python):
         ecma = ecma.intersect(Counted(_AGREED_SPACES), max_states)
     return ecma.intersect(python, max_states)
+
+
+def sure_expression(pattern: str, limits: Limits) -> Expression:
+    """The sure matches with their counts still in place: the texts on which the two readings agree part by part."""
+    ecma = ecma_search(pattern, limits)
+    python = _python_search(pattern, limits, False, _STRICT_ENDS) if _python_may_refuse(pattern) else None
+    return ecma if python is None else _agreed(ecma, python, limits.max_automaton_states)
+
+
+def _agreed(ecma: Expression, python: Expression, max_states: int) -> Expression:
+    if not ecma.has_assertion and not python.has_assertion:
+        if (one := ecma.repetition) and (other := python.repetition) and one[1:] == other[1:]:
+            return repeat(_agreed(one[0], other[0], max_states), *one[1:])
+        for ours, theirs, join in (
+            (ecma.sequence_parts, python.sequence_parts, sequence),
+            (ecma.choice_parts, python.choice_parts, choice),
+        ):
+            if len(ours) == len(theirs) > 1:
+                return join([_agreed(*pair, max_states) for pair in zip(ours, theirs, strict=True)])
+    return embedded(ecma.compile(max_states).intersect(python.compile(max_states), max_states))
 
 
 @memoised(memory_of)
@@ -100,10 +134,15 @@ def _possible_matches(search: BoundedPattern, limits: Limits) -> Counted:
 class Readings:
     """A set of strings on which validators may disagree."""
 
-    def __init__(self, sure: Counted, possible: Counted | None = None) -> None:
-        self.sure = sure
+    def __init__(self, sure: Counted | None, possible: Counted | None = None) -> None:
+        self._sure = sure
         self._possible = possible
         self._failures: list[Readings] = []
+
+    @property
+    def sure(self) -> Counted:
+        assert self._sure is not None
+        return self._sure
 
     @property
     def possible(self) -> Counted:
@@ -121,14 +160,22 @@ class Readings:
 
 
 class SchemaPattern(Readings):
-    """The strings in which a pattern finds a match. It is right only about those of up to `longest` characters."""
+    """The strings in which a pattern finds a match. It is right only about those of up to `longest` characters.
+
+    Its automata are built on demand, since a string with large counts is written from `sure_expression` without them.
+    """
 
     def __init__(self, pattern: str, limits: Limits, longest: int | None = None) -> None:
         # Without a count to drop, one automaton serves every length.
         self._search = BoundedPattern(pattern, longest if _UPPER_BOUND.search(pattern) else None)
-        super().__init__(_sure_matches(self._search, limits))
+        super().__init__(None)
+        self.text, self.expression = pattern, ecma_search(pattern, limits)
         self._limits = limits
         self._agrees_on_plain = not _OTHER_SYNTAX.search(pattern)
+
+    @functools.cached_property
+    def sure(self) -> Counted:
+        return _sure_matches(self._search, self._limits)
 
     @property
     def possible(self) -> Counted:

@@ -2,12 +2,13 @@
 
 import functools
 
-from mask_service.automata import Automaton, Counted, RegexTree, Repetition, python_regex, python_regex_tree
+from mask_service._automata import Expression
+from mask_service.automata import Automaton, Counted, python_regex
 from mask_service.automata.budget import budget_of, spend
+from mask_service.automata.counted import compile_counted
 from mask_service.automata.python_syntax import python_expression
 from mask_service.automata.quotes import quotes_of
-from mask_service.automata.unrolling import Unroller
-from mask_service.compiler import free_text, pieces, program
+from mask_service.compiler import counts, free_text, pieces, program
 from mask_service.compiler.grammar import GrammarCompiler
 from mask_service.compiler.json_text import JsonOptions, compile_json, json_part
 from mask_service.compiler.json_text.objects import Order
@@ -43,14 +44,17 @@ def compile_for_reading(guide: guide_pb2.Guide, limits: Limits) -> ProgramWithMa
 def is_blank(pattern: str, limits: Limits) -> bool:
     """The regex matches only whitespace."""
 
-    def holds(tree: RegexTree) -> bool:
-        if isinstance(tree, Counted):
-            return Counted(tree.automaton.subtract(blanks, limits.max_automaton_states)).is_empty
-        return holds(tree.part) if isinstance(tree, Repetition) else all(map(holds, tree.parts))
+    def holds(expression: Expression) -> bool:
+        repetition = expression.repetition
+        parts = [repetition[0]] if repetition else max(expression.sequence_parts, expression.choice_parts, key=len)
+        if counts.is_one_lexeme(expression) or not (repetition or len(parts) > 1):
+            automaton = compile_counted(expression, limits.max_automaton_states).automaton
+            return automaton.subtract(blanks, limits.max_automaton_states).is_empty
+        return all(map(holds, parts))
 
     with budget_of(limits.max_schema_steps):
         blanks = python_regex(r"\s*", limits).automaton
-        return holds(python_regex_tree(pattern, limits))
+        return holds(python_expression(pattern, limits))
 
 
 def _json_options(json: guide_pb2.Json, one_line: bool) -> JsonOptions:
@@ -66,7 +70,6 @@ class _Compiler:
         self._limits = limits
         self._marks = marks
         self._grammars = GrammarCompiler(limits, marks)
-        self._unroller = Unroller(limits.max_automaton_states)
         # A quote's node is large, so equal ones share it.
         self._quote = functools.cache(pieces.language)
 
@@ -81,7 +84,7 @@ class _Compiler:
             case "literal":
                 return pieces.literal(guide.literal)
             case "regex":
-                return pieces.regex(python_regex_tree(guide.regex, self._limits))
+                return counts.regex(guide.regex, self._limits)
             case "json" if guide.json.HasField("spelling"):
                 return spelled_part(_json_options(guide.json, one_line), guide.json.spelling, self._marks, self._limits)
             case "json":
@@ -119,7 +122,7 @@ class _Compiler:
                 if parts and part.HasField("json") and (lead := concat.parts[len(parts) - 1].literal):
                     raise type(error)(f"{error.reason} (in the schema after {lead[-80:]!r})", error.pointer) from None
                 raise
-        return pieces.concat(parts)
+        return counts.concat(parts, self._limits)
 
     def _fsm(self, fsm: guide_pb2.Fsm) -> Piece:
         spend(sum(1 + len(state.edges) for state in fsm.states) / 8)
@@ -133,11 +136,9 @@ class _Compiler:
         is_line = "\n" in repeat.separator and not repeat.separator.strip("\r\n")
         part = self.part(repeat.part, 0, depth + 1, one_line or is_line)
         if not repeat.HasField("separator_guide"):
-            if unrolled := self._unrolled(repeat, most):
-                return unrolled
-            repeated = pieces.repeat(part, repeat.min, most, repeat.separator)
             if not repeat.endless:
-                return repeated
+                return counts.repeat(part, repeat.min, most, self._limits, repeat.separator)
+            repeated = pieces.repeat(part, repeat.min, most, repeat.separator)
             item = part.node if repeat.separator else part.non_empty()
             return self._endless(repeated, item, pieces.literal(repeat.separator))
         if repeat.separator:
@@ -146,17 +147,11 @@ class _Compiler:
         separator = self.part(repeat.separator_guide, 1, depth + 1, one_line)
         if most == 0:
             return pieces.EMPTY
-        later = pieces.concat([separator, part])
-        rest = pieces.repeat(later, max(repeat.min - 1, 0), most and most - 1)
+        later, least = counts.concat([separator, part], self._limits), max(repeat.min - 1, 0)
         if repeat.endless:
-            return pieces.concat([part, self._endless(rest, later.non_empty(), separator)])
-        return pieces.any_of([pieces.concat([part, rest]), *([] if repeat.min else [pieces.EMPTY])])
-
-    def _unrolled(self, repeat: guide_pb2.Repeat, most: int | None) -> Piece | None:
-        if self._marks or repeat.endless or repeat.separator or not repeat.part.HasField("regex"):
-            return None
-        run = self._unroller.run(python_expression(repeat.part.regex, self._limits), repeat.min, most)
-        return run and pieces.language(run)
+            return pieces.concat([part, self._endless(pieces.repeat(later, least, None), later.non_empty(), separator)])
+        some = counts.concat([part, counts.repeat(later, least, most and most - 1, self._limits)], self._limits)
+        return some if repeat.min else pieces.any_of([some, pieces.EMPTY])
 
     def _endless(self, repeated: Piece, item: program.Node, separator: Piece) -> Piece:
         if program.is_dead(program.encode(item)):

@@ -1,30 +1,51 @@
-"""Combining guides. The engine repeats only what matches some text, so each piece can drop the empty text."""
+"""Combining guides. The engine repeats only what matches some text, so each piece can drop the empty text.
+
+These functions build just the nodes that they are asked for. `counts.py` first decides which nodes are best.
+"""
 
 import os
+import re
 import string
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mask_service import automata
-from mask_service.automata import ANYTHING, Automaton, Counted, RegexTree
+from mask_service import _automata as expressions
+from mask_service._automata import Expression
+from mask_service.automata import ANYTHING, Automaton, Counted
 from mask_service.compiler import program
 from mask_service.compiler.program import DEAD, EMPTY_TEXT, Node
 
 SOME_TEXT = ANYTHING.with_lengths(1, None, 2)
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
 _BEFORE_NAMES = tuple('>]=". \n')
+_MAY_HOLD_SPECIAL_TOKEN = re.compile(r"[][<>]|[^\x00-\x7f]{2}|[^\x00-\x7f]\w")
+_LONGEST_EXPRESSION = 400
+"""In `written_size`. A grammar's rules share their parts, so as one expression they could be exponentially long."""
 
 
 class Piece(NamedTuple):
     node: Node
     without_empty: Callable[[], Node] | None = None
     """None if the piece never matches the empty text."""
+    expression: Expression | None = None
+    """The same texts, if the piece is regular and may become part of a larger lexeme."""
 
     def non_empty(self) -> Node:
         return self.node if self.without_empty is None else self.without_empty()
 
 
-EMPTY = Piece(EMPTY_TEXT, lambda: DEAD)
+EMPTY = Piece(EMPTY_TEXT, lambda: DEAD, expressions.sequence([]))
+
+
+def regular(piece: Piece, expression: Expression) -> Piece:
+    """The piece with its expression. One with an assertion is left out, since it would see the text around it."""
+    is_kept = expression.written_size <= _LONGEST_EXPRESSION and not expression.has_assertion
+    return Piece(piece.node, piece.without_empty, expression if is_kept else None)
+
+
+def _joined(piece: Piece, parts: Sequence[Piece], join: Callable[[list[Expression]], Expression]) -> Piece:
+    found = [part.expression for part in parts if part.expression]
+    return regular(piece, join(found)) if len(found) == len(parts) else piece
 
 
 def language(counted: Counted, token_limit: int | None = None) -> Piece:
@@ -40,12 +61,18 @@ def language(counted: Counted, token_limit: int | None = None) -> Piece:
 
 
 def literal(text: str) -> Piece:
-    return Piece(program.lexeme(Counted(Automaton.from_words([text])), is_literal=True)) if text else EMPTY
+    """Special tokens may spell it. They do so in no other lexeme, so a text that looks like one stays by itself."""
+    if not text:
+        return EMPTY
+    piece = Piece(program.lexeme(Counted(Automaton.from_words([text])), is_literal=True))
+    return piece if _MAY_HOLD_SPECIAL_TOKEN.search(text) else regular(piece, expressions.literal(text))
 
 
 def options(texts: Sequence[str]) -> Piece:
     encoded = [text.encode() for text in texts]
-    return Piece(program.words(encoded), None if all(encoded) else lambda: program.words(filter(None, encoded)))
+    piece = Piece(program.words(encoded), None if all(encoded) else lambda: program.words(filter(None, encoded)))
+    is_short = sum(map(len, texts)) <= _LONGEST_EXPRESSION
+    return regular(piece, expressions.choice(map(expressions.literal, texts))) if is_short else piece
 
 
 def concat(parts: Sequence[Piece]) -> Piece:
@@ -57,14 +84,17 @@ def concat(parts: Sequence[Piece]) -> Piece:
         return filled
 
     may_be_empty = all(part.without_empty for part in parts)
-    return Piece(program.sequence([part.node for part in parts]), without_empty if may_be_empty else None)
+    piece = Piece(program.sequence([part.node for part in parts]), without_empty if may_be_empty else None)
+    return _joined(piece, parts, expressions.sequence)
 
 
 def any_of(parts: Sequence[Piece]) -> Piece:
-    node = program.choice(part.node for part in parts)
-    if not any(part.without_empty for part in parts):
-        return Piece(node)
-    return Piece(node, lambda: program.choice(part.non_empty() for part in parts))
+    def without_empty() -> Node:
+        return program.choice(part.non_empty() for part in parts)
+
+    may_be_empty = any(part.without_empty for part in parts)
+    piece = Piece(program.choice(part.node for part in parts), without_empty if may_be_empty else None)
+    return _joined(piece, parts, expressions.choice)
 
 
 def after_literals(options: Sequence[tuple[str, Piece]]) -> Piece:
@@ -81,6 +111,18 @@ def after_literals(options: Sequence[tuple[str, Piece]]) -> Piece:
 def repeat(part: Piece, least: int, most: int | None, separator: str = "") -> Piece:
     if most == 0:
         return EMPTY
+
+    def repeated(found: list[Expression]) -> Expression:
+        item, between = found
+        if not separator:
+            return expressions.repeat(item, least, most)
+        later = expressions.repeat(expressions.sequence([between, item]), max(least - 1, 0), most and most - 1)
+        return expressions.repeat(expressions.sequence([item, later]), min(least, 1), 1)
+
+    return _joined(_counted_by_engine(part, least, most, separator), [part, literal(separator)], repeated)
+
+
+def _counted_by_engine(part: Piece, least: int, most: int | None, separator: str) -> Piece:
     if not separator and part.without_empty:
         part, least = Piece(part.non_empty()), 0
     between = literal(separator).node if separator else None
@@ -93,12 +135,3 @@ def repeat(part: Piece, least: int, most: int | None, separator: str = "") -> Pi
         return program.choice([part.non_empty(), several])
 
     return Piece(node, without_empty if part.without_empty else lambda: program.repeat_of(part.node, 1, most, between))
-
-
-def regex(tree: RegexTree) -> Piece:
-    if isinstance(tree, Counted):
-        return language(tree)
-    if isinstance(tree, automata.Repetition):
-        return repeat(regex(tree.part), tree.min, tree.max)
-    parts = [regex(part) for part in tree.parts]
-    return concat(parts) if isinstance(tree, automata.Sequence) else any_of(parts)

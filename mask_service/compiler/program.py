@@ -6,32 +6,44 @@ indices). A child that comes later than its parent closes a recursion, which mus
 round. Above its lowest byte, a kind holds a barrier's number. Each builder below gives its payload's layout.
 """
 
+import functools
 import struct
 from array import array
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from mask_service._engine import dead_nodes, encode_nodes
+from mask_service._engine import dead_nodes, encode_nodes, nodes_in_order
 from mask_service.automata import Counted
 from mask_service.automata.budget import spend
+from maskwire_proto.errors import GuideTooLarge
 
 LEXEME, WORDS, SEQUENCE, CHOICE, REPEAT, OBJECT, FOREVER, JUNCTION, TOKENS = range(9)
 OPTIONAL, REQUIRED, IN_FORMULA, CLASS_OF = range(4)
 MAX_MARKS = 8
 UNBOUNDED = 0xFFFFFFFF
+LARGEST_MINIMUM = 2**31 - 1
+_BARE, _JSON, _TERSE_JSON, _JSON_PART = range(4)
 _LITERAL, _OPENS_QUOTE = 1, 2
 _NODE_BYTES = 200
 _END = b"\xff"
 _HEAD = struct.Struct("<2I")
+_LEXEME_HEAD = struct.Struct("<5I")
 
 
 def _pack(numbers: Sequence[int]) -> bytes:
     return array("I", numbers).tobytes()
 
 
-def _bound(count: int | None) -> int:
-    return UNBOUNDED if count is None else min(count, UNBOUNDED)
+def _bounds(least: int, most: int | None) -> tuple[int, int]:
+    if least > LARGEST_MINIMUM:
+        raise GuideTooLarge(f"a count asks for {least} characters or items, and the limit is {LARGEST_MINIMUM}")
+    return least, _bound(most)
+
+
+def _bound(most: int | None) -> int:
+    """No output is long enough to reach a bound that does not fit."""
+    return UNBOUNDED if most is None else min(most, UNBOUNDED)
 
 
 class Node:
@@ -66,14 +78,15 @@ def lexeme(
     """Flags, least and most characters, most tokens, the spelling, the automaton.
 
     With `quotes`, the language is of a JSON string's decoded value. 1 takes the closing quote, and 2 takes both.
-    The spelling is 0 for bare text, 1 for a JSON string, and 2 for a terse one, with no needless escape by number.
+    The spelling is 0 for bare text, 1 for a JSON string, 2 for a terse one, with no needless escape by number, and 3
+    for a part of a terse one, with no quote at all.
     """
     automaton, least, most = language
     if language.is_empty:
         return DEAD
     flags = _LITERAL * is_literal | _OPENS_QUOTE * (quotes == 2)
-    spelling = 1 + is_terse if quotes else 0
-    return Node(LEXEME, _pack((flags, least, _bound(most), _bound(token_limit), spelling)) + automaton.to_bytes())
+    spelling = _BARE if not quotes else _TERSE_JSON if is_terse else _JSON
+    return Node(LEXEME, _pack((flags, *_bounds(least, most), _bound(token_limit), spelling)) + automaton.to_bytes())
 
 
 def words(texts: Iterable[bytes]) -> Node:
@@ -95,6 +108,24 @@ def choice(options: Iterable[Node]) -> Node:
     """The engine takes no choice directly inside a choice, so no option may be waiting to `become` a node."""
     flat = list(dict.fromkeys(node for one in options for node in (one.children if one.kind == CHOICE else (one,))))
     return DEAD if not flat else flat[0] if len(flat) == 1 else Node(CHOICE, children=flat)
+
+
+def json_string(text: Node) -> Node:
+    """The terse JSON strings whose values are the texts of a regular node, which has no words but the empty one."""
+
+    def respelled(leaf: Node, flags: int, spelling: int) -> Node:
+        _, *bounds, _ = _LEXEME_HEAD.unpack_from(leaf.head, _HEAD.size)
+        return Node(LEXEME, _pack((flags, *bounds, spelling)) + leaf.head[_HEAD.size + _LEXEME_HEAD.size :])
+
+    @functools.cache
+    def inside(node: Node) -> Node:
+        if node.kind == LEXEME:
+            return respelled(node, 0, _JSON_PART)
+        return Node(node.kind, node.head[_HEAD.size :], [inside(child) for child in node.children])
+
+    if text.kind == LEXEME:
+        return respelled(text, _OPENS_QUOTE, _TERSE_JSON)
+    return sequence([quote := words([b'"']), inside(text), quote])
 
 
 def with_barrier(leaf: Node, barrier: int) -> Node:
@@ -149,7 +180,7 @@ def repeat(
     accepting, the number of edges, and each edge's child and target.
     """
     slots = {} if separator is None else {separator: 0}
-    numbers = [least, _bound(most), distinct, UNBOUNDED if separator is None else 0, len(states)]
+    numbers = [*_bounds(least, most), distinct, UNBOUNDED if separator is None else 0, len(states)]
     for accepting, edges in states:
         numbers += (accepting, len(edges))
         for item, target in edges:
@@ -194,7 +225,7 @@ def json_object(glue: Sequence[Node], layout: ObjectLayout) -> Node:
 
     The children are the glue (`{}`, `{"`, `:`, `,"`, `}`), the members' values, and each unnamed key and its value.
     """
-    numbers = [layout.least, _bound(layout.most), layout.ordered, layout.gated, layout.mark_count]
+    numbers = [*_bounds(layout.least, layout.most), layout.ordered, layout.gated, layout.mark_count]
     numbers += (len(layout.roles), *layout.roles)
     children = [*glue, *layout.values]
     numbers.append(len(layout.unnamed))
@@ -226,6 +257,11 @@ def node_count(program: bytes) -> int:
 def bytes_held(program: bytes) -> int:
     """By its nodes, roughly."""
     return len(program) + _NODE_BYTES * node_count(program)
+
+
+def bytes_below(root: Node) -> int:
+    """The same for a node and all that it holds."""
+    return sum(len(node.head) + _NODE_BYTES for node in nodes_in_order(root))
 
 
 def is_dead(program: bytes) -> bool:

@@ -5,7 +5,8 @@ import re
 import warnings
 
 from automata.sampling import sample_words
-from mask_service.automata import ecma_pattern, python_regex, python_regex_tree
+from mask_service.automata import ecma_pattern, python_regex
+from mask_service.compiler import counts
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError
 from support.fuzzing import cases
@@ -49,7 +50,7 @@ def test_the_parsers_raise_only_guide_errors_and_agree_with_re():
     for random in cases(4000):
         pattern = "".join(random.choices(SCRAPS, k=random.randint(1, 7)))
         pattern += ")" * (pattern.count("(") - pattern.count(")"))
-        for build in (ecma_pattern, python_regex_tree):
+        for build in (ecma_pattern, counts.regex):
             with contextlib.suppress(GuideError):
                 build(pattern, LIMITS)
         compared += compare_with_re(pattern, random)

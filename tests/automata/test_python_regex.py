@@ -8,8 +8,7 @@ import regex
 
 from automata.sampling import random_regex, sample_words, states_of, texts
 from gen_client.guides.fsm import fsm_message
-from mask_service.automata import Alternatives, Automaton, Counted, Repetition, python_regex, python_regex_tree
-from mask_service.automata.tree import leaves
+from mask_service.automata import Automaton, python_regex
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
 
@@ -135,56 +134,6 @@ def test_an_fsm_may_name_its_states_freely():
 def test_a_single_count_becomes_lengths(pattern, states, least, most):
     counted = python_regex(pattern, LIMITS)
     assert (counted.automaton.state_count, counted.min_length, counted.max_length) == (states, least, most)
-
-
-def flattened(tree):
-    if isinstance(tree, Counted):
-        return unrolled(tree)
-    if isinstance(tree, Repetition):
-        part = flattened(tree.part)
-        assert not part.accepts("") and not part.is_empty
-        result = copies = Automaton.from_words([""])
-        for count in range(1, tree.max + 1):
-            copies = copies.concat(part, STATES)
-            result = copies if count <= tree.min else result.union(copies, STATES)
-        return result
-    result, *rest = map(flattened, tree.parts)
-    for part in rest:
-        result = result.union(part, STATES) if isinstance(tree, Alternatives) else result.concat(part, STATES)
-    return result
-
-
-def test_a_tree_has_the_language_of_its_pattern():
-    random, splits = Random(0), 0
-    atoms = ["a", "c?", "b{0,33}", "d{2,34}", "(xy?){1,33}z", "(e?){33}", r"[^\s\S]"]
-    for _ in range(120):
-        pattern = random_regex(random, atoms, counts=["?", "{2}", "{0,2}"], depth=2)
-        if pattern.count("3") > 6:  # The oracle unrolls, and its size is the product of the counts.
-            continue
-        tree = python_regex_tree(pattern, LIMITS)
-        assert flattened(tree) == unrolled(python_regex(pattern, LIMITS)), pattern
-        splits += not isinstance(tree, Counted)
-    assert splits > 40
-
-
-@pytest.mark.parametrize(
-    "pattern", [r"^A: .{1,5000}\nB: [a-z]{1,3000}$", r"(\w+ ){1,2000}", "(a{0,900}b{0,900}){9,}|c"]
-)
-def test_a_tree_unrolls_no_large_count(pattern):
-    assert max(leaf.automaton.state_count for leaf in leaves(python_regex_tree(pattern, LIMITS))) < 8
-
-
-def test_small_counts_that_multiply_are_left_to_the_engine():
-    pattern = r"(([ab]{1,30},){3}\n){2,20}"
-    tree = python_regex_tree(pattern, LIMITS)
-    assert not isinstance(tree, Counted) and flattened(tree) == unrolled(python_regex(pattern, LIMITS))
-
-
-def test_items_that_may_end_at_any_letter_are_one_automaton():
-    assert isinstance(python_regex_tree(r"(.{1,200}\n?){1,10}", LIMITS), Counted)
-    assert not isinstance(python_regex_tree(r"(.{1,2000}\n?){1,1000}", LIMITS), Counted)
-    many = python_regex_tree("#".join([r"(.{1,200}\n?){1,100}"] * 9), LIMITS)
-    assert sum(leaf.automaton.state_count for leaf in leaves(many)) < 30_000
 
 
 @pytest.mark.parametrize(

@@ -172,7 +172,7 @@ class Language:
                 return set()
             return {found for option in self._options(top) for found in self.ready(option + rest)}
         node = self.nodes[top.node]
-        ends = top.quote == AFTER_QUOTE if node.is_json else not top.pending and top.state in node.accepting
+        ends = top.quote == AFTER_QUOTE if node.is_quoted else not top.pending and top.state in node.accepting
         if ends and top.length >= node.least and self._is_fresh(top, top.text):
             return {stack} | self.ready(self._after(top, top.text, rest))
         return {stack}
@@ -193,7 +193,7 @@ class Language:
         if task.quote != INSIDE:
             return task._replace(quote=INSIDE) if task.quote == BEFORE_QUOTE and byte == ord('"') else None
         if node.is_json and not task.pending and byte == ord('"'):
-            return task._replace(quote=AFTER_QUOTE) if task.state in node.accepting else None
+            return task._replace(quote=AFTER_QUOTE) if node.is_quoted and task.state in node.accepting else None
         length, pending = task.length, task.pending + bytes([byte])
         if not task.pending:
             if length == node.most or task.tokens == node.token_limit:

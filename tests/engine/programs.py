@@ -33,7 +33,7 @@ def _node(kind, payload, children):
     if kind == LEXEME:
         flags, node.least, node.most, node.token_limit = word(), word(), payload.bound(), payload.bound()
         node.is_literal, node.opens_quote, spelling = bool(flags & 1), bool(flags & 2), word()
-        node.is_json, node.is_terse = spelling > 0, spelling == 2
+        node.is_json, node.is_terse, node.is_quoted = spelling > 0, spelling >= 2, spelling in (1, 2)
         rows = payload.list(lambda: payload.list(lambda: (word(), word(), word())))
         states = payload.list(lambda: (word(), rows[word()], payload.list(word)))
         node.accepting = {state for state, (accepts, _, _) in enumerate(states) if accepts}

@@ -125,6 +125,7 @@ SCHEMAS = {
     "long string": _string(minLength=9, maxLength=14),
     "counted pattern": _array(_string(pattern="^(ab)+$", minLength=3, maxLength=7)),
     "wide pattern": _array(_string(pattern='^[é😀"\n]a?[^a]$')),
+    "pattern in parts": _array(_string(pattern='^([a"é]{1,200}\n){1,200}[^a]{0,300}$')),
     "escapes only": _string(pattern="^[\x01🦜]{2}$"),
     "tuple": {"type": "array", "prefixItems": [_string(), _SMALL], "items": {"const": True}, "maxItems": 4},
     "contains": _array(_SMALL, contains={"const": 1}, minContains=2, maxContains=3, maxItems=4),

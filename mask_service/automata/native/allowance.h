@@ -26,12 +26,6 @@ class Allowance {
 
   uint64_t spent() const { return spent_; }
 
-  // Takes over what an earlier allowance has spent.
-  void resume(uint64_t spent) {
-    spent_ = spent;
-    next_check_ = std::min(max_steps_, spent + next_check_);
-  }
-
   void spend(uint64_t steps) {
     spent_ += steps;
     if (spent_ > next_check_) check();

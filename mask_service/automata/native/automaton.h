@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "mask_service/automata/native/rows.h"
+#include "native/lengths.h"
 
 namespace maskwire::automata {
 
@@ -56,8 +57,8 @@ struct Ending {
 };
 std::vector<Ending> endings(const Automaton& words, const Automaton& next, Allowance& allowance);
 Automaton prefixes(const Automaton& automaton, Allowance& allowance);
-// The texts that `suffix` makes into words.
-Automaton before(const Automaton& automaton, std::u32string_view suffix, Allowance& allowance);
+// The starts of words that every one of `suffixes` makes into a word.
+Automaton before(const Automaton& automaton, const Automaton& suffixes, Allowance& allowance);
 Automaton from_edges(std::vector<GivenState> states, Allowance& allowance);
 std::vector<uint32_t> serialize(const Automaton& automaton);
 
@@ -65,6 +66,7 @@ std::vector<uint32_t> serialize(const Automaton& automaton);
 struct LengthRange {
   uint64_t shortest, longest;
 };
+Lengths lengths_of(const Dfa& dfa);
 LengthRange length_range(const Automaton& automaton);
 bool has_length(const Automaton& automaton, LengthRange own, LengthRange wanted, Allowance& allowance);
 Automaton with_lengths(const Automaton& automaton, LengthRange wanted, Allowance& allowance);

@@ -44,10 +44,6 @@ struct PyExpression {
   ExpressionPtr tree;
 };
 
-struct PyCompiler {
-  uint64_t max_states, spent = 0;
-};
-
 // What the compile on this thread may still spend. budget.py sets it.
 thread_local int64_t steps_left = kEndless;
 
@@ -66,17 +62,15 @@ constexpr uint64_t kCallSteps = 200, kEntrySteps = 30;
 
 // Short work keeps the GIL, because getting it back from a busy thread takes milliseconds.
 template <class Work>
-auto within(uint64_t max_states, Work work, uint64_t spent_before = 0) {
+auto within(uint64_t max_states, Work work) {
   charge(kCallSteps);
   std::optional<WithoutGil> released;
   Allowance allowance(max_states, [&] { released.emplace(); });
-  allowance.resume(spent_before);
   // Work that is refused costs too.
   struct Bill {
     const Allowance& allowance;
-    uint64_t before;
-    ~Bill() { steps_left -= int64_t(allowance.spent() - before); }
-  } bill{allowance, spent_before};
+    ~Bill() { steps_left -= int64_t(allowance.spent()); }
+  } bill{allowance};
   auto result = work(allowance);
   if constexpr (std::is_same_v<decltype(result), PyAutomaton>) {
     const Automaton& built = *result.automaton;
@@ -99,6 +93,12 @@ std::u32string code_points(nb::handle text) {
   std::u32string result(length, 0);
   PyUnicode_AsUCS4(text.ptr(), reinterpret_cast<Py_UCS4*>(result.data()), length, 0);
   return result;
+}
+
+nb::object string_of(const std::u32string& text) {
+  PyObject* string = PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, text.data(), text.size());
+  if (!string) throw nb::python_error();
+  return nb::steal(string);
 }
 
 std::vector<ExpressionPtr> trees_of(nb::iterable parts) {
@@ -152,11 +152,7 @@ nb::object words_of(const PyAutomaton& self, nb::int_ limit) {
                             [&](Allowance& allowance) { return words(*self.automaton, most, allowance); });
   if (!found) return nb::none();
   nb::list list;
-  for (const std::u32string& word : *found) {
-    PyObject* text = PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, word.data(), word.size());
-    if (!text) throw nb::python_error();
-    list.append(nb::steal(text));
-  }
+  for (const std::u32string& word : *found) list.append(string_of(word));
   return list;
 }
 
@@ -188,10 +184,10 @@ void bind_automaton(nb::module_& module) {
                            [&](Allowance& allowance) { return PyAutomaton(prefixes(*self.automaton, allowance)); });
            })
       .def("before",
-           [](const PyAutomaton& self, nb::str suffix, uint64_t max_states) {
-             const std::u32string text = code_points(suffix);
-             return within(max_states,
-                           [&](Allowance& allowance) { return PyAutomaton(before(*self.automaton, text, allowance)); });
+           [](const PyAutomaton& self, const PyAutomaton& suffixes, uint64_t max_states) {
+             return within(max_states, [&](Allowance& allowance) {
+               return PyAutomaton(before(*self.automaton, *suffixes.automaton, allowance));
+             });
            })
       .def(
           "concat",
@@ -265,9 +261,17 @@ void bind_expression(nb::module_& module) {
                      if (tree.kind != Kind::kRepeat) return std::nullopt;
                      return std::tuple(PyExpression{tree.parts[0]}, tree.min_count, bound_of(tree.max_count));
                    })
+      .def_prop_ro("text",
+                   [](Self self) -> nb::object {
+                     return self.tree->kind == Kind::kText ? string_of(self.tree->text) : nb::none();
+                   })
       .def_prop_ro("shortest", [](Self self) { return self.tree->lengths.shortest; })
       .def_prop_ro("longest", [](Self self) { return bound_of(self.tree->lengths.longest); })
       .def_prop_ro("largest_count", [](Self self) { return self.tree->largest_count; })
+      .def_prop_ro("written_size", [](Self self) { return self.tree->written_size; })
+      .def_prop_ro("unrolled_size", [](Self self) { return self.tree->unrolled_size; })
+      .def_prop_ro("starts_wide", [](Self self) { return self.tree->starts_wide; })
+      .def_prop_ro("ends_wide", [](Self self) { return self.tree->ends_wide; })
       .def_prop_ro("has_assertion", [](Self self) { return self.tree->has_assertion; })
       .def("compile_first_match",
            [](Self self, uint64_t max_states) {
@@ -277,17 +281,6 @@ void bind_expression(nb::module_& module) {
            })
       .def("same_as", [](Self self, Self other) { return self.tree == other.tree; })
       .def("compile", [](Self self, uint64_t max_states) { return compiled(self.tree, max_states); }, "max_states"_a);
-
-  nb::class_<PyCompiler>(module, "Compiler")
-      .def(nb::init<uint64_t>(), "max_states"_a)
-      .def("compile", [](PyCompiler& self, Self expression) {
-        const auto work = [&](Allowance& allowance) {
-          PyAutomaton result(compile(*expression.tree, allowance));
-          self.spent = allowance.spent();
-          return result;
-        };
-        return within(self.max_states, work, self.spent);
-      });
 
   module.def(
       "characters",

@@ -7,6 +7,20 @@ using Kind = Expression::Kind;
 
 uint64_t times(uint64_t a, uint64_t b) { return a && b > kEndless / a ? kEndless : a * b; }
 
+// Whether the ranges hold about an alphabet's worth of letters. Beyond ASCII, any long range is taken for letters.
+bool is_wide(std::span<const Range> ranges) {
+  constexpr int kAlphabet = 20;
+  int ascii_letters = 0;
+  for (const Range& range : ranges) {
+    const auto shared = [&](int first, int last) {
+      return std::max(0, std::min<int>(range.last, last) - std::max<int>(range.first, first) + 1);
+    };
+    ascii_letters += shared('a', 'z') + shared('A', 'Z');
+    if (ascii_letters >= kAlphabet || shared(0x80, 0xFFFF) >= kAlphabet) return true;
+  }
+  return false;
+}
+
 std::shared_ptr<Expression> node(Kind kind, std::vector<ExpressionPtr> parts = {}) {
   auto result = std::make_shared<Expression>();
   result->kind = kind;
@@ -14,6 +28,8 @@ std::shared_ptr<Expression> node(Kind kind, std::vector<ExpressionPtr> parts = {
     result->depth = std::max(result->depth, part->depth + 1);
     result->largest_count = std::max(result->largest_count, part->largest_count);
     result->has_assertion |= part->has_assertion;
+    result->written_size = std::min(kEndless, result->written_size + part->written_size);
+    result->unrolled_size = std::min(kEndless, result->unrolled_size + part->unrolled_size);
   }
   if (result->depth > Expression::kMaxDepth)
     throw Error(Error::Kind::kTooLarge, "the pattern is nested too deeply; use fewer groups");
@@ -37,6 +53,8 @@ ExpressionPtr characters(std::vector<std::pair<uint32_t, uint32_t>> ranges, bool
     next = last + 1;
   }
   if (negated && next <= kLastCodePoint) append_characters(result->characters, {next, kLastCodePoint, 0});
+  result->unrolled_size = 1;
+  result->starts_wide = result->ends_wide = is_wide(result->characters);
   return result;
 }
 
@@ -46,6 +64,7 @@ ExpressionPtr text(std::u32string text) {
   }
   auto result = node(Kind::kText);
   result->lengths = {text.size(), text.size()};
+  result->written_size = 1 + (result->unrolled_size = text.size());
   result->text = std::move(text);
   return result;
 }
@@ -59,6 +78,9 @@ ExpressionPtr mark() {
 ExpressionPtr embed(std::shared_ptr<const Automaton> automaton) {
   auto result = node(Kind::kAutomaton);
   result->lengths = length_range(*automaton);
+  result->written_size = 1 + (result->unrolled_size = automaton->size());
+  for (Id row = 0; row < automaton->rows.size(); ++row) result->ends_wide |= is_wide(automaton->rows[row]);
+  result->starts_wide = automaton->size() && is_wide(automaton->row(0));
   result->automaton = std::move(automaton);
   return result;
 }
@@ -75,6 +97,8 @@ ExpressionPtr sequence(std::vector<ExpressionPtr> parts) {
   }
   auto result = node(Kind::kSequence, std::move(flat));
   for (const ExpressionPtr& part : result->parts) {
+    result->starts_wide |= part->starts_wide && result->lengths.shortest == 0;
+    result->ends_wide = part->ends_wide || (result->ends_wide && part->lengths.shortest == 0);
     result->lengths.shortest = std::min(kEndless, result->lengths.shortest + part->lengths.shortest);
     result->lengths.longest = std::min(kEndless, result->lengths.longest + part->lengths.longest);
   }
@@ -87,6 +111,8 @@ ExpressionPtr choice(std::vector<ExpressionPtr> parts) {
   auto result = node(Kind::kChoice, std::move(parts));
   result->lengths = result->parts[0]->lengths;
   for (const ExpressionPtr& part : result->parts) {
+    result->starts_wide |= part->starts_wide;
+    result->ends_wide |= part->ends_wide;
     result->lengths.shortest = std::min(result->lengths.shortest, part->lengths.shortest);
     result->lengths.longest = std::max(result->lengths.longest, part->lengths.longest);
   }
@@ -107,7 +133,11 @@ ExpressionPtr repeat(ExpressionPtr part, uint64_t min_count, uint64_t max_count,
   result->max_count = max_count;
   result->is_lazy = is_lazy;
   result->lengths = {times(each.shortest, min_count), times(each.longest, max_count)};
-  result->largest_count = std::max(result->largest_count, max_count == kEndless ? min_count : max_count);
+  const uint64_t copies = max_count == kEndless ? min_count : max_count;
+  result->largest_count = std::max(result->largest_count, copies);
+  result->unrolled_size = times(result->unrolled_size, std::max<uint64_t>(copies, 1));
+  result->starts_wide = result->parts[0]->starts_wide;
+  result->ends_wide = result->parts[0]->ends_wide;
   return result;
 }
 

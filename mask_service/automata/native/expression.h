@@ -28,6 +28,8 @@ struct Expression {
 
   LengthRange lengths = {0, 0};  // No match is shorter or longer.
   uint64_t largest_count = 0;
+  uint64_t written_size = 1, unrolled_size = 0;  // _automata.pyi describes these four.
+  bool starts_wide = false, ends_wide = false;
   bool has_assertion = false;
   uint32_t depth = 1;
 };

@@ -22,18 +22,14 @@ std::optional<std::vector<Id>> topological_order(const Automaton& automaton) {
   return order;
 }
 
-namespace {
-
-Lengths lengths_of(const Automaton& automaton) {
+Lengths lengths_of(const Dfa& dfa) {
   LengthGraph graph;
-  for (Id state = 0; state < automaton.size(); ++state) {
-    graph.targets.insert(graph.targets.end(), automaton.targets[state].begin(), automaton.targets[state].end());
-    graph.end_state(automaton.accepting[state]);
+  for (Id state = 0; state < dfa.size(); ++state) {
+    std::ranges::remove_copy(dfa.targets[state], std::back_inserter(graph.targets), kNone);
+    graph.end_state(dfa.accepting[state]);
   }
   return Lengths(std::move(graph));
 }
-
-}  // namespace
 
 LengthRange length_range(const Automaton& automaton) {
   if (automaton.size() == 0) return {0, 0};

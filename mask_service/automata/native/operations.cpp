@@ -109,13 +109,13 @@ Automaton prefixes(const Automaton& automaton, Allowance& allowance) {
   return minimize(dfa, allowance);
 }
 
-Automaton before(const Automaton& automaton, std::u32string_view suffix, Allowance& allowance) {
+Automaton before(const Automaton& automaton, const Automaton& suffixes, Allowance& allowance) {
+  // The product starts from every state, and accepts where a suffix ends and the automaton does not accept.
+  Interner<Id> pairs;
+  for (Id state = 0; state < automaton.size(); ++state) pairs.intern(std::array{suffixes.size() ? 0 : kNone, state});
+  const Lengths to_refusal = lengths_of(product_of(suffixes, automaton, Combination::kFirstOnly, pairs, allowance));
   Dfa dfa = automaton;
-  for (Id state = 0; state < dfa.size(); ++state) {
-    Id at = state;
-    for (size_t i = 0; i < suffix.size() && at != kNone; ++i) allowance.spend(2), at = automaton.step(at, suffix[i]);
-    dfa.accepting[state] = at != kNone && automaton.accepting[at];
-  }
+  for (Id state = 0; state < dfa.size(); ++state) dfa.accepting[state] = !to_refusal.is_live(state);
   return minimize(dfa, allowance);
 }
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from mask_service import _automata as expressions
-from mask_service._automata import Automaton, Compiler, embed
+from mask_service._automata import Automaton, embed
 from mask_service.automata import ANYTHING, NOTHING, Counted, assertions
 from mask_service.automata.budget import constant, spend
 from mask_service.automata.counted import ANY_TEXT, LARGE_COUNT, compile_counted
@@ -79,7 +79,7 @@ class Lexing:
         """Less the empty text."""
         expression = terminal.expression
         if may_count and expression.largest_count > LARGE_COUNT and not terminal.automaton:
-            counted = compile_counted(expression, Compiler(self._most_states))
+            counted = compile_counted(expression, self._most_states)
         else:
             counted = Counted(terminal.automaton or expression.compile(self._most_states))
         if expression.shortest:

@@ -4,16 +4,13 @@ A small regular loop becomes one lexeme, so that a token is read by one index an
 parts stay apart, so that all uses of `identifier` share theirs.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
 
-from mask_service._automata import Expression, choice, repeat
+from mask_service._automata import Expression, choice
 from mask_service.automata import Counted
 from mask_service.automata.budget import spend
-from mask_service.automata.tree import Splitter
-from mask_service.automata.unrolling import Unroller
-from mask_service.compiler import pieces, program
+from mask_service.compiler import counts, pieces, program
 from mask_service.compiler.grammar.lexing import Lexing
 from mask_service.compiler.grammar.regular import RegularParts
 from mask_service.compiler.grammar.rules import (
@@ -39,16 +36,9 @@ from maskwire_proto.errors import GuideError, GuideTooLarge
 
 _FUSED_WEIGHT = 96
 _FUSED_COPIES = 4
-_FUSED_STATES = 256
-_COUNTED_WEIGHT = 2000
 _OPTIONS_DEPTH = 2
 _DEEPEST = 40
 """Rules that are being built inside each other. Any deeper one waits, so that Python's stack stays small."""
-
-
-@functools.lru_cache(maxsize=8)
-def _limits_for_fusing(limits: Limits) -> Limits:
-    return dataclasses.replace(limits, max_automaton_states=min(limits.max_automaton_states, _FUSED_STATES))
 
 
 class Lowering:
@@ -57,9 +47,6 @@ class Lowering:
     ) -> None:
         self._rules, self._lexing, self._limits, self._locate = rules, lexing, limits, locate
         self._regular = RegularParts(rules, _FUSED_WEIGHT, _FUSED_COPIES)
-        self._with_counts = RegularParts(rules, _COUNTED_WEIGHT, _COUNTED_WEIGHT)
-        self._unroller = Unroller(limits.max_automaton_states)
-        self._limits_for_fusing = _limits_for_fusing(limits)
         self._built: dict[object, Piece] = {}
         self._open: set[str] = set()
         self._waiting: list[tuple[Node, str, bool]] = []
@@ -78,7 +65,7 @@ class Lowering:
             self._finish()
             return node
 
-        return Piece(piece.node, piece.without_empty and without_empty)
+        return Piece(piece.node, piece.without_empty and without_empty, piece.expression)
 
     def _finish(self) -> None:
         while self._waiting:
@@ -119,13 +106,13 @@ class Lowering:
         if (piece := self._built.get(key)) is None:
             piece = self._build(body)
             if piece.without_empty:
-                piece = Piece(piece.node, _once(piece.without_empty))
+                piece = piece._replace(without_empty=_once(piece.without_empty))
             self._built[key] = piece
         return piece
 
     def _build(self, body: Body) -> Piece:
         if isinstance(body, Series):
-            return pieces.concat([self._piece(part) for part in body.parts])
+            return counts.concat([self._piece(part) for part in body.parts], self._limits)
         if isinstance(body, OneOf):
             words = [part for part in body.parts if isinstance(part, Word)]
             others = [self._piece(part) for part in body.parts if not isinstance(part, Word)]
@@ -145,9 +132,9 @@ class Lowering:
     def _words(self, words: list[Word]) -> Piece:
         if self._lexing:
             return self._lexing.words(words)
-        key = tuple([word.text.encode() for word in words])
+        key = tuple([word.text for word in words])
         if (piece := self._built.get(key)) is None:
-            piece = self._built[key] = Piece(program.words(key))
+            piece = self._built[key] = pieces.options(key)
         return piece
 
     def _terminal(self, terminal: Terminal) -> Piece:
@@ -156,25 +143,23 @@ class Lowering:
         if terminal.piece:
             return terminal.piece
         if automaton := terminal.automaton:
-            return terminal.build(automaton, 0) if terminal.build else pieces.language(Counted(automaton))
-        return pieces.regex(Splitter(self._limits).split(terminal.expression))
+            if terminal.build:
+                return terminal.build(automaton, 0)
+            return pieces.regular(pieces.language(Counted(automaton)), terminal.expression)
+        return counts.regular(terminal.expression, self._limits)
 
     def _loop(self, loop: Loop) -> Piece:
         if loop.most == 1:
             part = self._piece(loop.part)
             # Not a repeat, so that a rule that ends the part ends the whole, and right recursion needs no stack.
             return part if loop.least else pieces.any_of([part, pieces.EMPTY])
-        found = None if self._lexing else self._regular.of(loop.part)
-        # The engine counts characters in a lexeme, and larger items in a repeat.
-        is_count = max(loop.least, loop.most or 0) > _FUSED_COPIES
-        fits = found and (not is_count or found.expression.shortest == found.expression.longest)
-        if found and fits and (piece := self._lexeme((found.expression,), loop.least, loop.most)):
-            return piece
-        counted = None if self._lexing else self._with_counts.of(loop.part)
-        if counted and (run := self._unroller.run(counted.expression, loop.least, loop.most)):
-            return pieces.language(run)
-        if not self._lexing and loop.most is None and loop.least <= 1 and (piece := self._mixed_loop(loop)):
-            return piece
+        if not self._lexing:
+            small = self._regular.of(loop.part)
+            item = small.expression if small else self._piece(loop.part).expression
+            if item and (piece := self._repeated((item,), loop.least, loop.most)):
+                return piece
+            if loop.most is None and loop.least <= 1 and (piece := self._mixed_loop(loop)):
+                return piece
         return pieces.repeat(self._piece(loop.part), loop.least, loop.most)
 
     def _mixed_loop(self, loop: Loop) -> Piece | None:
@@ -187,7 +172,7 @@ class Lowering:
                 weight += found.weight
             else:
                 others.append(option)
-        text = self._lexeme(tuple(texts), 1, None) if texts and others else None
+        text = self._repeated(tuple(texts), 1, None) if texts and others else None
         if text is None:
             return None
         any_text = pieces.any_of([text, pieces.EMPTY])
@@ -218,15 +203,13 @@ class Lowering:
 
     def _fused(self, body: Body) -> Piece | None:
         found = None if self._lexing or isinstance(body, Terminal) else self._regular.of(body)
-        return self._lexeme((found.expression,), 1, 1) if found and found.has_class else None
+        return counts.regular(found.expression, self._limits) if found and found.has_class else None
 
-    def _lexeme(self, options: tuple[Expression, ...], least: int, most: int | None) -> Piece | None:
+    def _repeated(self, options: tuple[Expression, ...], least: int, most: int | None) -> Piece | None:
         if (key := (options, least, most)) not in self._built:
-            try:
-                tree = Splitter(self._limits_for_fusing).split(repeat(choice(options), least, most))
-            except GuideTooLarge:
-                return None  # Its parts stay apart. If the guide's steps have run out, the next node says so.
-            self._built[key] = pieces.regex(tree)
+            if (piece := counts.regular_repeat(choice(options), least, most, self._limits)) is None:
+                return None
+            self._built[key] = piece
         return self._built[key]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from mask_service._automata import Automaton
 from mask_service.automata import ANYTHING, Counted
 from mask_service.automata.budget import spend
+from mask_service.automata.counted import embedded
 from mask_service.compiler import pieces, program
 from mask_service.compiler.grammar.neighbours import expected_leaves
 from mask_service.compiler.grammar.regular import RegularParts
@@ -20,7 +21,6 @@ from mask_service.compiler.grammar.rules import (
     Terminal,
     Use,
     Word,
-    embedded,
 )
 from mask_service.compiler.marks import marked
 from mask_service.compiler.pieces import Piece
@@ -119,7 +119,7 @@ def _leaf(rule: GrammarRule, options: RuleOptions, regular: RegularParts, most_s
     def build(words: Automaton, barrier: int) -> Piece:
         if stop is None:
             return _leaving(_limited(words, options, most_states), barrier)
-        before = words.before(stops[0], most_states) if stops else text.intersect(words.prefixes(), most_states)
+        before = words.before(stop, most_states) if stops else text.intersect(words.prefixes(), most_states)
         piece, ending = _limited(before, options, most_states), _leaving(pieces.language(Counted(stop)), barrier)
         if is_captured:
             piece = marked(piece, options.capture and captures.WHOLE + options.capture, is_lazy=True)

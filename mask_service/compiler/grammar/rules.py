@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mask_service._automata import Automaton, Expression, characters, embed
+from mask_service._automata import Automaton, Expression
+from mask_service.automata.counted import embedded
 from mask_service.compiler.pieces import Piece
 from maskwire_proto.errors import GuideError
 
@@ -76,11 +77,6 @@ class Terminal(Body):
     @property
     def may_be_empty(self) -> bool:
         return self.expression.shortest == 0 if self.piece is None else self.piece.without_empty is not None
-
-
-def embedded(automaton: Automaton) -> Expression:
-    """Its `shortest` is 0 only if it matches the empty text. That of `embed` is 0 for no text at all, too."""
-    return characters([]) if automaton.is_empty else embed(automaton)
 
 
 @dataclass(slots=True, eq=False)

@@ -11,18 +11,21 @@ from mask_service.automata import (
     Counted,
     Format,
     NumberSpec,
+    SchemaPattern,
     number_automaton,
     string_format,
 )
 from mask_service.automata.budget import constant
 from mask_service.automata.counted import tighter
 from mask_service.automata.memo import memoised
-from mask_service.compiler import program
+from mask_service.automata.readings import sure_expression
+from mask_service.compiler import counts, program
 from mask_service.compiler.program import Node
 from mask_service.compiler.schema import shapes
 from mask_service.compiler.schema.scalars import matching
 from mask_service.compiler.schema.shapes import NumberShape, Shapes, StringShape
 from mask_service.limits import Limits
+from maskwire_proto.errors import GuideTooLarge
 
 _CONSTANTS = {shapes.NULL: "null", shapes.TRUE_VALUE: "true", shapes.FALSE_VALUE: "false"}
 _ANY_STRING = program.lexeme(Counted(ANYTHING), quotes=2)
@@ -140,7 +143,30 @@ def string_language(shape: StringShape, limits: Limits) -> Counted:
 def _string(shape: StringShape, limits: Limits) -> Node:
     if shape.formats and not shape.patterns and not shape.excluded:
         return _formatted(shape, limits)
-    return program.lexeme(string_language(shape, limits), quotes=2, is_terse=is_terse([shape]))
+    pattern = _lone_pattern(shape)
+    if pattern is None or counts.is_one_lexeme(pattern.expression):
+        try:
+            return program.lexeme(string_language(shape, limits), quotes=2, is_terse=is_terse([shape]))
+        except GuideTooLarge:
+            if pattern is None or pattern.expression.has_assertion:
+                raise
+    return _in_parts(pattern.text, limits)
+
+
+def _lone_pattern(shape: StringShape) -> SchemaPattern | None:
+    """The shape's pattern, if nothing else narrows its strings. Otherwise they are an intersection of automata."""
+    if shape.formats or shape.excluded or len(shape.patterns) != 1:
+        return None
+    if not isinstance(pattern := shape.patterns[0], SchemaPattern):
+        return None
+    shortest, longest = pattern.expression.shortest, pattern.expression.longest
+    return pattern if shape.least <= shortest and tighter(shape.most, longest) == longest else None
+
+
+@memoised(program.bytes_below)
+def _in_parts(pattern: str, limits: Limits) -> Node:
+    """As the same regex would be compiled by itself."""
+    return program.json_string(counts.regular(sure_expression(pattern, limits), limits).node)
 
 
 @memoised(program.own_bytes)

@@ -82,6 +82,8 @@ def meet_strings(first: StringShape, second: StringShape, max_states: int) -> St
         return StringShape(values=values, formats=formats, patterns=disputed) if values else None
     least, most = max(first.least, second.least), tighter(first.most, second.most)
     shape = StringShape(least, most, first.excluded | second.excluded, None, formats, patterns)
+    if shape in (first, second):
+        return shape  # It is no emptier than it was, and a large pattern's automaton need not be built.
     is_empty = matching(shape, max_states).is_empty and matching(shape, max_states, surely=False).is_empty
     return None if is_empty else shape
 

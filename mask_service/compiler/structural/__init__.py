@@ -8,8 +8,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mask_service.automata import python_regex_tree
-from mask_service.compiler import free_text, pieces, program
+from mask_service.compiler import counts, free_text, pieces, program
 from mask_service.compiler.grammar import GrammarCompiler
 from mask_service.compiler.json_text import JsonOptions, json_part
 from mask_service.compiler.pieces import Piece
@@ -64,7 +63,7 @@ class _FormatCompiler:
                 return pieces.literal(given["value"])
             case "regex":
                 # As in XGrammar, classes are ASCII and a dot takes a newline.
-                return pieces.regex(python_regex_tree("(?as)" + given["pattern"], self._limits))
+                return counts.regex("(?as)" + given["pattern"], self._limits)
             case "grammar":
                 return self._grammars.piece(given["grammar"], "lark" if given["syntax"] == "lark" else "gbnf")
             case "json_schema":
@@ -82,16 +81,17 @@ class _FormatCompiler:
                 return _free_tokens([*given["exclude_tokens"], *around.tokens], given["max_tokens"])
             case "sequence" | "or":
                 parts = [self.piece(part, around) for part in given.each("elements")]
-                return pieces.any_of(parts) if given.kind == "or" else pieces.concat(parts)
+                return pieces.any_of(parts) if given.kind == "or" else counts.concat(parts, self._limits)
             case "optional":
                 return pieces.any_of([self.piece(given.inner("content"), around), pieces.EMPTY])
             case "plus" | "star":
-                return pieces.repeat(self.piece(given.inner("content"), around), int(given.kind == "plus"), None)
+                content = self.piece(given.inner("content"), around)
+                return counts.repeat(content, int(given.kind == "plus"), None, self._limits)
             case "repeat":
                 least, most = given["min"], None if given["max"] == -1 else given["max"]
                 if most is not None and most < least:
                     raise GuideError(f"`max`, {most}, is less than `min`, {least}")
-                return pieces.repeat(self.piece(given.inner("content"), around), least, most)
+                return counts.repeat(self.piece(given.inner("content"), around), least, most, self._limits)
             case "tag":
                 return self._any_tag([given], around)
             case "tags_with_separator":

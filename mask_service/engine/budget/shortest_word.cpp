@@ -27,7 +27,7 @@ u32 best_of(CharRange characters) {
 }
 
 u32 widest_character(const Lexeme& lexeme) {
-  return !lexeme.is_json() && lexeme.automaton().is_ascii() ? 1 : kMaxCharacterBytes;
+  return !lexeme.decodes_json() && lexeme.automaton().is_ascii() ? 1 : kMaxCharacterBytes;
 }
 
 void append_hex(std::string& out, u32 character) {
@@ -166,7 +166,7 @@ WordFinder::Pick WordFinder::pick(u32 id, u32 depth) {
 
 void WordFinder::spell(std::string& out, const Lexeme& lexeme, u32 character) const {
   bool is_escaped = character < 0x20 || character == '"' || character == '\\' || !alphabet_.has(character);
-  lexeme.is_json() && is_escaped ? append_escaped(out, character) : append_utf8(out, character);
+  lexeme.decodes_json() && is_escaped ? append_escaped(out, character) : append_utf8(out, character);
 }
 
 u32 WordFinder::ending_bytes(u32 place, const Lexeme& lexeme) {
@@ -217,7 +217,8 @@ std::optional<Word> WordFinder::shortest(GuardedPlace place, const Exclusion* ex
         lexeme.automaton().any_edge(at.state, {character, character}, consider_edge);
       if (best.length > any.length) best = any;
     }
-    if (best.length == kUnbounded || !append_rest(text, decoder, lexeme.is_json(), best.character)) return std::nullopt;
+    if (best.length == kUnbounded || !append_rest(text, decoder, lexeme.decodes_json(), best.character))
+      return std::nullopt;
     id = best.next;
   }
   if (id == kNone) id = number(place);

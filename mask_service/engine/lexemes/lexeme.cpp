@@ -17,22 +17,25 @@ Alphabet without_escaped(const Alphabet& alphabet) {
   return plain;
 }
 
+u32 spelling_of(std::string_view key) { return Reader(key, "lexeme").word_below(Lexeme::kSpellings); }
+
 }  // namespace
 
 Lexeme::Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial, bool is_run)
     : key_(key),
       serial_(serial),
       run_(is_run),
-      json_(Reader(key, "lexeme").word_below(kSpellings) != kBare),
-      terse_(Reader(key, "lexeme").word_below(kSpellings) == kTerseJson),
-      escapes_(json_ && alphabet.spells("\"\\/bfnrtu0123456789acde")),
-      automaton_(key.substr(4), !json_                  ? alphabet
+      decodes_json_(spelling_of(key) != kBare),
+      json_(decodes_json_ && spelling_of(key) != kJsonPart),
+      terse_(spelling_of(key) >= kTerseJson),
+      escapes_(decodes_json_ && alphabet.spells("\"\\/bfnrtu0123456789acde")),
+      automaton_(key.substr(4), !decodes_json_          ? alphabet
                                 : escapes_              ? Alphabet::everything()
                                 : alphabet.spells("\"") ? without_escaped(alphabet)
                                                         : Alphabet{}) {
   ByteSet single;
-  for (u8 byte = json_ ? 0x20 : 0; byte < 128; byte++) {
-    if (alphabet.has(byte) && !(json_ && (byte == '"' || byte == '\\'))) single.add(byte);
+  for (u8 byte = decodes_json_ ? 0x20 : 0; byte < 128; byte++) {
+    if (alphabet.has(byte) && !(decodes_json_ && (byte == '"' || byte == '\\'))) single.add(byte);
     if (terse_ && single.has(byte) && byte != 0x7F) never_hex_.add(byte);  // json.dumps escapes DEL.
   }
   plain_ = automaton_.is_driven_by(single);
@@ -66,10 +69,10 @@ Position Lexeme::step_decoding(Position at, u8 byte) const {
       return {};
   }
   bool in_hex = decoder.kind() == Decoder::kHex;
-  u32 result = decoder.feed(byte, json_);
+  u32 result = decoder.feed(byte, decodes_json_);
   if (in_hex && result < 128 && never_hex_.has(u8(result))) return {};
   if (result <= kLastCodePoint) return {automaton_.next(at.state, result)};
-  if (result == Decoder::kQuote && automaton_.accepts(at.state)) return {0, Position::kAfterQuote};
+  if (result == Decoder::kQuote && json_ && automaton_.accepts(at.state)) return {0, Position::kAfterQuote};
   if (result != Decoder::kPending || (decoder.kind() == Decoder::kEscape && !escapes_)) return {};
   // Where the rest of the character makes no difference, forgetting its start lets thousands of positions be one.
   if (decoder.is_unconditional() && !(terse_ && decoder.span().first < 128)) {
@@ -87,7 +90,8 @@ ByteSet Lexeme::next_bytes(Position at) const {
   switch (Decoder(at.phase).kind()) {
     case Decoder::kBetween:
       bytes = automaton_.lead_bytes(at.state);
-      if (json_) bytes.add('"'), bytes.add('\\');
+      if (json_) bytes.add('"');
+      if (decodes_json_) bytes.add('\\');
       break;
     case Decoder::kUtf8:
     case Position::kUtf8Tail:

@@ -32,7 +32,8 @@ struct Position {
 class Lexeme : public std::enable_shared_from_this<Lexeme> {
  public:
   // A terse JSON string takes no \u escape for an ASCII character that the vocabulary can write as itself.
-  enum Spelling : u32 { kBare, kJson, kTerseJson, kSpellings };
+  // A JSON part is a stretch inside a terse string: it decodes escapes, takes no quote, and ends as bare text does.
+  enum Spelling : u32 { kBare, kJson, kTerseJson, kJsonPart, kSpellings };
 
   // `key` is a word for the Spelling, and then the automaton. That of a run is from BoundAutomaton::repeated, and what
   // it counts as characters are its items.
@@ -41,7 +42,10 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
   const std::string& key() const { return key_; }
   // Never used twice by one engine.
   u64 serial() const { return serial_; }
+  // It is a JSON string, which ends with its closing quote.
   bool is_json() const { return json_; }
+  // It is a JSON string or a part of one.
+  bool decodes_json() const { return decodes_json_; }
   bool is_run() const { return run_; }
   // Every step of the automaton can be spelled with one byte.
   bool is_plain() const { return plain_; }
@@ -65,7 +69,7 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
   bool counts_from(u32 state) const { return !run_ || state == 0 || automaton_.accepts(state); }
 
   Position step(Position at, u8 byte) const {
-    if (at.is_between() && byte < 0x80 && (!json_ || (byte >= 0x20 && byte != '"' && byte != '\\'))) {
+    if (at.is_between() && byte < 0x80 && (!decodes_json_ || (byte >= 0x20 && byte != '"' && byte != '\\'))) {
       return {automaton_.next(at.state, byte)};
     }
     return step_decoding(at, byte);
@@ -122,6 +126,7 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
   std::string key_;
   u64 serial_;
   bool run_;
+  bool decodes_json_;
   bool json_;
   bool terse_;
   ByteSet never_hex_;

@@ -31,7 +31,7 @@ ByteSet differing_heads(const Lexeme& lexeme, u32 first, u32 second) {
   for (u8 character = 0; character < 128; character++) {
     if (automaton.next(first, character) != automaton.next(second, character)) heads.add(character);
   }
-  if (lexeme.is_json()) heads.add('"'), heads.add('\\');
+  if (lexeme.decodes_json()) heads.add('"'), heads.add('\\');
   auto beyond_ascii = [&](u32 state) {
     std::vector<std::pair<u32, CharRange>> edges;
     automaton.any_edge(state, {128, kLastCodePoint},

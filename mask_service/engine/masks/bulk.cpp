@@ -39,13 +39,13 @@ std::shared_ptr<const BulkPlanner::RowSymbols> BulkPlanner::row(const Lexeme& le
   size_t bytes = 0;
   for (size_t slot = 0; slot < made->slots.size(); slot++) {
     SymbolSet& symbols = made->slots[slot];
-    if (lexeme.is_json()) symbols = std::move(symbols) - json_specials(true);
+    if (lexeme.decodes_json()) symbols = std::move(symbols) - json_specials(true);
     if (beyond_ascii[slot]) made->readable.add(kUnfinishedSymbol, kUnfinishedSymbol + 1);
     if (beyond_ascii[slot] == kBeyondAscii) symbols.add(kUnfinishedSymbol, kUnfinishedSymbol + 1);
     made->readable |= symbols;
     bytes += 64 + 2 * symbols.words().size_bytes();
   }
-  if (lexeme.is_json()) made->readable |= json_specials(false);
+  if (lexeme.decodes_json()) made->readable |= json_specials(false);
   return cache_.insert<RowSymbols>(key, made, bytes);
 }
 
@@ -95,7 +95,7 @@ BulkPlanner::Chain BulkPlanner::chain(const Lexeme& lexeme, u32 state) {
 // Where no text dies and lengths do not matter, neither do the states on the way.
 BulkPlanner::Chain BulkPlanner::chain_of_everything(const Lexeme& lexeme) {
   Chain chain{concordance_.all_symbols(), std::vector<u32>(concordance_.longest() + 1, kNone), {}, true};
-  if (lexeme.is_json())
+  if (lexeme.decodes_json())
     chain.symbols = std::move(chain.symbols) - json_specials(true), chain.others = json_specials(false);
   return chain;
 }

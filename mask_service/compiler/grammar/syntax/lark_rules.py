@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from mask_service import _automata as expressions
 from mask_service.automata.budget import spend
+from mask_service.automata.counted import embedded
 from mask_service.compiler.grammar.neighbours import expected_leaves
 from mask_service.compiler.grammar.rules import (
     Body,
@@ -18,7 +19,6 @@ from mask_service.compiler.grammar.rules import (
     Terminal,
     Use,
     Word,
-    embedded,
     word,
 )
 from mask_service.compiler.grammar.syntax import lark_terminals as terminals

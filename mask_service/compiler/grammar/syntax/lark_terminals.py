@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from mask_service import _automata as expressions
 from mask_service._automata import Automaton, Expression
-from mask_service.automata.counted import ANY_CHARACTER
+from mask_service.automata.counted import ANY_CHARACTER, embedded
 from mask_service.automata.python_syntax import python_expression, python_terminal
-from mask_service.compiler.grammar.rules import Terminal, embedded
+from mask_service.compiler.grammar.rules import Terminal
 from mask_service.compiler.grammar.syntax.lark import Spelled
 from mask_service.compiler.grammar.syntax.leaves import substrings
 from mask_service.limits import Limits
