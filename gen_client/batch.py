@@ -20,11 +20,8 @@ class _Submitted(NamedTuple):
     matchers: Sequence[Matcher | None] = ()
     drafts: Sequence[Sequence[int]] = ()
     places: list[int] | None = None
-    """Of the matchers that are not None, unless each row is one line of masks."""
+    """The rows whose matchers are not None. It is None itself if every row has a matcher and one line of masks."""
     with_stops: Sequence[tuple[int, MatcherWithStops]] = ()
-
-
-_NOTHING = _Submitted(places=[])
 
 
 class Batch:
@@ -34,6 +31,8 @@ class Batch:
         self._rows = rows
         self._eos_id = eos_id
         self._submitted = _Submitted()
+        self._unsent: tuple[_Submitted, list[Matcher], Sequence[Sequence[int]]] | None = None
+        """A submission that the transport may not have, as after an interrupt. The next call sends it again."""
 
     def submit(self, matchers: Sequence[Matcher | None], drafts: Sequence[Sequence[int]] | None = None) -> None:
         """Ask for the masks without waiting, once the sampled tokens are advanced. Move none until `collect`.
@@ -50,9 +49,17 @@ class Batch:
             with_stops = [(at, m) for at, m in enumerate(matchers) if type(m) is MatcherWithStops]
             if drafts or len(own) < len(matchers):
                 places = [at for at, m in enumerate(matchers) if m is not None]
-        self._submitted = _NOTHING
-        self._rows.submit(own, [drafts[at] for at in places] if places and drafts else [])
-        self._submitted = _Submitted(matchers, drafts, places, with_stops)
+        own_drafts = [drafts[at] for at in places] if places and drafts else []
+        self._unsent = _Submitted(matchers, drafts, places, with_stops), own, own_drafts
+        self._send()
+
+    def _send(self) -> _Submitted:
+        """Return the last submission, once the transport has its rows."""
+        if self._unsent is not None:
+            self._submitted, matchers, drafts = self._unsent
+            self._rows.submit(matchers, drafts)
+            self._unsent = None
+        return self._submitted
 
     @property
     def stop_token_ids(self) -> list[int]:
@@ -64,20 +71,18 @@ class Batch:
 
         A row's mask must allow its token, which is none of `stop_token_ids`. A row with -1 stays where it is.
         """
-        if self._submitted.places is not None:
+        if self._send().places is not None:
             raise ValueError("a batch with drafts, or with rows that have no guide, cannot run ahead")
         self._rows.run_ahead(token_ids)
 
     def wait(self) -> Mapping[int, MaskError]:
         """Wait for the answer, and return the errors that it has for rows. The others need no call for their masks."""
-        places, failed = self._submitted.places, self._rows.wait()
+        places, failed = self._send().places, self._rows.wait()
         return failed if places is None else {places[at]: error for at, error in failed.items()}
 
     def prepare_forced(self, matchers: Sequence[Matcher]) -> None:
         """In one message, get what these matchers' `forced_tokens` will need. Call it after `wait` or `collect`."""
-        self._submitted = _NOTHING
-        self._rows.submit_forced([m.inner if type(m) is MatcherWithStops else m for m in matchers])
-        self._rows.wait()
+        self._rows.prepare_forced([m.inner if type(m) is MatcherWithStops else m for m in matchers])
 
     def collect(self, out: Bitmask, starts: Sequence[int] | None = None, *, raise_errors: bool = True) -> BatchResult:
         """Wait, and write the masks into the 2-D array.
@@ -86,7 +91,7 @@ class Batch:
         the row before. None allows every token, and a line past a draft's allowed tokens only EOS. The first row's
         error is raised once all are written, unless `raise_errors` is false.
         """
-        matchers, drafts, places, with_stops = self._submitted
+        matchers, drafts, places, with_stops = self._send()
         result = BatchResult([0] * len(matchers), {})
         if starts is not None and len(starts) != len(matchers):
             raise ValueError(f"there are {len(matchers)} matchers but {len(starts)} starts")

@@ -1,20 +1,19 @@
 """The engine in this process. No other module of the client touches `mask_service`."""
 
 import dataclasses
-import functools
-import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
-from cachetools import LRUCache, cached
-
 from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher, checked_budget
+from gen_client.per_process import PerProcess
 from gen_client.tokens.forced import ForcedSplitter
 from gen_client.tokens.vocabulary import Vocabulary
 from mask_service import _engine, version
 from mask_service.compiler import compile_for_reading, compile_guide, ignored_keywords, is_blank, warm_up_indices
 from mask_service.compiler.marks import Label
-from mask_service.limits import MIB, Limits
+from mask_service.limits import MIB, SERVICE_LIMITS, WORKER_LIMITS, Limits
+from maskwire_proto.caching import Cache
 from maskwire_proto.errors import GuideError, GuideTooLarge, MaskError, VocabularyError
 from maskwire_proto.v1 import guide_pb2
 
@@ -23,6 +22,8 @@ _GUIDES_SHARE = 4
 _MAX_GUIDES = 4096
 _READING_CACHE_BYTES = 32 * MIB
 _RAISED_LIMITS = 64
+# One more than ordinary guides need, so that the first heavy one keeps none of them waiting.
+_WARM_WORKERS = 2
 LIMIT_TYPES = {field.name: field.type for field in dataclasses.fields(Limits)}
 _Result = TypeVar("_Result")
 
@@ -51,7 +52,9 @@ class _Readable(NamedTuple):
     size: int
 
 
-@cached(LRUCache(_READING_CACHE_BYTES, lambda entry: entry.size), lock=threading.Lock())
+_readables: Cache[bytes, _Readable] = Cache(_READING_CACHE_BYTES, lambda entry: entry.size)
+
+
 def _readable(guide: bytes) -> _Readable:
     program, labels, lazy = _despite_limits(
         lambda limits: compile_for_reading(guide_pb2.Guide.FromString(guide), limits)
@@ -62,7 +65,7 @@ def _readable(guide: bytes) -> _Readable:
 
 def sequence_reader(guide: bytes) -> tuple[_engine.SequenceReader, Mapping[int, Label]]:
     """For one sequence under a guide's message, with the label of each marked node. It needs no client."""
-    program, labels, _ = _readable(guide)
+    program, labels, _ = _readables.get_or_build(guide, lambda: _readable(guide))
     return _engine.SequenceReader(program), labels
 
 
@@ -116,7 +119,7 @@ class EmbeddedRows:
     def run_ahead(self, token_ids: Sequence[int]) -> None:
         self._rows.run_ahead(token_ids)
 
-    def submit_forced(self, matchers: Sequence[Matcher]) -> None:
+    def prepare_forced(self, matchers: Sequence[Matcher]) -> None:
         pass
 
     def wait(self) -> Mapping[int, MaskError]:
@@ -142,16 +145,38 @@ def _new_engine(
     return engine, budget
 
 
-def _compiler(limits: Limits, workers: int) -> tuple[Callable[[guide_pb2.Guide], bytes], Callable[[], None]]:
-    """What turns a guide into its program, and what releases that."""
-    if workers < 0:
-        raise ValueError("compile_workers must not be negative")
-    if not workers:
-        return functools.partial(compile_guide, limits=limits), lambda: None
-    from mask_service.compile_processes import CompileProcesses
+class _GuideCompiler:
+    """Compiles on the caller's thread, or with `workers` in up to that many processes."""
 
-    processes = CompileProcesses(workers, limits)
-    return processes.compile, processes.close
+    def __init__(self, limits: Limits, workers: int) -> None:
+        if workers < 0:
+            raise ValueError("compile_workers must not be negative")
+        self._limits = limits
+        self._pool = None
+        if workers:
+            from mask_service.server.compile_pool import CompilePool  # It needs psutil.
+
+            self._pool = PerProcess(lambda: CompilePool(workers, _WARM_WORKERS, limits))
+            weakref.finalize(self, self._pool.close)
+            self._pool.get()
+
+    def bind(self, guide: guide_pb2.Guide, engine: _engine.Engine) -> tuple[bytes, _engine.Guide]:
+        """The guide's program, and that program bound to the engine's vocabulary."""
+        if self._pool:
+            program = self._pool.get().compile(guide.SerializeToString())
+            return program, engine.bind(program)
+        # Binding finds out anyway whether any text satisfies the guide, so the compiler need not.
+        program = compile_guide(guide, self._limits, may_be_dead=True)
+        try:
+            return program, engine.bind(program)
+        except GuideError as error:
+            refusal = error
+        compile_guide(guide, self._limits)  # If no text satisfies the guide, this says why.
+        raise refusal
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
 
 
 class EmbeddedService:
@@ -159,13 +184,14 @@ class EmbeddedService:
 
     def __init__(self, vocabulary: guide_pb2.Vocabulary, max_cache_bytes: int, compile_workers: int) -> None:
         self._limits = Limits(max_cache_bytes=max_cache_bytes)
-        self._compile, self.close = _compiler(self._limits, compile_workers)
+        self._compiler = _GuideCompiler(self._limits, compile_workers)
+        self.close = self._compiler.close
         self._engine, self._budget = _new_engine(vocabulary, self._limits)
         self._guides = _engine.GuideTable(version.state_tag(), max_cache_bytes // _GUIDES_SHARE, _MAX_GUIDES)
 
     def compile(self, guide: guide_pb2.Guide) -> bytes:
-        program = self._compile(guide)
-        self._guides.add(guide_id := version.guide_id(program), self._engine.bind(program))
+        program, bound = self._compiler.bind(guide, self._engine)
+        self._guides.add(guide_id := version.guide_id(program), bound)
         return guide_id
 
     def new_stream(self) -> Callable[[bytes], bytes]:
@@ -184,40 +210,31 @@ class EmbeddedTransport:
     def __init__(
         self, vocabulary: Vocabulary, splitter: ForcedSplitter, compile_workers: int = 0, **limits: int
     ) -> None:
-        self._limits = Limits(**limits)
-        self._compile, self._close_compiler = _compiler(self._limits, compile_workers)
-        self._has_workers = compile_workers > 0
-        self._engine, _ = _new_engine(vocabulary, self._limits)
-        guide_bytes = self._limits.max_cache_bytes // _GUIDES_SHARE
+        for name in limits:
+            if name in SERVICE_LIMITS:
+                raise ValueError(f"{name} is a limit of mask-service, and has no effect in an embedded client")
+            if name in WORKER_LIMITS and not compile_workers:
+                raise ValueError(f"{name} has an effect only on worker processes: pass compile_workers too")
+        checked = Limits(**limits)
+        self._compiler = _GuideCompiler(checked, compile_workers)
+        self._engine, _ = _new_engine(vocabulary, checked)
         self._splitter = splitter
-        self._guides: LRUCache[bytes, tuple[EmbeddedGuide, int]] = LRUCache(guide_bytes, lambda entry: entry[1])
-        self._lock = threading.Lock()
+        self._guides: Cache[bytes, tuple[EmbeddedGuide, int]] = Cache(
+            checked.max_cache_bytes // _GUIDES_SHARE, lambda entry: entry[1]
+        )
 
     def compile(self, guide: guide_pb2.Guide) -> EmbeddedGuide:
         key = guide.SerializeToString()
-        with self._lock:
-            entry = self._guides.get(key)
-        if entry is None:
-            bound = self._bind(guide)
-            entry = EmbeddedGuide(bound, self._splitter), len(key) + bound.program_bytes
-            if entry[1] <= self._guides.maxsize:
-                with self._lock:
-                    self._guides[key] = entry
-        return entry[0]
 
-    def _bind(self, guide: guide_pb2.Guide) -> _engine.Guide:
-        program = self._compile(guide) if self._has_workers else compile_guide(guide, self._limits, may_be_dead=True)
-        try:
-            return self._engine.bind(program)
-        except GuideError as error:
-            refusal = error
-        self._compile(guide)  # If no text satisfies the guide, this says why.
-        raise refusal
+        def build() -> tuple[EmbeddedGuide, int]:
+            _, bound = self._compiler.bind(guide, self._engine)
+            return EmbeddedGuide(bound, self._splitter), len(key) + bound.program_bytes
+
+        return self._guides.get_or_build(key, build)[0]
 
     def rows(self) -> EmbeddedRows:
         return EmbeddedRows()
 
     def close(self) -> None:
-        self._close_compiler()
-        with self._lock:
-            self._guides.clear()
+        self._compiler.close()
+        self._guides.clear()

@@ -21,14 +21,14 @@ class Rows(Protocol):
     def run_ahead(self, token_ids: Sequence[int]) -> None:
         """As `Batch.run_ahead`."""
 
-    def submit_forced(self, matchers: Sequence[Matcher]) -> None:
-        """Ask for what their `forced_tokens` will need. Their masks are known."""
+    def prepare_forced(self, matchers: Sequence[Matcher]) -> None:
+        """As `Batch.prepare_forced`. The submitted rows stay as they are."""
 
     def wait(self) -> Mapping[int, MaskError]:
-        """The rows that are known to have failed. The others then need no call for their masks."""
+        """The rows that have failed since the last `submit` or `run_ahead`. The others need no further call."""
 
     def fill(self, out: Bitmask) -> bool:
-        """After `wait`. Row i gets the i-th matcher's mask. False if they cannot all be had at once."""
+        """After `wait`. Row i gets the i-th matcher's present mask. False if they cannot all be had at once."""
 
 
 class Transport(Protocol):

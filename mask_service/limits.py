@@ -1,6 +1,6 @@
 """Every limit on what a guide, a vocabulary or a client may cost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 MIB = 1 << 20
 
@@ -30,10 +30,12 @@ class Limits:
     max_cache_bytes: int = 256 * MIB
     """Guides, states, masks and indices, of all vocabularies. Evicting them changes no mask."""
 
-    # The service. Each holds for one process. docs/operations.md says what happens past it.
+    # Compile workers, of the service or of an embedded client.
     max_compile_seconds: float = 15.0
     """Processor time for one compile."""
     max_compile_bytes: int = 1024 * MIB
+
+    # The service alone, from here to the end. Each holds for one process. docs/operations.md says what happens past it.
     max_compile_queue: int = 64
     """Distinct guides that are being compiled or wait for it."""
     max_vocabularies: int = 256
@@ -49,3 +51,8 @@ class Limits:
     """States in one StreamMasks call."""
     max_queue_seconds: float = 0.05
     """How long steps may steadily wait for their turn before new streams and compiles are refused."""
+
+
+_NAMES = [field.name for field in fields(Limits)]
+WORKER_LIMITS = ("max_compile_seconds", "max_compile_bytes")
+SERVICE_LIMITS = tuple(_NAMES[_NAMES.index("max_compile_queue") :])

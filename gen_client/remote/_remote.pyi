@@ -18,26 +18,26 @@ class Graph:
     def set_guide_id(self, guide_id: bytes, /) -> None:
         """With another id than before, sequences are replayed from their start when next asked about."""
     def clear(self) -> None: ...
-    def start(self, prefix: bytes, max_tokens: int | None) -> Waypoint: ...
+    def start(self, prefix: bytes, max_tokens: int | None) -> Cursor: ...
 
-class Waypoint:
+class Cursor:
     """A sequence after some tokens. It is known once its mask is."""
 
     def known(self) -> bool: ...
-    def after(self, token: int, /) -> Waypoint | None:
-        """None if the token is not allowed, or this waypoint is not known."""
-    def within(self, max_tokens: int | None) -> Waypoint:
+    def after(self, token: int, /) -> Cursor | None:
+        """None if the token is not allowed, or this cursor is not known."""
+    def within(self, max_tokens: int | None) -> Cursor:
         """The same place under another budget."""
-    def before(self, count: int, /) -> Waypoint: ...
+    def before(self, count: int, /) -> Cursor: ...
     def fill(self, out: npt.NDArray[np.int32]) -> bool:
-        """False if the waypoint is not known."""
+        """False if the cursor is not known."""
     def last_tokens(self, count: int, /) -> list[int]: ...
     @property
     def token_count(self) -> int: ...
     @property
     def finished(self) -> bool: ...
 
-    # These need a known waypoint.
+    # These need a known cursor.
     def allows_any(self, token_ids: builtins.bytes, /) -> bool: ...
     @property
     def mask_id(self) -> int: ...
@@ -48,24 +48,29 @@ class Waypoint:
     @property
     def budget_binds(self) -> bool: ...
 
-def advance_rows(matchers: Sequence[object], token_ids: Sequence[int], /) -> list[Waypoint]:
-    """Move each matcher's `waypoint` past its token, which must be allowed or -1, and return them all."""
+def advance_rows(matchers: Sequence[object], token_ids: list[int | None], /) -> list[Cursor]:
+    """Move each matcher's `cursor` past its token, unless that is -1, and return all the cursors.
 
-def are_known(waypoints: list[Waypoint], /) -> bool: ...
-def fill_rows(waypoints: list[Waypoint], out: npt.NDArray[np.int32]) -> bool:
-    """False if some waypoint is not known."""
+    In the list, a token that is taken becomes -1 and one that is not allowed None, so a second call moves nothing.
+    """
 
-class Question:
+def are_known(cursors: list[Cursor], /) -> bool: ...
+def fill_rows(sources: Sequence[object], out: npt.NDArray[np.int32]) -> bool:
+    """Write the mask of each cursor, or of each matcher's `cursor`. False if some cursor is not known."""
+
+class StepRequest:
     @property
     def message(self) -> bytes:
-        """A serialized StepRequest."""
+        """The request as it goes on the wire."""
+    @property
+    def size(self) -> int: ...
     @property
     def row_count(self) -> int: ...
 
-def ask(
-    waypoints: list[Waypoint], drafts: Sequence[Sequence[int]], max_rows: int, look_ahead: int, /
-) -> Question | None:
-    """A request about the unknown waypoints, each with its draft if there are any. None if there is nothing to ask."""
+def step_request(
+    cursors: Sequence[Cursor | None], drafts: Sequence[Sequence[int]], max_rows: int, look_ahead: int, /
+) -> StepRequest | None:
+    """A request about the unknown cursors, each with its draft if there are any. None if there is nothing to ask."""
 
 class Session:
     """The masks that one stream has carried. Reading a response that breaks the protocol raises ValueError."""
@@ -73,8 +78,8 @@ class Session:
     def __init__(self, cache: Cache, /) -> None: ...
     def inherit(self, earlier: Session, /) -> list[int]:
         """Take over another stream's bitsets, and return their ids."""
-    def read_step(self, question: Question, response: builtins.bytes, /) -> dict[int, builtins.bytes]:
-        """Return the serialized Error of each failed row, by its waypoint's index in `ask`."""
+    def read_step(self, request: StepRequest, response: builtins.bytes, /) -> dict[int, builtins.bytes]:
+        """Return the serialized Error of each failed row, by its cursor's index in `step_request`."""
     def read_states(self, graph: Graph, responses: Sequence[builtins.bytes], /) -> None: ...
     @property
     def bytes(self) -> int: ...

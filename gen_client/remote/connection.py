@@ -1,4 +1,4 @@
-"""One channel to one replica.
+"""A gRPC channel to one replica, and the calls on it.
 
 Guides and vocabularies must reach the replica that holds the Step stream, and a frozen replica must be left although
 its connection looks healthy. gRPC's own balancing offers neither, so a channel here has a single address.
@@ -6,19 +6,19 @@ its connection looks healthy. gRPC's own balancing offers neither, so a channel 
 
 import contextlib
 import functools
-import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
 
 from gen_client.remote.addresses import Address
-from gen_client.remote.keeper import Keeper, Outcome
+from gen_client.remote.io_thread import Future, IoThread, in_background
 from gen_client.remote.options import ConnectionOptions, TlsFiles
 from maskwire_proto import rpc
 from maskwire_proto.errors import ServiceUnavailable
-from maskwire_proto.v1.mask_service_pb2 import Error
+from maskwire_proto.v1.mask_service_pb2 import CompileResponse, Error
 
 T = TypeVar("T")
 
@@ -31,8 +31,24 @@ _SLOWEST_BYTES_A_SECOND = 8 << 10
 _SERVING = b"\x08\x01"
 
 
-class ReplicaFailed(Exception):
-    """The replica did not answer. Another may."""
+class CallFailed(Exception):
+    """A call has failed in a way that `Channel.retry` may mend. It never reaches a user.
+
+    `connection` is None if no replica is to blame, as when a stream has ended in good order. `error` is the replica's
+    own refusal, and None if it gave no usable answer. With `is_outdated`, it is healthy but too old for a guide.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        connection: "Connection | None" = None,
+        error: Error | None = None,
+        is_outdated: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.connection = connection
+        self.error = error
+        self.is_outdated = is_outdated
 
 
 class Deadline:
@@ -43,10 +59,13 @@ class Deadline:
         self._at = time.monotonic() + options.patience_seconds
         self._latest = self._at + options.call_timeout_seconds
         self._transfers_seconds = 0.0
-        self.silences: dict[Address, int] = {}
+        self.silences: Counter[Address] = Counter()
         """How often each replica has missed a health check during this request."""
+        self.outdated: set[Address] = set()
+        """The replicas that have proved too old for a guide during this request."""
 
     def extend(self, transfer_seconds: float = 0.0) -> None:
+        """Start the time again, since a replica has shown that it is alive."""
         # A guide may cross the link twice, with the vocabulary in between.
         self._transfers_seconds = max(self._transfers_seconds, 3 * transfer_seconds)
         self._at = min(time.monotonic() + self._timeout_seconds, self._latest + self._transfers_seconds)
@@ -55,32 +74,17 @@ class Deadline:
         return max(0.0, self._at - time.monotonic())
 
 
-def translate(failure: grpc.RpcError, address: Address, too_large: Error.Kind.ValueType) -> Exception:
-    """A Refusal if the service gave a reason, and otherwise what the status means for the client.
-
-    gRPC itself refuses a message past the size limit, with no Error. That becomes one of the kind `too_large`.
-    """
-    trailing: Any = failure.trailing_metadata() or ()
-    if error := dict(trailing).get(rpc.ERROR_KEY):
-        return rpc.Refusal(Error.FromString(error))
-    if failure.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
-        return ServiceUnavailable(f"{address.authority} refused this client: {failure.details()}")
-    if failure.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
-        return rpc.refusal(too_large, f"past the service's max_message_bytes: {failure.details()}")
-    return ReplicaFailed(f"{address.target}: {failure.code().name}: {failure.details()}")
-
-
 class Connection:
     """Requests and responses are serialized messages. A connection that is dropped closes when its calls end.
 
-    The keeper makes it, and calls `open_steps` and `check_health`. The other methods are for callers' threads.
+    The I/O thread makes it, and calls `open_steps` and `check_health`. The other methods are for callers' threads.
     """
 
-    def __init__(self, address: Address, tls: TlsFiles | None, options: ConnectionOptions, keeper: Keeper) -> None:
+    def __init__(self, address: Address, tls: TlsFiles | None, options: ConnectionOptions, io: IoThread) -> None:
         self.address = address
         self.tls = tls
         self._options = options
-        self._keeper = keeper
+        self.io = io
         self._metadata: list[tuple[str, str | bytes]] = []
         if options.token:
             self._metadata.append(("authorization", f"Bearer {options.token}"))
@@ -105,35 +109,60 @@ class Connection:
             self._channel = grpc.secure_channel(address.target, grpc.ssl_channel_credentials(*tls), arguments)
         self._unary: Callable[[str], Any] = functools.cache(self._channel.unary_unary)
 
-    def call(self, method: str, request: bytes, deadline: Deadline, too_large: Error.Kind.ValueType) -> bytes:
-        answer: Outcome[bytes] = Outcome()
+    def compile(self, request: bytes, deadline: Deadline) -> CompileResponse:
+        return CompileResponse.FromString(self._call("Compile", request, deadline, Error.GUIDE_TOO_LARGE))
+
+    def put_vocabulary(self, vocabulary: bytes, deadline: Deadline) -> None:
+        self._call("PutVocabulary", vocabulary, deadline, Error.VOCABULARY_TOO_LARGE)
+
+    def failure(self, problem: str) -> CallFailed:
+        """The exception that has the client leave this replica and try another."""
+        return CallFailed(f"{self.address.target}: {problem}", self)
+
+    def translate(self, status: grpc.RpcError, too_large: Error.Kind.ValueType) -> Exception:
+        """What a failed call means for the client.
+
+        gRPC itself refuses a message past the size limit, with no Error. That becomes one of the kind `too_large`.
+        """
+        trailing: Any = status.trailing_metadata() or ()
+        if serialized := dict(trailing).get(rpc.ERROR_KEY):
+            error = Error.FromString(serialized)
+        elif status.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            error = Error(kind=too_large, reason=f"past the service's max_message_bytes: {status.details()}")
+        elif status.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+            return ServiceUnavailable(f"{self.address.authority} refused this client: {status.details()}")
+        else:
+            return self.failure(f"{status.code().name}: {status.details()}")
+        return CallFailed(f"{self.address.target}: {error.reason}", self, error)
+
+    def _call(self, method: str, request: bytes, deadline: Deadline, too_large: Error.Kind.ValueType) -> bytes:
+        answer: Future[bytes] = Future()
         futures: list[Any] = []
 
         def finish(future: Any) -> None:
             if future.code() == grpc.StatusCode.OK:
-                answer.give(future.result())
+                answer.set_result(future.result())
             else:
-                answer.fail(translate(future, self.address, too_large))
+                answer.set_exception(self.translate(future, too_large))
 
         def start() -> None:
             futures.append(self._unary(f"/{rpc.SERVICE}/{method}").future(request, metadata=self._metadata))
             futures[0].add_done_callback(finish)
 
         try:
-            self._keeper.run(start)
+            self.io.run(start)
             return self.wait(answer, len(request), deadline)
         finally:
             # After an interrupt this stops the compile. It also keeps the future's finalizer out of this thread.
-            self._keeper.post(lambda: futures.pop().cancel())
+            self.io.post(lambda: futures.pop().cancel())
 
     def open_steps(self, requests: Iterator[bytes]) -> Any:
         stub: Any = self._channel.stream_stream(f"/{rpc.SERVICE}/Step")
         return stub(requests, metadata=self._metadata)
 
     def stream_masks(self, request: bytes) -> list[bytes]:
-        """The responses that arrive in good time. Steps fetch the rest, and meet any fault again."""
+        """The responses that arrive in good time. A failure is ignored, since the steps would meet it again."""
         responses: list[bytes] = []
-        ended: Outcome[None] = Outcome()
         seconds = self._options.probe_timeout_seconds
 
         def read() -> None:
@@ -141,43 +170,46 @@ class Connection:
             with contextlib.suppress(grpc.RpcError):
                 for response in stub(request, timeout=seconds, metadata=self._metadata):
                     responses.append(response)
-            ended.give(None)
 
-        self._keeper.run(lambda: threading.Thread(target=read, name="maskwire-states", daemon=True).start())
-        ended.wait(seconds)
+        self.io.run(lambda: in_background(read)).wait(seconds)
         return responses.copy()
 
-    def wait(self, answer: Outcome[T], request_bytes: int, deadline: Deadline) -> T:
+    def wait(self, answer: Future[T], request_bytes: int, deadline: Deadline) -> T:
         """Wait for as long as the replica shows that it is alive.
 
         A short deadline would cut off honest work, and a long one would leave a frozen replica too late.
         """
-        if answer.wait(min(_PATIENCE_SECONDS, deadline.seconds_left())):
-            return answer.result()
+        if not answer.wait(min(_PATIENCE_SECONDS, deadline.seconds_left())):
+            self._wait_while_alive(answer, request_bytes, deadline)
+        result = answer.result()
+        deadline.extend()
+        return result
+
+    def _wait_while_alive(self, answer: Future[T], request_bytes: int, deadline: Deadline) -> None:
         transfer_seconds = request_bytes / _SLOWEST_BYTES_A_SECOND
         give_up = time.monotonic() + self._options.call_timeout_seconds + transfer_seconds
         while True:
-            witness = self._find_life(answer, deadline)
+            witness = self._check_alive(answer, deadline)
             if answer.done:
-                return answer.result()
+                return
             if witness is None or time.monotonic() > give_up:
                 break
             deadline.extend(transfer_seconds)
             if answer.wait(_PATIENCE_SECONDS):
-                return answer.result()
+                return
         if witness is self:
-            # The request would keep the next replica as busy.
+            # Trying another replica would only keep that one as busy.
             raise ServiceUnavailable(f"{self.address.target} is alive, but took longer than call_timeout_seconds")
-        deadline.silences[self.address] = deadline.silences.get(self.address, 0) + 1
-        raise ReplicaFailed(f"{self.address.target} does not answer")
+        deadline.silences[self.address] += 1
+        raise self.failure("it does not answer")
 
-    def check_health(self, timeout_seconds: float) -> Outcome[bool | None]:
+    def check_health(self, timeout_seconds: float) -> Future[bool | None]:
         """Whether the replica serves, or None if it is silent."""
-        outcome: Outcome[bool | None] = Outcome()
+        outcome: Future[bool | None] = Future()
 
         def finish(future: Any) -> None:
             serving = future.code() == grpc.StatusCode.OK and future.result() == _SERVING
-            outcome.give(None if future.code() == grpc.StatusCode.DEADLINE_EXCEEDED else serving)
+            outcome.set_result(None if future.code() == grpc.StatusCode.DEADLINE_EXCEEDED else serving)
 
         stub: Any = self._channel.unary_unary("/grpc.health.v1.Health/Check")
         future = stub.future(b"", timeout=timeout_seconds)
@@ -185,22 +217,22 @@ class Connection:
         future.add_done_callback(lambda _: finish(future))
         return outcome
 
-    def _find_life(self, answer: Outcome[T], deadline: Deadline) -> "Connection | None":
+    def _check_alive(self, answer: Future[T], deadline: Deadline) -> "Connection | None":
         """The connection on which the replica answers a health check, unless `answer` comes first.
 
         On a slow link the check queues behind a large message, so a second one takes a connection of its own. A
         replica that missed one has twice as long for the next, in case it is merely far away.
         """
-        seconds = self._options.probe_timeout_seconds * 2 ** deadline.silences.get(self.address, 0)
+        seconds = self._options.probe_timeout_seconds * 2 ** deadline.silences[self.address]
         seconds = min(seconds, deadline.seconds_left())
-        here = self._keeper.run(lambda: self.check_health(seconds))
-        beside: Outcome[bool | None] | None = None
+        here = self.io.run(lambda: self.check_health(seconds))
+        beside: Future[bool | None] | None = None
         while not answer.wait(_CHECK_POLL_SECONDS):
             if here.done and here.value is not None:
                 return self
             if beside is None:
-                other = self._keeper.run(lambda: Connection(self.address, self.tls, self._options, self._keeper))
-                beside = self._keeper.run(functools.partial(other.check_health, seconds))
+                other = self.io.run(lambda: Connection(self.address, self.tls, self._options, self.io))
+                beside = self.io.run(functools.partial(other.check_health, seconds))
             elif beside.done and beside.value:
                 return other
             elif here.done and beside.done:

@@ -1,22 +1,19 @@
 """Guides, matchers and batches that ask the service only for what the cache lacks."""
 
-import contextlib
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol, Self, cast
+from typing import Protocol, Self, cast
 
 import numpy as np
 
 from gen_client.matcher import Bitmask, Matcher, checked_budget, tokens_in
 from gen_client.remote import _remote
-from gen_client.remote.keeper import Errand
-from gen_client.remote.stream import Exchange
+from gen_client.remote.stream import PendingStep
 from gen_client.tokens.forced import ForcedSplitter
 from maskwire_proto.errors import MaskError, TokenRejected
 
 _LARGEST_TOKEN = (1 << 32) - 1
 _LEAST_ROWS_TO_POST = 16
-"""Fewer take less time than waking the keeper does."""
+"""Advancing fewer rows takes less time than waking the I/O thread does."""
 
 
 class StateSource(Protocol):
@@ -27,14 +24,14 @@ class StateSource(Protocol):
 
     def post(self, job: Callable[[], None]) -> None: ...
 
-    def send_ahead(self, waypoints: list[_remote.Waypoint], drafts: Sequence[Sequence[int]]) -> Exchange | None: ...
+    def send_ahead(self, cursors: list[_remote.Cursor], drafts: Sequence[Sequence[int]]) -> PendingStep | None: ...
 
     def fetch(
         self,
         guides: Sequence["RemoteGuide"],
-        waypoints: list[_remote.Waypoint],
+        cursors: list[_remote.Cursor],
         drafts: Sequence[Sequence[int]] = (),
-        sent: Exchange | None = None,
+        sent: PendingStep | None = None,
     ) -> dict[int, MaskError]: ...
 
 
@@ -53,29 +50,44 @@ class RemoteGuide:
     def matcher(self, prefix: bytes, max_tokens: int | None) -> "RemoteMatcher":
         matcher = RemoteMatcher(self._transport, self, self.graph.start(prefix, max_tokens))
         if prefix or max_tokens is not None:
-            matcher.known()  # Either may be refused, and that is raised here.
+            matcher.known()  # The service may refuse the prefix or the budget, and that is raised here.
         return matcher
 
 
 class RemoteMatcher:
-    __slots__ = ("_transport", "guide", "waypoint")
+    """Its whole state is one cursor, which it replaces as it moves.
 
-    def __init__(self, transport: StateSource, guide: RemoteGuide, waypoint: _remote.Waypoint) -> None:
+    Other threads run while it waits for the service. A call that then finds another cursor there raises.
+    """
+
+    __slots__ = ("_transport", "cursor", "guide")
+
+    def __init__(self, transport: StateSource, guide: RemoteGuide, cursor: _remote.Cursor) -> None:
         self._transport = transport
         self.guide = guide
-        self.waypoint = waypoint
+        self.cursor = cursor
 
-    def known(self) -> _remote.Waypoint:
-        """The waypoint, once the service has been asked about it if need be."""
-        return self._make_known(self.waypoint)
+    def known(self) -> _remote.Cursor:
+        """The cursor, once the service has been asked about it if need be."""
+        return self._make_known(self.cursor)
 
-    def _make_known(self, waypoint: _remote.Waypoint, draft: Sequence[int] = ()) -> _remote.Waypoint:
-        if not waypoint.known() and (errors := self._transport.fetch([self.guide], [waypoint], [_carried(draft)])):
-            raise errors[0]
-        return waypoint
+    def _make_known(self, cursor: _remote.Cursor, draft: Sequence[int] = ()) -> _remote.Cursor:
+        if not cursor.known():
+            start = self.cursor
+            errors = self._transport.fetch([self.guide], [cursor], [_carried(draft)])
+            self._move(start, start)
+            if errors:
+                raise errors[0]
+        return cursor
+
+    def _move(self, start: _remote.Cursor, end: _remote.Cursor) -> None:
+        # CPython switches threads only at calls and loops, so none comes between the test and the assignment.
+        if self.cursor is not start:
+            raise RuntimeError("two threads are using one matcher at once: give each its own, such as a fork()")
+        self.cursor = end
 
     def fill_mask(self, out: Bitmask) -> None:
-        if not self.waypoint.fill(out):
+        if not self.cursor.fill(out):
             self.known().fill(out)
 
     def allowed_tokens(self) -> list[int]:
@@ -84,51 +96,57 @@ class RemoteMatcher:
         return tokens_in(mask)
 
     def advance(self, token_id: int) -> None:
-        following = self.waypoint.after(token_id) or self.known().after(token_id)
+        start = self.cursor
+        following = start.after(token_id) or self._make_known(start).after(token_id)
         if following is None:
             raise TokenRejected(f"token {token_id} is not allowed after {self.token_count} tokens")
-        self.waypoint = following
+        self._move(start, following)
 
     def rollback(self, count: int) -> None:
-        if not 0 <= count <= self.token_count:
-            raise ValueError(f"cannot roll back {count} of {self.token_count} tokens")
-        self.waypoint = self.waypoint.before(count)
+        start = self.cursor
+        if not 0 <= count <= start.token_count:
+            raise ValueError(f"cannot roll back {count} of {start.token_count} tokens")
+        self._move(start, start.before(count))
 
     def limit(self, max_tokens: int | None) -> None:
-        self.waypoint = self._make_known(self.waypoint.within(checked_budget(max_tokens)))
+        start = self.cursor
+        self._move(start, self._make_known(start.within(checked_budget(max_tokens))))
 
     def fork(self) -> Self:
-        return type(self)(self._transport, self.guide, self.waypoint)
+        return type(self)(self._transport, self.guide, self.cursor)
 
     def allows_any(self, token_ids: bytes) -> bool:
         return self.known().allows_any(token_ids)
 
     def look_along(self, draft: Sequence[int]) -> None:
-        self._make_known(*_first_unknown(self.waypoint, draft))
+        self._make_known(*_first_unknown(self.cursor, draft))
 
     def forced_text(self) -> bytes:
         return self.known().forced_text
 
     def forced_tokens(self) -> list[int]:
-        return self._transport.splitter.tokens(self)
+        start = self.cursor
+        tokens = self._transport.splitter.tokens(self)
+        self._move(start, start)
+        return tokens
 
     def last_tokens(self, count: int) -> list[int]:
-        return self.waypoint.last_tokens(count)
+        return self.cursor.last_tokens(count)
 
     def fill_draft_masks(self, draft: Sequence[int], out: Bitmask) -> int:
-        waypoints = [self.waypoint]
+        cursors = [self.cursor]
         while True:
-            last, rest = waypoints[-1], draft[len(waypoints) - 1 :]
+            last, rest = cursors[-1], draft[len(cursors) - 1 :]
             self._make_known(last, rest)
             following = last.after(rest[0]) if len(rest) else None
             if following is None:
-                _remote.fill_rows(waypoints, out)
-                return len(waypoints) - 1
-            waypoints.append(following)
+                _remote.fill_rows(cursors, out)
+                return len(cursors) - 1
+            cursors.append(following)
 
     @property
     def token_count(self) -> int:
-        return self.waypoint.token_count
+        return self.cursor.token_count
 
     @property
     def mask_id(self) -> int:
@@ -136,95 +154,111 @@ class RemoteMatcher:
 
     @property
     def is_complete(self) -> bool:
-        return self.waypoint.finished or self.known().complete
+        return self.cursor.finished or self.known().complete
 
     @property
     def is_finished(self) -> bool:
-        return self.waypoint.finished
+        return self.cursor.finished
 
     @property
     def budget_binds(self) -> bool:
         return self.known().budget_binds
 
 
-def _first_unknown(waypoint: _remote.Waypoint, draft: Sequence[int]) -> tuple[_remote.Waypoint, list[int]]:
-    """Along the draft, with what is left of it. Where all is known, the last that the draft reaches."""
+def _first_unknown(cursor: _remote.Cursor, draft: Sequence[int]) -> tuple[_remote.Cursor, list[int]]:
+    """The first unknown cursor along the draft, and the rest of the draft. If all are known, the last one."""
     for at, token in enumerate(draft):
-        if not waypoint.known():
-            return waypoint, _carried(draft[at:])
-        if (following := waypoint.after(token)) is None:
+        if not cursor.known():
+            return cursor, _carried(draft[at:])
+        if (following := cursor.after(token)) is None:
             break
-        waypoint = following
-    return waypoint, []
+        cursor = following
+    return cursor, []
 
 
-class _Asked(NamedTuple):
-    """One value, so that an interrupt cannot part its fields."""
+class _Step:
+    """One step of a batch: the tokens that its rows take first, if any, and the request for their masks.
 
-    guides: list[RemoteGuide]
-    waypoints: list[_remote.Waypoint]
-    drafts: Sequence[Sequence[int]] = ()
-    sent: Exchange | None = None
-    errors: Mapping[int, MaskError] | None = None
-    """None until the answer has come."""
+    Every method may be called again after an interrupt, or by the I/O thread and the caller at once. A token is never
+    taken twice, and at worst a request is sent twice.
+    """
+
+    __slots__ = ("cursors", "drafts", "errors", "guides", "rows", "sent", "tokens", "transport")
+
+    def __init__(
+        self,
+        transport: StateSource,
+        rows: list[RemoteMatcher],
+        guides: list[RemoteGuide],
+        drafts: Sequence[Sequence[int]] = (),
+        tokens: Sequence[int] = (),
+    ) -> None:
+        self.transport, self.rows, self.guides = transport, rows, guides
+        self.tokens: list[int | None] = list(tokens)
+        self.cursors: list[_remote.Cursor] | None = None
+        self.drafts: Sequence[Sequence[int]] = ()
+        if drafts:
+            unknown = [_first_unknown(row.cursor, draft) for row, draft in zip(rows, drafts, strict=True)]
+            self.cursors, self.drafts = [cursor for cursor, _ in unknown], [rest for _, rest in unknown]
+        self.sent: PendingStep | None = None
+        self.errors: dict[int, MaskError] | None = None
+
+    def take_tokens(self) -> list[_remote.Cursor]:
+        """Return the cursors to ask about."""
+        if self.cursors is None:
+            self.cursors = _remote.advance_rows(self.rows, self.tokens)
+        return self.cursors
+
+    def send(self) -> None:
+        self.sent = self.transport.send_ahead(self.take_tokens(), self.drafts)
+
+    def wait(self) -> dict[int, MaskError]:
+        if self.errors is None:
+            cursors, sent, self.sent = self.take_tokens(), self.sent, None
+            errors = {} if _remote.are_known(cursors) else self.transport.fetch(self.guides, cursors, self.drafts, sent)
+            if None in self.tokens:
+                rejected = TokenRejected("the row's mask does not allow the token that it ran ahead with")
+                errors |= {row: rejected for row, token in enumerate(self.tokens) if token is None}
+            self.errors = errors
+        return self.errors
 
 
 class RemoteRows:
     def __init__(self, transport: StateSource) -> None:
         self._transport = transport
-        self._asked = _Asked([], [])
-        self._rows: Sequence[RemoteMatcher] = ()
-        self._errand: Errand[None] | None = None
+        self._step = _Step(transport, [], [])
 
     def submit(self, matchers: Sequence[Matcher], drafts: Sequence[Sequence[int]]) -> None:
-        self._finish_errand()
-        rows = cast(Sequence[RemoteMatcher], matchers)
-        transport = self._transport
+        self._step.take_tokens()
+        self._step = _Step(self._transport, *self._own(matchers), drafts)
+        self._step.send()
+
+    def run_ahead(self, token_ids: Sequence[int]) -> None:
+        last = self._step
+        if len(token_ids) != len(last.rows):
+            raise ValueError("each row takes one token a step")
+        last.take_tokens()
+        self._step = step = _Step(self._transport, last.rows, last.guides, tokens=token_ids)
+        if len(token_ids) < _LEAST_ROWS_TO_POST:
+            step.send()
+        else:
+            self._transport.post(step.send)
+
+    def prepare_forced(self, matchers: Sequence[Matcher]) -> None:
+        self._step.take_tokens()
+        known = [row for row in self._own(matchers)[0] if row.cursor.known()]
+        # A row's error is dropped here, and its `forced_tokens` meets it again.
+        _Step(self._transport, *self._own(known), list(map(self._transport.splitter.draft, known))).wait()
+
+    def wait(self) -> Mapping[int, MaskError]:
+        return self._step.wait()
+
+    def fill(self, out: Bitmask) -> bool:
+        return _remote.fill_rows(self._step.rows, out)
+
+    def _own(self, matchers: Sequence[Matcher]) -> tuple[list[RemoteMatcher], list[RemoteGuide]]:
+        rows, transport = cast(list[RemoteMatcher], list(matchers)), self._transport
         guides = [row.guide for row in rows if type(row) is RemoteMatcher and row._transport is transport]
         if len(guides) < len(rows):
             raise ValueError("a batch takes only the matchers of its own client")
-        self._rows, waypoints = rows, [row.waypoint for row in rows]
-        if drafts:
-            unknown = list(map(_first_unknown, waypoints, drafts))
-            waypoints, drafts = [waypoint for waypoint, _ in unknown], [rest for _, rest in unknown]
-        self._asked = _Asked(guides, waypoints, drafts)
-        self._asked = _Asked(guides, waypoints, drafts, self._transport.send_ahead(waypoints, drafts))
-
-    def run_ahead(self, token_ids: Sequence[int]) -> None:
-        errand = self._errand = Errand(functools.partial(self._advance_and_ask, token_ids))
-        if len(token_ids) < _LEAST_ROWS_TO_POST:
-            errand.run()
-        else:
-            self._transport.post(errand.run)
-
-    def _advance_and_ask(self, token_ids: Sequence[int]) -> None:
-        guides, waypoints = self._asked.guides, _remote.advance_rows(self._rows, token_ids)
-        self._asked = _Asked(guides, waypoints)
-        with contextlib.suppress(MaskError):  # The tokens are taken, and `wait` will ask again.
-            self._asked = _Asked(guides, waypoints, (), self._transport.send_ahead(waypoints, ()))
-
-    def _finish_errand(self) -> None:
-        errand, self._errand = self._errand, None
-        try:
-            if errand is not None:
-                errand.finish()
-        except ValueError as error:  # Some rows have not moved, and their masks would be the last step's.
-            self._asked = _Asked([], [], errors=dict.fromkeys(range(len(self._rows)), TokenRejected(str(error))))
-
-    def submit_forced(self, matchers: Sequence[Matcher]) -> None:
-        known = [row for row in cast(Sequence[RemoteMatcher], matchers) if row.waypoint.known()]
-        self.submit(known, list(map(self._transport.splitter.draft, known)))
-
-    def wait(self) -> Mapping[int, MaskError]:
-        self._finish_errand()
-        guides, waypoints, drafts, sent, errors = self._asked
-        if errors is None and _remote.are_known(waypoints):
-            return {}
-        if errors is None:
-            self._asked = _Asked(guides, waypoints, drafts)
-            errors = self._transport.fetch(guides, waypoints, drafts, sent)
-            self._asked = _Asked(guides, waypoints, errors=errors)
-        return errors
-
-    def fill(self, out: Bitmask) -> bool:
-        return _remote.fill_rows(self._asked.waypoints, out)
+        return rows, guides

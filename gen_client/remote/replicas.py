@@ -3,24 +3,36 @@
 Each client ranks the addresses by a hash of its own. It therefore stays with one replica, whose caches are warm for
 it, while a new replica takes its fair share of the clients as they choose again (rendezvous hashing).
 
-Names are resolved in threads of their own. Until one answers, its last addresses stand.
+Names are resolved in threads of their own. Until the resolver answers, a name keeps its last addresses.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
-import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from gen_client.remote.addresses import Address, names_in, needs_resolver, resolve
-from gen_client.remote.connection import Connection, ReplicaFailed
-from gen_client.remote.keeper import Keeper, Outcome
+from gen_client.remote.connection import CallFailed, Connection
+from gen_client.remote.io_thread import Future, IoThread, in_background
 from gen_client.remote.options import ConnectionOptions
+
+# A replica that is too old for a guide passes health checks, so it gets none for this long.
+_OUTDATED_SECONDS = 60.0
+
+
+class _Failure(NamedTuple):
+    at: float
+    check_after: float
+
+
+_NO_FAILURE = _Failure(0.0, 0.0)
 
 
 class Replicas:
-    """Once it is made, only the keeper calls it."""
+    """Once it is made, only the I/O thread calls it."""
 
     def __init__(self, target: str, options: ConnectionOptions) -> None:
         self._options = options
@@ -32,13 +44,13 @@ class Replicas:
         self._known_addresses()
         self._problem = ""
         self._resolving: set[str] = set()
-        self.lookup: Outcome[None] | None = None
+        self.lookup: Future[None] | None = None
         """Ends when a name that is being resolved has its answer."""
-        self._failed_at: dict[Address, float] = {}
-        self._checks: dict[Address, Outcome[bool | None]] = {}
+        self._failures: dict[Address, _Failure] = {}
+        self._checks: dict[Address, Future[bool | None]] = {}
 
-    def look_up(self, keeper: Keeper, then: Callable[[], object]) -> None:
-        """Start resolving. The keeper calls `then` after each name."""
+    def look_up(self, io: IoThread, then: Callable[[], object]) -> None:
+        """Start resolving. The I/O thread calls `then` after each name."""
 
         def ask(name: str) -> None:
             addresses, problem = [], ""
@@ -47,51 +59,54 @@ class Replicas:
             except (OSError, ValueError) as error:
                 problem = f"cannot resolve {name}: {error}"
             finally:
-                keeper.post(lambda: note(name, addresses, problem))
+                io.post(lambda: note(name, addresses, problem))
 
         def note(name: str, addresses: list[Address], problem: str) -> None:
             self._resolving.discard(name)
             self._addresses[name] = addresses or self._addresses.get(name, [])
             self._problem = problem
-            lookup, self.lookup = self.lookup, Outcome() if self._resolving else None
+            lookup, self.lookup = self.lookup, Future() if self._resolving else None
             if lookup is not None:
-                lookup.give(None)
+                lookup.set_result(None)
             then()
 
         for name in self._names - self._resolving:
-            threading.Thread(target=ask, args=(name,), name="maskwire-resolver", daemon=True).start()
+            in_background(functools.partial(ask, name))
             self._resolving.add(name)
-            self.lookup = self.lookup or Outcome()
+            self.lookup = self.lookup or Future()
 
-    def choose(self, keeper: Keeper, current: Connection | None) -> Connection:
+    def choose(self, io: IoThread, current: Connection | None) -> Connection:
         """A connection to the best address: one that has not failed, or else the one that failed longest ago.
 
         That is `current` if it will do, since a new one may land on another of the replica's processes.
         """
         if not (addresses := self._known_addresses()):
-            raise ReplicaFailed(self._problem or "the resolver has not answered")
+            raise CallFailed(self._problem or "the resolver has not answered")
         with contextlib.suppress(OSError):  # A file that is being replaced may be missing for a moment.
             self._tls = self._options.read_tls_files()
         recovered = {address for address, check in self._checks.items() if check.done and check.value}
-        self._failed_at = {
-            address: when
-            for address, when in self._failed_at.items()
+        self._failures = {
+            address: failure
+            for address, failure in self._failures.items()
             if address in addresses and address not in recovered
         }
-        best = min(addresses, key=lambda address: (self._failed_at.get(address, 0.0), self._rank(address)))
-        self._failed_at.pop(best, None)
+        best = min(addresses, key=lambda address: (self._failures.get(address, _NO_FAILURE).at, self._rank(address)))
+        self._failures.pop(best, None)
 
         def connect(address: Address) -> Connection:
-            return Connection(address, self._tls, self._options, keeper)
+            return Connection(address, self._tls, self._options, io)
 
         # A replica that failed is checked in the background, so that a step never waits to learn that it is still down.
         self._checks = {
-            address: connect(address).check_health(self._options.probe_timeout_seconds) for address in self._failed_at
+            address: connect(address).check_health(self._options.probe_timeout_seconds)
+            for address, failure in self._failures.items()
+            if failure.check_after <= time.monotonic()
         }
         return current if current and (current.address, current.tls) == (best, self._tls) else connect(best)
 
-    def report_failure(self, address: Address) -> None:
-        self._failed_at[address] = time.monotonic()
+    def report_failure(self, address: Address, is_outdated: bool) -> None:
+        now = time.monotonic()
+        self._failures[address] = _Failure(now, now + _OUTDATED_SECONDS if is_outdated else now)
         self._checks.pop(address, None)
 
     def _rank(self, address: Address) -> bytes:

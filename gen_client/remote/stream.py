@@ -10,65 +10,67 @@ from queue import Empty, SimpleQueue
 import grpc
 
 from gen_client.remote import _remote
-from gen_client.remote.connection import Connection, Deadline, ReplicaFailed, translate
-from gen_client.remote.keeper import Outcome
+from gen_client.remote.connection import CallFailed, Connection
+from gen_client.remote.io_thread import Future, in_background
 from maskwire_proto.v1.mask_service_pb2 import Error, StepRequest
 
 
-class StreamEnded(Exception):
-    """The service ended the stream in good order. Open another."""
+class PendingStep(Future[dict[int, bytes]]):
+    """A request that has been sent. Its result is the serialized Error of each row that failed."""
 
+    __slots__ = ("request", "sent_at", "stream")
 
-class Exchange(Outcome[dict[int, bytes]]):
-    """One request and its outcome. One thread waits for it."""
-
-    __slots__ = ("connection", "question", "sent_at", "stream")
-
-    def __init__(self, stream: "StepStream", question: _remote.Question) -> None:
+    def __init__(self, stream: "StepStream", request: _remote.StepRequest) -> None:
         super().__init__()
         self.stream = stream
-        self.connection = stream.connection
-        self.question = question
+        self.request = request
         self.sent_at = time.monotonic()
-
-    def rows(self, deadline: Deadline) -> dict[int, bytes]:
-        """Wait, and return the serialized Error of each row that failed."""
-        return self.result() if self.done else self.connection.wait(self, len(self.question.message), deadline)
 
 
 class StepStream:
-    """The keeper opens and ends it. Callers only `send` and look."""
+    """The I/O thread opens and ends it. Callers' threads only `send` and read its attributes."""
 
     def __init__(self, connection: Connection, session: _remote.Session, opening: StepRequest) -> None:
         self.connection = connection
         self.session = session
         self.ended = False
-        self.failure: Exception = StreamEnded("the stream ended")
-        self._unsent: SimpleQueue[Exchange | None] = SimpleQueue()
-        self._unanswered: deque[Exchange] = deque()
-        self._lock = threading.Lock()  # Keeps an exchange from becoming unanswered once `is_open` is false.
+        """It takes no more requests, though it may still owe answers."""
+        self.failure: Exception = CallFailed("the stream ended")
+        """What a request gets if the stream closes before answering it."""
+        self._unsent: SimpleQueue[PendingStep | None] = SimpleQueue()
+        self._unanswered: deque[PendingStep] = deque()
+        self._lock = threading.Lock()  # Keeps a step from becoming unanswered once `is_open` is false.
         self.is_open = True
         try:
             self._call = connection.open_steps(self._requests(opening.SerializeToString()))
-            threading.Thread(target=self._read, name="maskwire-steps", daemon=True).start()
+            in_background(self._read)
         except Exception:
             self.end()
             raise
 
-    def send(self, question: _remote.Question) -> Exchange:
-        exchange = Exchange(self, question)
-        self._unsent.put(exchange)
-        if self.ended:  # It may have come too late for anyone to take it.
-            exchange = Exchange(self, question)
-            exchange.fail(self.failure)
-        return exchange
+    def send(self, request: _remote.StepRequest) -> PendingStep:
+        step = PendingStep(self, request)
+        self._unsent.put(step)
+        if self.ended:  # The reader may have emptied the queue for the last time, so nobody would answer.
+            step = PendingStep(self, request)
+            step.set_exception(self.failure)
+        return step
 
-    def oldest(self) -> Exchange | None:
+    def oldest(self) -> PendingStep | None:
         """The request that the service is working on."""
         try:
             return self._unanswered[0] if self._unanswered else None
         except IndexError:
             return None
+
+    @property
+    def was_refused(self) -> bool:
+        """The replica ended the stream with an Error of its own, so it is alive."""
+        return isinstance(self.failure, CallFailed) and self.failure.error is not None
+
+    def busy_since(self) -> float:
+        oldest = self.oldest()
+        return time.monotonic() if oldest is None else oldest.sent_at
 
     def is_idle(self) -> bool:
         return not self._unanswered and self._unsent.empty()
@@ -79,38 +81,38 @@ class StepStream:
         self._unsent.put(None)
 
     def cancel(self) -> None:
-        """What has not been answered fails."""
+        """End the stream, and fail the requests that have no answer yet."""
         self.end()
         self._call.cancel()
 
     def _requests(self, opening: bytes) -> Iterator[bytes]:
         """Runs in a thread of gRPC's, so requests are sent in the order in which they wait for their responses."""
-        while exchange := self._unsent.get():
+        while step := self._unsent.get():
             with self._lock:
                 if not self.is_open:
-                    exchange.fail(self.failure)
+                    step.set_exception(self.failure)
                     return
-                self._unanswered.append(exchange)
+                self._unanswered.append(step)
             # Serialized messages merge when they are joined, so the opening goes in front of the first request.
-            yield opening + exchange.question.message
+            yield opening + step.request.message
             opening = b""
 
     def _read(self) -> None:
         try:
             for response in self._call:
-                failed_rows = self.session.read_step(self._unanswered[0].question, response)
-                self._unanswered.popleft().give(failed_rows)
+                failed_rows = self.session.read_step(self._unanswered[0].request, response)
+                self._unanswered.popleft().set_result(failed_rows)
         except grpc.RpcError as failure:
-            self.failure = translate(failure, self.connection.address, Error.GUIDE_TOO_LARGE)
+            self.failure = self.connection.translate(failure, Error.GUIDE_TOO_LARGE)
         except (ValueError, IndexError) as error:
-            self.failure = ReplicaFailed(f"{self.connection.address.target} sent a malformed response: {error}")
+            self.failure = self.connection.failure(f"it sent a malformed response: {error}")
         finally:
             with self._lock:
                 self.ended, self.is_open = True, False
             with contextlib.suppress(Empty):
                 while True:
-                    if exchange := self._unsent.get_nowait():
-                        self._unanswered.append(exchange)
+                    if step := self._unsent.get_nowait():
+                        self._unanswered.append(step)
             while self._unanswered:
-                self._unanswered.popleft().fail(self.failure)
+                self._unanswered.popleft().set_exception(self.failure)
             self.cancel()

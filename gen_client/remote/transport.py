@@ -1,25 +1,24 @@
 """Compiles guides and fetches states over gRPC, whichever replica answers."""
 
-import contextlib
-import functools
-import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from cachetools import LRUCache
 from google.protobuf.message import DecodeError
 
 from gen_client.matcher import MASK_ID_KEY, mask_words
+from gen_client.per_process import PerProcess
 from gen_client.remote import _remote
-from gen_client.remote.connection import Connection, Deadline, ReplicaFailed
-from gen_client.remote.fetching import Fetching
-from gen_client.remote.link import Link
+from gen_client.remote.channel import Channel
+from gen_client.remote.connection import CallFailed, Connection, Deadline
 from gen_client.remote.matcher import RemoteGuide, RemoteRows
 from gen_client.remote.options import ConnectionOptions
-from gen_client.remote.stream import Exchange
+from gen_client.remote.stream import PendingStep
 from gen_client.tokens.forced import ForcedSplitter
-from maskwire_proto.errors import GuideTooLarge, MaskError, ServiceUnavailable
+from maskwire_proto import rpc
+from maskwire_proto.caching import Cache
+from maskwire_proto.errors import GuideError, GuideTooLarge, MaskError, ServiceUnavailable
+from maskwire_proto.revisions import GUIDE_REVISION, needed_revision, stated_revision
 from maskwire_proto.v1 import guide_pb2
 from maskwire_proto.v1.mask_service_pb2 import CompileRequest, CompileResponse, Error, StepRequest, StreamMasksRequest
 
@@ -27,6 +26,8 @@ if TYPE_CHECKING:
     from gen_client.remote.fallback import Fallback
 
 T = TypeVar("T")
+_Backend: TypeAlias = "Channel | Fallback"
+_Replica: TypeAlias = "Connection | Fallback"
 
 # Guides that the caller has dropped are kept, with their states, in case they are compiled again.
 _MAX_RECENT_GUIDES = 1024
@@ -34,16 +35,8 @@ _PREFETCHED_KINDS = ("regex", "choice", "fsm", "literal")
 _MAX_PREFETCH_BYTES = 256 << 10
 # Looking ahead saves a lone matcher round trips. A batch sends a message on most steps anyway.
 _LOOK_AHEAD_STATES = 8
-# Serialized messages merge when they are joined.
+# Serialized messages merge when they are joined, so adding this to a CompileRequest asks for the first states too.
 _WITH_START = CompileRequest(start=StepRequest(id_key=MASK_ID_KEY, look_ahead=_LOOK_AHEAD_STATES)).SerializeToString()
-
-
-@contextlib.contextmanager
-def _reading(connection: Connection) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ReplicaFailed(f"{connection.address.target} sent a malformed response: {error}") from None
 
 
 class RemoteTransport:
@@ -55,168 +48,195 @@ class RemoteTransport:
         self.splitter = splitter
         self.mask_words = mask_words(len(vocabulary.tokens))
         self._options = options
-        self._cache = _remote.Cache(len(vocabulary.tokens), list(vocabulary.eos_ids))
+        self._cache = cache = _remote.Cache(len(vocabulary.tokens), list(vocabulary.eos_ids))
         serialized = vocabulary.SerializeToString()
-        self._link = Link(target, serialized, self._cache, options)
+        self._channels = PerProcess(lambda: Channel(target, serialized, cache, options))
+        self._is_closed = False
+        weakref.finalize(self, self._channels.close)
+        self._vocabulary_id = self._channel().vocabulary_id
+        self._probe = self._compile_request(guide_pb2.Guide(literal=""))
+        """What a replica must compile before the fallback hands back to the service."""
         self._fallback: Fallback | None = None
         if options.fallback:
             from gen_client.remote import fallback  # It brings in the compiler.
 
-            self._fallback = fallback.Fallback(serialized, self._cache, options, self._probe)
-        self._close = weakref.finalize(self, self._link.close)
+            self._fallback = fallback.Fallback(serialized, cache, options, self._service_answers)
 
         # A quarter of the budget is for the sources of recent guides, and the rest for states and masks.
         source_bytes = options.max_cache_bytes // 4
         self._max_state_bytes = options.max_cache_bytes - source_bytes
         least_bytes = source_bytes // _MAX_RECENT_GUIDES
-        self._new_recent: Callable[[], LRUCache[bytes, RemoteGuide]] = lambda: LRUCache(
-            source_bytes, getsizeof=lambda guide: max(len(guide.request), least_bytes)
+        self._recent: Cache[bytes, RemoteGuide] = Cache(
+            source_bytes, lambda guide: max(len(guide.request), least_bytes)
         )
-        self._lock = threading.Lock()  # Guards the two below.
-        self._recent: LRUCache[bytes, RemoteGuide] | None = None
-        self._guides: weakref.WeakSet[RemoteGuide] = weakref.WeakSet()
+        self._live_guides: weakref.WeakValueDictionary[int, RemoteGuide] = weakref.WeakValueDictionary()
 
     def compile(self, guide: guide_pb2.Guide) -> RemoteGuide:
-        request = CompileRequest(vocabulary_id=self._link.vocabulary_id, guide=guide).SerializeToString()
-        if compiled := self._recall(request):
-            return compiled
-        try:
-            CompileRequest.FromString(request)
-        except DecodeError:
-            raise GuideTooLarge("the guide is nested too deeply: protobuf reads at most 100 levels") from None
-        self._trim_cache()
-
-        def attempt(deadline: Deadline) -> _remote.Graph:
-            connection = self._link.connection()
-            prefetches = self._options.prefetch_states and guide.WhichOneof("kind") in _PREFETCHED_KINDS
-            response = self._compile_on(connection, request if prefetches else request + _WITH_START, deadline)
-            graph = _remote.Graph(self._cache, response.guide_id)
-            if prefetches:
-                self._link.on(connection, lambda: self._prefetch(connection, response.guide_id, graph), deadline)
-            elif response.HasField("start") and (question := _remote.ask([graph.start(b"", None)], (), 1, 0)):
-                with _reading(connection):
-                    _remote.Session(self._cache).read_step(question, response.start.SerializeToString())
-            return graph
-
-        graph = self._serve(attempt, lambda fallback: _remote.Graph(self._cache, fallback.compile(request)))
-        compiled = RemoteGuide(self, request, graph)
-        with self._lock:
-            self._guides.add(compiled)
-        self._recall(request, compiled)
-        return compiled
+        request = self._compile_request(guide)
+        return self._recent.get_or_build(request, lambda: self._new_guide(request))
 
     def rows(self) -> RemoteRows:
         return RemoteRows(self)
 
     def close(self) -> None:
-        self._close()
+        self._is_closed = True
+        self._channels.close()
         if self._fallback:
             self._fallback.close()
-        with self._lock:
-            self._recent = None
+        self._recent.clear()
 
     def post(self, job: Callable[[], None]) -> None:
-        self._link.post(job)
+        """Run the job on the I/O thread. A client that is closed drops it."""
+        if not self._is_closed:
+            self._channel().io.post(job)
 
-    def send_ahead(self, waypoints: list[_remote.Waypoint], drafts: Sequence[Sequence[int]]) -> Exchange | None:
-        """Ask without waiting. Whatever goes wrong is left to `fetch`."""
-        if (self._fallback and self._fallback.is_active) or (question := self._ask(waypoints, drafts)) is None:
+    def send_ahead(self, cursors: list[_remote.Cursor], drafts: Sequence[Sequence[int]]) -> PendingStep | None:
+        """Ask about the cursors without waiting. Whatever goes wrong is left for `fetch` to meet again."""
+        if self._fallback and self._fallback.is_active:
             return None
         try:
-            return self._link.send(question)
-        except ReplicaFailed:
+            request = self._step_request(cursors, drafts)
+            return self._channel().send(request) if request else None
+        except (CallFailed, ServiceUnavailable):
             return None
 
     def fetch(
         self,
         guides: Sequence[RemoteGuide],
-        waypoints: list[_remote.Waypoint],
+        cursors: list[_remote.Cursor],
         drafts: Sequence[Sequence[int]] = (),
-        sent: Exchange | None = None,
+        sent: PendingStep | None = None,
     ) -> dict[int, MaskError]:
-        """Make the waypoints known, each of its guide, and return the errors of those that cannot be."""
-        rows = Fetching(guides, waypoints, drafts)
+        """Make each row's cursor known, and return the errors of the rows that are refused for good.
 
-        def send() -> Exchange | None:
-            question = self._ask(rows.waypoints, rows.drafts)
-            return None if question is None else self._link.send(question)
+        `sent` is what `send_ahead` returned for the same cursors.
+        """
+        wanted: list[_remote.Cursor | None] = list(cursors)
+        errors: dict[int, MaskError] = {}
 
-        def attempt(deadline: Deadline) -> None:
+        def attempt(backend: _Backend, deadline: Deadline) -> None:
             nonlocal sent
-            rows.recompiled.clear()
-            while exchange := sent or send():
-                sent = None
-                exchange = self._link.overtake(exchange)
-                connection = exchange.connection
-                failed = self._link.on(connection, functools.partial(exchange.rows, deadline), deadline)
-                compile_on = functools.partial(self._compile_on, connection, deadline=deadline)
-                if not rows.recover(exchange.question, failed, lambda request: compile_on(request).guide_id):  # noqa: B023
-                    # As behind a proxy that sends each call to another replica.
-                    self._link.leave(connection)
-                    raise ReplicaFailed(f"{connection.address.target} lacks a guide that it has just compiled")
+            recompiled: set[RemoteGuide] = set()  # Those given to the replica since it last answered a row.
+            while request := sent.request if sent else self._step_request(wanted, drafts):
+                pending, sent = sent, None
+                failed, replica = backend.step(request, pending, deadline)
+                if len(failed) < request.row_count:
+                    recompiled.clear()
+                lacking: dict[RemoteGuide, list[int]] = {}
+                for row, serialized in failed.items():
+                    error = Error.FromString(serialized)
+                    if error.kind in (Error.UNKNOWN_GUIDE, Error.OTHER_VERSION):
+                        lacking.setdefault(guides[row], []).append(row)
+                    elif error.kind not in (Error.RESPONSE_FULL, Error.STATE_FORGOTTEN):
+                        wanted[row], errors[row] = None, rpc.to_exception(error)
+                if lacking and recompiled.issuperset(lacking):  # A proxy may send each call to another replica.
+                    raise replica.failure("it lacks a guide that it has just compiled")
+                for guide, rows in lacking.items():
+                    try:
+                        guide.graph.set_guide_id(self._compile_on(replica, guide.request, deadline).guide_id)
+                    except GuideError as refusal:
+                        for row in rows:
+                            wanted[row], errors[row] = None, refusal
+                    recompiled.add(guide)
 
-        def attempt_here(fallback: "Fallback") -> None:
-            rows.recompiled.clear()
-            while question := self._ask(rows.waypoints, rows.drafts):
-                if not rows.recover(question, fallback.answer(question), fallback.compile):
-                    raise ServiceUnavailable("the fallback's cache is too small for this batch's guides")
+        self._serve(attempt)
+        return errors
 
-        self._serve(attempt, attempt_here)
-        return rows.errors
+    def _channel(self) -> Channel:
+        if self._is_closed:
+            raise ServiceUnavailable("the client is closed")
+        return self._channels.get()
 
-    def _serve(self, attempt: Callable[[Deadline], T], attempt_here: Callable[["Fallback"], T]) -> T:
+    def _serve(self, attempt: Callable[[_Backend, Deadline], T]) -> T:
+        """Make the attempt on the service, or on the fallback if there is one and no replica serves."""
         fallback = self._fallback
-        if fallback is None:
-            return self._link.retry(attempt)
-        if not fallback.is_active:
+        if fallback is None or not fallback.is_active:
             try:
-                return self._link.retry(attempt)
+                return self._channel().retry(attempt)
             except ServiceUnavailable as error:
+                if fallback is None or self._is_closed:
+                    raise
                 fallback.take_over(error)
-        return attempt_here(fallback)
+        return attempt(fallback, Deadline(self._options))
 
-    def _probe(self) -> None:
-        request = CompileRequest(vocabulary_id=self._link.vocabulary_id, guide=guide_pb2.Guide(literal=""))
-        self._link.retry(
-            lambda deadline: self._compile_on(self._link.connection(), request.SerializeToString(), deadline)
+    def _service_answers(self) -> bool:
+        try:
+            self._channel().retry(lambda channel, deadline: self._compile_on(channel.replica(), self._probe, deadline))
+        except MaskError as error:
+            return isinstance(error, GuideError)
+        return True
+
+    def _compile_request(self, guide: guide_pb2.Guide) -> bytes:
+        return CompileRequest(vocabulary_id=self._vocabulary_id, guide=guide).SerializeToString()
+
+    def _new_guide(self, request: bytes) -> RemoteGuide:
+        try:
+            kind = CompileRequest.FromString(request).guide.WhichOneof("kind")
+        except DecodeError:
+            raise GuideTooLarge("the guide is nested too deeply: protobuf reads at most 100 levels") from None
+        prefetches = self._options.prefetch_states and kind in _PREFETCHED_KINDS
+        self._trim_cache()
+
+        def attempt(backend: _Backend, deadline: Deadline) -> _remote.Graph:
+            replica = backend.replica()
+            response = self._compile_on(replica, request if prefetches else request + _WITH_START, deadline)
+            graph, session = _remote.Graph(self._cache, response.guide_id), _remote.Session(self._cache)
+            try:
+                if response.HasField("start") and (first := _remote.step_request([graph.start(b"", None)], (), 1, 0)):
+                    session.read_step(first, response.start.SerializeToString())
+                elif prefetches and isinstance(replica, Connection):
+                    session.read_states(graph, replica.stream_masks(self._prefetch_request(response.guide_id)))
+            except ValueError as error:
+                raise replica.failure(f"it sent a malformed response: {error}") from None
+            return graph
+
+        guide = RemoteGuide(self, request, self._serve(attempt))
+        self._live_guides[id(guide)] = guide
+        return guide
+
+    def _compile_on(self, replica: _Replica, request: bytes, deadline: Deadline) -> CompileResponse:
+        """Every guide id comes from here, so none is from a replica that has skipped a part of its guide."""
+        response = replica.compile(request, deadline)
+        if response.guide_revision >= GUIDE_REVISION or not isinstance(replica, Connection):
+            return response
+        needed, feature = needed_revision(CompileRequest.FromString(request).guide)
+        if needed > stated_revision(response) == 0 and not request.endswith(_WITH_START):
+            response = replica.compile(request + _WITH_START, deadline)  # Only `start` tells revision 1 from 0.
+        if needed <= (stated := stated_revision(response)):
+            return response
+        problem = (
+            f"the mask service is too old for this guide: `{feature}` needs revision {needed} of guide.proto, and "
+            f"{replica.address.authority} follows revision {stated}. Upgrade the service before its clients"
         )
+        # In a rolling update another replica may be newer. The channel comes back to one only after trying the others.
+        if replica.address not in deadline.outdated:
+            deadline.outdated.add(replica.address)
+            raise CallFailed(problem, replica, is_outdated=True)
+        if self._fallback:
+            self._probe = request
+            raise ServiceUnavailable(problem)
+        raise GuideError(problem)
 
-    def _recall(self, request: bytes, compiled: RemoteGuide | None = None) -> RemoteGuide | None:
-        """The recent guide for this request, which `compiled` becomes if it is given."""
-        with self._lock:
-            # The cache is taken out while it changes, so that an interrupt loses it and does not leave it torn.
-            recent, self._recent = self._recent or self._new_recent(), None
-            if compiled is not None and len(request) <= recent.maxsize:
-                recent[request] = compiled
-            found = recent.get(request)
-            self._recent = recent
-        return found
-
-    def _ask(self, waypoints: list[_remote.Waypoint], drafts: Sequence[Sequence[int]]) -> _remote.Question | None:
-        question = _remote.ask(waypoints, drafts, self._link.max_rows, _LOOK_AHEAD_STATES if len(waypoints) == 1 else 0)
-        if question is not None:
-            self._trim_cache()
-        return question
-
-    def _compile_on(self, connection: Connection, request: bytes, deadline: Deadline) -> CompileResponse:
-        def call() -> bytes:
-            return connection.call("Compile", request, deadline, too_large=Error.GUIDE_TOO_LARGE)
-
-        return CompileResponse.FromString(self._link.on(connection, call, deadline))
-
-    def _prefetch(self, connection: Connection, guide_id: bytes, graph: _remote.Graph) -> None:
-        request = StreamMasksRequest(
-            vocabulary_id=self._link.vocabulary_id,
+    def _prefetch_request(self, guide_id: bytes) -> bytes:
+        return StreamMasksRequest(
+            vocabulary_id=self._vocabulary_id,
             guide_id=guide_id,
             max_states=self._options.prefetch_states,
             max_bytes=_MAX_PREFETCH_BYTES,
             id_key=MASK_ID_KEY,
-        )
-        with _reading(connection):
-            _remote.Session(self._cache).read_states(graph, connection.stream_masks(request.SerializeToString()))
+        ).SerializeToString()
+
+    def _step_request(
+        self, cursors: Sequence[_remote.Cursor | None], drafts: Sequence[Sequence[int]]
+    ) -> _remote.StepRequest | None:
+        look_ahead = _LOOK_AHEAD_STATES if len(cursors) == 1 else 0
+        if request := _remote.step_request(cursors, drafts, self._channel().max_rows, look_ahead):
+            self._trim_cache()
+        return request
 
     def _trim_cache(self) -> None:
         if self._cache.bytes > self._max_state_bytes:
-            with self._lock:
-                for guide in self._guides:
+            # `valuerefs` makes its list in one step, so other threads may add guides meanwhile.
+            for reference in self._live_guides.valuerefs():
+                if guide := reference():
                     guide.graph.clear()

@@ -1,11 +1,11 @@
 """Splits text that continues other text into tokens."""
 
-import threading
 import weakref
 from bisect import bisect_left
 from collections.abc import Iterator
 
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
+from maskwire_proto.caching import single_flight
 
 
 class TokenIndex:
@@ -46,14 +46,12 @@ class TokenIndex:
 
 
 _indices: "weakref.WeakKeyDictionary[Vocabulary, TokenIndex]" = weakref.WeakKeyDictionary()
-_indices_lock = threading.Lock()
 
 
 def token_index(vocabulary: Vocabulary) -> TokenIndex:
-    with _indices_lock:
-        if vocabulary not in _indices:
-            _indices[vocabulary] = TokenIndex(vocabulary)
-        return _indices[vocabulary]
+    if vocabulary not in _indices:
+        single_flight((TokenIndex, id(vocabulary)), lambda: _indices.setdefault(vocabulary, TokenIndex(vocabulary)))
+    return _indices[vocabulary]
 
 
 def _encode(tokenizer: Tokenizer, text: str) -> list[int]:

@@ -6,12 +6,12 @@ the space of a token that comes first. So we read the pieces, and undo the spell
 
 import json
 import re
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from maskwire_proto.caching import single_flight
 from maskwire_proto.errors import VocabularyError
 from maskwire_proto.v1 import guide_pb2
 
@@ -65,7 +65,6 @@ def vocabulary_of(tokenizer: Tokenizer, eos_token_ids: int | Iterable[int] | Non
 
 
 _tables: "weakref.WeakKeyDictionary[Tokenizer, tuple[Hashable, Vocabulary]]" = weakref.WeakKeyDictionary()
-_tables_lock = threading.Lock()
 
 
 def token_table(tokenizer: Tokenizer) -> Vocabulary:
@@ -75,12 +74,15 @@ def token_table(tokenizer: Tokenizer) -> Vocabulary:
     added = _added_tokens(tokenizer)
     named_special_ids = frozenset(tokenizer.all_special_ids)
     revision = (added, named_special_ids, tokenizer.eos_token_id)
-    with _tables_lock:
+
+    def find() -> Vocabulary:
         known = _tables.get(tokenizer)
         if known is None or known[0] != revision:
             special_ids = named_special_ids | {token_id for token_id, _, special in added if special}
             known = _tables[tokenizer] = (revision, _read(tokenizer, special_ids))
         return known[1]
+
+    return single_flight((id(tokenizer), revision), find)
 
 
 def _added_tokens(tokenizer: Tokenizer) -> tuple[tuple[int, str, bool], ...]:

@@ -37,6 +37,7 @@ class _Account(threading.local):
         self.parts: list[Receipt] | None = None
         """What the build in progress has used."""
         self.spent_on_parts = 0
+        self.at_end: list[Callable[[], None]] = []
 
 
 _account = _Account()
@@ -44,15 +45,26 @@ _account = _Account()
 
 @contextlib.contextmanager
 def budget_of(steps: int) -> Iterator[None]:
-    outer = _account.paid, _account.results, _account.parts, _account.spent_on_parts
+    outer = _account.paid, _account.results, _account.parts, _account.spent_on_parts, _account.at_end
+    at_end: list[Callable[[], None]] = []
     outer_left = swap_steps_left(min(steps * NATIVE_STEPS, _ENDLESS))
     try:
-        _account.paid, _account.results, _account.parts = {}, {}, None
+        _account.paid, _account.results, _account.parts, _account.at_end = {}, {}, None, at_end
         yield
         charge(0)
     finally:
         swap_steps_left(outer_left)
-        _account.paid, _account.results, _account.parts, _account.spent_on_parts = outer
+        _account.paid, _account.results, _account.parts, _account.spent_on_parts, _account.at_end = outer
+        for action in at_end:
+            action()
+
+
+def after_compile(action: Callable[[], None]) -> None:
+    """Run the action when this thread's compile ends, however it ends, or at once if there is none."""
+    if _account.paid is None:
+        action()
+    else:
+        _account.at_end.append(action)
 
 
 def unpaid(build: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

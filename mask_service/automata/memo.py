@@ -3,21 +3,21 @@
 import functools
 import operator
 import sys
-import threading
 from collections.abc import Callable, Hashable
 from fractions import Fraction
 from typing import TypeVar
 
-from cachetools import LRUCache
-
-from mask_service.automata.budget import Receipt, obtain
+from mask_service.automata.budget import Receipt, after_compile, obtain
 from mask_service.limits import MIB, Limits
+from maskwire_proto.caching import Cache
 
 Source = TypeVar("Source", bound=Hashable)
 Built = TypeVar("Built")
 
 CACHE_BYTES = 4 * MIB
 """For each builder. A typical entry takes under 4 KiB."""
+SCHEMA_CACHE_BYTES = 32 * MIB
+"""For the schemas inside larger guides. A tool takes about 15 KiB."""
 ENTRY_BYTES = 1024
 _COLLECTIONS = (tuple, frozenset)
 _bounds_of = operator.attrgetter(
@@ -33,21 +33,26 @@ def _bytes_of_source(source: object) -> int:
 
 
 def memoised(
-    size_of: Callable[[Built], int],
+    size_of: Callable[[Built], int], max_bytes: int = CACHE_BYTES
 ) -> Callable[[Callable[[Source, Limits], Built]], Callable[[Source, Limits], Built]]:
     def decorate(build: Callable[[Source, Limits], Built]) -> Callable[[Source, Limits], Built]:
-        cache: LRUCache[Hashable, tuple[Built, Receipt, int]] = LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[2])
-        lock = threading.Lock()
+        cache: Cache[Hashable, tuple[Built, Receipt, int]] = Cache(max_bytes, lambda entry: entry[2])
 
         @functools.wraps(build)
         def remembering(source: Source, limits: Limits) -> Built:
             key = (build, source, _bounds_of(limits))
-            with lock:
-                entry = cache.get(key)
-            built, receipt = obtain(key, entry[:2] if entry else None, lambda: build(source, limits))
-            if entry is None and (size := ENTRY_BYTES + _bytes_of_source(source) + size_of(built)) <= CACHE_BYTES:
-                with lock:
-                    cache[key] = (built, receipt, size)
+            entry, is_new = cache.get(key), False
+
+            def build_anew() -> Built:
+                nonlocal is_new
+                is_new = True
+                return build(source, limits)
+
+            built, receipt = obtain(key, entry[:2] if entry else None, build_anew)
+            if is_new:
+                size = ENTRY_BYTES + _bytes_of_source(source) + size_of(built)
+                # Storing it now could evict the part that this guide needs next, and so on through all its parts.
+                after_compile(lambda: cache.put(key, (built, receipt, size)))
             return built
 
         return remembering

@@ -21,6 +21,7 @@ from mask_service.server.settings import Settings
 from mask_service.server.vocabularies import ServedVocabulary, Vocabularies
 from maskwire_proto import rpc
 from maskwire_proto.errors import GuideError, VocabularyError
+from maskwire_proto.revisions import GUIDE_REVISION, has_unknown_fields
 from maskwire_proto.v1.mask_service_pb2 import (
     CompileRequest,
     CompileResponse,
@@ -103,11 +104,16 @@ class MaskService:
         async with _answering("Compile", context):
             with self._admission.request(len(serialized)), metrics.REQUEST_SECONDS.labels("Compile").time():
                 request = _parse(CompileRequest, serialized)
+                if has_unknown_fields(request.guide):
+                    raise GuideError(
+                        f"the guide has a field that revision {GUIDE_REVISION} of guide.proto lacks. Upgrade the "
+                        "service before its clients"
+                    )
                 vocabulary = await self._vocabularies.get(request.vocabulary_id)
                 model = metrics.model_name(context.invocation_metadata())
                 program = await self._programs.of_guide(request.guide.SerializeToString())
                 guide_id = await self._bind(vocabulary, program, model)
-                response = CompileResponse(guide_id=guide_id)
+                response = CompileResponse(guide_id=guide_id, guide_revision=GUIDE_REVISION)
                 if request.HasField("start"):
                     if request.start.rows:
                         raise rpc.refusal(Error.BAD_REQUEST, "a Compile's `start` takes no rows")

@@ -10,12 +10,24 @@ from cachetools import LRUCache
 from mask_service import version
 from mask_service.limits import Limits
 from mask_service.server import metrics
-from mask_service.server.compile_pool import CompilePool
+from mask_service.server.compile_pool import CompileJob, CompilePool, PoolEvents
+from mask_service.server.priority import put_behind_steps
 from mask_service.server.redis_cache import RedisCache
 from maskwire_proto import rpc
 from maskwire_proto.v1.mask_service_pb2 import Error
 
 _MAX_PROGRAMS = 4096
+
+
+class ServiceEvents(PoolEvents):
+    def worker_started(self, process_id: int) -> None:
+        put_behind_steps(process_id)  # From its start, since its imports take as long as a slow compile.
+
+    def worker_replaced(self) -> None:
+        metrics.WORKER_RESTARTS.inc()
+
+    def compile_ended(self, seconds: float) -> None:
+        metrics.COMPILE_SECONDS.observe(seconds)
 
 
 @dataclass
@@ -81,12 +93,26 @@ class Programs:
         program = (await self._redis.get("source", [source]))[0] if self._redis else None
         compiled = program is None
         if program is None:
-            program = await self._pool.compile(guide)
+            program = await self._compile(guide)
         guide_id = self._ids_by_source[source] = self._remember(program)
         if compiled and self._redis:
             self._redis.put("source", source, program)
             self._redis.put("program", guide_id, program)
         return program
+
+    async def _compile(self, guide: bytes) -> bytes:
+        loop = asyncio.get_running_loop()
+        outcomes: asyncio.Queue[bytes | Error] = asyncio.Queue()
+        self._pool.submit(
+            job := CompileJob(guide, lambda outcome: loop.call_soon_threadsafe(outcomes.put_nowait, outcome))
+        )
+        try:
+            outcome = await outcomes.get()
+        finally:
+            job.is_cancelled = True
+        if isinstance(outcome, Error):
+            raise rpc.Refusal(outcome)
+        return outcome
 
     def _remember(self, program: bytes) -> bytes:
         guide_id = version.guide_id(program)

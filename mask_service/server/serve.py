@@ -19,7 +19,7 @@ from mask_service.server.compile_pool import CompilePool
 from mask_service.server.engine_threads import EngineThreads
 from mask_service.server.handlers import MaskService
 from mask_service.server.logs import log
-from mask_service.server.programs import Programs
+from mask_service.server.programs import Programs, ServiceEvents
 from mask_service.server.redis_cache import RedisCache
 from mask_service.server.settings import Endpoint, Settings
 from mask_service.server.vocabularies import Vocabularies
@@ -50,7 +50,7 @@ async def _serve(settings: Settings, on_ready: Callable[[], None], parent: int |
 
     metrics.start_at_zero()
     redis = RedisCache(settings) if settings.redis else None
-    pool = CompilePool(settings.compile_workers, settings.limits)
+    pool = CompilePool(settings.compile_workers, settings.compile_workers, settings.limits, ServiceEvents())
     programs = Programs(pool, redis, settings.limits)
     vocabularies = Vocabularies(redis, settings.limits)
     admission = Admission(settings.limits)
@@ -59,7 +59,6 @@ async def _serve(settings: Settings, on_ready: Callable[[], None], parent: int |
     healthy: Any = health.aio.HealthServicer()
 
     try:
-        await pool.start()
         servers = _servers(settings, service, healthy)
         await healthy.set(rpc.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         # A task that fails ends the process, which is better than serving without it.
@@ -86,7 +85,7 @@ async def _serve(settings: Settings, on_ready: Callable[[], None], parent: int |
             for task in tasks:
                 task.cancel()
     finally:
-        await pool.close()
+        pool.close()
         if redis is not None:
             await redis.close()
 

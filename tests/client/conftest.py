@@ -2,6 +2,7 @@ import pytest
 import transformers
 
 from gen_client import MaskClient
+from support.interrupts import check  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gen_client import GuideError, Json, MaskClient, Regex, TokenRejected
+from gen_client import Grammar, GuideError, Json, MaskClient, Regex, TokenRejected
 from gen_client.matcher import tokens_in
 from gen_client.tokens.vocabulary import byte_vocabulary
 from harness.fleet import PatientService, wait_until
@@ -23,8 +23,9 @@ def client(request):
 def test_a_limit_holds_from_where_it_is_set(client):
     matcher = client.compile(Regex("a+bc")).matcher()
     matcher.advance(ord("a"))
-    with pytest.raises(GuideError, match="takes 3 tokens"):
+    with pytest.raises(GuideError, match="takes 3 tokens") as refusal:
         matcher.limit(2)
+    assert refusal.value.tokens_needed == 3
     fork = matcher.fork()
     matcher.limit(4)
     matcher.advance(ord("a"))
@@ -35,6 +36,20 @@ def test_a_limit_holds_from_where_it_is_set(client):
     assert matcher.budget_binds
     matcher.limit(None)
     assert matcher.allowed_tokens() == list(b"ab")
+
+
+@pytest.mark.parametrize(
+    ("make_guide", "field", "value"),
+    [
+        (lambda: Grammar('lines ::= "a"'), "suggested_start", "lines"),
+        (lambda: Grammar("start: <|nothing|>"), "token_name", "<|nothing|>"),
+        (lambda: Json({"swagger": "2.0", "definitions": {"Pet": {}}}), "suggested_ref", "#/definitions/Pet"),
+    ],
+)
+def test_a_refusal_says_in_a_field_what_would_mend_it(client, make_guide, field, value):
+    with pytest.raises(GuideError) as refusal:
+        client.compile(make_guide())
+    assert getattr(refusal.value, field) == value
 
 
 def test_stop_tokens_are_allowed_exactly_where_eos_is(client):
@@ -79,6 +94,46 @@ def test_drafts_free_rows_and_a_row_that_fails(client, starts):
         [EOS],
     ]
     assert (out[4:6] == -1).all() and rows[0].token_count == 0
+
+
+def test_collect_writes_the_present_masks_whatever_came_since_submit(client):
+    rows, other = (
+        [client.compile(Regex("[0-9][a-c]x{40}[yz]")).matcher(), None],
+        client.compile(Regex("!abc")).matcher(),
+    )
+    for submitted in (rows[:1], rows):
+        batch, out = client.batch(), np.full((2, 9), -1, np.int32)
+        batch.submit(submitted)
+        batch.wait()
+        batch.prepare_forced([other])
+        batch.collect(out)
+        assert bytes(tokens_in(out[0])) == b"0123456789"
+        rows[0].advance(ord("1"))
+        batch.collect(out)
+        assert bytes(tokens_in(out[0])) == b"abc"
+        rows[0].rollback(1)
+
+
+def test_collect_after_a_refused_submit_is_refused_too(client):
+    batch = client.batch()
+    batch.submit([client.compile(Regex("a")).matcher()])
+    for call, argument in ((batch.submit, [object()]), (batch.collect, mask_rows(client, 1))):
+        with pytest.raises(ValueError, match="its own client"):
+            call(argument)
+
+
+@pytest.mark.parametrize("count", [2, 20])
+def test_a_row_that_runs_ahead_with_a_wrong_token_fails_alone_until_the_next_submit(client, count):
+    rows = [client.compile(Regex("ab")).matcher() for _ in range(count)]
+    batch, out = client.batch(), mask_rows(client, count)
+    batch.submit(rows)
+    batch.collect(out)
+    batch.run_ahead([ord("x")] + [ord("a")] * (count - 1))
+    assert list(batch.wait()) == [0]
+    assert isinstance(batch.collect(out, raise_errors=False).errors[0], TokenRejected)
+    assert list(map(tokens_in, out)) == [[EOS]] + [[ord("b")]] * (count - 1)
+    batch.submit(rows)
+    assert not batch.collect(out).errors and tokens_in(out[0]) == [ord("a")]
 
 
 def test_a_batch_with_drafts_is_one_message_and_a_new_guide_needs_no_other():

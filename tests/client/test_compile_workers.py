@@ -29,6 +29,14 @@ def test_workers_give_the_same_masks_and_errors_and_end_with_the_client():
     assert children() == before
 
 
+@pytest.mark.parametrize(
+    ("limit", "cause"), [("max_streams", "mask-service"), ("max_compile_seconds", "compile_workers")]
+)
+def test_a_limit_that_would_have_no_effect_is_refused(limit, cause):
+    with pytest.raises(ValueError, match=f"{limit} .*{cause}"):
+        MaskClient(byte_vocabulary(), **{limit: 1})
+
+
 def test_a_heavy_guide_is_cut_off_and_keeps_no_other_waiting():
     options = {"compile_workers": 2, "max_compile_seconds": 0.5, "max_schema_steps": 10**9}
     with MaskClient(byte_vocabulary(), **options) as client, ThreadPoolExecutor() as threads:

@@ -126,7 +126,7 @@ def test_the_client_reads_damaged_step_responses(table):
     def ask(number):
         session, graph = new_client_state(number)
         start = graph.start(b"", 40)
-        return session, start, _remote.ask([start], [list(EXAMPLES[number][1])], 8, 0)
+        return session, start, _remote.step_request([start], [list(EXAMPLES[number][1])], 8, 0)
 
     seeds = [answer(_engine.StepSession(8, 1 << 20), table, ask(number)[2].message) for number in range(len(EXAMPLES))]
     lengths = set()

@@ -8,12 +8,13 @@ import resource
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import psutil
 import pytest
 
-from gen_client import GuideTooLarge, Json, MaskClient, Regex, Repeat, VocabularyError, vocabulary_of
+from gen_client import Fsm, GuideTooLarge, Json, MaskClient, Regex, Repeat, VocabularyError, vocabulary_of
 from gen_client.tokens.vocabulary import Vocabulary, byte_vocabulary
 from harness import workload
 from harness.fleet import PatientService, wait_until
@@ -100,10 +101,13 @@ def test_schema_steps():
 
 
 def test_automaton_states(client):
-    bits = LIMITS.max_automaton_states.bit_length()
-    client.compile(Regex(f"[ab]*a[ab]{{{bits - 3}}}"))
+    def chain(count):
+        moves = {state: {0: state + 1} for state in range(count - 1)}
+        return Fsm(SimpleNamespace(alphabet={"a": 0}, initial=0, finals={count - 1}, map=moves))
+
+    client.compile(chain(LIMITS.max_automaton_states // 2))
     with pytest.raises(GuideTooLarge, match="max_automaton_states"):
-        client.compile(Regex(f"[ab]*a[ab]{{{bits}}}"))
+        client.compile(chain(LIMITS.max_automaton_states + 1))
 
 
 def test_vocabulary_tokens(stub):

@@ -1,1 +1,1 @@
-maskwire_module(gen_client/remote _remote bindings.cpp waypoint.cpp session.cpp)
+maskwire_module(gen_client/remote _remote bindings.cpp cursor.cpp session.cpp)

@@ -20,53 +20,62 @@ struct CacheHandle {
 struct GraphHandle {
   std::shared_ptr<Graph> graph;
 };
-struct WaypointHandle {
-  WaypointPtr waypoint;
+struct CursorHandle {
+  CursorPtr cursor;
 
-  Waypoint& known() const {
-    if (!waypoint->known()) throw nb::value_error("the waypoint is not known yet");
-    return *waypoint;
+  Cursor& known() const {
+    if (!cursor->known()) throw nb::value_error("the cursor is not known yet");
+    return *cursor;
   }
 };
 
-std::vector<WaypointPtr> unwrap(const nb::list& handles) {
-  std::vector<WaypointPtr> waypoints;
-  waypoints.reserve(handles.size());
-  for (nb::handle handle : handles) waypoints.push_back(nb::cast<const WaypointHandle&>(handle).waypoint);
-  return waypoints;
+std::vector<CursorPtr> unwrap(const nb::list& handles) {
+  std::vector<CursorPtr> cursors;
+  cursors.reserve(handles.size());
+  for (nb::handle handle : handles)
+    cursors.push_back(handle.is_none() ? nullptr : nb::cast<const CursorHandle&>(handle).cursor);
+  return cursors;
 }
 
-uint32_t word_count(const Waypoint& waypoint) { return uint32_t(waypoint.origin->graph->cache()->word_count()); }
+uint32_t word_count(const Cursor& cursor) { return uint32_t(cursor.origin->graph->cache()->word_count()); }
 
-// Returns false, and writes nothing, if the waypoint is not known.
-bool fill(Waypoint& waypoint, std::span<uint32_t> words) {
-  if (!waypoint.known()) return false;
-  waypoint.mask->fill(words);
+// Returns false, and writes nothing, if the cursor is not known.
+bool fill(Cursor& cursor, std::span<uint32_t> words) {
+  if (!cursor.known()) return false;
+  cursor.mask->fill(words);
   return true;
 }
 
-bool fill_rows(const nb::list& handles, nb::handle out) {
-  if (handles.size() == 0) return true;
-  MaskRows rows(out, 2, word_count(*nb::cast<const WaypointHandle&>(handles[0]).waypoint));
-  rows.expect_rows(handles.size());
-  size_t row = 0;
-  for (nb::handle handle : handles) {
-    if (!fill(*nb::cast<const WaypointHandle&>(handle).waypoint, rows.row(row++))) return false;
+// A Python matcher keeps its place in this attribute.
+nb::handle cursor_attribute() {
+  static nb::handle name = PyUnicode_InternFromString("cursor");
+  return name;
+}
+
+bool fill_rows(const nb::list& sources, nb::handle out) {
+  std::optional<MaskRows> rows;
+  nb::handle cursor_type = nb::type<CursorHandle>();
+  for (size_t row = 0; row < sources.size(); row++) {
+    nb::object handle = sources[row];
+    if (!handle.type().is(cursor_type)) handle = nb::getattr(handle, cursor_attribute());
+    Cursor& cursor = *nb::cast<const CursorHandle&>(handle).cursor;
+    if (!rows) rows.emplace(out, 2, word_count(cursor)).expect_rows(sources.size());
+    if (!fill(cursor, rows->row(row))) return false;
   }
   return true;
 }
 
-nb::list advance_rows(const nb::sequence& matchers, const std::vector<int64_t>& tokens) {
-  if (nb::len(matchers) != tokens.size()) throw nb::value_error("each row takes one token a step");
-  nb::object name = nb::steal(PyUnicode_InternFromString("waypoint"));
+nb::list advance_rows(const nb::list& matchers, nb::list tokens) {
   nb::list handles;
-  for (size_t row = 0; row < tokens.size(); row++) {
-    nb::object matcher = matchers[row], handle = nb::getattr(matcher, name);
-    if (tokens[row] >= 0) {
-      const WaypointPtr& waypoint = nb::cast<const WaypointHandle&>(handle).waypoint;
-      WaypointPtr next = waypoint->known() ? after(waypoint, tokens[row]) : nullptr;
-      if (!next) throw nb::value_error("a row's mask does not allow its token");
-      nb::setattr(matcher, name, handle = nb::cast(WaypointHandle{std::move(next)}));
+  for (size_t row = 0; row < matchers.size(); row++) {
+    nb::object matcher = matchers[row], handle = nb::getattr(matcher, cursor_attribute());
+    int64_t token = -1;
+    if (row < tokens.size() && !nb::try_cast(tokens[row], token)) tokens[row] = nb::none();
+    if (token >= 0) {
+      const CursorPtr& cursor = nb::cast<const CursorHandle&>(handle).cursor;
+      CursorPtr next = cursor->known() ? after(cursor, token) : nullptr;
+      tokens[row] = next ? nb::object(nb::int_(-1)) : nb::object(nb::none());
+      if (next) nb::setattr(matcher, cursor_attribute(), handle = nb::cast(CursorHandle{std::move(next)}));
     }
     handles.append(handle);
   }
@@ -92,55 +101,55 @@ void bind_graph(nb::module_& module) {
       .def(
           "start",
           [](GraphHandle& self, const nb::bytes& prefix, std::optional<u64> max_tokens) {
-            auto waypoint = std::make_shared<Waypoint>();
-            waypoint->origin = std::make_shared<Origin>(Origin{self.graph, std::string(view_of(prefix))});
-            waypoint->progress = Progress::within(max_tokens);
-            return WaypointHandle{waypoint};
+            auto cursor = std::make_shared<Cursor>();
+            cursor->origin = std::make_shared<Origin>(Origin{self.graph, std::string(view_of(prefix))});
+            cursor->progress = Progress::within(max_tokens);
+            return CursorHandle{cursor};
           },
           "prefix"_a, "max_tokens"_a.none());
 }
 
-void bind_waypoint(nb::module_& module) {
-  using Self = const WaypointHandle&;
-  nb::class_<WaypointHandle>(module, "Waypoint")
-      .def("known", [](Self self) { return self.waypoint->known(); })
+void bind_cursor(nb::module_& module) {
+  using Self = const CursorHandle&;
+  nb::class_<CursorHandle>(module, "Cursor")
+      .def("known", [](Self self) { return self.cursor->known(); })
       .def("after",
-           [](Self self, int64_t token) -> std::optional<WaypointHandle> {
-             WaypointPtr next = self.waypoint->known() ? after(self.waypoint, token) : nullptr;
+           [](Self self, int64_t token) -> std::optional<CursorHandle> {
+             CursorPtr next = self.cursor->known() ? after(self.cursor, token) : nullptr;
              if (!next) return std::nullopt;
-             return WaypointHandle{std::move(next)};
+             return CursorHandle{std::move(next)};
            })
       .def(
           "within",
           [](Self self, std::optional<u64> max_tokens) {
-            auto limited = std::make_shared<Waypoint>(*self.waypoint);
+            auto limited = std::make_shared<Cursor>(*self.cursor);
             limited->progress.tokens_left = Progress::within(max_tokens).tokens_left;
             limited->mask = nullptr;
-            return WaypointHandle{std::move(limited)};
+            return CursorHandle{std::move(limited)};
           },
           "max_tokens"_a.none())
       .def("before",
            [](Self self, uint32_t count) {
-             const WaypointPtr* waypoint = &self.waypoint;
-             for (; count > 0 && (*waypoint)->parent; --count) waypoint = &(*waypoint)->parent;
-             return WaypointHandle{*waypoint};
+             const CursorPtr* cursor = &self.cursor;
+             for (; count > 0 && (*cursor)->parent; --count) cursor = &(*cursor)->parent;
+             return CursorHandle{*cursor};
            })
       .def(
           "fill",
           [](Self self, nb::handle out) {
-            return fill(*self.waypoint, MaskRows(out, 1, word_count(*self.waypoint)).row(0));
+            return fill(*self.cursor, MaskRows(out, 1, word_count(*self.cursor)).row(0));
           },
           "out"_a)
       .def("allows_any",
            [](Self self, const nb::bytes& token_ids) {
-             const Waypoint& known = self.known();
+             const Cursor& known = self.known();
              u32 count = known.origin->graph->cache()->token_count;
              return any_word(view_of(token_ids),
                              [&](u32 token) { return token < count && known.mask->contains(token); });
            })
-      .def("last_tokens", [](Self self, size_t count) { return self.waypoint->last_tokens(count); })
-      .def_prop_ro("token_count", [](Self self) { return self.waypoint->count; })
-      .def_prop_ro("finished", [](Self self) { return self.waypoint->progress.finished; })
+      .def("last_tokens", [](Self self, size_t count) { return self.cursor->last_tokens(count); })
+      .def_prop_ro("token_count", [](Self self) { return self.cursor->count; })
+      .def_prop_ro("finished", [](Self self) { return self.cursor->progress.finished; })
       .def_prop_ro("mask_id", [](Self self) { return self.known().mask->id; })
       .def_prop_ro("complete", [](Self self) { return self.known().node->complete; })
       .def_prop_ro("forced_text", [](Self self) { return to_bytes(self.known().node->forced_text); })
@@ -148,33 +157,34 @@ void bind_waypoint(nb::module_& module) {
   module.def("advance_rows", advance_rows);
   module.def("are_known", [](const nb::list& handles) {
     for (nb::handle handle : handles) {
-      if (!nb::cast<Self>(handle).waypoint->known()) return false;
+      if (!nb::cast<Self>(handle).cursor->known()) return false;
     }
     return true;
   });
-  module.def("fill_rows", fill_rows, "waypoints"_a, "out"_a);
+  module.def("fill_rows", fill_rows, "sources"_a, "out"_a);
 }
 
 void bind_session(nb::module_& module) {
-  nb::class_<Question>(module, "Question")
-      .def_prop_ro("message", [](const Question& self) { return to_bytes(self.message); })
-      .def_prop_ro("row_count", [](const Question& self) { return self.rows.size(); });
+  nb::class_<StepRequest>(module, "StepRequest")
+      .def_prop_ro("message", [](const StepRequest& self) { return to_bytes(self.message); })
+      .def_prop_ro("size", [](const StepRequest& self) { return self.message.size(); })
+      .def_prop_ro("row_count", [](const StepRequest& self) { return self.rows.size(); });
 
-  module.def("ask",
-             [](const nb::list& waypoints, const std::vector<std::vector<uint32_t>>& drafts, size_t max_rows,
-                uint32_t look_ahead) -> std::optional<Question> {
-               Question question = ask(unwrap(waypoints), drafts, max_rows, look_ahead);
-               if (question.rows.empty()) return std::nullopt;
-               return question;
+  module.def("step_request",
+             [](const nb::list& cursors, const std::vector<std::vector<uint32_t>>& drafts, size_t max_rows,
+                uint32_t look_ahead) -> std::optional<StepRequest> {
+               StepRequest request = step_request(unwrap(cursors), drafts, max_rows, look_ahead);
+               if (request.rows.empty()) return std::nullopt;
+               return request;
              });
 
   nb::class_<Session>(module, "Session")
       .def("__init__", [](Session* self, const CacheHandle& cache) { new (self) Session(cache.cache); })
       .def("inherit", &Session::inherit)
       .def("read_step",
-           [](Session& self, const Question& question, const nb::bytes& response) {
+           [](Session& self, const StepRequest& request, const nb::bytes& response) {
              nb::dict failures;
-             for (const auto& [index, error] : self.read_step(question, view_of(response))) {
+             for (const auto& [index, error] : self.read_step(request, view_of(response))) {
                failures[nb::int_(index)] = to_bytes(error);
              }
              return failures;
@@ -195,6 +205,6 @@ NB_MODULE(_remote, module) {
   // A stream's reader is a daemon thread, and may still hold objects when the interpreter exits.
   nb::set_leak_warnings(false);
   maskwire::remote::bind_graph(module);
-  maskwire::remote::bind_waypoint(module);
+  maskwire::remote::bind_cursor(module);
   maskwire::remote::bind_session(module);
 }

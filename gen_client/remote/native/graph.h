@@ -68,7 +68,7 @@ struct KnownMask {
 };
 using MaskPtr = std::shared_ptr<const KnownMask>;
 
-// A state. The graph and the waypoints at it own it; transitions do not, so cycles leak nothing.
+// A state. The graph and the cursors at it own it; transitions do not, so cycles leak nothing.
 struct KnownState {
   KnownState(const std::shared_ptr<Cache>& cache, std::string_view state, uint32_t epoch)
       : state(state), epoch(epoch), charge(cache->ledger, sizeof(KnownState) + 2 * kEntryBytes + state.size()) {}
@@ -120,7 +120,7 @@ class Graph {
     clear();
   }
 
-  // Waypoints keep the nodes that they are at, so this changes no answer.
+  // Cursors keep the nodes that they are at, so this changes no answer.
   void clear() {
     nodes_ = Nodes();
     starts_.clear();

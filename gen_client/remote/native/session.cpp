@@ -16,19 +16,18 @@ using protobuf::Malformed;
 // States may be a megabyte each, and a request must stay well inside the service's limit on messages.
 constexpr size_t kRequestBytes = 1 << 20;
 
-// Returns the waypoint that the row asks about. That is an earlier one when, after a change of version or with a
-// reference forgotten, there are
-// more tokens to replay than a row holds.
-WaypointPtr write_row(FieldWriter& out, WaypointPtr waypoint, std::span<const uint32_t> draft) {
-  const Origin& origin = *waypoint->origin;
-  bool shuns_references = waypoint->shuns_references;
-  auto has_state = [&](const Waypoint* at) {
+// Returns the cursor that the row asks about. That is an earlier one if there are more tokens to replay than a row
+// holds, as after a change of version or when the replica has forgotten a reference.
+CursorPtr write_row(FieldWriter& out, CursorPtr cursor, std::span<const uint32_t> draft) {
+  const Origin& origin = *cursor->origin;
+  bool shuns_references = cursor->shuns_references;
+  auto has_state = [&](const Cursor* at) {
     return at->node && at->node->epoch == origin.graph->epoch() && !(shuns_references && at->node->is_reference);
   };
-  const Waypoint* from = waypoint.get();
+  const Cursor* from = cursor.get();
   while (!has_state(from) && from->parent) from = from->parent.get();
-  while (waypoint->count - from->count > kMaxRowTokens) {
-    waypoint = waypoint->parent;
+  while (cursor->count - from->count > kMaxRowTokens) {
+    cursor = cursor->parent;
     draft = {};
   }
 
@@ -38,11 +37,11 @@ WaypointPtr write_row(FieldWriter& out, WaypointPtr waypoint, std::span<const ui
     out.bytes(fields::row::kGuideId, origin.graph->guide_id());
     if (!origin.prefix.empty()) out.bytes(fields::row::kPrefix, origin.prefix);
   }
-  out.packed(fields::row::kTokens, waypoint->last_tokens(waypoint->count - from->count));
-  if (waypoint->progress.is_budgeted()) out.varint(fields::row::kTokensLeft, waypoint->progress.tokens_left);
-  if (shuns_references || waypoint->count >= waypoint->next_checkpoint) out.varint(fields::row::kCheckpoint, 1);
+  out.packed(fields::row::kTokens, cursor->last_tokens(cursor->count - from->count));
+  if (cursor->progress.is_budgeted()) out.varint(fields::row::kTokensLeft, cursor->progress.tokens_left);
+  if (shuns_references || cursor->count >= cursor->next_checkpoint) out.varint(fields::row::kCheckpoint, 1);
   out.packed(fields::row::kDraft, draft.first(std::min(draft.size(), kMaxDraftTokens)));
-  return waypoint;
+  return cursor;
 }
 
 void connect(KnownState& from, uint32_t token, const StatePtr& to) {
@@ -59,25 +58,25 @@ void read_flips(const FieldReader& in, uint32_t token_count, std::vector<uint32_
 
 }  // namespace
 
-Question ask(std::span<const WaypointPtr> waypoints, std::span<const std::vector<uint32_t>> drafts, size_t max_rows,
-             uint32_t look_ahead) {
+StepRequest step_request(std::span<const CursorPtr> cursors, std::span<const std::vector<uint32_t>> drafts,
+                         size_t max_rows, uint32_t look_ahead) {
   static uint64_t asked = 0;
-  Question question{++asked};
+  StepRequest request{++asked};
   FieldWriter out;
-  for (size_t index = 0; index < waypoints.size(); ++index) {
-    if (waypoints[index]->known()) continue;
+  for (size_t index = 0; index < cursors.size(); ++index) {
+    if (!cursors[index] || cursors[index]->known()) continue;
     std::span<const uint32_t> draft = index < drafts.size() ? drafts[index] : std::span<const uint32_t>();
-    if (question.rows.size() == max_rows || out.size() > kRequestBytes) break;
+    if (request.rows.size() == max_rows || out.size() > kRequestBytes) break;
     out.message(fields::step_request::kRows, [&] {
-      uint32_t epoch = waypoints[index]->origin->graph->epoch();
-      question.rows.push_back({index, waypoints[index], write_row(out, waypoints[index], draft), epoch});
+      uint32_t epoch = cursors[index]->origin->graph->epoch();
+      request.rows.push_back({index, cursors[index], write_row(out, cursors[index], draft), epoch});
     });
   }
   if (look_ahead) out.varint(fields::step_request::kLookAhead, look_ahead);
-  out.varint(fields::step_request::kRequestId, question.id);
+  out.varint(fields::step_request::kRequestId, request.id);
   out.varint(fields::step_request::kReferences, 1);
-  question.message = out.data();
-  return question;
+  request.message = out.data();
+  return request;
 }
 
 struct Session::Reached {
@@ -96,9 +95,9 @@ std::vector<uint64_t> Session::inherit(const Session& earlier) {
   return ids;
 }
 
-Session::Failures Session::read_step(const Question& question, std::string_view response) {
+Session::Failures Session::read_step(const StepRequest& request, std::string_view response) {
   for (FieldReader in(response); in.next();) {
-    if (in.field() == fields::step_response::kRequestId && in.uint64() != question.id)
+    if (in.field() == fields::step_response::kRequestId && in.uint64() != request.id)
       throw Malformed("the response is to another request");
   }
   read_masks(response);
@@ -106,21 +105,21 @@ Session::Failures Session::read_step(const Question& question, std::string_view 
   size_t answered = 0;
   for (FieldReader in(response); in.next();) {
     if (in.field() != fields::step_response::kRows) continue;
-    if (answered == question.rows.size()) throw Malformed("the response has too many rows");
-    read_row(question.rows[answered++], in.bytes(), failures);
+    if (answered == request.rows.size()) throw Malformed("the response has too many rows");
+    read_row(request.rows[answered++], in.bytes(), failures);
   }
-  if (answered != question.rows.size()) throw Malformed("the response has too few rows");
+  if (answered != request.rows.size()) throw Malformed("the response has too few rows");
   return failures;
 }
 
-void Session::read_row(const Question::Row& row, std::string_view result, Failures& failures) {
-  Waypoint& waypoint = *row.waypoint;
-  Graph& graph = *waypoint.origin->graph;
-  // The guide got another id while this was on its way. The waypoint stays as it was, and is asked about again.
+void Session::read_row(const StepRequest::Row& row, std::string_view result, Failures& failures) {
+  Cursor& cursor = *row.cursor;
+  Graph& graph = *cursor.origin->graph;
+  // The guide got another id while this was on its way. The cursor stays as it was, and is asked about again.
   if (row.epoch != graph.epoch()) return;
 
   StatePtr last;
-  Progress progress = waypoint.progress;
+  Progress progress = cursor.progress;
   for (FieldReader in(result); in.next();) {
     if (in.field() == fields::row_result::kError) {
       for (FieldReader error(in.bytes()); error.next();) {
@@ -138,14 +137,14 @@ void Session::read_row(const Question::Row& row, std::string_view result, Failur
       if (!reached.token) throw Malformed("a later state has no token");
       connect(*last, *reached.token, reached.node);
     } else {
-      waypoint.node = reached.node;
-      waypoint.mask = reached.mask;
+      cursor.node = reached.node;
+      cursor.mask = reached.mask;
       if (!reached.node->is_reference)
-        waypoint.next_checkpoint = waypoint.count + tokens_between_checkpoints(reached.node->state.size());
-      if (waypoint.parent) {
-        connect(*waypoint.parent->node, waypoint.token, reached.node);
+        cursor.next_checkpoint = cursor.count + tokens_between_checkpoints(reached.node->state.size());
+      if (cursor.parent) {
+        connect(*cursor.parent->node, cursor.token, reached.node);
       } else {
-        graph.set_start(waypoint.origin->prefix, reached.node);
+        graph.set_start(cursor.origin->prefix, reached.node);
       }
     }
     last = reached.node;

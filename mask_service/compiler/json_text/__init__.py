@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mask_service.automata.memo import memoised
+from mask_service.automata.memo import SCHEMA_CACHE_BYTES, memoised
 from mask_service.compiler import program
 from mask_service.compiler.json_text.glue import glue_for
 from mask_service.compiler.json_text.objects import Order
@@ -39,7 +39,7 @@ def _bytes_of(part: tuple[program.Node, int]) -> int:
     return part[1]
 
 
-@memoised(_bytes_of)
+@memoised(_bytes_of, SCHEMA_CACHE_BYTES)
 def _remembered(options: JsonOptions, limits: Limits) -> tuple[program.Node, int]:
     root, encoded = compile_json(options, limits)
     return root, len(options.schema) + program.bytes_held(encoded)

@@ -1,7 +1,7 @@
 """Writes a schema's shapes as models write a tool's arguments, where that is not JSON. guide.proto has the fields."""
 
 from mask_service.automata.budget import unpaid
-from mask_service.automata.memo import memoised
+from mask_service.automata.memo import SCHEMA_CACHE_BYTES, memoised
 from mask_service.compiler import program
 from mask_service.compiler.json_text import JsonOptions
 from mask_service.compiler.json_text.glue import Glue, glue_for
@@ -25,7 +25,7 @@ def _bytes_of(part: tuple[Piece, int]) -> int:
     return part[1]
 
 
-@memoised(_bytes_of)
+@memoised(_bytes_of, SCHEMA_CACHE_BYTES)
 def _remembered(key: tuple[JsonOptions, bytes, bool], limits: Limits) -> tuple[Piece, int]:
     options, spelling, marks = key
     notations, exclusions = _notations((spelling, options.whitespace), limits)

@@ -1,15 +1,13 @@
-"""Raises at each point of a remote call in turn. CPython handles signals as a function starts and after a C call."""
+"""An interrupt at any point of a remote call leaves the masks right."""
 
-import gc
 import itertools
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from gen_client import MaskClient, Regex, Repeat, Vocabulary
 from harness import workload
+from support.interrupts import raises_at
 
 DIGITS, MARKS = b"0123456789", b"!#"
 NUMBERS = itertools.count()
@@ -52,8 +50,9 @@ class Worker:
         assert [allowed(mask) for mask in self.masks] == [DIGITS] * 3
 
     def reconnect(self):
-        link = self.client._transport._link
-        link.leave(link.connection())
+        channel = self.client._transport._channel()
+        connection = channel.replica()
+        channel.io.run(lambda: channel._leave(connection))
         self.step()
 
     def advance(self):
@@ -67,35 +66,6 @@ class Worker:
         self.advance()
         self.step_in_a_batch()
         self.advance()
-
-
-def raises_at(point, error, call):
-    """Whether the call has that many points."""
-    left = point
-
-    def interrupt(_frame, event, _):
-        nonlocal left
-        if event in ("call", "c_return") and (left := left - 1) == 0:
-            raise error
-
-    gc.disable()
-    try:
-        sys.setprofile(interrupt)
-        call()
-    except error:
-        pass
-    finally:
-        sys.setprofile(None)
-        gc.enable()
-    return left <= 0
-
-
-@pytest.fixture
-def check():
-    """Checks from another thread, which a re-entrant lock that was left held would stop."""
-    pool = ThreadPoolExecutor(1)
-    yield lambda call: pool.submit(call).result(30)
-    pool.shutdown(wait=False)
 
 
 # Python reports and drops what is raised inside a finalizer.
