@@ -65,7 +65,7 @@ def _readable(guide: bytes) -> _Readable:
 
 def sequence_reader(guide: bytes) -> tuple[_engine.SequenceReader, Mapping[int, Label]]:
     """For one sequence under a guide's message, with the label of each marked node. It needs no client."""
-    program, labels, _ = _readables.get_or_build(guide, lambda: _readable(guide))
+    program, labels, _ = _readables.get_or_build(guide, _readable)
     return _engine.SequenceReader(program), labels
 
 
@@ -224,13 +224,11 @@ class EmbeddedTransport:
         )
 
     def compile(self, guide: guide_pb2.Guide) -> EmbeddedGuide:
-        key = guide.SerializeToString()
+        return self._guides.get_or_build(guide.SerializeToString(), lambda key: self._bind(guide, len(key)))[0]
 
-        def build() -> tuple[EmbeddedGuide, int]:
-            _, bound = self._compiler.bind(guide, self._engine)
-            return EmbeddedGuide(bound, self._splitter), len(key) + bound.program_bytes
-
-        return self._guides.get_or_build(key, build)[0]
+    def _bind(self, guide: guide_pb2.Guide, source_bytes: int) -> tuple[EmbeddedGuide, int]:
+        _, bound = self._compiler.bind(guide, self._engine)
+        return EmbeddedGuide(bound, self._splitter), source_bytes + bound.program_bytes
 
     def rows(self) -> EmbeddedRows:
         return EmbeddedRows()

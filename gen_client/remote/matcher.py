@@ -11,6 +11,7 @@ from gen_client.remote.stream import PendingStep
 from gen_client.tokens.forced import ForcedSplitter
 from maskwire_proto.errors import MaskError, TokenRejected
 
+_TWO_THREADS = "two threads are using one matcher at once: give each its own, such as a fork()"
 _LARGEST_TOKEN = (1 << 32) - 1
 _LEAST_ROWS_TO_POST = 16
 """Advancing fewer rows takes less time than waking the I/O thread does."""
@@ -83,7 +84,7 @@ class RemoteMatcher:
     def _move(self, start: _remote.Cursor, end: _remote.Cursor) -> None:
         # CPython switches threads only at calls and loops, so none comes between the test and the assignment.
         if self.cursor is not start:
-            raise RuntimeError("two threads are using one matcher at once: give each its own, such as a fork()")
+            raise RuntimeError(_TWO_THREADS)
         self.cursor = end
 
     def fill_mask(self, out: Bitmask) -> None:
@@ -100,7 +101,9 @@ class RemoteMatcher:
         following = start.after(token_id) or self._make_known(start).after(token_id)
         if following is None:
             raise TokenRejected(f"token {token_id} is not allowed after {self.token_count} tokens")
-        self._move(start, following)
+        if self.cursor is not start:  # As `_move`, whose call would add a fifth to a step that the cache knows.
+            raise RuntimeError(_TWO_THREADS)
+        self.cursor = following
 
     def rollback(self, count: int) -> None:
         start = self.cursor
@@ -212,6 +215,11 @@ class _Step:
     def send(self) -> None:
         self.sent = self.transport.send_ahead(self.take_tokens(), self.drafts)
 
+    def send_unless_begun(self) -> None:
+        """For the I/O thread. A caller who has come first asks for itself."""
+        if self.cursors is None:
+            self.send()
+
     def wait(self) -> dict[int, MaskError]:
         if self.errors is None:
             cursors, sent, self.sent = self.take_tokens(), self.sent, None
@@ -242,7 +250,7 @@ class RemoteRows:
         if len(token_ids) < _LEAST_ROWS_TO_POST:
             step.send()
         else:
-            self._transport.post(step.send)
+            self._transport.post(step.send_unless_begun)
 
     def prepare_forced(self, matchers: Sequence[Matcher]) -> None:
         self._step.take_tokens()

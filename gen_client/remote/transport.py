@@ -72,8 +72,7 @@ class RemoteTransport:
         self._live_guides: weakref.WeakValueDictionary[int, RemoteGuide] = weakref.WeakValueDictionary()
 
     def compile(self, guide: guide_pb2.Guide) -> RemoteGuide:
-        request = self._compile_request(guide)
-        return self._recent.get_or_build(request, lambda: self._new_guide(request))
+        return self._recent.get_or_build(self._compile_request(guide), self._new_guide)
 
     def rows(self) -> RemoteRows:
         return RemoteRows(self)

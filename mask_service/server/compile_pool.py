@@ -168,6 +168,8 @@ class CompilePool:
             # The garbage collector may close the pool from one of its own threads.
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join()
+        while self._warm:  # No thread had taken these yet.
+            self._warm.pop().end()
 
     def _grow(self) -> None:
         with contextlib.suppress(IndexError):

@@ -77,19 +77,19 @@ class Cache(Generic[Key, Value]):
             entries[key] = value
             self._entries = entries
 
-    def get_or_build(self, key: Key, build: Callable[[], Value]) -> Value:
+    def get_or_build(self, key: Key, build: Callable[[Key], Value]) -> Value:
         """Threads that ask for one key together build its value once."""
-
-        def build_and_keep() -> Value:
-            if (value := self.get(key)) is None:
-                self.put(key, value := build())
-            return value
-
-        return found if (found := self.get(key)) is not None else single_flight((self, key), build_and_keep)
+        found = self.get(key)
+        return found if found is not None else single_flight((self, key), functools.partial(self._fill, key, build))
 
     def clear(self) -> None:
         with _lock:
             self._entries = None
+
+    def _fill(self, key: Key, build: Callable[[Key], Value]) -> Value:
+        if (value := self.get(key)) is None:  # Another thread's build may have ended since the first look.
+            self.put(key, value := build(key))
+        return value
 
 
 def _replace_locks() -> None:

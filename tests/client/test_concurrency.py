@@ -159,7 +159,7 @@ def test_a_fork_while_another_thread_builds_or_stores_a_value_does_not_hang():
             pause()
         return 1
 
-    def pause():
+    def pause(_key=None):
         paused.release()
         resumed.acquire()
         return "parent"
@@ -176,10 +176,44 @@ def test_a_fork_while_another_thread_builds_or_stores_a_value_does_not_hang():
         for _ in ("building", "storing"):
             paused.acquire()
             results.append(
-                succeeds_in_a_child(lambda: resumed.release() or cache.get_or_build("key", lambda: "child") == "child")
+                succeeds_in_a_child(
+                    lambda: resumed.release() or cache.get_or_build("key", lambda _: "child") == "child"
+                )
             )
             resumed.release()
     assert results == [True, True]
+
+
+def test_a_fork_while_another_thread_computes_a_cached_property_does_not_hang():
+    paused, resumed = threading.Semaphore(0), threading.Semaphore(0)
+
+    def pause_inside(frame, event, _):
+        if event == "call" and frame.f_code is Json._validate.func.__code__:
+            paused.release()
+            resumed.acquire()
+
+    with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=(pause_inside,)) as pool:
+        beside = pool.submit(Json(int).parse, "1")
+        paused.acquire()
+        succeeded = succeeds_in_a_child(lambda: Json(int).parse("2") == 2)
+        resumed.release()
+    assert succeeded and beside.result() == 1
+
+
+def test_a_forked_child_collects_what_its_parent_submitted(client):
+    rows, batch, out = (
+        [client.compile(ALTERNATING).matcher("0a" * 9) for _ in range(20)],
+        client.batch(),
+        mask_rows(client, 20),
+    )
+    batch.submit(rows)
+    batch.collect(out)
+    batch.run_ahead([ord("0")] * 20)
+
+    def collect():
+        return not batch.collect(out).errors and list(map(tokens_in, out)) == [list(b"ab")] * 20
+
+    assert succeeds_in_a_child(collect) and collect()
 
 
 @pytest.mark.parametrize("workers", [0, 1])
