@@ -28,7 +28,7 @@ from mask_service.compiler.pieces import Piece
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideTooLarge
 
-_SMALL = 128
+_SMALL = 32
 """Unrolling so many characters costs about what a second lexeme does."""
 
 
@@ -59,6 +59,16 @@ def is_one_lexeme(expression: Expression) -> bool:
 
 def _runs_into_itself(item: Expression) -> bool:
     return item.ends_wide and item.starts_wide
+
+
+def _is_one_character(item: Expression, limits: Limits) -> bool:
+    r"""Like `[^"\\]|\\.`, it is mostly one character, and no item starts another. The engine counts such items as it
+    does characters, inside one lexeme.
+    """
+    if item.shortest != 1 or item.unrolled_size > _SMALL:
+        return False
+    items, max_states = item.compile(limits.max_automaton_states), limits.max_automaton_states
+    return items.intersect(items.concat(pieces.SOME_TEXT, max_states), max_states).is_empty
 
 
 def regular_repeat(item: Expression, least: int, most: int | None, limits: Limits) -> Piece | None:
@@ -154,7 +164,7 @@ def regular(expression: Expression, limits: Limits) -> Piece:
         return piece
     if repetition:
         item, least, most = repetition
-        if most != 1 and _runs_into_itself(item):
+        if most != 1 and _runs_into_itself(item) and not _is_one_character(item, limits):
             apart = _rotated(*repetition, limits) or _unrolled(expression, limits) or _greedy(*repetition, limits)
             if apart:
                 return pieces.regular(apart, expression)
