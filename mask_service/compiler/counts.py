@@ -36,7 +36,7 @@ def _lexeme(expression: Expression, limits: Limits) -> Piece:
     return pieces.regular(pieces.language(compile_counted(expression, limits.max_automaton_states)), expression)
 
 
-def _unrolled(expression: Expression, limits: Limits) -> Piece | None:
+def unrolled(expression: Expression, limits: Limits) -> Piece | None:
     """One lexeme, unless it would have too many states."""
     try:
         fits = (without_count(expression) or expression).unrolled_size <= limits.max_automaton_states
@@ -100,7 +100,7 @@ def concat(parts: Sequence[Piece], limits: Limits) -> Piece:
 
     def joined(group: list[Piece]) -> Piece:
         whole = expressions.sequence(part.expression for part in group if part.expression)
-        return _unrolled(whole, limits) or pieces.concat(group)
+        return unrolled(whole, limits) or pieces.concat(group)
 
     return pieces.concat([group[0] if len(group) == 1 else joined(group) for group in groups])
 
@@ -127,7 +127,7 @@ def _greedy(item: Expression, least: int, most: int | None, limits: Limits) -> P
     """
     fewest = max(least, 1) if item.shortest else 1
     edges = None if fewest == most else _greedy_edges(item, limits)
-    exact = _unrolled(expressions.repeat(item, fewest, fewest), limits) if edges and fewest > 1 else Piece(program.DEAD)
+    exact = unrolled(expressions.repeat(item, fewest, fewest), limits) if edges and fewest > 1 else Piece(program.DEAD)
     if edges is None or exact is None:
         return None
     counted = Piece(program.repeat([program.RepeatState(True, after) for after in edges], fewest, most, None))
@@ -160,12 +160,12 @@ def regular(expression: Expression, limits: Limits) -> Piece:
     repetition, options, parts = expression.repetition, expression.choice_parts, expression.sequence_parts
     if expression.has_assertion or not (repetition or len(options) > 1 or len(parts) > 1):
         return _lexeme(expression, limits)
-    if is_one_lexeme(expression) and (piece := _unrolled(expression, limits)):
+    if is_one_lexeme(expression) and (piece := unrolled(expression, limits)):
         return piece
     if repetition:
         item, least, most = repetition
         if most != 1 and _runs_into_itself(item) and not _is_one_character(item, limits):
-            apart = _rotated(*repetition, limits) or _unrolled(expression, limits) or _greedy(*repetition, limits)
+            apart = _rotated(*repetition, limits) or unrolled(expression, limits) or _greedy(*repetition, limits)
             if apart:
                 return pieces.regular(apart, expression)
         return pieces.repeat(regular(item, limits), least, most)

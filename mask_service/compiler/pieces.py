@@ -44,8 +44,12 @@ def regular(piece: Piece, expression: Expression) -> Piece:
 
 
 def _joined(piece: Piece, parts: Sequence[Piece], join: Callable[[list[Expression]], Expression]) -> Piece:
-    found = [part.expression for part in parts if part.expression]
-    return regular(piece, join(found)) if len(found) == len(parts) else piece
+    found = []
+    for part in parts:
+        if part.expression is None:
+            return piece
+        found.append(part.expression)
+    return regular(piece, join(found))
 
 
 def language(counted: Counted, token_limit: int | None = None) -> Piece:

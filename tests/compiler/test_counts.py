@@ -59,13 +59,13 @@ def test_every_form_and_front_end_agrees_with_re(form, monkeypatch):
     if form != "as decided":
         monkeypatch.setattr(counts, "_SMALL", -1000)
     if form == "greedy":
-        unrolled = counts._unrolled
+        unrolled = counts.unrolled
 
         def only_exact(expression, limits):
             repetition = expression.repetition
             return unrolled(expression, limits) if repetition and repetition[1] == repetition[2] else None
 
-        monkeypatch.setattr(counts, "_unrolled", only_exact)
+        monkeypatch.setattr(counts, "unrolled", only_exact)
     # Limits of its own keep a client from the pieces that were remembered under another form.
     client = MaskClient(CLIENT.vocabulary, max_automaton_states=next(_LIMITS))
     for random in cases(40):

@@ -1,8 +1,9 @@
 """Ignored text, and what may not directly follow a terminal.
 
-Under `"select" NAME` with ignored spaces, `selecta` is no sentence, since NAME matches `select` and could take the `a`.
-So the leaf `select` leaves a *barrier*, here the word characters. Each terminal is a *junction*, which has a way in for
-each barrier: after this one NAME is a gap and then the name, and after none the gap is optional.
+Under `"int" NAME | NAME` with ignored spaces, `int1` is only a name, since a NAME may come where `int` does, matches
+it, and could take the `1`. So the leaf `int` leaves a *barrier*, or follow restriction: here the word characters. Each
+terminal is a *junction*, which has a way in for each barrier: after this one NAME is a gap and then the name, and after
+none the gap is optional.
 
 A gap belongs to the terminal after it. So it is known what the gap must stop before, and a `//` comment, which could
 take a `}`, cannot be the last thing before one. Every junction has a way in after every barrier that can come before
@@ -10,7 +11,8 @@ it, or the grammar is refused. That is why a barrier is never a dead end.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mask_service import _automata as expressions
@@ -20,7 +22,7 @@ from mask_service.automata.budget import constant, spend
 from mask_service.automata.counted import ANY_TEXT, LARGE_COUNT, compile_counted
 from mask_service.automata.unicode import python_class
 from mask_service.compiler import pieces, program
-from mask_service.compiler.grammar.neighbours import expected_leaves
+from mask_service.compiler.grammar.neighbours import Leaf, Neighbours
 from mask_service.compiler.grammar.rules import ParsedGrammar, Terminal, Word, leaves
 from mask_service.compiler.marks import marked
 from mask_service.compiler.pieces import Piece
@@ -45,8 +47,9 @@ class Barrier(NamedTuple):
 
 
 _NO_BARRIER = Barrier(NOTHING, NOTHING)
-_Variants = list[tuple[Counted, int]]
-"""A terminal's words, by the number of the barrier that they leave."""
+_NO_LANGUAGE = Counted(NOTHING)
+_Variants = tuple[tuple[Counted, int], ...]
+"""A terminal's words, by the number of the barrier that they leave. A plain string has one entry, for its barrier."""
 
 
 class Lexing:
@@ -59,16 +62,24 @@ class Lexing:
         self._gaps: dict[tuple[tuple[int, ...], Automaton], Node] = {}
         self._pieces: dict[object, Piece] = {}
         self._blocked: dict[str, tuple[bool, ...]] = {}
+        # Equal ways into a junction must be one node, so that a junction whose ways are all equal is left out.
+        self._after_gap = functools.cache(lambda gap, way: DEAD if gap is DEAD else program.sequence([gap, way]))
+        self._choice = functools.cache(lambda *options: program.choice(options))
 
         ignored = [(self._language(one, may_count=False).automaton, one.forbidden) for one in grammar.ignored]
         self._gap_endings = self._endings_of_ignored(ignored)
-        found = {_key(leaf): leaf for rule in grammar.rules.values() for leaf in leaves(rule.body)}
-        self._languages = {key: self._language(leaf) for key, leaf in found.items() if isinstance(leaf, Terminal)}
-        self._runs_on = NOTHING
-        if any(automaton.accepts(" ") for automaton, _ in ignored):
-            texts = (self._languages[key].automaton for key, leaf in found.items() if _is_text(leaf))
-            self._runs_on = self._words_that_run_on(dict.fromkeys(texts))
-        self._variants = {key: self._by_barrier(leaf) for key, leaf in found.items()}
+        every_leaf = [leaf for rule in grammar.rules.values() for leaf in leaves(rule.body)]
+        terminals = {_key(leaf): leaf for leaf in every_leaf if isinstance(leaf, Terminal)}
+        self._languages = {key: self._language(leaf) for key, leaf in terminals.items()}
+        self._neighbours = Neighbours(grammar.rules, grammar.start)
+        self._longer_by_start = functools.cache(lambda longer: longer.prefixes().endings(longer, self._most_states))
+        runs_on = self._runs_on(every_leaf) if any(automaton.accepts(" ") for automaton, _ in ignored) else {}
+        self._variants: dict[Leaf, _Variants] = {}
+        known: dict[tuple[object, Automaton], _Variants] = {}
+        for leaf in every_leaf:
+            if (key := (_key(leaf), runs_on.get(leaf, NOTHING))) not in known:
+                known[key] = self._by_barrier(leaf, key[1])
+            self._variants[leaf] = known[key]
         self._cuts = [barrier.characters for barrier in self._barriers] + [cut for _, cut in self._gap_endings]
 
     @property
@@ -99,47 +110,81 @@ class Lexing:
     def _either(self, first: Automaton, second: Automaton) -> Automaton:
         return first if second.is_empty else second if first.is_empty else first.union(second, self._most_states)
 
-    def _words_that_run_on(self, terminals: Iterable[Automaton]) -> Automaton:
-        """Each match that ends in a word character, with each word character that its terminal could take next."""
+    def _runs_on(self, every_leaf: Sequence[Leaf]) -> dict[Leaf, Automaton]:
+        """For each leaf, the words that would run on, each with a character that it would take.
+
+        They are those of the terminals that may come wherever the leaf may, as in lark's contextual lexer. A terminal
+        that may come next counts too, for its own first characters, or `"select" NAME` would take `selecta`.
+        """
+        neighbours, uses = self._neighbours, dict[Automaton, list[Leaf]]()
+        for leaf in filter(_is_text, every_leaf):
+            uses.setdefault(self._languages[_key(leaf)].automaton, []).append(leaf)
+        rivals, states = [], self._most_states
+        for terminal, its_leaves in uses.items():
+            if not (found := self._words_that_run_on(terminal)).is_empty:
+                own, first = neighbours.mask_of(its_leaves), terminal.prefixes().with_lengths(1, 1, states)
+                elsewhere = functools.reduce(operator.or_, (place for place in neighbours.places if not place & own), 0)
+                rivals.append((own, elsewhere, found, found.intersect(ANYTHING.concat(first, states), states)))
+        spend(len(rivals) * (len(every_leaf) + len(neighbours.places)) / 128)
+
+        @functools.cache
+        def united(words: frozenset[Automaton]) -> Automaton:
+            return functools.reduce(self._either, sorted(words, key=Automaton.to_bytes), NOTHING)
+
+        @functools.cache
+        def beside(bit: int, after: int) -> Automaton:
+            found = (
+                every if not bit & elsewhere else starting
+                for own, elsewhere, every, starting in rivals
+                if after & own or not bit & elsewhere
+            )
+            return united(frozenset(found))
+
+        return {leaf: beside(neighbours.mask_of([leaf]), neighbours.after[leaf]) for leaf in every_leaf}
+
+    def _words_that_run_on(self, terminal: Automaton) -> Automaton:
+        """Each match that ends in a word character, with each word character that the terminal could take next."""
 
         def wordy(texts: Automaton) -> Automaton:
             is_ascii = texts.subtract(_ASCII_TEXT, self._most_states).is_empty
             return texts.intersect(_ending_in_word_character(is_ascii), self._most_states)
 
-        found = []
-        for automaton in terminals:
-            for matches, characters in automaton.endings(automaton.prefixes(), self._most_states):
-                if not characters.is_empty and not (characters := wordy(characters)).is_empty:
-                    found.append(expressions.sequence([embed(wordy(matches)), embed(characters)]))
-        return expressions.choice(found).compile(self._most_states)
+        found = [
+            wordy(matches).concat(letters, self._most_states)
+            for matches, further in terminal.endings(terminal.prefixes(), self._most_states)
+            if not further.is_empty and not (letters := wordy(further)).is_empty
+        ]
+        return functools.reduce(self._either, found, NOTHING)
 
-    def _by_barrier(self, leaf: Word | Terminal) -> _Variants:
+    def _barrier(self, running_on: Automaton, ahead: Automaton) -> int:
+        return self._barriers.setdefault(Barrier(self._either(running_on, ahead), ahead), len(self._barriers))
+
+    def _by_barrier(self, leaf: Leaf, runs_on: Automaton) -> _Variants:
         if isinstance(leaf, Word):
-            counted, forbidden = Counted(Automaton.from_words([leaf.text])), NOTHING
-        elif _is_text(leaf):
-            counted, forbidden = self._languages[_key(leaf)], leaf.forbidden or NOTHING
-        else:
-            return []
+            further = (further for starts, further in self._longer_by_start(runs_on) if starts.accepts(leaf.text))
+            return ((_NO_LANGUAGE, self._barrier(next(further, NOTHING), NOTHING)),)
+        if not _is_text(leaf):
+            return ()
 
         def split(words: Automaton, longer: Automaton) -> list[tuple[Automaton, Automaton]]:
             return [(words, NOTHING)] if longer.is_empty else words.endings(longer, self._most_states)
 
-        variants = []
-        for some, running_on in split(counted.automaton, self._runs_on):
-            for words, ahead in split(some, forbidden):
-                number = self._barriers.setdefault(Barrier(self._either(running_on, ahead), ahead), len(self._barriers))
-                variants.append((Counted(words, counted.min_length, counted.max_length), number))
-        return variants
+        counted = self._languages[_key(leaf)]
+        return tuple(
+            (counted._replace(automaton=words), self._barrier(running_on, ahead))
+            for some, running_on in split(counted.automaton, runs_on)
+            for words, ahead in split(some, leaf.forbidden or NOTHING)
+        )
 
     def words(self, words: Sequence[Word]) -> Piece:
         """Any one of them. Those that are alike at both ends share a leaf."""
-        key = tuple(word.text for word in words)
+        key = tuple((word.text, self._variants[word][0][1]) for word in words)
         if key not in self._pieces:
             groups: dict[tuple[tuple[bool, ...], int], list[Word]] = {}
-            for word in words:
-                if (first := word.text[0]) not in self._blocked:
+            for word, (text, barrier) in zip(words, key, strict=True):
+                if (first := text[0]) not in self._blocked:
                     self._blocked[first] = tuple(cut.accepts(first) for cut in self._cuts)
-                groups.setdefault((self._blocked[first], self._variants[word.text][0][1]), []).append(word)
+                groups.setdefault((self._blocked[first], barrier), []).append(word)
             self._pieces[key] = Piece(program.choice(self._alike(group, *ends) for ends, group in groups.items()))
         return self._pieces[key]
 
@@ -148,11 +193,11 @@ class Lexing:
         return self._junction(words, node, [DEAD if is_blocked else node for is_blocked in blocked])
 
     def terminal(self, terminal: Terminal) -> Piece:
-        key = _key(terminal)
+        key = _key(terminal), self._variants[terminal]
         if key not in self._pieces:
-            whole = self._languages[key].automaton
+            whole = self._languages[key[0]].automaton
             if terminal.piece is None:
-                node, ways = self._text_ways(terminal, whole, self._variants[key])
+                node, ways = self._text_ways(terminal, whole, key[1])
             else:
                 # A nested grammar may start with a junction, which the engine takes in no way of another.
                 node = terminal.piece.non_empty()
@@ -190,7 +235,7 @@ class Lexing:
     def _leaving(self, leaf: Node, barrier: int) -> Node:
         return program.with_barrier(leaf, self._base + barrier) if barrier and leaf is not DEAD else leaf
 
-    def _junction(self, sources: Sequence[Word | Terminal], node: Node, ways: list[Node]) -> Node:
+    def _junction(self, sources: Sequence[Leaf], node: Node, ways: list[Node]) -> Node:
         """`ways` has what is left of `node` after each barrier, and then after each ending of a gap."""
         if node is DEAD:
             return DEAD
@@ -200,11 +245,9 @@ class Lexing:
             if way is not DEAD:
                 endings[way] = (*endings.get(way, ()), number)
         spend(len(ways) / 4)
-        after = functools.cache(lambda gap, way: DEAD if gap is DEAD else program.sequence([gap, way]))
-        either = functools.cache(lambda *options: program.choice(options))
         entries = [
-            either(ways[number], *(after(self._gap(last, self._cuts[number]), way) for way, last in endings.items()))
-            for number in range(count)
+            self._choice(direct, *[self._after_gap(self._gap(last, cut), way) for way, last in endings.items()])
+            for direct, cut in zip(ways[:count], self._cuts, strict=False)
         ]
         for number, entry in enumerate(entries):
             if entry is DEAD:
@@ -251,24 +294,20 @@ class Lexing:
         gap = program.junction([gaps[0] if gap is DEAD else gap for gap in gaps], self._base)
         return Piece(program.choice([EMPTY_TEXT, gap]), lambda: gap)
 
-    @functools.cached_property
-    def _expected(self) -> list[tuple[Word | Terminal, set[object]]]:
-        found = expected_leaves(self._grammar.rules, self._grammar.start)
-        return [(leaf, set(map(_key, after))) for leaf, after in found.items() if leaf]
-
     def _require_apart(self, barrier: int, blocked: set[object]) -> None:
-        spend(len(self._expected) / 16)
-        for leaf, after in self._expected:
-            if not blocked.isdisjoint(after) and any(number == barrier for _, number in self._variants[_key(leaf)]):
+        spend(len(self._variants) / 16)
+        mask = self._neighbours.mask_of(leaf for leaf in self._variants if _key(leaf) in blocked)
+        for leaf, after in self._neighbours.after.items():
+            if after & mask and any(number == barrier for _, number in self._variants[leaf]):
                 at = leaf.at if isinstance(leaf, Terminal) else self._grammar.ignored[0].at
                 reason = "a look-ahead, or a word that would run on, rules out a terminal that may come directly after"
                 raise self._grammar.source.error(at, f"{reason}; put something between them, or %ignore spaces")
 
 
-def _is_text(leaf: Word | Terminal) -> bool:
+def _is_text(leaf: Leaf) -> bool:
     return isinstance(leaf, Terminal) and leaf.piece is None
 
 
-def _key(leaf: Word | Terminal) -> object:
+def _key(leaf: Leaf) -> object:
     """The same for all uses of one terminal."""
     return leaf.text if isinstance(leaf, Word) else (leaf.expression, leaf.forbidden) if leaf.is_plain else leaf

@@ -102,7 +102,9 @@ class Lowering:
             return self._rule(body.name)
         if isinstance(body, Word):
             return self._words([body])
-        key = body.expression if isinstance(body, Terminal) and not body.piece and not body.automaton else body
+        # Lexing tells the uses of one terminal apart by their places.
+        is_shared = isinstance(body, Terminal) and not (self._lexing or body.piece or body.automaton)
+        key = body.expression if isinstance(body, Terminal) and is_shared else body
         if (piece := self._built.get(key)) is None:
             piece = self._build(body)
             if piece.without_empty:
@@ -112,7 +114,8 @@ class Lowering:
 
     def _build(self, body: Body) -> Piece:
         if isinstance(body, Series):
-            return counts.concat([self._piece(part) for part in body.parts], self._limits)
+            parts = [self._piece(part) for part in body.parts]
+            return pieces.concat(parts) if self._lexing else counts.concat(parts, self._limits)
         if isinstance(body, OneOf):
             words = [part for part in body.parts if isinstance(part, Word)]
             others = [self._piece(part) for part in body.parts if not isinstance(part, Word)]

@@ -7,7 +7,7 @@ from mask_service.automata import ANYTHING, Counted
 from mask_service.automata.budget import spend
 from mask_service.automata.counted import embedded
 from mask_service.compiler import pieces, program
-from mask_service.compiler.grammar.neighbours import expected_leaves
+from mask_service.compiler.grammar.neighbours import Neighbours
 from mask_service.compiler.grammar.regular import RegularParts
 from mask_service.compiler.grammar.rules import (
     Body,
@@ -152,8 +152,9 @@ def end_rival_text(grammar: ParsedGrammar, limits: Limits) -> None:
         return
     most_states = limits.max_automaton_states
     rivals: dict[Terminal, set[Automaton]] = {}
-    for expected in set(expected_leaves(grammar.rules, grammar.start).values()):
-        terminals = [leaf for leaf in expected if isinstance(leaf, Terminal)]
+    neighbours = Neighbours(grammar.rules, grammar.start)
+    for place in neighbours.places:
+        terminals = [leaf for leaf in neighbours.leaves_in(place) if isinstance(leaf, Terminal)]
         matches = {leaf.automaton for leaf in terminals if leaf.is_lazy and leaf.automaton}
         for leaf in terminals:
             others = matches - {leaf.automaton} if leaf.is_lazy else matches

@@ -26,6 +26,13 @@ SPACES = '\nNAME: /[a-z]+/\nNUM: /[0-9]+(\\.[0-9]+)?/\n%ignore " "\n%ignore /\\/
         ('start: /[a-z]+/ "end"', ["xend"], ["end"]),
         ("start: NAME NAME" + SPACES, ["a b", " a\nb // c", "a//\nb"], ["ab", "a // b"]),
         ('start: "int" NAME | NAME "=" NAME' + SPACES, ["int x", "int=x"], ["intx"]),
+        ('start: side "d" side\nside: NUM | NAME' + SPACES, ["3d6", "a d6", "3d x"], ["ad6", "3dx"]),
+        ('start: NAME "=" (NUM ("h" | "m"))+' + SPACES, ["t=1h30m"], []),
+        ('start: "v" NUM ("for" NAME)?' + SPACES, ["v1.2", "v1for x"], ["v1forx"]),
+        ('start: NUM die | die | NAME\ndie: "d" NUM' + SPACES, ["3d6", "d 6"], []),
+        ('start: (NAME ";" | "go" "to")+ "." "go" "to"' + SPACES, ["go to.goto", "a;go to.go to"], ["goto.go to"]),
+        ('start: NAME* "end" NUM' + SPACES, ["a end 1", "end 1"], ["aend 1"]),
+        ('start: "<" LONG ">"\nLONG: /.{0,300}audit.{0,400}/' + SPACES, ["< an audit >"], ["<" + "a" * 301 + "audit>"]),
         ('start: NUM ".." NUM NAME?' + SPACES, ["1..2", "1.5..2x"], ["1...2"]),
         ('start: "{" "}"' + SPACES, ["{ // }\n}"], ["{ // }"]),
         ('start: "a" " " "b"\n%ignore " "', ["a b", "a  b"], ["ab"]),
@@ -50,6 +57,15 @@ SPACES = '\nNAME: /[a-z]+/\nNUM: /[0-9]+(\\.[0-9]+)?/\n%ignore " "\n%ignore /\\/
 )
 def test_language(text, good, bad):
     assert [one for one in good + bad if accepts(Grammar(text), one)] == good
+
+
+@pytest.mark.parametrize("rest", ["", ' | WORD "!"\nWORD: /[a-z]+/\n%ignore " "'])
+def test_a_terminal_of_30000_strings(rest):
+    random = Random(0)
+    names = ["".join(random.choices("abcdefghijklmnopqrstuvwxyz", k=20)) for _ in range(30_000)]
+    listed = " | ".join(f'"{name}"' for name in names)
+    compiled = CLIENT.compile(Grammar(f'NAME: MORE | "x"\nMORE: {listed}\nstart: NAME ("," NAME)*{rest}'))
+    assert accepts(compiled, f"{names[7]},x") and not accepts(compiled, names[7][:-1])
 
 
 def test_one_grammars_barriers_mean_nothing_to_another():

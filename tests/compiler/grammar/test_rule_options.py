@@ -53,7 +53,7 @@ def test_words_do_not_run_into_a_limited_rule(options, name):
 
 def test_words_do_not_run_into_a_rule_with_a_stop():
     text = 'start: "say" it NAME\nit[stop="end", max_chars=5, capture]: /[a-z]*/\nNAME: /[a-z]+/' + SPACES
-    assert accepted(text, ["say aend b", "say end b", "sayaend b", "sayend b", "say aendb"]) == [
+    assert accepted(text, ["say aend b", "say end b", "say aendb"]) == [
         "say aend b",
         "say end b",
     ]

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from mask_service import _automata as expressions
 from mask_service.automata.budget import spend
 from mask_service.automata.counted import embedded
-from mask_service.compiler.grammar.neighbours import expected_leaves
+from mask_service.compiler import counts
+from mask_service.compiler.grammar.neighbours import Neighbours
 from mask_service.compiler.grammar.rules import (
     Body,
     GrammarRule,
@@ -33,12 +34,33 @@ from maskwire_proto.errors import GuideError, GuideTooLarge
 
 _STARTS_JSON = expressions.characters([(ord(first), ord(first)) for first in '{["-0123456789tfn'])
 _NOT_BLANK = expressions.characters([(0, 32)], negated=True)
+_MANY_WORDS = 256
+"""A terminal that lists more strings is kept as a list of words, which is far smaller than its automaton."""
 _Bindings = dict[str, Body]
 """A template's arguments, resolved, by parameter."""
 
 
 def _is_terminal(name: str) -> bool:
     return name.lstrip("_")[:1].isupper() or "." in name
+
+
+def _listed(expression: expressions.Expression) -> list[str] | None:
+    """The texts of a choice among plain strings."""
+    if len(options := expression.choice_parts) == 1:
+        return None if expression.text is None else [expression.text]
+    texts: list[str] = []
+    for option in options:
+        if (found := _listed(option)) is None:
+            return None
+        texts += found
+    return texts
+
+
+def _too_large_for_lexing(lexical: Lexical, limits: Limits) -> Piece | None:
+    """Lexing needs a terminal as one automaton. One with counts too large for that is treated as a `%lark` is."""
+    if lexical.is_lazy or counts.is_one_lexeme(lexical.expression) or counts.unrolled(lexical.expression, limits):
+        return None
+    return counts.regular(lexical.expression, limits)
 
 
 def _undefined(name: str, known: Iterable[str]) -> str:
@@ -55,6 +77,7 @@ class _Resolver:
         """None while a terminal is being built."""
         self._terminals: dict[Lexical, Terminal] = {}
         self._instances: dict[tuple[object, ...], str] = {}
+        self._in_parts = functools.cache(_too_large_for_lexing)
         self._inner: list[tuple[Terminal, Lowered]] = []
 
     def _error(self, at: int, reason: str | GuideError) -> LocatedError:
@@ -89,10 +112,10 @@ class _Resolver:
 
     def _starts(self, inner: Lowered) -> expressions.Expression:
         """What a nested grammar may start with, so that a look-ahead before it rules it out only with cause."""
-        most_states = self._limits.max_automaton_states
+        most_states, neighbours = self._limits.max_automaton_states, Neighbours(inner.rules, inner.grammar.start)
         firsts = (
             expressions.literal(leaf.text[0]) if isinstance(leaf, Word) else leaf.expression
-            for leaf in (*expected_leaves(inner.rules, inner.grammar.start)[None], *inner.grammar.ignored)
+            for leaf in (*neighbours.leaves_in(neighbours.first), *inner.grammar.ignored)
         )
         try:
             starts = expressions.choice(
@@ -179,6 +202,10 @@ class _Resolver:
         lexical = self._lexical(body)
         if lexical.text is not None:
             return word(lexical.text)
+        if len(texts := _listed(lexical.expression) or ()) > _MANY_WORDS:
+            return OneOf([word(text) for text in texts])
+        if self._found.ignored and (piece := self._in_parts(lexical, self._limits)):
+            return Terminal(_NOT_BLANK, body.at, piece=piece)
         definition = self._found.named.get(body.name) if isinstance(body, Use) else None
         return self._terminal(lexical, (definition or body).at)
 
