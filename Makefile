@@ -51,6 +51,10 @@ stubs: $(VENV)/installed ## Regenerate the Python stubs and native/fields.h from
 	$(call protoc,proto)
 	$(BIN)/python scripts/generate-fields > native/fields.h
 
+.PHONY: format-digests
+format-digests: build ## Record the bytes of programs, stored indices and states under the present format version
+	PYTHONPATH=tests $(BIN)/python -m engine.test_format_version
+
 demo: build ## Have a small model follow a Pydantic model and a regex, with masks from a local service
 	$(BIN)/python examples/demo.py
 

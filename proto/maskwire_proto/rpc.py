@@ -43,7 +43,7 @@ STATUS = {
 
 
 class Refusal(Exception):
-    """An Error message on its way to or from the wire. It never reaches a user: `to_exception` does."""
+    """Raised inside the service, it carries an Error to the handler that ends the call with it."""
 
     def __init__(self, error: Error) -> None:
         super().__init__(error.reason)
