@@ -46,6 +46,7 @@ from .tools.guide import Tools as Tools
 # lazy_loader reads this file, and takes `from` imports only from within the package.
 GuideError = _errors.GuideError
 GuideTooLarge = _errors.GuideTooLarge
+GuideWarning = _errors.GuideWarning
 InvalidOutput = _errors.InvalidOutput
 MaskError = _errors.MaskError
 ServiceUnavailable = _errors.ServiceUnavailable

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
@@ -18,7 +19,7 @@ from gen_client.tokens.forced import ForcedSplitter
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary, vocabulary_of
 from gen_client.tools.guide import with_format
 from gen_client.transport import BoundGuide, Transport
-from maskwire_proto.errors import GuideError, GuideTooLarge
+from maskwire_proto.errors import GuideError, GuideTooLarge, GuideWarning
 
 if TYPE_CHECKING:
     from gen_client.integrations.transformers.processor import GuideLogitsProcessor
@@ -120,7 +121,10 @@ class MaskClient:
             message = guide.message()
         except (RecursionError, DecodeError):
             raise GuideTooLarge("guides are nested deeper than a message allows, about 50 levels") from None
-        return CompiledGuide(self, guide, self._transport.compile(message))
+        bound = self._transport.compile(message)
+        for text in bound.warnings:
+            warnings.warn(text, GuideWarning, stacklevel=2)
+        return CompiledGuide(self, guide, bound)
 
     def conventions(self, template_options: Mapping[str, Any]) -> Conventions:
         """Those of the tokenizer's chat template as it is now, under these options of `apply_chat_template`."""

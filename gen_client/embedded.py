@@ -10,7 +10,14 @@ from gen_client.per_process import PerProcess
 from gen_client.tokens.forced import ForcedSplitter
 from gen_client.tokens.vocabulary import Vocabulary
 from mask_service import _engine, version
-from mask_service.compiler import compile_for_reading, compile_guide, ignored_keywords, is_blank, warm_up_indices
+from mask_service.compiler import (
+    compile_for_reading,
+    compile_guide,
+    ignored_keywords,
+    is_blank,
+    warm_up_indices,
+    warnings_in,
+)
 from mask_service.compiler.marks import Label
 from mask_service.limits import MIB, SERVICE_LIMITS, WORKER_LIMITS, Limits
 from maskwire_proto.caching import Cache
@@ -97,7 +104,8 @@ class EmbeddedMatcher(_engine.Matcher):
 
 
 class EmbeddedGuide:
-    def __init__(self, guide: _engine.Guide, splitter: ForcedSplitter) -> None:
+    def __init__(self, guide: _engine.Guide, splitter: ForcedSplitter, warnings: Sequence[str]) -> None:
+        self.warnings = warnings
         self._guide = guide
         self._splitter = splitter
 
@@ -189,10 +197,11 @@ class EmbeddedService:
         self._engine, self._budget = _new_engine(vocabulary, self._limits)
         self._guides = _engine.GuideTable(version.state_tag(), max_cache_bytes // _GUIDES_SHARE, _MAX_GUIDES)
 
-    def compile(self, guide: guide_pb2.Guide) -> bytes:
+    def compile(self, guide: guide_pb2.Guide) -> tuple[bytes, list[str]]:
+        """The guide's id, and its warnings."""
         program, bound = self._compiler.bind(guide, self._engine)
         self._guides.add(guide_id := version.guide_id(program), bound)
-        return guide_id
+        return guide_id, warnings_in(program)
 
     def new_stream(self) -> Callable[[bytes], bytes]:
         """From each StepRequest to its StepResponse, for one thread at a time."""
@@ -227,8 +236,8 @@ class EmbeddedTransport:
         return self._guides.get_or_build(guide.SerializeToString(), lambda key: self._bind(guide, len(key)))[0]
 
     def _bind(self, guide: guide_pb2.Guide, source_bytes: int) -> tuple[EmbeddedGuide, int]:
-        _, bound = self._compiler.bind(guide, self._engine)
-        return EmbeddedGuide(bound, self._splitter), source_bytes + bound.program_bytes
+        program, bound = self._compiler.bind(guide, self._engine)
+        return EmbeddedGuide(bound, self._splitter, warnings_in(program)), source_bytes + bound.program_bytes
 
     def rows(self) -> EmbeddedRows:
         return EmbeddedRows()

@@ -9,6 +9,8 @@ from maskwire_proto.v1 import guide_pb2
 
 
 class BoundGuide(Protocol):
+    warnings: Sequence[str]
+
     def matcher(self, prefix: bytes, max_tokens: int | None) -> Matcher: ...
 
 

@@ -25,6 +25,7 @@ enum : uint32_t {
   kGuideId = 1,
   kStart = 2,
   kGuideRevision = 3,
+  kWarnings = 4,
 };
 }
 

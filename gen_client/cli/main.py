@@ -6,6 +6,7 @@ import io
 import os
 import shlex
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from gen_client.guides.kinds import Json, Regex
 from gen_client.matcher import Matcher
 from gen_client.prompts.file import decoded
 from gen_client.tokens.vocabulary import Tokenizer, byte_vocabulary
-from maskwire_proto.errors import GuideError, MaskError, TokenRejected
+from maskwire_proto.errors import GuideError, GuideWarning, MaskError, TokenRejected
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -195,12 +196,17 @@ def _check(args: argparse.Namespace) -> int:
     try:
         guide = _guide(args)
         assert guide is not None
-        compiled = MaskClient(_tokenizer(args.tokenizer) if args.tokenizer else byte_vocabulary()).compile(guide)
+        client = MaskClient(_tokenizer(args.tokenizer) if args.tokenizer else byte_vocabulary())
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", GuideWarning)
+            compiled = client.compile(guide)
     except GuideError as error:
         advice = "; pass --tokenizer" if not args.tokenizer and error.token_name else ""
         print(f"The guide does not compile: {_advised(error, args)}{advice}")
         return 1
     print("The guide compiles.")
+    for warning in caught:
+        print(f"Warning, {warning.message}")
     if isinstance(guide, Json):
         from gen_client.embedded import without_effect
 

@@ -69,7 +69,8 @@ class Fallback:
         return self
 
     def compile(self, request: bytes, deadline: Deadline) -> CompileResponse:
-        return CompileResponse(guide_id=self._service.compile(CompileRequest.FromString(request).guide))
+        guide_id, warnings = self._service.compile(CompileRequest.FromString(request).guide)
+        return CompileResponse(guide_id=guide_id, warnings=warnings)
 
     def step(
         self, request: _remote.StepRequest, sent: PendingStep | None, deadline: Deadline

@@ -42,8 +42,9 @@ def _carried(draft: Sequence[int]) -> list[int]:
 
 
 class RemoteGuide:
-    def __init__(self, transport: StateSource, request: bytes, graph: _remote.Graph) -> None:
+    def __init__(self, transport: StateSource, request: bytes, graph: _remote.Graph, warnings: Sequence[str]) -> None:
         self._transport = transport
+        self.warnings = warnings
         self.request = request
         """The serialized CompileRequest, for replicas that lack the guide."""
         self.graph = graph

@@ -176,7 +176,7 @@ class RemoteTransport:
         prefetches = self._options.prefetch_states and kind in _PREFETCHED_KINDS
         self._trim_cache()
 
-        def attempt(backend: _Backend, deadline: Deadline) -> _remote.Graph:
+        def attempt(backend: _Backend, deadline: Deadline) -> RemoteGuide:
             replica = backend.replica()
             response = self._compile_on(replica, request if prefetches else request + _WITH_START, deadline)
             graph, session = _remote.Graph(self._cache, response.guide_id), _remote.Session(self._cache)
@@ -187,9 +187,9 @@ class RemoteTransport:
                     session.read_states(graph, replica.stream_masks(self._prefetch_request(response.guide_id)))
             except ValueError as error:
                 raise replica.failure(f"it sent a malformed response: {error}") from None
-            return graph
+            return RemoteGuide(self, request, graph, list(response.warnings))
 
-        guide = RemoteGuide(self, request, self._serve(attempt))
+        guide = self._serve(attempt)
         self._live_guides[id(guide)] = guide
         return guide
 

@@ -133,6 +133,16 @@ def _enum_option(option: Any) -> Any:
     return option
 
 
+def _move_enum_to_items(array: dict[str, Any]) -> None:
+    """No array is one of some strings, so whoever lists strings on an array means its items."""
+    options, items = array.get("enum"), array.get("items", {})
+    if not isinstance(options, list) or not isinstance(items, dict):
+        return
+    if options and not any(isinstance(_enum_option(option), list) for option in options):
+        listed = _standard({"type": items.get("type"), "enum": [one for one in array.pop("enum") if one is not None]})
+        array["items"] = items | {"enum": [one for one in listed["enum"] if one in items.get("enum", [one])]}
+
+
 def _standard(schema: Any) -> Any:
     """Without the nulls, the names of types and the snake case that SDKs and Python put in schemas."""
     if isinstance(schema, list):
@@ -160,6 +170,8 @@ def _standard(schema: Any) -> Any:
             value = names if isinstance(value, list) else names[0]
         standard[key] = value
     kinds = standard.get("type", "string")
+    if kinds in ("array", ["array"], ["array", "null"], ["null", "array"]):
+        _move_enum_to_items(standard)
     if isinstance(kinds, str | list) and "string" not in kinds and isinstance(standard.get("enum"), list):
         standard["enum"] = list(map(_enum_option, standard["enum"]))
     return standard

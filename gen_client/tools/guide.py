@@ -13,6 +13,7 @@ from gen_client.prompts.history import without_decimals
 from gen_client.tools.arguments import SpelledJson
 from gen_client.tools.definitions import DECIMALS, ToolChoice, functions_of, tool_choice
 from gen_client.tools.formats import NAMED_FORMATS, SLOT, ToolFormat
+from maskwire_proto.envelopes import as_parameters
 from maskwire_proto.errors import GuideError
 from maskwire_proto.v1 import guide_pb2
 
@@ -166,7 +167,7 @@ class Tools(Guide[list[ToolCall]]):
 
     def _call(self, function: dict[str, Any], decimals: str, slots: list[str]) -> Call:
         form, name = self.written_as, function["name"]
-        schema = {"type": "object", **(function.get("parameters") or {"additionalProperties": False})}
+        schema = as_parameters({"type": "object", **(function.get("parameters") or {"properties": {}})})
         order = "any" if form.sorts_keys and self.order == "required" else self.order
         arguments: Guide = Json(schema, order=order)
         if form.spelling is not None:

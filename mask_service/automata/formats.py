@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mask_service.automata.budget import constant
 from mask_service.automata.counted import Counted
-from mask_service.automata.python_syntax import python_expression
+from mask_service.automata.python_syntax import python_expression, python_regex
 from mask_service.limits import Limits
 
 
@@ -172,9 +172,9 @@ def _versioned_uuid(version: int) -> _Definition:
     return _Definition(_uuid(str(version), "[89ABab]"))
 
 
-def _base64(symbols: str) -> _Definition:
+def _base64(symbols: str, pad: str = "=") -> _Definition:
     letter = f"[A-Za-z0-9{symbols}]"
-    return _Definition(f"({letter}{{4}})*({letter}[AQgw]==|{letter}{{2}}[AEIMQUYcgkosw048]=)?", _ANY)
+    return _Definition(f"({letter}{{4}})*({letter}[AQgw]{pad * 2}|{letter}{{2}}[AEIMQUYcgkosw048]{pad})?", _ANY)
 
 
 _POINTER = "(/([^~]|~[01])*)?"
@@ -223,6 +223,12 @@ FORMAT_NAMES = frozenset(_DEFINITIONS)
 def string_format(name: str) -> Format | None:
     """None for a name that is only an annotation."""
     return _build(name) if name in _DEFINITIONS else None
+
+
+@constant
+def unpadded_base64url() -> Counted:
+    """Pydantic demands the padding of `base64url`, but zod writes that format beside a pattern that forbids it."""
+    return python_regex(_base64("_-", pad="").inner, Limits())
 
 
 @constant

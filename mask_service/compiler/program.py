@@ -7,6 +7,7 @@ round. Above its lowest byte, a kind holds a barrier's number. Each builder belo
 """
 
 import functools
+import re
 import struct
 from array import array
 from collections.abc import Iterable, Sequence
@@ -27,6 +28,7 @@ _BARE, _JSON, _TERSE_JSON, _JSON_PART = range(4)
 _LITERAL, _OPENS_QUOTE = 1, 2
 _NODE_BYTES = 200
 _END = b"\xff"
+_WARNING = b"\xfewarning: "
 _HEAD = struct.Struct("<2I")
 _LEXEME_HEAD = struct.Struct("<5I")
 
@@ -262,6 +264,26 @@ def bytes_held(program: bytes) -> int:
 def bytes_below(root: Node) -> int:
     """The same for a node and all that it holds."""
     return sum(len(node.head) + _NODE_BYTES for node in nodes_in_order(root))
+
+
+def dead_among(root: Node, encoded: bytes) -> set[Node]:
+    """Those of a program's nodes that match no text."""
+    numbers = dead_nodes(encoded)
+    nodes = nodes_in_order(root) if numbers else []
+    return {nodes[number] for number in numbers}
+
+
+def warning(text: str) -> Node:
+    """Matches no text, and carries a warning to wherever the program goes, through every cache.
+
+    It is a word that starts with a byte that UTF-8 lacks, so no vocabulary spells it.
+    """
+    return words([_WARNING + text.encode(errors="backslashreplace")])
+
+
+def warnings_in(program: bytes) -> list[str]:
+    found = re.findall(_WARNING + rb"([^\xff]*)", program)
+    return [text.decode() for text in dict.fromkeys(found)]
 
 
 def is_dead(program: bytes) -> bool:

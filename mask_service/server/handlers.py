@@ -12,6 +12,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from mask_service import _engine, version
+from mask_service.compiler import warnings_in
 from mask_service.server import metrics
 from mask_service.server.admission import Admission
 from mask_service.server.engine_threads import EngineThreads
@@ -113,7 +114,9 @@ class MaskService:
                 model = metrics.model_name(context.invocation_metadata())
                 program = await self._programs.of_guide(request.guide.SerializeToString())
                 guide_id = await self._bind(vocabulary, program, model)
-                response = CompileResponse(guide_id=guide_id, guide_revision=GUIDE_REVISION)
+                response = CompileResponse(
+                    guide_id=guide_id, guide_revision=GUIDE_REVISION, warnings=warnings_in(program)
+                )
                 if request.HasField("start"):
                     if request.start.rows:
                         raise rpc.refusal(Error.BAD_REQUEST, "a Compile's `start` takes no rows")

@@ -17,6 +17,14 @@ _HOLD_ENVELOPES = ("response_format", "json_schema", "function", "toolSpec", "te
 _HOLD_SCHEMAS = ["schema", "format", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema"]
 _HOLD_SCHEMAS += ["responseSchema", "response_schema", "responseJsonSchema", "response_json_schema", "guided_json"]
 _HEADED = ("/function", "/json_schema", "/toolSpec", "/format")
+HOLD_PARAMETERS = (
+    "/parameters",
+    "/input_schema",
+    "/inputSchema",
+    "/json",
+    "/parametersJsonSchema",
+    "/parameters_json_schema",
+)
 TOOL_LISTS = ("tools", "functions", "functionDeclarations", "function_declarations")
 _MARK_SCHEMAS = ("$schema", "$id", "$defs", "definitions")
 _NO_FIELDS = ("definitions", "default", "example", "contentSchema")
@@ -83,6 +91,14 @@ def unwrapped(document: Any) -> tuple[Any, str]:
             break
         value, pointer = value[key], pointer + _step(key)
     return value, pointer
+
+
+def as_parameters(schema: Any) -> Any:
+    """Anywhere else `"properties": {}` is a free map, but APIs write a function without parameters in that way."""
+    is_empty = isinstance(schema, dict) and schema.get("properties") == {} and not schema.get("required")
+    if is_empty and set(_assertions(schema)) <= {"type", "properties", "required"}:
+        return schema | {"additionalProperties": False}
+    return schema
 
 
 def _is_field(key: str, value: Any) -> bool:

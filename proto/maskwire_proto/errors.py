@@ -4,6 +4,7 @@
 __all__ = [
     "GuideError",
     "GuideTooLarge",
+    "GuideWarning",
     "InvalidOutput",
     "MaskError",
     "ServiceUnavailable",
@@ -51,6 +52,10 @@ class GuideError(MaskError):
 
 class GuideTooLarge(GuideError):
     """A guide is past one of the limits."""
+
+
+class GuideWarning(UserWarning):
+    """A guide compiles, but a part of it that was surely meant to be written never can be."""
 
 
 class TokenRejected(MaskError):

@@ -24,5 +24,8 @@ ASSERTIONS = (
     | {"type", "then", "else", "additionalItems", "minContains", "maxContains", "nullable"}
 )
 
+GUIDANCE = "x-guidance"
+"""At the top level: llguidance's options for writing JSON."""
+
 DOCUMENTS = "x-documents"
 """At the top level: other schemas that references may name, by URI."""

@@ -411,6 +411,8 @@ class ExactGenerator(GenerateJsonSchema):
                 choices = alias if isinstance(alias[0], list) else [alias]
                 if [name] not in choices:
                     paths[name] = choices[0]
+        if not fields:
+            result.setdefault("additionalProperties", False)  # Or its empty `properties` would be a free map.
         if paths:
             result.update(properties={}, required=[])
             for name, value in flat.items():

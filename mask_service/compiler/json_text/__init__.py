@@ -5,19 +5,13 @@ from typing import NamedTuple
 from mask_service.automata.memo import SCHEMA_CACHE_BYTES, memoised
 from mask_service.compiler import program
 from mask_service.compiler.json_text.glue import glue_for
-from mask_service.compiler.json_text.objects import Order
-from mask_service.compiler.json_text.unsatisfiable import explain
+from mask_service.compiler.json_text.options import JsonOptions as JsonOptions
+from mask_service.compiler.json_text.options import with_guidance
+from mask_service.compiler.json_text.unsatisfiable import explain, with_warnings
 from mask_service.compiler.json_text.values import ValueWriter
 from mask_service.compiler.schema.document import Document
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.limits import Limits
-
-
-class JsonOptions(NamedTuple):
-    schema: str
-    whitespace: str | None
-    order: Order
-    extra_keys: bool
 
 
 class CompiledJson(NamedTuple):
@@ -25,14 +19,16 @@ class CompiledJson(NamedTuple):
     program: bytes
 
 
-def compile_json(options: JsonOptions, limits: Limits, may_be_dead: bool = False) -> CompiledJson:
+def compile_json(options: JsonOptions, limits: Limits) -> CompiledJson:
     form = NormalForm(Document(options.schema, limits), limits)
+    options = with_guidance(options, form.document)
     writer = ValueWriter(form, glue_for(options.whitespace, limits), options.order, options.extra_keys, limits)
     root = writer.whole(form.document.root_term)
     encoded = program.encode(root)
-    if not may_be_dead and program.is_dead(encoded):
+    if root in (dead := program.dead_among(root, encoded)):
         raise explain(form, writer)
-    return CompiledJson(root, encoded)
+    warned = with_warnings(root, writer.objects.written, dead, form, writer, limits)
+    return CompiledJson(warned, encoded if warned is root else program.encode(warned))
 
 
 def _bytes_of(part: tuple[program.Node, int]) -> int:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from mask_service.automata.budget import spend
 from mask_service.compiler import program
@@ -31,6 +31,13 @@ from maskwire_proto.errors import GuideTooLarge
 Order = Literal["required", "schema", "any"]
 
 _MOST_COUNTED_KEYS = 63
+
+
+class Written(NamedTuple):
+    """Of an object that has been written: the keys that its `properties` list, and first of all their values' nodes."""
+
+    declared: Sequence[str]
+    values: Sequence[Node]
 
 
 def _branches(
@@ -64,6 +71,7 @@ class ObjectWriter:
         self._extra_keys = extra_keys
         self._limits = limits
         self._cases = ObjectCases(form, limits)
+        self.written: list[Written] = []
 
     def nodes(self, shapes: Sequence[ObjectShape]) -> list[Node]:
         settled = (
@@ -80,6 +88,7 @@ class ObjectWriter:
         names = declared if len(declared) == len(members) else tuple(dict.fromkeys((*declared, *members)))
         roles = [REQUIRED if name in required else OPTIONAL for name in names]
         values = [self._glue.member_value(name, self._node_of(members[name])) for name in names]
+        self.written.append(Written(declared, values))
         formula = []
         if shape.clauses:
             conditions = Conditions(shape, self._form)

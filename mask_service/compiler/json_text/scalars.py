@@ -11,12 +11,15 @@ from mask_service.automata import (
     Counted,
     Format,
     NumberSpec,
+    Readings,
     SchemaPattern,
     number_automaton,
+    python_regex,
     string_format,
 )
 from mask_service.automata.budget import constant
 from mask_service.automata.counted import tighter
+from mask_service.automata.formats import unpadded_base64url
 from mask_service.automata.memo import memoised
 from mask_service.automata.readings import sure_expression
 from mask_service.compiler import counts, program
@@ -28,6 +31,7 @@ from mask_service.limits import Limits
 from maskwire_proto.errors import GuideTooLarge
 
 _CONSTANTS = {shapes.NULL: "null", shapes.TRUE_VALUE: "true", shapes.FALSE_VALUE: "false"}
+_ENDS_IN_PADDING = python_regex("(?s).*=", Limits()).automaton
 _ANY_STRING = program.lexeme(Counted(ANYTHING), quotes=2)
 ANY_KEY = program.lexeme(Counted(ANYTHING), quotes=1)
 
@@ -107,10 +111,17 @@ def canonical_numbers(shape: NumberShape, limits: Limits) -> Counted:
     return Counted(Automaton.from_words({text if "." not in text else float(text): text for text in texts}.values()))
 
 
+def _forbids_padding(pattern: Readings) -> bool:
+    automaton = pattern.sure.automaton
+    return automaton.intersect(_ENDS_IN_PADDING, 2 * automaton.state_count).is_empty
+
+
 def _formats(shape: StringShape) -> Iterator[tuple[Format, bool]]:
     for name, holds in sorted(shape.formats):
         definition = string_format(name)
         assert definition is not None
+        if name == "base64url" and any(map(_forbids_padding, shape.patterns)):
+            definition = definition._replace(inner=unpadded_base64url())
         yield definition, holds
 
 

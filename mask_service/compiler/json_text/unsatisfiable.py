@@ -1,19 +1,34 @@
-"""Says why nothing satisfies a schema: the innermost subschema at fault, and the fewest of its keywords that clash."""
+"""Says why nothing satisfies a schema: the innermost subschema at fault, and the fewest of its keywords that clash.
 
-from collections.abc import Iterator
+An optional property that nothing satisfies is simply never written. That is seldom meant, so it earns a warning.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mask_service.automata.budget import spend
+from mask_service.automata.budget import budget_of, spend
 from mask_service.compiler import program
+from mask_service.compiler.json_text.objects import Written
 from mask_service.compiler.json_text.values import ValueWriter
+from mask_service.compiler.program import Node
 from mask_service.compiler.schema.dialects import Step
 from mask_service.compiler.schema.document import shown
 from mask_service.compiler.schema.normal_form import NormalForm
-from mask_service.compiler.schema.terms import FALSE, Atom, Term
+from mask_service.compiler.schema.terms import FALSE, TRUE, Atom, Term
+from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
-from maskwire_proto.keywords import REFERENCES
+from maskwire_proto.keywords import APPLICATORS, REFERENCES
 
 _CHECK_BYTES_PER_STEP = 256
+_WARNINGS_SHARE = 4
+_DEPEND_ON = {
+    "unevaluatedProperties": APPLICATORS | {"properties", "patternProperties", "additionalProperties", "then", "else"},
+    "unevaluatedItems": APPLICATORS | {"prefixItems", "items", "additionalItems", "contains", "then", "else"},
+    "additionalProperties": {"properties", "patternProperties"},
+    "items": {"prefixItems"},
+}
+"""Keywords that speak of whatever their siblings leave over. Without those siblings they would forbid more."""
 _READINGS_CLASH = (
     "no value satisfies this schema both as written and as a validator reads it, which ignores keywords of a later "
     'draft than `$schema` names, `"required": true`, and before 2019-09 the siblings of `$ref`; name a later draft, '
@@ -23,9 +38,21 @@ _READINGS_CLASH = (
 
 def explain(form: NormalForm, writer: ValueWriter) -> GuideError:
     try:
-        return _Explainer(form, writer).explain()
+        return _Explainer(form, writer).explain(form.document.root_term)
     except GuideTooLarge:
         return GuideError("no value satisfies the schema", "")
+
+
+def with_warnings(
+    root: Node, written: Iterable[Written], dead: set[Node], form: NormalForm, writer: ValueWriter, limits: Limits
+) -> Node:
+    """Looking for them has a budget of its own, so that it never makes a compile fail."""
+    if not dead:
+        return root
+    texts: list[str] = []
+    with contextlib.suppress(GuideError), budget_of(limits.max_schema_steps // _WARNINGS_SHARE):
+        texts.extend(map(str, _Explainer(form, writer).never_written(written, dead)))
+    return program.choice([root, *map(program.warning, texts)]) if texts else root
 
 
 class _Explainer:
@@ -38,9 +65,38 @@ class _Explainer:
         spend(len(encoded) // _CHECK_BYTES_PER_STEP)
         return program.is_dead(encoded)
 
-    def explain(self) -> GuideError:
+    def never_written(self, written: Iterable[Written], dead: set[Node]) -> Iterator[GuideError]:
+        """For each entry of `properties` whose value is dead in every object that was written from it."""
         document = self._form.document
-        term, visited = document.root_term, set()
+        alive: dict[frozenset[str], set[str]] = {}
+        """For the keys that an object lists, those that may be written in some such object."""
+        for declared, values in written:
+            spend(len(declared) / 64)
+            names = (name for name, value in zip(declared, values, strict=False) if value not in dead)
+            alive.setdefault(frozenset(declared), set()).update(names)
+        suspects = {name for keys, names in alive.items() for name in keys - names}
+        # Several subschemas of one object may list the same key. Their entries are judged together.
+        entries: dict[tuple[str, frozenset[str]], list[tuple[Atom, Term]]] = {}
+        for schema, dialect in document.walk(document.root, document.dialect) if suspects else ():
+            if not isinstance(listed := schema.get("properties"), dict) or suspects.isdisjoint(listed):
+                continue
+            spend(len(alive) * len(listed) / 256)
+            parent, objects = Atom({}, schema, dialect), [keys for keys in alive if keys.issuperset(listed)]
+            for name in filter(suspects.__contains__, listed):
+                if objects and not any(name in alive[keys] for keys in objects):
+                    term = document.term(listed[name], parent, "properties", name)
+                    entries.setdefault((name, objects[0]), []).append((parent, term))
+        for (name, _), found in entries.items():
+            if any(term == FALSE or (term and term[0].keywords.get("not") in ({}, True)) for _, term in found):
+                continue
+            parent, term = next((entry for entry in found if self._is_dead(entry[1])), (found[-1][0], TRUE))
+            place = document.error("its object's subschemas together allow it no value", parent, "properties", name)
+            cause = self.explain(term) if term else place
+            reason = cause.reason if cause.pointer == place.pointer else cause
+            yield GuideError(f"the property {shown(name)} is never written: {reason}", place.pointer)
+
+    def explain(self, term: Term) -> GuideError:
+        document, visited = self._form.document, set()
         if term == FALSE:
             return GuideError("no value satisfies the schema `false`", "")
         while True:
@@ -63,7 +119,9 @@ class _Explainer:
 
     def _core(self, atom: Atom) -> dict[str, Any]:
         core = atom.keywords
-        for keyword in atom.keywords:
+        for keyword in dict.fromkeys([*filter(core.__contains__, _DEPEND_ON), *core]):
+            if any(keyword in _DEPEND_ON[other] for other in _DEPEND_ON.keys() & core.keys() - {keyword}):
+                continue
             rest = {other: value for other, value in core.items() if other != keyword}
             try:
                 if self._is_dead((Atom(rest, atom.origin, atom.dialect),)):

@@ -23,7 +23,7 @@ class ValueWriter:
         self._scalars: dict[Shapes, list[Node]] = {}
         self._pending: list[tuple[Term, Shapes, Node]] = []
         self._arrays = ArrayWriter(form, glue, self._node, limits)
-        self._objects = ObjectWriter(form, glue, self._node, order, extra_keys, limits)
+        self.objects = ObjectWriter(form, glue, self._node, order, extra_keys, limits)
 
     def whole(self, term: Term) -> Node:
         return self._finished(self._node(term))
@@ -45,7 +45,7 @@ class ValueWriter:
                 for array in shapes.arrays:
                     options += self._arrays.nodes(array)
                 if shapes.objects:
-                    options += self._objects.nodes(shapes.objects)
+                    options += self.objects.nodes(shapes.objects)
             except GuideError as error:
                 raise self._placed(error, term) from None
             node.become(options[0] if len(options) == 1 else program.choice(options))

@@ -15,6 +15,7 @@ from maskwire_proto.keywords import (
     ARRAY_KEYWORDS,
     ASSERTIONS,
     DOCUMENTS,
+    GUIDANCE,
     NUMBER_KEYWORDS,
     OBJECT_KEYWORDS,
     STRING_KEYWORDS,
@@ -57,7 +58,7 @@ def ignored_keywords(text: str, limits: Limits) -> list[str]:
             str(document.error(reason, Atom({}, schema), keyword))
             for schema, dialect in visited
             for keyword, reason in _ignored(schema, dialect, id(schema) in properties)
-            if not (schema is document.root and keyword in _OPENAPI_PARTS)
+            if not (schema is document.root and (keyword in _OPENAPI_PARTS or keyword == GUIDANCE))
         ]
 
 

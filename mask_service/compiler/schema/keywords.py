@@ -254,7 +254,7 @@ class KeywordReader:
             formula = self._presence.both(condition, formula)
         shape = ObjectShape(
             members,
-            tuple(members) if "properties" in keywords else None,
+            tuple(members) or None,
             frozenset(required),
             formula,
             self._rules(atom, members) if "additionalProperties" in keywords or "patternProperties" in keywords else (),

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urljoin
 from mask_service.automata.budget import spend
 from mask_service.compiler.schema.dialects import BY_MARKER, UNDECLARED, Dialect, Step, subschemas
 from mask_service.compiler.schema.terms import Atom
-from maskwire_proto.envelopes import refuse_bare_fields, unwrapped
+from maskwire_proto.envelopes import HOLD_PARAMETERS, as_parameters, refuse_bare_fields, unwrapped
 from maskwire_proto.errors import GuideError
 from maskwire_proto.keywords import DOCUMENTS
 
@@ -28,6 +28,8 @@ def _entries(container: Any) -> Iterator[tuple[Step, Any]]:
 class References:
     def __init__(self, whole: Any, text: str) -> None:
         self.root, self._root_pointer = unwrapped(whole)
+        if self._root_pointer.endswith(HOLD_PARAMETERS):
+            self.root = as_parameters(self.root)
         refuse_bare_fields(self.root, self._root_pointer)
         self.dialect = UNDECLARED
         self.may_be_dynamic = 'Anchor"' in text or _ESCAPED_LETTER.search(text) is not None

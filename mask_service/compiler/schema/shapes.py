@@ -94,7 +94,7 @@ class ObjectShape(NamedTuple):
     members: dict[str, Term]
     """All that the value of each key that the shape mentions must satisfy, `rules` included. Never changed."""
     declared: tuple[str, ...] | None = None
-    """The members that `properties` lists, in order. None if there is no such keyword."""
+    """The members that `properties` lists, in order. None if it lists none, as in a free map."""
     required: frozenset[str] = frozenset()
     formula: Formula = ALWAYS
     rules: tuple[Rule, ...] = ()

@@ -1,11 +1,14 @@
 """Writes a schema's shapes as models write a tool's arguments, where that is not JSON. guide.proto has the fields."""
 
+import itertools
+
 from mask_service.automata.budget import unpaid
 from mask_service.automata.memo import SCHEMA_CACHE_BYTES, memoised
 from mask_service.compiler import program
 from mask_service.compiler.json_text import JsonOptions
 from mask_service.compiler.json_text.glue import Glue, glue_for
-from mask_service.compiler.json_text.unsatisfiable import explain
+from mask_service.compiler.json_text.options import with_guidance
+from mask_service.compiler.json_text.unsatisfiable import explain, with_warnings
 from mask_service.compiler.json_text.values import ValueWriter
 from mask_service.compiler.pieces import Piece
 from mask_service.compiler.schema.document import Document
@@ -28,22 +31,29 @@ def _bytes_of(part: tuple[Piece, int]) -> int:
 @memoised(_bytes_of, SCHEMA_CACHE_BYTES)
 def _remembered(key: tuple[JsonOptions, bytes, bool], limits: Limits) -> tuple[Piece, int]:
     options, spelling, marks = key
+    document = Document(options.schema, limits)
+    options = with_guidance(options, document)
     notations, exclusions = _notations((spelling, options.whitespace), limits)
-    form = NarrowedForm(Document(options.schema, limits), exclusions, limits)
+    form = NarrowedForm(document, exclusions, limits)
     writers = [ValueWriter(form, glue, options.order, options.extra_keys, limits) for glue in notations]
+    written = [writer.objects.written for writer in writers]
     if guide_pb2.Spelling.FromString(spelling).HasField("parameters"):
-        piece = ParameterWriter(form, options, spelling, writers, marks, limits).whole()
+        parameters = ParameterWriter(form, options, spelling, writers, marks, limits)
+        piece = parameters.whole()
+        written.append(parameters.objects.written)
     else:
-        piece = Piece(program.choice(each.whole(form.document.root_term) for each in writers))
+        piece = Piece(program.choice(each.whole(document.root_term) for each in writers))
     encoded = program.encode(piece.node)
-    if not program.is_dead(encoded):
-        return piece, len(options.schema) + program.bytes_held(encoded)
+    dead = program.dead_among(piece.node, encoded)
     plain = ValueWriter(form.exact, glue_for(options.whitespace, limits), options.order, options.extra_keys, limits)
-    if program.is_dead(program.encode(plain.whole(form.document.root_term))):
+    if piece.node not in dead:
+        node = with_warnings(piece.node, itertools.chain(*written), dead, form.exact, plain, limits)
+        return piece._replace(node=node), len(options.schema) + program.bytes_held(encoded)
+    if program.is_dead(program.encode(plain.whole(document.root_term))):
         raise explain(form.exact, plain)
     raise GuideError(
         "no value of the schema can be written in this spelling: a key or a string would hold a delimiter or an "
-        "excluded text, or parameters would not be an object"
+        "excluded text"
     )
 
 

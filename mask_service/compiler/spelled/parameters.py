@@ -16,6 +16,7 @@ from mask_service.compiler.json_text import JsonOptions
 from mask_service.compiler.json_text.arrays import ArrayWriter
 from mask_service.compiler.json_text.glue import Glue, glue_for
 from mask_service.compiler.json_text.objects import ObjectWriter
+from mask_service.compiler.json_text.scalars import string_language
 from mask_service.compiler.json_text.values import ValueWriter
 from mask_service.compiler.marks import marked
 from mask_service.compiler.pieces import Piece
@@ -134,7 +135,7 @@ class ParameterWriter:
         glue = self._glue = _glue((spelling, options.whitespace), limits)
         self._form, self._writers, self._marks, self._limits = form, writers, marks, limits
         parameters, value = glue.parameters, functools.cache(self._value)
-        self._objects = ObjectWriter(form, glue, value, options.order, options.extra_keys, limits)
+        self.objects = ObjectWriter(form, glue, value, options.order, options.extra_keys, limits)
         self._arrays = ArrayWriter(form, glue, lambda term: glue.item(value(term)), limits)
         self._pending: list[tuple[Node, Shapes]] = []
         self._nested = _CONTAINERS if parameters.HasField("nested") else ()
@@ -144,20 +145,33 @@ class ParameterWriter:
                 self._types.setdefault((parameters.values[name].open, parameters.values[name].close), []).append(name)
 
     def whole(self) -> Piece:
-        objects = self._form.shapes(self._form.document.root_term).objects
+        term = self._form.document.root_term
+        shapes = self._form.shapes(term)
+        if not (objects := shapes.objects):
+            return self._bare(term, shapes)
 
         def without_empty() -> Node:
-            return self._finished(self._objects.nodes([shape._replace(least=max(shape.least, 1)) for shape in objects]))
+            return self._finished(self.objects.nodes([shape._replace(least=max(shape.least, 1)) for shape in objects]))
 
         is_bare = self._glue.text(self._glue.parameters.empty).without_empty is not None
         may_be_empty = is_bare and not all(shape.required or shape.least for shape in objects)
-        return Piece(self._finished(self._objects.nodes(objects)), without_empty if may_be_empty else None)
+        return Piece(self._finished(self.objects.nodes(objects)), without_empty if may_be_empty else None)
+
+    def _bare(self, term: Term, shapes: Shapes) -> Piece:
+        """A value that is no object has no parameters. It is written as inside one, without the delimiters."""
+        allowed = self._glue.raw_texts.get("string")
+        others = shapes._replace(strings=()) if allowed else shapes
+        options = [Piece(writer.narrowed(term, others)) for writer in self._writers]
+        if allowed:
+            languages = (string_language(shape, self._limits) for shape in shapes.strings)
+            options += (pieces.language(within(language, allowed, self._limits)) for language in languages)
+        return pieces.any_of(options)
 
     def _finished(self, options: list[Node]) -> Node:
         while self._pending:
             node, shapes = self._pending.pop()
             arrays = [option for shape in shapes.arrays for option in self._arrays.nodes(shape)]
-            node.become(program.choice([*arrays, *self._objects.nodes(shapes.objects)]))
+            node.become(program.choice([*arrays, *self.objects.nodes(shapes.objects)]))
         return program.choice(options)
 
     def _value(self, term: Term) -> Node:

@@ -16,6 +16,7 @@ from mask_service.compiler.spelled import spelled_part
 from mask_service.compiler.structural.fields import TagFormat, Token, read_format, schema_format
 from mask_service.compiler.structural.styles import STYLES
 from mask_service.limits import Limits
+from maskwire_proto.envelopes import as_parameters
 from maskwire_proto.errors import GuideError, GuideTooLarge
 from maskwire_proto.v1 import guide_pb2
 
@@ -117,7 +118,7 @@ class _FormatCompiler:
             whitespace = "" if most == 0 else " ?"
         else:
             whitespace = rf"[ \t\r\n]{{0,{_LONGEST_GAP if most is None else most}}}"
-        text = schema if isinstance(schema, str) else _ENCODER.encode(schema)
+        text = schema if isinstance(schema, str) else _ENCODER.encode(as_parameters(schema))
         options = JsonOptions(text, whitespace, "any" if given["any_order"] else "schema", False)
         try:
             if given["style"] == "json" and not given["excludes"]:

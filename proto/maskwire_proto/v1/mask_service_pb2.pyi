@@ -77,6 +77,7 @@ class CompileResponse(google.protobuf.message.Message):
     GUIDE_ID_FIELD_NUMBER: builtins.int
     START_FIELD_NUMBER: builtins.int
     GUIDE_REVISION_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
     guide_id: builtins.bytes
     """A hash of the compiled program, the same for every vocabulary and on every replica of one version. States belong
     to it: if compiling again gives another id, start from the new one and replay the tokens.
@@ -89,15 +90,20 @@ class CompileResponse(google.protobuf.message.Message):
     def start(self) -> Global___StepResponse:
         """With one row, if the request has a `start`."""
 
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Each names an optional property that is never written, since no value satisfies it."""
+
     def __init__(
         self,
         *,
         guide_id: builtins.bytes = ...,
         start: Global___StepResponse | None = ...,
         guide_revision: builtins.int = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["guide_id", b"guide_id", "guide_revision", b"guide_revision", "start", b"start"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["guide_id", b"guide_id", "guide_revision", b"guide_revision", "start", b"start", "warnings", b"warnings"]) -> None: ...
 
 Global___CompileResponse: typing_extensions.TypeAlias = CompileResponse
 
