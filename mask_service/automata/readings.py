@@ -86,28 +86,40 @@ def _sure_matches(search: BoundedPattern, limits: Limits) -> Counted:
     if python is None or python == ecma:
         return ecma
     if _may_multiply(ecma, python):
-        ecma = ecma.intersect(Counted(_AGREED_SPACES), max_states)
+        return compile_counted(loosened(sure_expression(pattern, limits), search.longest), max_states)
     return ecma.intersect(python, max_states)
 
 
 def sure_expression(pattern: str, limits: Limits) -> Expression:
     """The sure matches with their counts still in place: the texts on which the two readings agree part by part."""
-    ecma = ecma_search(pattern, limits)
+    ecma, max_states = ecma_search(pattern, limits), limits.max_automaton_states
     python = _python_search(pattern, limits, False, _STRICT_ENDS) if _python_may_refuse(pattern) else None
-    return ecma if python is None else _agreed(ecma, python, limits.max_automaton_states)
+    if python is None:
+        return ecma
+    return _agreed(ecma, python, max_states) or _intersection(ecma, python, max_states)
 
 
-def _agreed(ecma: Expression, python: Expression, max_states: int) -> Expression:
-    if not ecma.has_assertion and not python.has_assertion:
+def _intersection(ecma: Expression, python: Expression, max_states: int) -> Expression:
+    return embedded(ecma.compile(max_states).intersect(python.compile(max_states), max_states))
+
+
+def _agreed(ecma: Expression, python: Expression, max_states: int) -> Expression | None:
+    """None if they differ in structure around an assertion, which cannot be compiled without the text around it."""
+    if ecma.longest == python.longest == 0:
+        return sequence([ecma, python])
+    has_assertion = ecma.has_assertion or python.has_assertion
+    if has_assertion or ecma.longest != 1:
         if (one := ecma.repetition) and (other := python.repetition) and one[1:] == other[1:]:
-            return repeat(_agreed(one[0], other[0], max_states), *one[1:])
+            item = _agreed(one[0], other[0], max_states)
+            return item and repeat(item, *one[1:])
         for ours, theirs, join in (
             (ecma.sequence_parts, python.sequence_parts, sequence),
             (ecma.choice_parts, python.choice_parts, choice),
         ):
             if len(ours) == len(theirs) > 1:
-                return join([_agreed(*pair, max_states) for pair in zip(ours, theirs, strict=True)])
-    return embedded(ecma.compile(max_states).intersect(python.compile(max_states), max_states))
+                parts = [_agreed(*pair, max_states) for pair in zip(ours, theirs, strict=True)]
+                return join(filter(None, parts)) if all(parts) else None
+    return None if has_assertion else _intersection(ecma, python, max_states)
 
 
 @memoised(memory_of)

@@ -159,7 +159,7 @@ def _string(shape: StringShape, limits: Limits) -> Node:
         try:
             return program.lexeme(string_language(shape, limits), quotes=2, is_terse=is_terse([shape]))
         except GuideTooLarge:
-            if pattern is None or pattern.expression.has_assertion:
+            if pattern is None:
                 raise
     return _in_parts(pattern.text, limits)
 
