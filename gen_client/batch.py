@@ -31,6 +31,8 @@ class Batch:
         self._rows = rows
         self._eos_id = eos_id
         self._submitted = _Submitted()
+        self._own: Sequence[Matcher] = ()
+        """The transport's own matchers for the submitted rows."""
         self._unsent: tuple[_Submitted, list[Matcher], Sequence[Sequence[int]]] | None = None
         """A submission that the transport may not have, as after an interrupt. The next call sends it again."""
 
@@ -56,8 +58,8 @@ class Batch:
     def _send(self) -> _Submitted:
         """Return the last submission, once the transport has its rows."""
         if self._unsent is not None:
-            self._submitted, matchers, drafts = self._unsent
-            self._rows.submit(matchers, drafts)
+            self._submitted, self._own, drafts = self._unsent
+            self._rows.submit(self._own, drafts)
             self._unsent = None
         return self._submitted
 
@@ -73,6 +75,9 @@ class Batch:
         """
         if self._send().places is not None:
             raise ValueError("a batch with drafts, or with rows that have no guide, cannot run ahead")
+        if any(matcher.inner is not self._own[at] for at, matcher in self._submitted.with_stops):
+            self.submit(self._submitted.matchers)  # `limit` has given that row another matcher.
+            self.wait()
         self._rows.run_ahead(token_ids)
 
     def wait(self) -> Mapping[int, MaskError]:

@@ -1,5 +1,6 @@
 """The client that compiles guides for one tokenizer, with the engine in this process or behind gRPC."""
 
+import copy
 import functools
 import os
 import warnings
@@ -53,12 +54,18 @@ class CompiledGuide(Generic[Value]):
         """`stop_token_ids` end this sequence too, and are allowed exactly where EOS is."""
         if not isinstance(prefix, str):
             raise TypeError(f"prefix must be a str, not {type(prefix).__name__}")
-        matcher = self._bound.matcher(prefix.encode(), checked_budget(max_tokens))
-        return (
-            matcher
-            if isinstance(stop_token_ids, tuple) and not stop_token_ids
-            else with_stops(matcher, self.client.vocabulary, stop_token_ids)
-        )
+        budget = checked_budget(max_tokens)
+        if isinstance(stop_token_ids, tuple) and not stop_token_ids:
+            return self._bound.matcher(prefix.encode(), budget)
+        start = functools.partial(self._start, prefix.encode())
+        return with_stops(start, budget, self.client.vocabulary, stop_token_ids)
+
+    def _start(self, prefix: bytes, max_tokens: int | None, stop_token_ids: Sequence[int]) -> Matcher:
+        if not stop_token_ids:
+            return self._bound.matcher(prefix, max_tokens)
+        message = copy.copy(self.guide.message())
+        message.stop_token_ids.extend(stop_token_ids)
+        return self.client._transport.compile(message).matcher(prefix, max_tokens)
 
     def logits_processor(self, prefix: str = "", max_tokens: int | None = None) -> "GuideLogitsProcessor":
         return self.client.logits_processor(self, prefix=prefix, max_tokens=max_tokens)

@@ -1,9 +1,10 @@
 """Token ids that end one sequence, beside the vocabulary's own EOS."""
 
+import functools
 import hashlib
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -12,19 +13,26 @@ from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher, mask_words, tokens
 from gen_client.tokens.vocabulary import Vocabulary
 from maskwire_proto.errors import GuideError, TokenRejected
 
+Start = Callable[[int | None, Sequence[int]], Matcher]
+"""Starts the sequence with a budget, and with the tokens on which any budget of it must not plan."""
 
-def with_stops(matcher: Matcher, vocabulary: Vocabulary, token_ids: Iterable[int]) -> Matcher:
+
+def with_stops(start: Start, max_tokens: int | None, vocabulary: Vocabulary, token_ids: Iterable[int]) -> Matcher:
     stops = frozenset(map(operator.index, token_ids)) - set(vocabulary.eos_ids)
     if outside := [token_id for token_id in stops if not 0 <= token_id < len(vocabulary.tokens)]:
         raise GuideError(f"stop token {outside[0]} is not among the vocabulary's {len(vocabulary.tokens)} tokens")
-    return MatcherWithStops(matcher, vocabulary, stops) if stops else matcher
+    return MatcherWithStops(start, max_tokens, vocabulary, stops) if stops else start(max_tokens, ())
 
 
 class MatcherWithStops:
     """A stop token is allowed exactly where EOS is, even if the guide would take its text."""
 
-    def __init__(self, inner: Matcher, vocabulary: Vocabulary, stops: frozenset[int]) -> None:
-        self.inner = inner
+    def __init__(self, start: Start, max_tokens: int | None, vocabulary: Vocabulary, stops: frozenset[int]) -> None:
+        # A budget could plan on a stop token that is ordinary text. Telling the engine of those takes a program of its
+        # own, so that waits until there is a budget.
+        text_stops = sorted(token for token in stops - vocabulary.special_ids if vocabulary.tokens[token])
+        self.inner = start(max_tokens, () if max_tokens is None else text_stops)
+        self._restart = functools.partial(start, None, text_stops) if text_stops and max_tokens is None else None
         self._vocabulary = vocabulary
         self._eos_id = vocabulary.eos_ids[0]
         self.stops = stops
@@ -77,7 +85,14 @@ class MatcherWithStops:
         self._taken = tuple(entry for entry in self._taken if entry[0] < self.token_count)
 
     def limit(self, max_tokens: int | None) -> None:
-        self.inner.limit(max_tokens)
+        if self._restart is None or max_tokens is None:
+            return self.inner.limit(max_tokens)
+        inner = self._restart()
+        for token_id in self.inner.last_tokens(self.token_count):
+            inner.advance(token_id)
+        inner.limit(max_tokens)
+        self.inner, self._restart = inner, None
+        return None
 
     def fork(self) -> Self:
         fork = object.__new__(type(self))

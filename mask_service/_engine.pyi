@@ -8,6 +8,8 @@ from mask_service.compiler.program import Node
 from mask_service.limits import Limits
 
 FORMAT_VERSION: int
+FAST_PATHS: tuple[str, ...]
+"""The optimisations that must not change any mask."""
 
 class CacheBudget:
     """One budget for the indices and states of any number of engines. Thread-safe."""
@@ -31,7 +33,9 @@ class Engine:
         drops_first_space: bool,
         budget: CacheBudget,
         limits: Limits,
-    ) -> None: ...
+        disabled_fast_paths: int = 0,
+    ) -> None:
+        """For tests, bit n of `disabled_fast_paths` switches `FAST_PATHS[n]` off."""
     def bind(self, program: bytes) -> Guide: ...
     def take_costly_indices(self) -> list[tuple[bytes, int, bytes]]:
         """(lexeme, position, index) for each index built since the last call that is quicker to fetch than to build."""
@@ -78,6 +82,12 @@ class Matcher:
     def is_finished(self) -> bool: ...
     @property
     def budget_binds(self) -> bool: ...
+
+def audit(matcher: Matcher, /) -> list[int]:
+    """The tokens on which the matcher's mask disagrees with reading each token by itself, in a new table of states."""
+
+def work_spent() -> int:
+    """What this thread has done in the engine so far, in the units of `max_step_work`."""
 
 def nodes_in_order(root: Node, /) -> list[Node]:
     """As a program numbers them."""

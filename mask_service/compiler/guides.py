@@ -1,5 +1,6 @@
 """From a guide's message to a program. A message may come from any client, so all of it is checked."""
 
+import copy
 import functools
 
 from mask_service._automata import Expression
@@ -23,6 +24,10 @@ from maskwire_proto.v1 import guide_pb2
 
 def compile_guide(guide: guide_pb2.Guide, limits: Limits, may_be_dead: bool = False) -> bytes:
     """With `may_be_dead`, it is left to binding to refuse a guide that no text satisfies, without saying why."""
+    if guide.stop_token_ids:
+        plain = copy.copy(guide)
+        plain.ClearField("stop_token_ids")
+        return program.with_stop_tokens(compile_guide(plain, limits, may_be_dead), guide.stop_token_ids)
     try:
         with budget_of(limits.max_schema_steps):
             if guide.HasField("json") and not guide.json.HasField("spelling"):
@@ -80,6 +85,8 @@ class _Compiler:
     def piece(self, guide: guide_pb2.Guide, depth: int, one_line: bool) -> Piece:
         if depth > self._limits.max_nesting:
             raise GuideTooLarge(f"guides are nested deeper than max_nesting, {self._limits.max_nesting}")
+        if guide.stop_token_ids:
+            raise GuideError("only the outermost guide may have stop_token_ids")
         match guide.WhichOneof("kind"):
             case "literal":
                 return pieces.literal(guide.literal)

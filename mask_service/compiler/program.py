@@ -4,6 +4,7 @@ A program is little-endian uint32 words: the format version, the number of nodes
 the root last. A node is its kind, its payload (a length in bytes, then the bytes), and its children (a count, then
 indices). A child that comes later than its parent closes a recursion, which must read a byte on its way
 round. Above its lowest byte, a kind holds a barrier's number. Each builder below gives its payload's layout.
+Any words after the nodes are the ids of stop tokens, on which a token budget must not plan.
 """
 
 import functools
@@ -249,6 +250,10 @@ def encode(root: Node) -> bytes:
     encoded = encode_nodes(root)
     spend(node_count(encoded) / 4 + len(encoded) / 4096)
     return encoded
+
+
+def with_stop_tokens(program: bytes, token_ids: Iterable[int]) -> bytes:
+    return program + _pack(sorted(set(token_ids)))
 
 
 def node_count(program: bytes) -> int:

@@ -10,6 +10,7 @@
 namespace nb = nanobind;
 using namespace nb::literals;
 
+void bind_audit(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_reading(nb::module_& module);
 void bind_rows(nb::module_& module);
@@ -28,16 +29,17 @@ void bind_engine(nb::module_& module) {
 
   nb::class_<Engine>(module, "Engine")
       .def(nb::new_([](nb::iterable tokens, const std::vector<u32>& special_ids, std::vector<u32> eos_ids,
-                       bool drops_first_space, CacheBudget& budget, nb::handle limits) {
+                       bool drops_first_space, CacheBudget& budget, nb::handle limits, u32 disabled_fast_paths) {
              std::vector<std::string> texts;
              for (nb::handle token : tokens) texts.emplace_back(view_of(nb::cast<nb::bytes>(token)));
              auto limit = [&](const char* name) { return nb::cast<u64>(limits.attr(name)); };
              StepLimits step{limit("max_state_bytes"), limit("max_step_work"), limit("max_step_bytes")};
              WithoutGil released;
              return std::make_shared<Engine>(std::move(texts), special_ids, std::move(eos_ids), drops_first_space,
-                                             budget.shared_from_this(), step);
+                                             budget.shared_from_this(), step, FastPaths{disabled_fast_paths});
            }),
-           "tokens"_a, "special_ids"_a, "eos_ids"_a, "drops_first_space"_a, "budget"_a, "limits"_a)
+           "tokens"_a, "special_ids"_a, "eos_ids"_a, "drops_first_space"_a, "budget"_a, "limits"_a,
+           "disabled_fast_paths"_a = 0)
       .def("bind",
            [](Engine& engine, nb::bytes program) {
              return in_engine(engine, [&, encoded = view_of(program)] { return engine.bind(std::string(encoded)); });
@@ -208,6 +210,7 @@ NB_MODULE(_engine, module) {
   nb::register_exception_translator(&maskwire::raise_in_python);
   maskwire::bind_engine(module);
   maskwire::bind_matcher(module);
+  bind_audit(module);
   bind_graph(module);
   bind_rows(module);
   bind_reading(module);

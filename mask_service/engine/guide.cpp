@@ -56,11 +56,11 @@ void StepLimits::check_bytes(size_t bytes, size_t allowed_anyway) const {
 }
 
 Engine::Engine(std::vector<std::string> tokens, const std::vector<u32>& special_ids, std::vector<u32> eos_ids,
-               bool drops_first_space, std::shared_ptr<CacheBudget> budget, StepLimits limits)
+               bool drops_first_space, std::shared_ptr<CacheBudget> budget, StepLimits limits, FastPaths fast_paths)
     : vocabulary_(std::move(tokens), special_ids, std::move(eos_ids), drops_first_space),
       limits_(limits),
       budget_(std::move(budget)),
-      indices_(vocabulary_, *budget_),
+      indices_(vocabulary_, *budget_, fast_paths),
       eos_mask_(Mask::of(vocabulary_.eos_ids(), vocabulary_.mask_words())) {
   indices_.digest(eos_mask_);
 }

@@ -26,7 +26,7 @@ struct StepLimits {
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
   Engine(std::vector<std::string> tokens, const std::vector<u32>& special_ids, std::vector<u32> eos_ids,
-         bool drops_first_space, std::shared_ptr<CacheBudget> budget, StepLimits limits);
+         bool drops_first_space, std::shared_ptr<CacheBudget> budget, StepLimits limits, FastPaths fast_paths = {});
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
   const StepLimits& limits() const { return limits_; }
@@ -54,6 +54,8 @@ class Guide : public std::enable_shared_from_this<Guide> {
 
   Engine& engine() const { return *engine_; }
   const Program& program() const { return *program_; }
+  // A table of states that belongs to no pool, and is under no limits.
+  std::unique_ptr<States> new_table() const { return std::make_unique<States>(*engine_, program_); }
   // Null if there is none of that number.
   Shelf* shelf(u32 number);
 

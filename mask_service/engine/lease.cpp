@@ -41,10 +41,7 @@ Lease::Lease(Guide& guide, Shelf& locked)
 
 Lease::~Lease() {
   // Whatever makes a table grow also spends.
-  if (is_new_ || spent()) {
-    shelf_.charge.set(states().bytes());
-    MaskBuilder::of_this_thread().rest();
-  }
+  if (is_new_ || spent()) shelf_.charge.set(states().bytes());
   if (is_new_) shelf_.spared_up_to = spent() > 10 * Meter::kStepsPerTick ? 2 * shelf_.charge.bytes() : 0;
   engine_.budget().note_use(shelf_);
 }
@@ -89,7 +86,7 @@ void Lease::on_tick() {
   engine_.limits().check_work(spent() - step_started_);
   shelf_.charge.set(states().bytes());
   // What was there before may have doubled, as a vector does.
-  engine_.limits().check_bytes(shelf_.charge.bytes() + MaskBuilder::of_this_thread().bytes(), 2 * bytes_before_step_);
+  engine_.limits().check_bytes(shelf_.charge.bytes(), 2 * bytes_before_step_);
   if (spent() > kWorkWithoutAsking) wait_for_memory();
 }
 

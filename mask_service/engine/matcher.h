@@ -19,6 +19,7 @@ class Matcher {
  public:
   Matcher(std::shared_ptr<Guide> guide, std::string prefix, Progress start);
 
+  Guide& guide() const { return *guide_; }
   Engine& engine() const { return guide_->engine(); }
 
   // Calls `action` with the sequence, under a lease.

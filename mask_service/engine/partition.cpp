@@ -11,8 +11,8 @@ Partitioner::Partitioner(States& states, u32 state)
       vocabulary_(states.engine().vocabulary()),
       root_(states.engine().indices().root(states.is_first(state))),
       allowed_(states.mask(state)),
-      goes_by_bytes_(states.bytes_decide_ && (states.summaries_ || !allowed_.base)) {
-  if (goes_by_bytes_ || !allowed_.base) return;
+      goes_by_bytes_(states.bytes_decide_ && !allowed_.base) {
+  if (!allowed_.base || !states.uses(FastPath::kTokenGroups)) return;
   if (states.bytes_decide_) {
     find_wide_parts(false);
     if ((goes_by_bytes_ = is_tangled())) return;
@@ -20,11 +20,10 @@ Partitioner::Partitioner(States& states, u32 state)
   find_wide_parts(true);
 }
 
-void Partitioner::find_wide_parts(bool thorough) {
-  states_.build(state_, thorough);
+void Partitioner::find_wide_parts(bool is_exhaustive) {
+  layout_ = states_.layout_of(state_, is_exhaustive);
   wide_parts_.clear();
-  std::ranges::copy_if(MaskBuilder::of_this_thread().parts(), std::back_inserter(wide_parts_),
-                       &MaskBuilder::Part::base);
+  std::ranges::copy_if(layout_.parts, std::back_inserter(wide_parts_), &MaskLayout::Part::base);
 }
 
 // Whether so many tokens pass from leaf to leaf that a walk of the whole trie is quicker than groups.
@@ -32,14 +31,14 @@ bool Partitioner::is_tangled() const {
   constexpr int kFewBytes = 16;
   const Pushdown& pushdown = states_.pushdown_;
   bool is_tangled = wide_parts_.empty();
-  for (const MaskBuilder::Part& part : wide_parts_) {
-    const Thread &thread = part.thread, &first = wide_parts_[0].thread;
+  for (const MaskLayout::Part& part : wide_parts_) {
+    const Config &config = part.config, &first = wide_parts_[0].config;
     // Each token of a value that is remembered leads to a state of its own.
-    if (!pushdown.is_lexeme(thread) || states_.program_->lexeme(thread.node).lexeme->is_json() || thread.guard)
+    if (!pushdown.is_lexeme(config) || states_.program_->lexeme(config.node).lexeme->is_json() || config.guard)
       return false;
-    is_tangled |= part.is_run || part.forest != &root_ || thread.node != first.node ||
-                  thread.position != first.position || pushdown.window(thread) != pushdown.window(first) ||
-                  (part.sequel != &IndexCache::any_sequel() && part.sequel->bytes.size() > kFewBytes);
+    is_tangled |= part.is_repeated || part.frontier != &root_ || config.node != first.node ||
+                  config.position != first.position || pushdown.window(config) != pushdown.window(first) ||
+                  (part.follow_set != &IndexCache::any_follow_set() && part.follow_set->bytes.size() > kFewBytes);
   }
   return is_tangled;
 }
@@ -47,12 +46,11 @@ bool Partitioner::is_tangled() const {
 Partition Partitioner::partition(std::vector<u32> apart, bool lists_all) {
   if (goes_by_bytes_) return by_bytes(), std::move(result_);
   allowed_.seal();
-  if (!allowed_.base) {
-    result_.listed.reserve(allowed_.added.size());
-    for (u32 token : allowed_.added) read(token);
+  if (!layout_.is_exhaustive) {
+    for (u32 token : allowed_.tokens(vocabulary_.mask_words())) read(token);
   } else {
-    std::ranges::copy(MaskBuilder::of_this_thread().listed(), std::back_inserter(apart));
-    std::ranges::copy(states_.risky_, std::back_inserter(apart));
+    std::ranges::copy(layout_.listed, std::back_inserter(apart));
+    std::ranges::copy(states_.risky_tokens(state_), std::back_inserter(apart));
     sort_unique(apart);
     !lists_all&& has_one_profile() ? by_groups(wide_parts_[0], apart) : by_classes(apart);
   }
@@ -61,11 +59,11 @@ Partition Partitioner::partition(std::vector<u32> apart, bool lists_all) {
 
 bool Partitioner::has_one_profile() const {
   const Pushdown& pushdown = states_.pushdown_;
-  return !wide_parts_.empty() && std::ranges::all_of(wide_parts_, [&](const MaskBuilder::Part& part) {
-    const MaskBuilder::Part& first = wide_parts_[0];
-    return part.forest == &root_ && pushdown.is_lexeme(part.thread) &&
+  return !wide_parts_.empty() && std::ranges::all_of(wide_parts_, [&](const MaskLayout::Part& part) {
+    const MaskLayout::Part& first = wide_parts_[0];
+    return part.frontier == &root_ && pushdown.is_lexeme(part.config) &&
            (&part == &first || profile_of(part) == profile_of(first)) &&
-           pushdown.window(part.thread) == pushdown.window(first.thread);
+           pushdown.window(part.config) == pushdown.window(first.config);
   });
 }
 
@@ -73,12 +71,12 @@ void Partitioner::read(u32 token) {
   if (u32 next = states_.step_by_bytes(state_, token); next != kNone) result_.listed.push_back({token, next});
 }
 
-std::shared_ptr<const Profile> Partitioner::profile_of(const MaskBuilder::Part& part) const {
-  const Lexeme& lexeme = *states_.program_->lexeme(part.thread.node).lexeme;
-  return states_.engine().indices().profile(root_, lexeme, part.thread.position, *part.sequel);
+std::shared_ptr<const Profile> Partitioner::profile_of(const MaskLayout::Part& part) const {
+  const Lexeme& lexeme = *states_.program_->lexeme(part.config.node).lexeme;
+  return states_.engine().indices().profile(root_, lexeme, part.config.position, *part.follow_set);
 }
 
-// Tokens that start alike share the work.
+// Walks the whole trie, so that tokens that start alike share the work.
 void Partitioner::by_bytes() {
   constexpr u32 kFewChildren = 2;
   result_.listed.reserve(allowed_.added.size());
@@ -107,14 +105,14 @@ void Partitioner::by_bytes() {
   }
 }
 
-void Partitioner::by_groups(const MaskBuilder::Part& part, std::span<const u32> apart) {
+void Partitioner::by_groups(const MaskLayout::Part& part, std::span<const u32> apart) {
   for (u32 token : apart) {
     if (allowed_.has(token)) read(token);
   }
   const Profile& profile = *(result_.profile = profile_of(part));
-  const Lexeme& lexeme = *states_.program_->lexeme(part.thread.node).lexeme;
-  const Concordance& concordance = vocabulary_.concordance(*root_.trie);
-  Window window = states_.pushdown_.window(part.thread);
+  const Lexeme& lexeme = *states_.program_->lexeme(part.config.node).lexeme;
+  const InvertedIndex& inverted_index = vocabulary_.inverted_index(*root_.trie);
+  Window window = states_.pushdown_.window(part.config);
   auto is_typical = [&](u32 token) { return allowed_.has(token) && !std::ranges::binary_search(apart, token); };
 
   spend(2 * profile.groups.size());
@@ -130,7 +128,7 @@ void Partitioner::by_groups(const MaskBuilder::Part& part, std::span<const u32> 
         endings.intern(std::array{group.position.state, group.position.phase, counts ? group.characters : kNone});
     next_by_ending.resize(endings.size(), kNone);
     if (next_by_ending[ending] == kNone) {
-      u32 token = profile.find_token(group, concordance, is_typical);
+      u32 token = profile.find_token(group, inverted_index, is_typical);
       if (token != kNone) next_by_ending[ending] = states_.step(state_, token);
     }
     result_.next_by_group[number] = next_by_ending[ending];
@@ -144,9 +142,9 @@ void Partitioner::by_classes(std::span<const u32> apart) {
   Interner<u32> class_table;
   class_table.intern({});
   for (u32 part_number = 0; part_number < wide_parts_.size(); part_number++) {
-    const MaskBuilder::Part& part = wide_parts_[part_number];
-    if (part.forest != &root_) continue;
-    if (states_.program_->token_leaf(part.thread.node)) {
+    const MaskLayout::Part& part = wide_parts_[part_number];
+    if (part.frontier != &root_) continue;
+    if (states_.program_->token_leaf(part.config.node)) {
       part.base->for_each([&](u32 id) { classes[id] = class_table.intern(std::array{classes[id], part_number}); });
       continue;
     }
@@ -163,14 +161,14 @@ void Partitioner::by_classes(std::span<const u32> apart) {
     for (u32 group = 0; group < profile.groups.size(); group++) {
       const Profile::Group& own = profile.groups[group];
       for (u32 token : profile.tokens_of(own)) refine(token, group);
-      if (own.bulk == kNone || own.characters > 1) continue;
-      const Concordance& concordance = vocabulary_.concordance(*root_.trie);
-      for_each_bit(profile.bulks[own.bulk].tokens,
-                   [&](u32 token) { refine(token, group + concordance.length(token) - 1); });
+      if (own.slice == kNone || own.characters > 1) continue;
+      const InvertedIndex& inverted_index = vocabulary_.inverted_index(*root_.trie);
+      for_each_bit(profile.slices[own.slice].tokens,
+                   [&](u32 token) { refine(token, group + inverted_index.length(token) - 1); });
     }
   }
-  for (const MaskBuilder::Part& part : wide_parts_) {
-    if (part.forest != &root_) part.base->for_each([&](u32 token) { classes[token] = 0; });
+  for (const MaskLayout::Part& part : wide_parts_) {
+    if (part.frontier != &root_) part.base->for_each([&](u32 token) { classes[token] = 0; });
   }
   for (u32 token : apart) classes[token] = 0;
 

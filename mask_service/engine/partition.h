@@ -15,38 +15,38 @@ struct Partition {
     u32 next;
   };
   std::vector<Entry> listed;
-  // Has the other tokens, if there are any. A group's `next` is kNone if none of its tokens is among those.
+  // Holds the tokens that are not listed, if there are any. A group leads to kNone if it has none of those.
   std::shared_ptr<const Profile> profile;
   std::vector<u32> next_by_group;
 };
 
-// It uses the thread's MaskBuilder for as long as it lives.
 class Partitioner {
  public:
   Partitioner(States& states, u32 state);
 
   // The leaves that many tokens end in.
-  std::span<const MaskBuilder::Part> wide_parts() const { return wide_parts_; }
+  std::span<const MaskLayout::Part> wide_parts() const { return wide_parts_; }
   // Tokens in `apart` are read one by one. With `lists_all` it has no profile, and free text takes a millisecond.
   Partition partition(std::vector<u32> apart, bool lists_all);
 
  private:
-  void find_wide_parts(bool thorough);
+  void find_wide_parts(bool is_exhaustive);
   bool is_tangled() const;
   bool has_one_profile() const;
   void read(u32 token);
   void by_bytes();
-  void by_groups(const MaskBuilder::Part& part, std::span<const u32> apart);
+  void by_groups(const MaskLayout::Part& part, std::span<const u32> apart);
   void by_classes(std::span<const u32> apart);
-  std::shared_ptr<const Profile> profile_of(const MaskBuilder::Part& part) const;
+  std::shared_ptr<const Profile> profile_of(const MaskLayout::Part& part) const;
 
   States& states_;
   const u32 state_;
   const Vocabulary& vocabulary_;
-  const Forest& root_;
+  const Frontier& root_;
   Mask& allowed_;
   bool goes_by_bytes_;
-  std::vector<MaskBuilder::Part> wide_parts_;
+  MaskLayout layout_;
+  std::vector<MaskLayout::Part> wide_parts_;
   Partition result_;
 };
 

@@ -1,14 +1,12 @@
 // The states of one guide that have been reached, with their masks and transitions.
 //
-// A state is a number that means something only in this table. Everything here needs a Lease, and the references
-// that it returns last as long as the table.
+// A state is a number that means something only in this table. Only one thread at a time may use the table, and the
+// references that it returns last as long as it does.
 #pragma once
 
-#include <deque>
 #include <optional>
 
 #include "mask_service/engine/masks/mask_builder.h"
-#include "mask_service/engine/masks/summaries.h"
 
 namespace maskwire {
 
@@ -48,6 +46,8 @@ class States {
   Mask& mask_within(u32 state, u32 tokens_left);
   // Raises kGuide unless a completion is known to fit.
   void require_fit(u32 state, u32 tokens_left);
+  // Whether a completion after the token is known to fit, by reading just that token. For audits.
+  bool fits_after(u32 state, u32 token, u32 tokens_left);
 
   // The bytes with which every completion starts, or their first few thousand. If there are any, and it makes no
   // difference how tokens split them, `after` gets the state that they lead to.
@@ -86,18 +86,19 @@ class States {
     bool forces_nothing = false;
   };
 
-  // A state's words are its threads and then this flag: the next token loses its leading space.
+  // A state's words are its configurations and then this flag: the next token loses its leading space.
   bool is_first(u32 state) const { return table_[state].back(); }
-  void load(u32 state, std::vector<Thread>& threads) const;
-  u32 intern(std::span<const Thread> threads, bool first);
+  bool uses(FastPath path) const;
+  // Returns `configs_`, filled with the state's configurations.
+  std::vector<Config>& load(u32 state);
+  u32 intern(std::span<const Config> configs, bool first);
   u32 step(u32 state, u32 token);
-  u32 far_from_bounds(u32 state);
+  u32 same_mask_state(u32 state);
   void build_mask(u32 state);
-  // Sets the state's mask, and under a budget its headroom, unless there are no summaries.
-  bool summarise(u32 state);
-  // Right after `build`.
-  void set_headroom(u32 state);
-  Mask& keep(Mask mask);
+  void analyse(u32 state);
+  MaskLayout layout_of(u32 state, bool is_exhaustive);
+  // See ItemSearch::risky_tokens. There are none unless the program compares items.
+  std::vector<u32> risky_tokens(u32 state);
   // Holds every byte that can come next, and maybe others.
   ByteSet next_bytes(u32 state);
   u32 after_byte(u32 state, u8 byte);
@@ -105,7 +106,7 @@ class States {
   u32 step_by_bytes(u32 state, u32 token);
   bool captures_freely(u32 state);
   TokenBudget& budget();
-  Mask build(u32 state, bool thorough = false);
+
   u32 within_limit(u32 state);
   bool mask_shows_a_choice(u32 state) const;
 
@@ -116,20 +117,16 @@ class States {
   Interner<u32> table_;
   std::vector<Info> info_;
   FlatMap transitions_;
-  std::deque<Mask> masks_;
-  FlatMap bases_held_;
-  std::unique_ptr<TokenBudget> budget_;
-  std::unique_ptr<Summaries> summaries_;  // Null unless they suit the program.
-  FlatMap masks_by_yield_;
   FlatMap byte_steps_;
-  const bool bytes_decide_;  // Where tokens end makes no difference, and no byte needs a search.
+  MaskBuilder masks_;
+  std::unique_ptr<TokenBudget> budget_;
+  const bool bytes_decide_;   // Where tokens end makes no difference, and no byte needs a search.
+  u32 long_value_bytes_ = 0;  // See `same_mask_state`. 0 until it is known.
 
-  size_t mask_bytes_ = 0;
-
-  std::vector<Thread> threads_;
-  std::vector<Thread> ready_;
+  // Scratch space.
+  std::vector<Config> configs_;
+  std::vector<Config> ready_;
   std::vector<u32> words_;
-  std::vector<u32> risky_;  // Those of `risky_tokens` that the last `build` allowed.
 };
 
 }  // namespace maskwire

@@ -24,6 +24,7 @@ _FIELDS = {
     "Guide.quote": 1,
     "Repeat.separator_guide": 1,
     "Tagged.excluding": 1,
+    "Guide.stop_token_ids": 2,
 }
 # The same for words in the text of a schema, a grammar or a structural tag.
 _WORDS = {"x-guidance": 2}

@@ -10,10 +10,12 @@ from maskwire_proto.v1 import mask_service_pb2 as pb
 GUIDE_ID = bytes(16)
 
 
-def engine_of(vocabulary, max_cache_bytes=1 << 22, max_state_bytes=1 << 16, budget=None):
+def engine_of(vocabulary, max_cache_bytes=1 << 22, max_state_bytes=1 << 16, budget=None, without=()):
+    """`without` names the fast paths to switch off."""
     ids = sorted(vocabulary.special_ids), vocabulary.eos_ids
     budget, limits = budget or _engine.CacheBudget(max_cache_bytes), Limits(max_state_bytes=max_state_bytes)
-    return _engine.Engine(vocabulary.tokens, *ids, vocabulary.drops_first_space, budget, limits)
+    disabled = sum(1 << _engine.FAST_PATHS.index(name) for name in without)
+    return _engine.Engine(vocabulary.tokens, *ids, vocabulary.drops_first_space, budget, limits, disabled)
 
 
 class Served:
@@ -43,6 +45,17 @@ def run_task(start, task):
         _threads.worker = _engine.Worker(-1, 0, 600_000_000)
     assert start(_threads.worker, task)
     return _threads.worker.result()
+
+
+def work_of(action):
+    """What the action costs the engine, in the units of `max_step_work`."""
+    before = _engine.work_spent()
+    action()
+    return _engine.work_spent() - before
+
+
+def work_of_steps(matcher, tokens):
+    return [work_of(lambda token=token: (matcher.mask_id, matcher.advance(token))) for token in tokens]
 
 
 def program_of(guide):

@@ -64,7 +64,7 @@ def dense_vocabulary(lead=""):
 
 
 def vocabulary_of_kinds():
-    """Large enough for walks to skip subtrees. Tokens mostly keep to a few kinds of character, as real ones do."""
+    """Tokens mostly keep to a few kinds of character, as real ones do."""
     random, letters = Random(0), [*'abzAZ09 .-"\\\né\xa0\u2028\u3000中😀']
     groups = ["abz", "abAZ", "09", "ab09 ", " .-", "aé中😀", "é\xa0\u2028\u3000", "".join(letters)]
     words = [word for group in groups for word in fragments(random, group, 220, 5)]

@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 import json
+import re
 from random import Random
 
 import pytest
 
 from engine import samples
 from engine.comparing import satisfiable
-from gen_client import Choice, GuideError, Json, MaskClient, Regex, Repeat, TokenRejected
+from gen_client import Choice, Grammar, GuideError, Json, MaskClient, Regex, Repeat, TokenRejected
 from harness.walks import walk
 from support.fuzzing import cases
 
@@ -182,3 +183,85 @@ def test_json_finishes_with_a_real_tokenizer(connect, gpt2_tokenizer):
     compiled = connect(gpt2_tokenizer).compile(Json({"type": "object", "properties": fields, "required": list(fields)}))
     text, bound = longest_walk(compiled, 16, Random(0))
     assert bound and len(json.loads(text)["tags"]) >= 2
+
+
+def test_endings_of_equal_cost_are_ranked_alike_whatever_the_table_has_seen():
+    grammar = Grammar(
+        'root ::= a | "x" b | w b\na ::= w w "1" "q" "3"\nb ::= w? w "x" "y" "z"\nw ::= "x" | w? "(" w ")"'
+    )
+    vocabulary = samples.vocabulary([*"x()1q3yz", "xyz"])
+    masks = set()
+    for earlier in ("", "xxx", "(x)(", "x(x(", "(x("):
+        compiled = MaskClient(vocabulary).compile(grammar)
+        compiled.matcher(earlier, 99).allowed_tokens()
+        with pytest.raises(GuideError) as refusal:
+            compiled.matcher("(x(", 1)
+        masks.add((least := refusal.value.tokens_needed, *compiled.matcher("(x(", least).allowed_tokens()))
+    assert len(masks) == 1
+
+
+CHEAP, SHORT = "international", "1q9z7x"
+
+
+@pytest.mark.parametrize(
+    ("guide", "text"),
+    [
+        (Choice([SHORT, CHEAP]), CHEAP),
+        (Regex(f"({SHORT}|{CHEAP})[a-z]*"), CHEAP),
+        (Grammar(f'root ::= "(" root ")" | "{SHORT}" | "{CHEAP}"'), CHEAP),
+        (Json({"enum": [SHORT, CHEAP]}), f'"{CHEAP}"'),
+        (Json({"type": "string", "pattern": f"^({SHORT}|{CHEAP})$"}), f'"{CHEAP}"'),
+        (Json({"anyOf": [{"type": "object", "required": [name]} for name in (SHORT, CHEAP)]}), f'{{"{CHEAP}":0}}'),
+    ],
+)
+def test_the_cheapest_ending_is_that_with_the_fewest_tokens(gpt2_tokenizer, guide, text):
+    assert least_budget(MaskClient(gpt2_tokenizer).compile(guide)) <= len(gpt2_tokenizer.encode(text)) + 1
+
+
+def words_of(tokenizer, count):
+    words = sorted(token[1:] for token in tokenizer.get_vocab() if re.fullmatch("Ġ[a-z]{5,}", token))
+    return words[:: len(words) // count][:count]
+
+
+@pytest.mark.parametrize("order", ["required", "any"])
+def test_many_required_keys_do_not_take_a_step_past_its_limit(gpt2_tokenizer, order):
+    names = words_of(gpt2_tokenizer, 1000)
+    schema = {"type": "object", "properties": {name: {"type": ["string", "null"]} for name in names}}
+    compiled = MaskClient(gpt2_tokenizer, max_step_work=30_000_000).compile(
+        Json(schema | {"required": names[100:]}, order=order)
+    )
+    with pytest.raises(GuideError, match="max_tokens") as refusal:
+        compiled.matcher(max_tokens=2500)
+    budget = next(most for most in range(refusal.value.tokens_needed, 9000, 99) if fits(compiled, most))
+    assert len(walk(compiled.matcher(max_tokens=budget), Random(0).choice, 12)) == 12
+
+
+def fits(compiled, budget):
+    with contextlib.suppress(GuideError):
+        return compiled.matcher(max_tokens=budget) is not None
+    return False
+
+
+def test_the_tightest_budget_for_a_large_unique_enum_is_cheap_to_keep(gpt2_tokenizer):
+    schema = {"type": "array", "uniqueItems": True, "minItems": 10, "items": {"enum": words_of(gpt2_tokenizer, 2000)}}
+    compiled = MaskClient(gpt2_tokenizer, max_step_work=5_000_000).compile(Json(schema))
+    budget = least_budget(compiled)
+    assert budget < 40 and len(set(json.loads(longest_walk(compiled, budget, Random(0))[0]))) == 10
+
+
+@pytest.mark.parametrize("is_set_later", [False, True])
+@pytest.mark.parametrize("stop", ['"}', '","', "\n"])
+def test_a_budget_does_not_plan_on_a_stop_token(connect, stop, is_set_later):
+    vocabulary = samples.vocabulary([*map(chr, range(32, 127)), "\n", '"}', '","', '":"', '"a'])
+    schema = {"type": "object", "properties": {name: {"type": "string"} for name in "ab"}, "required": ["a", "b"]}
+    compiled, stops = connect(vocabulary).compile(Json(schema)), [vocabulary.tokens.index(stop.encode())]
+    with pytest.raises(GuideError) as refusal:
+        compiled.matcher("", 1, stop_token_ids=stops)
+    for spare in range(6):
+        budget = refusal.value.tokens_needed + spare
+        matcher = compiled.matcher("", None if is_set_later else budget, stop_token_ids=stops)
+        matcher.advance(vocabulary.tokens.index(b"{"))
+        if is_set_later:
+            matcher.limit(budget - 1)
+        tokens = walk(matcher, Random(spare).choice)
+        assert len(tokens) < budget and stops[0] not in tokens[:-1]

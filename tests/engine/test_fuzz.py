@@ -84,6 +84,7 @@ def test_the_index_reader():
         index = (
             struct.pack("<I", 0)
             + follows.to_bytes(32, "little")
+            + b"\xff" * 64
             + struct.pack("<I", 2)
             + follows.to_bytes(16, "little")
         )

@@ -8,10 +8,11 @@ import jsonschema
 import pytest
 
 from engine import samples
-from engine.native import GUIDE_ID, Served, engine_of, program_of
+from engine.native import GUIDE_ID, Served, engine_of, program_of, work_of_steps
 from gen_client import GuideError, Json, MaskClient, TokenRejected
 from gen_client.tokens.vocabulary import byte_vocabulary
 from harness.walks import walk
+from mask_service import _engine
 
 BOOLEAN = {"type": "boolean"}
 
@@ -166,3 +167,71 @@ def test_another_replica_goes_on_from_any_state_and_survives_a_damaged_one():
         assert not other.step(state=state, tokens=text[cut:] + b', "c": 0}').HasField("error")
         for at in random.sample(range(len(state)), 10):
             other.step(state=state[:at] + random.randbytes(1) + state[at + 1 :], tokens=text[cut:])
+
+
+def grid(size):
+    cell = {"type": "array", "items": {"type": "integer", "minimum": 0, "maximum": size - 1}}
+    return cell | {"minItems": 2, "maxItems": 2}, [list(pair) for pair in itertools.product(range(size), repeat=2)]
+
+
+def rows(names, values=(False, True), schema=BOOLEAN):
+    every = [dict(zip(names, row, strict=True)) for row in itertools.product(values, repeat=len(names))]
+    return record(**dict.fromkeys(names, schema)), every
+
+
+EVERY_ITEM = {
+    "grid": grid(12),
+    "flags": rows("abcdefg"),
+    "halves": rows("abc", (0, 0.5, 1), {"type": "number", "minimum": 0, "maximum": 1, "multipleOf": 0.5}),
+    "letters": rows("ab", ("", "é", "\n", "éé", "\né", "é\n", "\n\n"), {"type": "string", "pattern": "^[é\n]{0,2}$"}),
+}
+
+
+@pytest.mark.parametrize("order", ["required", "any"])
+@pytest.mark.parametrize("name", EVERY_ITEM)
+def test_every_item_can_be_written_and_then_no_more(name, order):
+    item, items = EVERY_ITEM[name]
+    schema = unique(item, minItems=8)
+    for chosen in (items, Random(name).sample(items, len(items))):
+        matcher = MaskClient(byte_vocabulary()).compile(Json(schema, order=order)).matcher()
+        for byte in json.dumps(chosen).encode()[:-1]:
+            assert byte in matcher.allowed_tokens()
+            matcher.advance(byte)
+        assert bytes(matcher.allowed_tokens()) == b"\n ]"
+
+
+def test_the_search_for_a_new_item_ends_where_items_can_grow_for_ever():
+    chain = {"anyOf": [record(a={"$ref": "#/$defs/chain"}), record(b={"const": 1})]}
+    flags = {"type": "array", "items": BOOLEAN, "contains": {"const": True}}
+    for schema, text in [
+        (unique(chain) | {"$defs": {"chain": chain}}, '[{"b":1},{"a":{"b":1}},'),
+        (unique(record(a=flags)), '[{"a":[true]},{"a":[false,true]},'),
+    ]:
+        assert ord("{") in MaskClient(byte_vocabulary()).compile(Json(schema)).matcher(text).allowed_tokens()
+
+
+def test_a_step_does_not_grow_with_the_items_so_far():
+    item, items = grid(40)
+    matcher = MaskClient(byte_vocabulary()).compile(Json(unique(item))).matcher("[")
+    work = [sum(work_of_steps(matcher, f"{cell}, ".encode())) for cell in items[:-1]]
+    assert sum(work[-200:]) < 3 * sum(work[200:400])
+
+
+@pytest.mark.parametrize(
+    ("items", "start"), [({"type": "string"}, '["'), (record(a={"type": "string"}), '[{"a":"b"},{"a":"')]
+)
+def test_a_step_does_not_grow_with_the_string_so_far(gpt2_tokenizer, items, start):
+    compiled, rest = MaskClient(gpt2_tokenizer).compile(Json(unique(items))), gpt2_tokenizer.encode(" and so on" * 9)
+    early, late = (sum(work_of_steps(compiled.matcher(start + "ab " * size), rest)[1:]) for size in (100, 20_000))
+    assert late <= early
+
+
+@pytest.mark.parametrize("items", [{"type": "string"}, {"type": "array", "items": {"type": "string"}}])
+def test_a_long_string_is_still_remembered(items):
+    opening, closing = ('["', '"]') if "items" in items else ('"', '"')
+    vocabulary, long = samples.vocabulary([*map(chr, range(32, 127)), f"{closing},{opening}"]), "ab" * 3000
+    matcher = MaskClient(vocabulary).compile(Json(unique(items, maxItems=3))).matcher(f"[{opening}{long}")
+    assert not _engine.audit(matcher)
+    for token in [len(vocabulary.tokens) - 2, *(vocabulary.tokens.index(letter.encode()) for letter in long)]:
+        matcher.advance(token)
+    assert not _engine.audit(matcher) and len(vocabulary.tokens) - 2 not in matcher.allowed_tokens()

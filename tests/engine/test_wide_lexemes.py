@@ -1,4 +1,4 @@
-"""Masks that are settled in bulk, against reading each token by itself, and against the `regex` library."""
+"""Masks that are settled by slices, against reading each token by itself, and against the `regex` library."""
 
 import contextlib
 
@@ -6,34 +6,12 @@ import pytest
 import regex
 
 from engine import samples
-from gen_client import Concat, GuideError, Json, MaskClient, Regex, TokenRejected, Vocabulary
+from engine.native import work_of_steps
+from engine.random_guides import CLASSES, COMMENTS, LITERALS, language_with_comments, random_pattern
+from gen_client import Concat, Grammar, GuideError, Json, MaskClient, Regex, TokenRejected, Vocabulary
 from harness.walks import walk
+from mask_service import _engine
 from support.fuzzing import cases
-
-CLASSES = [
-    r"\w",
-    r"\w",
-    r"\S",
-    ".",
-    r"[^,\n]",
-    "[a-z]",
-    "[a-zé ]",
-    "[^é]",
-    "[а-я]",
-    r"[\w ,]",
-    "[A-Z]",
-    "[^a]",
-    "[a-m]",
-]
-COUNTS = ["", "+", "*", "{3}", "{1,4}", "{2,33}", "{30,40}", "{35,}", "{0,70}"]
-LITERALS = [" ", " ?", ", ", "\n", "a", "é", "中", "A", r"\."]
-
-
-def random_pattern(random):
-    def part():
-        return random.choice(CLASSES) + random.choice(COUNTS) if random.random() < 0.65 else random.choice(LITERALS)
-
-    return "".join(part() for _ in range(random.randint(1, 3)))
 
 
 def taken_one_by_one(matcher, count):
@@ -71,7 +49,7 @@ def compare_along_a_walk(matcher, vocabulary, guide, random, steps, longest_toke
         r"^(?!.*(abm|zz,|é中))[^\n]*$",
     ],
 )
-def test_states_that_borrow_from_each_other(pattern):
+def test_states_with_similar_indices(pattern):
     """Unrolled counts, runs of short items, and searches in which no text dies."""
     client = MaskClient(vocabulary := samples.wordy_vocabulary())
     for random in cases(1):
@@ -134,3 +112,21 @@ def test_a_real_vocabulary(gpt2_tokenizer, pattern, prefix):
     del texts[gpt2_tokenizer.eos_token_id]
     expected = {token for token, text in texts.items() if compiled.fullmatch(prefix + text, partial=True)}
     assert allowed & texts.keys() == expected and len(expected) > 10_000
+
+
+@pytest.mark.parametrize("comment", COMMENTS[:3])
+def test_tokens_that_only_a_comment_could_read_are_not_walked(tekken_tokenizer, comment):
+    """Each letter of `café` could end a name and begin the next, and the token dies all the same."""
+    matcher = MaskClient(tekken_tokenizer).compile(Grammar(language_with_comments(comment))).matcher()
+    text = f"a {{\n b = 1\n {comment.split()[0][1:-1]} keep"
+    assert max(work_of_steps(matcher, tekken_tokenizer.encode(text, add_special_tokens=False))) < 200_000
+    assert not _engine.audit(matcher)
+
+
+def test_json_in_a_grammar_leaves_the_rest_of_it_as_quick(gpt2_tokenizer):
+    grammar = 'start: sum\nsum: atom ("+" atom)*\natom: /[a-z]+/ | "(" sum ")" | "@" value\nvalue: '
+    tokens, work = gpt2_tokenizer.encode("(a+" * 60 + "b" + ")+c" * 60), []
+    for value in ('"0"', '%json {"type": "object"}'):
+        matcher = MaskClient(gpt2_tokenizer).compile(Grammar(grammar + value)).matcher()
+        work.append(sum(work_of_steps(matcher, tokens)[30:]))
+    assert work[1] < 1.2 * work[0]

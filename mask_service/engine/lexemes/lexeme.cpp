@@ -21,10 +21,10 @@ u32 spelling_of(std::string_view key) { return Reader(key, "lexeme").word_below(
 
 }  // namespace
 
-Lexeme::Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial, bool is_run)
+Lexeme::Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial, bool is_repeated)
     : key_(key),
       serial_(serial),
-      run_(is_run),
+      repeated_(is_repeated),
       decodes_json_(spelling_of(key) != kBare),
       json_(decodes_json_ && spelling_of(key) != kJsonPart),
       terse_(spelling_of(key) >= kTerseJson),

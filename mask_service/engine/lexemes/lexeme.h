@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "mask_service/engine/lexemes/automaton.h"
+#include "mask_service/engine/lexemes/counts.h"
 
 namespace maskwire {
 
@@ -35,9 +36,9 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
   // A JSON part is a stretch inside a terse string: it decodes escapes, takes no quote, and ends as bare text does.
   enum Spelling : u32 { kBare, kJson, kTerseJson, kJsonPart, kSpellings };
 
-  // `key` is a word for the Spelling, and then the automaton. That of a run is from BoundAutomaton::repeated, and what
-  // it counts as characters are its items.
-  Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial, bool is_run = false);
+  // `key` is a word for the Spelling, and then the automaton. With `is_repeated`, the automaton is from
+  // BoundAutomaton::repeated, and the lexeme counts its items where it would count characters.
+  Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial, bool is_repeated = false);
 
   const std::string& key() const { return key_; }
   // Never used twice by one engine.
@@ -46,7 +47,7 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
   bool is_json() const { return json_; }
   // It is a JSON string or a part of one.
   bool decodes_json() const { return decodes_json_; }
-  bool is_run() const { return run_; }
+  bool is_repeated() const { return repeated_; }
   // Every step of the automaton can be spelled with one byte.
   bool is_plain() const { return plain_; }
   const BoundAutomaton& automaton() const { return automaton_; }
@@ -66,7 +67,7 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
   bool starts_character(Position at, u8 byte) const {
     return at.is_between() && !(json_ && byte == '"') && counts_from(at.state);
   }
-  bool counts_from(u32 state) const { return !run_ || state == 0 || automaton_.accepts(state); }
+  bool counts_from(u32 state) const { return !repeated_ || state == 0 || automaton_.accepts(state); }
 
   Position step(Position at, u8 byte) const {
     if (at.is_between() && byte < 0x80 && (!decodes_json_ || (byte >= 0x20 && byte != '"' && byte != '\\'))) {
@@ -108,14 +109,14 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
   // Whether the lexeme can end from here after a number of further characters that lies in the window.
   bool fits(Position at, Window window) const {
     if (at.phase == Position::kAfterQuote) return window.min == 0;
-    if (run_) return true;
+    if (repeated_) return true;
     return any_landing(at, [&](u32 state, u32) { return automaton_.lengths().fits(state, window); });
   }
 
   // Drops an upper bound that cannot matter within the next `characters`.
   Window relax(Window window, u32 characters) const {
     u64 ending = window.min ? u64(window.min) + automaton_.size() : automaton_.lengths().farthest();
-    return window.max >= characters + ending ? Window{window.min, kUnbounded} : window;
+    return is_far_from_bound(window, characters + ending) ? Window{window.min, kUnbounded} : window;
   }
 
   size_t bytes() const { return sizeof(Lexeme) + key_.size() + automaton_.bytes(); }
@@ -125,7 +126,7 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
 
   std::string key_;
   u64 serial_;
-  bool run_;
+  bool repeated_;
   bool decodes_json_;
   bool json_;
   bool terse_;

@@ -25,7 +25,7 @@ SetId ValueSets::make(std::string_view label, bool ends, std::span<const u32> ch
   std::memcpy(words_.data(), &made, sizeof made);
   std::ranges::copy(label, reinterpret_cast<char*>(words_.data() + kHeaderWords));
   words_.insert(words_.end(), children.begin(), children.end());
-  spend(5 + words_.size());
+  spend(15 + 2 * words_.size());
   return SetId(nodes_.intern(words_));
 }
 
@@ -44,7 +44,14 @@ SetId ValueSets::with_child(SetId parent, SetId child) {
   return make(label(parent), header(parent).ends, all);
 }
 
+bool ValueSets::has(SetId set, std::string_view value) const {
+  SetRange range{set};
+  for (size_t at = 0; at < value.size() && !range.empty(); at++) spend(2), range = step(range, u8(value[at]));
+  return ends_at(range);
+}
+
 SetId ValueSets::with(SetId set, std::string_view value) {
+  if (has(set, value)) return set;
   std::vector<SetId> path;
   while (set != SetId::kEmpty) {
     size_t shared = shared_bytes(label(set), value);
@@ -60,6 +67,22 @@ SetId ValueSets::with(SetId set, std::string_view value) {
   set = set == SetId::kEmpty ? make(value, true, {}) : make(label(set), true, children(set));
   for (size_t i = path.size(); i--;) set = with_child(path[i], set);
   return set;
+}
+
+SetId ValueSets::union_of(SetId first, SetId second) {
+  if (first == SetId::kEmpty) return second;
+  std::vector<std::string> values;
+  for_each({second}, [&](std::string_view value) { values.emplace_back(value); });
+  for (const std::string& value : values) first = with(first, value);
+  return first;
+}
+
+SetId ValueSets::intersection(SetId first, SetId second) {
+  std::vector<std::string> shared;
+  for_each({first}, [&](std::string_view value) {
+    if (has(second, value)) shared.emplace_back(value);
+  });
+  return of(std::vector<std::string_view>(shared.begin(), shared.end()));
 }
 
 // It recurses only where values part, so k levels take k²/2 bytes of values.

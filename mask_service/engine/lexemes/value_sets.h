@@ -28,8 +28,13 @@ class ValueSets {
  public:
   ValueSets() { make({}, false, {}); }
 
+  bool has(SetId set, std::string_view value) const;
   SetId with(SetId set, std::string_view value);
-  // The values ascend strictly, and share their first `depth` bytes, which are left out.
+  // Takes time in proportion to the first set.
+  SetId intersection(SetId first, SetId second);
+  // Takes time in proportion to the second set.
+  SetId union_of(SetId first, SetId second);
+  // The values must ascend strictly, and share their first `depth` bytes, which are left out.
   SetId of(std::span<const std::string_view> values, size_t depth = 0);
 
   u32 size(SetId set) const { return header(set).size; }

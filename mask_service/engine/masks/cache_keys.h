@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "mask_service/engine/masks/bulk.h"
+#include "mask_service/engine/masks/slices.h"
 #include "native/bytes.h"
 
 namespace maskwire {
@@ -12,7 +12,7 @@ namespace maskwire {
 enum class KeyKind : u32 {
   kLexeme,
   kRepeated,
-  kForest,
+  kFrontier,
   kIndex,
   kIndexWithExits,
   kLastOfRow,
@@ -28,6 +28,7 @@ enum class KeyKind : u32 {
   kRowSymbols,
   kHolders,
   kLayers,
+  kTokenGraph,
 };
 
 template <class... Spans>
@@ -42,23 +43,23 @@ std::string key_of(KeyKind kind, const Spans&... spans) {
 // A key that is built on the stack, since each mask looks up several.
 struct [[gnu::packed]] PlaceKey {
   KeyKind entry;
-  u64 forest;
+  u64 frontier;
   u64 lexeme;
   u64 position;
   u64 window;
 
-  PlaceKey(KeyKind entry, const Forest& forest, const Lexeme& lexeme, Position position, Window window = {})
+  PlaceKey(KeyKind entry, const Frontier& frontier, const Lexeme& lexeme, Position position, Window window = {})
       : entry(entry),
-        forest(forest.serial),
+        frontier(frontier.serial),
         lexeme(lexeme.serial()),
         position(position.key()),
         window(pair_key(window.min, window.max)) {}
   operator std::string_view() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
 };
 
-inline std::string key_with(const PlaceKey& place, const Sequel& sequel) {
-  return key_of(place.entry, std::string_view(place), sequel.bytes.words, std::array{sequel.is_exhaustive},
-                sequel.symbols.words());
+inline std::string key_with(const PlaceKey& place, const FollowSet& follow_set) {
+  return key_of(place.entry, std::string_view(place), follow_set.bytes.words, follow_set.outside_free_text.words,
+                follow_set.free_text_openers.words, std::array{follow_set.is_exhaustive}, follow_set.symbols.words());
 }
 
 }  // namespace maskwire

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "mask_service/engine/masks/endurance.h"
 #include "native/meter.h"
 
 namespace maskwire {
@@ -11,7 +10,7 @@ namespace {
 // Steps through the children of a node that the lexeme can read, and that hold a candidate.
 class Descent {
  public:
-  void enter(const BulkPlan::Stage& stage) { candidates_ = stage.candidates; }
+  void enter(const SlicePlan::Stage& stage) { candidates_ = stage.candidates; }
 
  protected:
   Descent(const Trie& trie, const Lexeme& lexeme, const ByteSet& next) : trie_(trie), lexeme_(lexeme), next_(next) {}
@@ -70,27 +69,36 @@ class Descent {
 class Walker : public Descent {
  public:
   Walker(const Trie& trie, const Lexeme& lexeme, const ByteSet& next, size_t max_nodes)
-      : Descent(trie, lexeme, next), max_nodes_(max_nodes), endurance_(lexeme, next.size() > 0) {}
+      : Descent(trie, lexeme, next), max_nodes_(max_nodes) {}
 
-  // Returns whether a token goes on from the node with a byte that may follow.
-  bool walk(u32 node, Position at, u32 characters) {
-    return for_each_step(node, at, characters, [&](u32 child, Position next, u32 count) {
-      if (result.nodes_visited > max_nodes_) return;
-      if (++result.nodes_visited % 256 == 0) spend(256);
-      if (!trie_.has_children(child)) return add(trie_.run_at(child), count);
-      if (at.is_between() && stays_throughout(child, at.state)) {
-        return add(trie_.run_from(child), count + trie_.below(child).height);
-      }
-      add(trie_.run_at(child), count);
-      if (walk(child, next, count) && lexeme_.accepts(next)) result.exits.push_back(child);
-    });
+  // Returns false if it has stopped at `max_nodes`.
+  bool walk_from(std::span<const u32> nodes, Position start) {
+    may_revisit_ = nodes.size() > 1, visited_ = {};
+    for (size_t i = 0; i < nodes.size() && result.nodes_visited <= max_nodes_; i++) walk(nodes[i], start, 0);
+    spend(nodes.size());
+    return result.nodes_visited <= max_nodes_;
   }
 
   Walk result;
 
  private:
-  // Most walks are shorter than this, and quicker without a search of the automaton.
-  static constexpr size_t kNodesBeforeSkipping = 3000;
+  // Returns whether a token goes on from the node with a byte that may follow.
+  bool walk(u32 node, Position at, u32 characters) {
+    return for_each_step(node, at, characters, [&](u32 child, Position next, u32 count) {
+      if (result.nodes_visited > max_nodes_ || !is_first_visit(child, next)) return;
+      if (++result.nodes_visited % 256 == 0) spend(256);
+      add(trie_.run_at(child), count);
+      if (trie_.has_children(child) && walk(child, next, count) && lexeme_.accepts(next)) result.exits.push_back(child);
+    });
+  }
+
+  // In a token such as `--------`, every node may be in the frontier, and the walks from them soon reach the same
+  // states. The walk from the highest node comes first and has counted the most characters, so the others can stop.
+  bool is_first_visit(u32 node, Position at) {
+    if (!may_revisit_ || !at.is_between() || !trie_.has_children(node)) return true;
+    spend(2);
+    return !visited_.find(pair_key(node, at.state)) && visited_.set(pair_key(node, at.state), true);
+  }
 
   void add(Trie::Run run, u32 characters) {
     result.most_characters = std::max(result.most_characters, characters);
@@ -103,14 +111,9 @@ class Walker : public Descent {
     }
   }
 
-  bool stays_throughout(u32 node, u32 state) {
-    if (result.nodes_visited < kNodesBeforeSkipping) return false;
-    const Trie::Below& below = trie_.below(node);
-    return !(below.kinds & kOther) && endurance_.of(state, below.kinds) > below.height;
-  }
-
   size_t max_nodes_;
-  Endurance endurance_;
+  bool may_revisit_ = false;
+  FlatMap visited_;
 };
 
 class Profiler : public Descent {
@@ -162,58 +165,55 @@ class Profiler : public Descent {
 
 }  // namespace
 
-// Its forest lives as long as it does, though that may have left the cache.
+// The exits count too, since the index keeps them alive after the cache has dropped them.
 size_t Index::bytes() const {
   return inside.bytes() + (inside.base ? inside.base->bytes() : 0) + (exits ? bytes_of(exits->nodes) : 0);
 }
 
 size_t Profile::bytes() const {
   size_t total = bytes_of(groups) + bytes_of(tokens) + bytes_of(exits);
-  for (const Bulk& bulk : bulks) total += bytes_of(bulk.tokens) + bytes_of(bulk.states);
+  for (const Slice& slice : slices) total += bytes_of(slice.tokens) + bytes_of(slice.states);
   return total;
 }
 
-void add_tokens(Bitset& bits, const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) {
+void add_tokens(Bitset& bits, const Trie& trie, const Walk& walk, std::span<const Slice> slices) {
   spend(walk.token_count / 8);
-  for (const Bulk& bulk : bulks) std::ranges::transform(bulk.tokens, bits.words(), bits.words().begin(), std::bit_or{});
+  for (const Slice& slice : slices)
+    std::ranges::transform(slice.tokens, bits.words(), bits.words().begin(), std::bit_or{});
   for (auto [begin, end] : walk.runs) {
     for (u32 token : trie.tokens().subspan(begin, end - begin)) set_bit(bits.words().data(), token);
   }
 }
 
-std::optional<Walk> walk_narrow(const Forest& forest, const Lexeme& lexeme, Position start, bool exits,
+std::optional<Walk> walk_narrow(const Frontier& frontier, const Lexeme& lexeme, Position start, bool exits,
                                 size_t max_nodes) {
-  Walker walker(*forest.trie, lexeme, exits ? ByteSet::all() : ByteSet(), max_nodes);
-  for (u32 node : forest.nodes) {
-    walker.walk(node, start, 0);
-    if (walker.result.nodes_visited > max_nodes) return std::nullopt;
-  }
-  spend(forest.nodes.size());
+  Walker walker(*frontier.trie, lexeme, exits ? ByteSet::all() : ByteSet(), max_nodes);
+  if (!walker.walk_from(frontier.nodes, start)) return std::nullopt;
   return std::move(walker.result);
 }
 
-Walk walk_plan(const Trie& trie, const BulkPlan& plan, const Lexeme& lexeme, Position start, const ByteSet& next) {
+Walk walk_plan(const Trie& trie, const SlicePlan& plan, const Lexeme& lexeme, Position start, const ByteSet& next) {
   Walker walker(trie, lexeme, next, SIZE_MAX);
-  for (const BulkPlan::Stage& stage : plan.stages) {
+  for (const SlicePlan::Stage& stage : plan.stages) {
     walker.enter(stage);
-    for (u32 node : stage.nodes) walker.walk(node, start, 0);
+    walker.walk_from(stage.nodes, start);
   }
   return std::move(walker.result);
 }
 
-Profile profile_plan(const Trie& trie, BulkPlan plan, const Lexeme& lexeme, Position start, const ByteSet& next) {
+Profile profile_plan(const Trie& trie, SlicePlan plan, const Lexeme& lexeme, Position start, const ByteSet& next) {
   Profiler profiler(trie, lexeme, next);
-  for (const BulkPlan::Stage& stage : plan.stages) {
+  for (const SlicePlan::Stage& stage : plan.stages) {
     profiler.enter(stage);
     for (u32 node : stage.nodes) profiler.walk(node, start, 0);
   }
   Profile profile = profiler.finish();
-  profile.bulks = std::move(plan.bulks);
-  for (u32 number = 0; number < profile.bulks.size(); number++) {
-    const Bulk& bulk = profile.bulks[number];
-    for (u32 count = 1; count <= std::min<size_t>(bulk.states.size(), Concordance::kMaxLength - bulk.skipped);
+  profile.slices = std::move(plan.slices);
+  for (u32 number = 0; number < profile.slices.size(); number++) {
+    const Slice& slice = profile.slices[number];
+    for (u32 count = 1; count <= std::min<size_t>(slice.states.size(), InvertedIndex::kMaxLength - slice.skipped);
          count++) {
-      profile.groups.push_back({.position = {bulk.states[count - 1]}, .characters = count, .bulk = number});
+      profile.groups.push_back({.position = {slice.states[count - 1]}, .characters = count, .slice = number});
     }
   }
   return profile;

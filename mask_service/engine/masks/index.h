@@ -1,20 +1,20 @@
 // What a lexeme does with the tokens of a vocabulary, whatever guide it stands in.
 //
 // Take the token `."},` inside a JSON string. The string's index knows nothing of objects: it notes only that the
-// string ends at the trie node `."`. All such nodes make a forest, and the index of the next lexeme on that forest
+// string ends at the trie node `."`. All such nodes make a frontier, and the index of the next lexeme on that frontier
 // notes that `}` ends at `."}`, and so on. A mask is the union of a short chain of indices, which all guides share.
 #pragma once
 
 #include <memory>
 #include <optional>
 
-#include "mask_service/engine/masks/bulk.h"
+#include "mask_service/engine/masks/slices.h"
 #include "mask_service/engine/tokens/token_set.h"
 
 namespace maskwire {
 
 // Another state of the lexeme, from which every text of up to so many characters fares the same.
-struct Likeness {
+struct Similarity {
   u32 state = kNone;
   u32 characters = 0;
 
@@ -22,13 +22,13 @@ struct Likeness {
   bool is_useful() const { return characters >= 3; }
 };
 
-// One lexeme position run over the tokens below one forest, for at least one byte.
+// One lexeme position run over the tokens below one frontier, for at least one byte.
 struct Index {
-  Mask inside;                          // The tokens that end in the lexeme. It has no `removed`.
-  std::shared_ptr<const Forest> exits;  // Where the lexeme may end before the token does, or null.
-  u32 most_characters = 0;              // No token starts more characters than this inside the lexeme.
-  bool is_wide = false;  // Then the fields above say nothing, and the real index depends on what follows.
-  Likeness likeness;     // Of a wide one.
+  Mask inside;                            // The tokens that end in the lexeme. It has no `removed`.
+  std::shared_ptr<const Frontier> exits;  // Where the lexeme may end before the token does, or null.
+  u32 most_characters = 0;                // No token starts more characters than this inside the lexeme.
+  bool is_wide = false;   // Then the fields above say nothing, and the real index depends on what follows.
+  Similarity similarity;  // Of a wide one.
 
   size_t bytes() const;
 };
@@ -40,14 +40,14 @@ struct Profile {
     u32 characters;
     u32 begin = 0;  // Into `tokens`.
     u32 end = 0;
-    u32 bulk = kNone;  // In place of those: its tokens with this many characters.
+    u32 slice = kNone;  // In place of those: its tokens with this many characters.
 
     bool fits(const Lexeme& lexeme, Window window) const {
       return characters <= window.max && lexeme.fits(position, window.after(characters));
     }
   };
   u64 serial = 0;  // Never used twice by one engine.
-  std::vector<Bulk> bulks;
+  std::vector<Slice> slices;
   std::vector<Group> groups;
   std::vector<u32> tokens;
   std::vector<std::pair<u32, u32>> exits;  // A node and its group.
@@ -58,16 +58,16 @@ struct Profile {
   }
   // Some token of the group for which `holds` is true, or kNone.
   template <class Holds>
-  u32 find_token(const Group& group, const Concordance& concordance, Holds holds) const {
+  u32 find_token(const Group& group, const InvertedIndex& inverted_index, Holds holds) const {
     for (u32 token : tokens_of(group)) {
       if (holds(token)) return token;
     }
-    if (group.bulk == kNone) return kNone;
-    const Bulk& bulk = bulks[group.bulk];
-    const TwinBits& too_short = concordance.no_longer_than(bulk.skipped + group.characters - 1);
-    const TwinBits& is_short = concordance.no_longer_than(bulk.skipped + group.characters);
-    for (u32 at = 0; at < bulk.tokens.size(); at++) {
-      for (u32 word = bulk.tokens[at] & is_short[at] & ~too_short[at]; word; word &= word - 1) {
+    if (group.slice == kNone) return kNone;
+    const Slice& slice = slices[group.slice];
+    const DualBitset& too_short = inverted_index.no_longer_than(slice.skipped + group.characters - 1);
+    const DualBitset& is_short = inverted_index.no_longer_than(slice.skipped + group.characters);
+    for (u32 at = 0; at < slice.tokens.size(); at++) {
+      for (u32 word = slice.tokens[at] & is_short[at] & ~too_short[at]; word; word &= word - 1) {
         if (u32 token = 32 * at + std::countr_zero(word); holds(token)) return token;
       }
     }
@@ -84,12 +84,12 @@ struct Walk {
 };
 
 // Nothing if it takes more than `max_nodes`. Without `exits`, for a lexeme that nothing follows, it can skip far more.
-std::optional<Walk> walk_narrow(const Forest& forest, const Lexeme& lexeme, Position start, bool exits,
+std::optional<Walk> walk_narrow(const Frontier& frontier, const Lexeme& lexeme, Position start, bool exits,
                                 size_t max_nodes);
 // These find only the exits at which a token goes on with one of the `next` bytes.
-Walk walk_plan(const Trie& trie, const BulkPlan& plan, const Lexeme& lexeme, Position start, const ByteSet& next);
-Profile profile_plan(const Trie& trie, BulkPlan plan, const Lexeme& lexeme, Position start, const ByteSet& next);
+Walk walk_plan(const Trie& trie, const SlicePlan& plan, const Lexeme& lexeme, Position start, const ByteSet& next);
+Profile profile_plan(const Trie& trie, SlicePlan plan, const Lexeme& lexeme, Position start, const ByteSet& next);
 
-void add_tokens(Bitset& bits, const Trie& trie, const Walk& walk, std::span<const Bulk> bulks);
+void add_tokens(Bitset& bits, const Trie& trie, const Walk& walk, std::span<const Slice> slices);
 
 }  // namespace maskwire

@@ -11,7 +11,7 @@ namespace {
 // A walk of this many nodes takes about as long as a round trip to Redis.
 constexpr size_t kCostlyNodes = 20'000;
 constexpr size_t kMaxCostlyWaiting = 256;
-// A walk is given up after a node for every so many words of a mask: by then a plan in bulk is quicker.
+// A walk is given up after a node for every so many words of a mask: by then planning slices is quicker.
 constexpr size_t kWordsPerNode = 4;
 
 KeyKind index_entry(bool exits) { return exits ? KeyKind::kIndexWithExits : KeyKind::kIndex; }
@@ -39,15 +39,15 @@ std::string json_string_key() {
 
 }  // namespace
 
-IndexCache::IndexCache(const Vocabulary& vocabulary, CacheBudget& budget)
-    : vocabulary_(vocabulary), budget_(budget), cache_(budget.add_cache()) {
-  root_ = forest(vocabulary.trie(), std::array{Trie::kRoot});
-  first_root_ = forest(vocabulary.trie(true), std::array{Trie::kRoot});
-  special_root_ = forest(vocabulary.special_trie(), std::array{Trie::kRoot});
-  // Nearly every schema needs these, and they are the dearest.
+IndexCache::IndexCache(const Vocabulary& vocabulary, CacheBudget& budget, FastPaths fast_paths)
+    : vocabulary_(vocabulary), fast_paths_(fast_paths), budget_(budget), cache_(budget.add_cache()) {
+  root_ = frontier(vocabulary.trie(), std::array{Trie::kRoot});
+  first_root_ = frontier(vocabulary.trie(true), std::array{Trie::kRoot});
+  special_root_ = frontier(vocabulary.special_trie(), std::array{Trie::kRoot});
+  // Nearly every schema needs the JSON string's index and profile, and they are the most costly to build.
   auto json_string = lexeme(json_string_key());
-  index(free_index(*root_, *json_string, {0}, true), *root_, *json_string, {0}, {}, any_sequel());
-  profile(*root_, *json_string, {0}, any_sequel());
+  index(free_index(*root_, *json_string, {0}, true), *root_, *json_string, {0}, {}, any_follow_set());
+  profile(*root_, *json_string, {0}, any_follow_set());
   costly_.clear();
 }
 
@@ -69,12 +69,12 @@ std::shared_ptr<const Lexeme> IndexCache::repeated(const Lexeme& item) {
   return *cache_->insert(key, std::make_shared<const Found>(run), run ? run->bytes() : 0);
 }
 
-std::shared_ptr<const Forest> IndexCache::forest(const Trie& trie, std::span<const u32> nodes) {
+std::shared_ptr<const Frontier> IndexCache::frontier(const Trie& trie, std::span<const u32> nodes) {
   if (nodes.empty()) return nullptr;
   u32 which = &trie == &vocabulary_.trie() ? 0 : &trie == &vocabulary_.special_trie() ? 1 : 2;
-  std::string key = key_of(KeyKind::kForest, std::array{which}, nodes);
-  if (auto known = cache_->find<Forest>(key)) return known;
-  auto built = std::make_shared<Forest>();
+  std::string key = key_of(KeyKind::kFrontier, std::array{which}, nodes);
+  if (auto known = cache_->find<Frontier>(key)) return known;
+  auto built = std::make_shared<Frontier>();
   built->trie = &trie;
   built->nodes.assign(nodes.begin(), nodes.end());
   built->serial = ++serial_;
@@ -85,7 +85,7 @@ std::shared_ptr<const Forest> IndexCache::forest(const Trie& trie, std::span<con
     }
   }
   size_t sorted_bytes = nodes.size() > 1 ? 4 * (children + 256) : 0;
-  return cache_->insert<Forest>(key, built, sizeof(Forest) + bytes_of(built->nodes) + sorted_bytes);
+  return cache_->insert<Frontier>(key, built, sizeof(Frontier) + bytes_of(built->nodes) + sorted_bytes);
 }
 
 IndexCache::IndexPtr IndexCache::store(std::string_view key, const Trie& trie, Mask inside, std::vector<u32> exits,
@@ -93,48 +93,48 @@ IndexCache::IndexPtr IndexCache::store(std::string_view key, const Trie& trie, M
   spend(exits.size());
   sort_unique(exits);
   inside.added.shrink_to_fit();
-  auto index = std::make_shared<const Index>(std::move(inside), forest(trie, exits), most_characters);
+  auto index = std::make_shared<const Index>(std::move(inside), frontier(trie, exits), most_characters);
   return cache_->insert(key, index, index->bytes());
 }
 
-const Sequel& IndexCache::any_sequel() {
-  static const Sequel& any = *new Sequel{{}, ByteSet::all(), true};
+const FollowSet& IndexCache::any_follow_set() {
+  static const FollowSet& any = *new FollowSet{{}, ByteSet::all(), true};
   return any;
 }
 
-void IndexCache::add_to_sequel(Sequel& sequel, const Trie& trie, const Lexeme& lexeme, Position position) {
+void IndexCache::add_to_follow_set(FollowSet& follow_set, const Trie& trie, const Lexeme& lexeme, Position position) {
   ByteSet bytes = lexeme.next_bytes(position);
-  sequel.bytes |= bytes;
+  follow_set.bytes |= bytes;
   if (bytes.words[3]) {
-    sequel.symbols |= BulkPlanner(vocabulary_, trie, *cache_).readable(lexeme, position.state);
+    follow_set.symbols |= SlicePlanner(vocabulary_, trie, *cache_).readable(lexeme, position.state);
   } else {
-    for (size_t i : {0, 1}) sequel.symbols.add_word(i, bytes.words[i]);
+    for (size_t i : {0, 1}) follow_set.symbols.add_word(i, bytes.words[i]);
   }
 }
 
-void IndexCache::add_to_sequel(Sequel& sequel, const Trie& trie, const ByteSet& bytes) {
-  sequel.bytes |= bytes;
-  for (size_t word : {0, 1}) sequel.symbols.add_word(word, bytes.words[word]);
-  const Concordance& concordance = vocabulary_.concordance(trie);
+void IndexCache::add_to_follow_set(FollowSet& follow_set, const Trie& trie, const ByteSet& bytes) {
+  follow_set.bytes |= bytes;
+  for (size_t word : {0, 1}) follow_set.symbols.add_word(word, bytes.words[word]);
+  const InvertedIndex& inverted_index = vocabulary_.inverted_index(trie);
   for (u32 lead = 0xC2; bytes.words[3] && lead <= 0xF4; lead++) {
     if (!bytes.has(u8(lead))) continue;
     Decoder decoder;
     decoder.feed(u8(lead), false);
-    concordance.add_symbols(sequel.symbols, decoder.span());
-    sequel.symbols.add(kUnfinishedSymbol, kUnfinishedSymbol + 1);
+    inverted_index.add_symbols(follow_set.symbols, decoder.span());
+    follow_set.symbols.add(kUnfinishedSymbol, kUnfinishedSymbol + 1);
   }
 }
 
-Mask IndexCache::mask_of(const Trie& trie, const Walk& walk, std::span<const Bulk> bulks) const {
+Mask IndexCache::mask_of(const Trie& trie, const Walk& walk, std::span<const Slice> slices) const {
   std::span<const u32> all = trie.tokens();
   Mask mask;
-  if (bulks.empty() && walk.token_count <= Mask::kMaxListed) {
+  if (slices.empty() && walk.token_count <= Mask::kMaxListed) {
     mask.added.reserve(walk.token_count);
     for (auto [begin, end] : walk.runs) mask.added.insert(mask.added.end(), all.data() + begin, all.data() + end);
     return mask;
   }
   auto base = std::make_shared<Bitset>(vocabulary_.mask_words());
-  add_tokens(*base, trie, walk, bulks);
+  add_tokens(*base, trie, walk, slices);
   mask.base = std::move(base);
   return mask;
 }
@@ -147,20 +147,21 @@ Mask IndexCache::mask_of(const Trie& trie, const Profile& profile, const u32* ke
     if (!has_bit(kept, stride * i)) continue;
     const Profile::Group& first = profile.groups[i];
     tokens.insert(tokens.end(), profile.tokens_of(first).begin(), profile.tokens_of(first).end());
-    if (first.bulk == kNone) continue;
-    // A bulk's groups come by length, and consecutive ones take one pass.
-    while (i + 1 < profile.groups.size() && profile.groups[i + 1].bulk == first.bulk && has_bit(kept, stride * (i + 1)))
+    if (first.slice == kNone) continue;
+    // A slice's groups come by length, and consecutive ones take one pass.
+    while (i + 1 < profile.groups.size() && profile.groups[i + 1].slice == first.slice &&
+           has_bit(kept, stride * (i + 1)))
       i++;
-    const Bulk& bulk = profile.bulks[first.bulk];
-    const Concordance& concordance = vocabulary_.concordance(trie);
-    const u32* too_short = concordance.no_longer_than(bulk.skipped + first.characters - 1).data();
-    const u32* is_short = concordance.no_longer_than(bulk.skipped + profile.groups[i].characters).data();
+    const Slice& slice = profile.slices[first.slice];
+    const InvertedIndex& inverted_index = vocabulary_.inverted_index(trie);
+    const u32* too_short = inverted_index.no_longer_than(slice.skipped + first.characters - 1).data();
+    const u32* is_short = inverted_index.no_longer_than(slice.skipped + profile.groups[i].characters).data();
     if (!base) base = std::make_shared<Bitset>(vocabulary_.mask_words());
     u32* words = base->words().data();
-    const u32* members = bulk.tokens.data();
-    for (size_t at = 0, end = bulk.tokens.size(); at < end; at++)
+    const u32* members = slice.tokens.data();
+    for (size_t at = 0, end = slice.tokens.size(); at < end; at++)
       words[at] |= members[at] & is_short[at] & ~too_short[at];
-    spend(bulk.tokens.size() / 32);
+    spend(slice.tokens.size() / 32);
   }
   spend(tokens.size() / 4);
   if (!base) return Mask::of(std::move(tokens), vocabulary_.mask_words());
@@ -170,98 +171,99 @@ Mask IndexCache::mask_of(const Trie& trie, const Profile& profile, const u32* ke
   return mask;
 }
 
-IndexCache::IndexPtr IndexCache::free_index(const Forest& forest, const Lexeme& lexeme, Position position, bool exits) {
+IndexCache::IndexPtr IndexCache::free_index(const Frontier& frontier, const Lexeme& lexeme, Position position,
+                                            bool exits) {
   // A JSON string's exits cost nothing to find, so one index serves both ways.
   exits |= lexeme.is_json();
-  PlaceKey key(index_entry(exits), forest, lexeme, position);
+  PlaceKey key(index_entry(exits), frontier, lexeme, position);
   if (auto known = cache_->find<Index>(key)) return known;
-  bool may_be_wide = position.is_between() && forest.trie != &vocabulary_.special_trie();
-  Likeness likeness;
+  bool may_be_wide =
+      fast_paths_.has(FastPath::kSlices) && position.is_between() && frontier.trie != &vocabulary_.special_trie();
+  Similarity similarity;
   auto note_wide = [&] {
-    return cache_->insert(key, std::make_shared<const Index>(Index{.is_wide = true, .likeness = likeness}),
+    return cache_->insert(key, std::make_shared<const Index>(Index{.is_wide = true, .similarity = similarity}),
                           sizeof(Index));
   };
-  if (may_be_wide && (likeness = last_like(forest, lexeme, position.state)).is_useful()) {
-    if (auto like = cache_->find<Index>(PlaceKey(key.entry, forest, lexeme, {likeness.state}))) {
+  if (may_be_wide && (similarity = last_similar(frontier, lexeme, position.state)).is_useful()) {
+    if (auto like = cache_->find<Index>(PlaceKey(key.entry, frontier, lexeme, {similarity.state}))) {
       if (like->is_wide) return note_wide();
-      if (likeness.characters > like->most_characters) return cache_->insert(key, like, like->bytes());
+      if (similarity.characters > like->most_characters) return cache_->insert(key, like, like->bytes());
     }
   }
-  if (u32 hub = may_be_wide ? hub_of(forest, lexeme, position.state) : kNone; hub != kNone) {
-    if (free_index(forest, lexeme, {hub}, exits)->is_wide) return note_wide();
-  }
   std::optional<Walk> walk =
-      walk_narrow(forest, lexeme, position, exits, may_be_wide ? vocabulary_.mask_words() / kWordsPerNode : SIZE_MAX);
+      walk_narrow(frontier, lexeme, position, exits, may_be_wide ? vocabulary_.mask_words() / kWordsPerNode : SIZE_MAX);
   if (!walk) return note_wide();
-  return store(key, *forest.trie, mask_of(*forest.trie, *walk, {}), std::move(walk->exits), walk->most_characters);
+  return store(key, *frontier.trie, mask_of(*frontier.trie, *walk, {}), std::move(walk->exits), walk->most_characters);
 }
 
-BulkPlan IndexCache::plan(const Forest& forest, const Lexeme& lexeme, Position position, const Sequel& sequel,
-                          bool by_length) {
-  if (!free_index(forest, lexeme, position, sequel.bytes.size())->is_wide) return {{}, {{forest.nodes}}};
-  return BulkPlanner(vocabulary_, *forest.trie, *cache_).plan(forest, lexeme, position.state, sequel, by_length);
+SlicePlan IndexCache::plan(const Frontier& frontier, const Lexeme& lexeme, Position position,
+                           const FollowSet& follow_set, bool by_length) {
+  if (!free_index(frontier, lexeme, position, follow_set.bytes.size())->is_wide) return {{}, {{frontier.nodes}}};
+  return SlicePlanner(vocabulary_, *frontier.trie, *cache_)
+      .plan(frontier, lexeme, position.state, follow_set, by_length);
 }
 
-IndexCache::IndexPtr IndexCache::wide_index(Likeness likeness, const Forest& forest, const Lexeme& lexeme,
-                                            Position position, const Sequel& sequel) {
-  std::string key = key_with({KeyKind::kWideIndex, forest, lexeme, position}, sequel);
+IndexCache::IndexPtr IndexCache::wide_index(Similarity similarity, const Frontier& frontier, const Lexeme& lexeme,
+                                            Position position, const FollowSet& follow_set) {
+  std::string key = key_with({KeyKind::kWideIndex, frontier, lexeme, position}, follow_set);
   if (auto known = cache_->find<Index>(key)) return known;
-  IndexPtr lent = from_like_state(likeness, forest, lexeme, position, sequel);
-  if (lent || (lent = from_hub(forest, lexeme, position, sequel))) return cache_->insert(key, lent, lent->bytes());
-  BulkPlan planned = plan(forest, lexeme, position, sequel, false);
-  Walk walk = walk_plan(*forest.trie, planned, lexeme, position, sequel.bytes);
-  IndexPtr index = store(key, *forest.trie, mask_of(*forest.trie, walk, planned.bulks), std::move(walk.exits), 0);
-  if (&forest == root_.get() && !lexeme.is_run() && walk.nodes_visited >= kCostlyNodes) {
+  if (IndexPtr derived = from_similar_state(similarity, frontier, lexeme, position, follow_set))
+    return cache_->insert(key, derived, derived->bytes());
+  SlicePlan planned = plan(frontier, lexeme, position, follow_set, false);
+  Walk walk = walk_plan(*frontier.trie, planned, lexeme, position, follow_set.bytes);
+  IndexPtr index = store(key, *frontier.trie, mask_of(*frontier.trie, walk, planned.slices), std::move(walk.exits), 0);
+  if (&frontier == root_.get() && !lexeme.is_repeated() && walk.nodes_visited >= kCostlyNodes) {
     std::lock_guard lock(costly_mutex_);
-    if (costly_.size() < kMaxCostlyWaiting) costly_.push_back({lexeme.weak_from_this(), position, sequel, index});
+    if (costly_.size() < kMaxCostlyWaiting) costly_.push_back({lexeme.weak_from_this(), position, follow_set, index});
   }
   return index;
 }
 
-std::shared_ptr<const Profile> IndexCache::profile(const Forest& forest, const Lexeme& lexeme, Position position,
-                                                   const Sequel& sequel) {
-  std::string key = key_with({KeyKind::kProfile, forest, lexeme, position}, sequel);
+std::shared_ptr<const Profile> IndexCache::profile(const Frontier& frontier, const Lexeme& lexeme, Position position,
+                                                   const FollowSet& follow_set) {
+  std::string key = key_with({KeyKind::kProfile, frontier, lexeme, position}, follow_set);
   if (auto known = cache_->find<Profile>(key)) return known;
-  auto built = std::make_shared<Profile>(
-      profile_plan(*forest.trie, plan(forest, lexeme, position, sequel, true), lexeme, position, sequel.bytes));
+  auto built = std::make_shared<Profile>(profile_plan(
+      *frontier.trie, plan(frontier, lexeme, position, follow_set, true), lexeme, position, follow_set.bytes));
   built->serial = ++serial_;
   return cache_->insert<Profile>(key, built, built->bytes());
 }
 
-IndexCache::IndexPtr IndexCache::index(IndexPtr free, const Forest& forest, const Lexeme& lexeme, Position position,
-                                       Window window, const Sequel& sequel) {
-  // The concordance knows nothing of a token that starts inside a character, which another leaf has then ended.
-  u32 longest = forest.nodes[0] == Trie::kRoot && free->is_wide ? vocabulary_.concordance(*forest.trie).longest()
-                                                                : vocabulary_.longest_token_bytes();
+IndexCache::IndexPtr IndexCache::index(IndexPtr free, const Frontier& frontier, const Lexeme& lexeme, Position position,
+                                       Window window, const FollowSet& follow_set) {
+  // The inverted index knows nothing of a token that starts inside a character, which another leaf has then ended.
+  u32 longest = frontier.is_root() && free->is_wide ? vocabulary_.inverted_index(*frontier.trie).longest()
+                                                    : vocabulary_.longest_token_bytes();
   u32 most = free->is_wide ? longest : free->most_characters;
-  // Each token then starts a character.
+  // Between characters, every token starts one, and so meets a minimum of one.
   if (window.min == 1 && position.is_between() && !lexeme.is_json()) window.min = 0;
   window = lexeme.relax(window, most);
-  if (window.is_free()) return free->is_wide ? wide_index(free->likeness, forest, lexeme, position, sequel) : free;
+  if (window.is_free())
+    return free->is_wide ? wide_index(free->similarity, frontier, lexeme, position, follow_set) : free;
 
   // Many windows leave the same groups alive. They share an index, which only that set's entry keeps.
-  std::string key = key_with({KeyKind::kShortcut, forest, lexeme, position, window}, sequel);
+  std::string key = key_with({KeyKind::kShortcut, frontier, lexeme, position, window}, follow_set);
   if (auto shortcut = cache_->find<std::string>(key)) {
     if (auto known = cache_->find<Index>(*shortcut)) return known;
   }
-  std::shared_ptr<const Profile> groups = profile(forest, lexeme, position, sequel);
+  std::shared_ptr<const Profile> groups = profile(frontier, lexeme, position, follow_set);
   std::vector<u32> alive = living_groups(*groups, lexeme, window);
   auto shared_key = std::make_shared<const std::string>(
-      key_of(KeyKind::kNarrowed, key_with({KeyKind::kProfile, forest, lexeme, position}, sequel), alive));
+      key_of(KeyKind::kNarrowed, key_with({KeyKind::kProfile, frontier, lexeme, position}, follow_set), alive));
   cache_->insert(key, shared_key, shared_key->size());
   if (auto known = cache_->find<Index>(*shared_key)) return known;
   std::vector<u32> exits;
   for (auto [node, group] : groups->exits) {
     if (has_bit(alive.data(), 2 * group + 1)) exits.push_back(node);
   }
-  return store(*shared_key, *forest.trie, mask_of(*forest.trie, *groups, alive.data(), 2), std::move(exits), most);
+  return store(*shared_key, *frontier.trie, mask_of(*frontier.trie, *groups, alive.data(), 2), std::move(exits), most);
 }
 
 IndexCache::IndexPtr IndexCache::returning(const Lexeme& lexeme, Position position) {
   PlaceKey key(KeyKind::kReturning, *root_, lexeme, position);
   if (auto known = cache_->find<Index>(key)) return known;
   std::shared_ptr<const Profile> all =
-      profile(*root_, lexeme, position, lexeme.is_json() ? any_sequel() : Sequel{.is_exhaustive = true});
+      profile(*root_, lexeme, position, lexeme.is_json() ? any_follow_set() : FollowSet{.is_exhaustive = true});
   std::vector<u32> kept(words_for(u32(all->groups.size())));
   for (u32 i = 0; i < all->groups.size(); i++) {
     if (all->groups[i].position == position) set_bit(kept.data(), i);
@@ -314,7 +316,7 @@ const Digest& IndexCache::digest(Mask& mask) {
   if (mask.digest) return *mask.digest;
   mask.seal();
   if (!mask.base) return mask.digest.emplace(mask.compute_digest());
-  // A flip is told from the base, so the two lists need nothing between them.
+  // The base shows whether a listed token is added or removed, so the key needs no separator between the lists.
   std::string key = key_of(KeyKind::kDigest, std::array{mask.base->serial()}, mask.removed, mask.added);
   auto known = cache_->find<Digest>(key);
   if (!known) known = cache_->insert(key, std::make_shared<const Digest>(mask.compute_digest()), 0);

@@ -6,8 +6,8 @@
 
 namespace maskwire {
 
-// A stored index is words: its sequel (whether it is exhaustive, its bytes, and its symbols after their count), the
-// mask, the number of exits and the exits.
+// A stored index is words: its follow_set (whether it is exhaustive, its three sets of bytes, and its symbols after
+// their count), the mask, the number of exits and the exits.
 std::vector<StoredIndex> IndexCache::take_costly() {
   std::unique_lock lock(costly_mutex_);
   std::vector<Costly> waiting = std::exchange(costly_, {});
@@ -17,13 +17,14 @@ std::vector<StoredIndex> IndexCache::take_costly() {
     std::shared_ptr<const Lexeme> owner = costly.lexeme.lock();
     IndexPtr index = costly.index.lock();
     if (!owner || !index) continue;
-    std::vector<u32> words{costly.sequel.is_exhaustive};
+    std::vector<u32> words{costly.follow_set.is_exhaustive};
     auto append = [&](std::span<const u64> halves) {
       for (u64 both : halves) words.push_back(u32(both)), words.push_back(u32(both >> 32));
     };
-    append(costly.sequel.bytes.words);
-    words.push_back(u32(costly.sequel.symbols.words().size()));
-    append(costly.sequel.symbols.words());
+    const FollowSet& follow = costly.follow_set;
+    for (const ByteSet& bytes : {follow.bytes, follow.outside_free_text, follow.free_text_openers}) append(bytes.words);
+    words.push_back(u32(costly.follow_set.symbols.words().size()));
+    append(costly.follow_set.symbols.words());
     words.resize(words.size() + vocabulary_.mask_words());
     index->inside.fill(std::span(words).last(vocabulary_.mask_words()));
     words.push_back(index->exits ? u32(index->exits->nodes.size()) : 0);
@@ -39,14 +40,16 @@ void IndexCache::add(const StoredIndex& stored) {
   Reader reader(stored.index, "index");
   Position position{u32(stored.position >> 32), u32(stored.position)};
   reader.expect(owner->is_valid(position));
-  Sequel sequel{.is_exhaustive = reader.word_below(2) == 1};
+  FollowSet follow_set{.is_exhaustive = reader.word_below(2) == 1};
   auto read_both = [&] {
     u32 low = reader.word();
     return pair_key(reader.word(), low);
   };
-  for (u64& word : sequel.bytes.words) word = read_both();
-  for (u32 i = 0, count = reader.count(8); i < count; i++) sequel.symbols.add_word(i, read_both());
-  std::string key = key_with({KeyKind::kWideIndex, *root_, *owner, position}, sequel);
+  for (ByteSet* bytes : {&follow_set.bytes, &follow_set.outside_free_text, &follow_set.free_text_openers}) {
+    for (u64& word : bytes->words) word = read_both();
+  }
+  for (u32 i = 0, count = reader.count(8); i < count; i++) follow_set.symbols.add_word(i, read_both());
+  std::string key = key_with({KeyKind::kWideIndex, *root_, *owner, position}, follow_set);
   if (cache_->find<Index>(key)) return;
   Bitset bits(vocabulary_.mask_words());
   for (u32& word : bits.words()) word = reader.word();

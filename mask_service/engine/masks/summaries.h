@@ -1,10 +1,12 @@
-// Masks for a recursive grammar, whose stacks seldom repeat.
+// Memoises what one frame does with a frontier, for grammars, whose stacks seldom repeat.
 //
 // Take `f(x + 1` and the token `));`. The number's leaf says that `1` may end. The sum's frame takes none of `));` and
-// passes it up, the call's takes `)` and passes up the rest, and so on. What a frame does with a forest does not depend
-// on what waits for the frame, so it is worked out once: a *summary* has the tokens that end before the frame does, and
-// the forests that are left when it ends. A mask is then a walk up the stack that stops when no token is left, and the
-// states whose walks meet the same summaries share it.
+// passes it down the stack, the call's frame takes `)` and passes on the rest, and so on. What a frame does with a
+// frontier does not depend on the frames below it, so it is worked out once. The result is a summary, as in
+// interprocedural analysis: the tokens that end before the frame does, and the frontiers that are left when it ends.
+//
+// A guard makes a leaf depend on earlier values, which differ from token to token. So a frame has no summary for a
+// frontier from which some token reaches a guard, and MaskBuilder then asks the parser.
 #pragma once
 
 #include <functional>
@@ -14,89 +16,95 @@
 
 namespace maskwire {
 
+// For a token budget: upper bounds on the cost of completing a leaf after any token, and the rest of a frame.
+struct CostBounds {
+  std::function<u32(const Config&)> leaf;
+  std::function<u32(const Frame&)> frame;
+};
+
 class Summaries {
  public:
-  // A guard makes a leaf depend on its frame's past, and a program without recursion has few stacks.
-  static bool suit(const Program& program);
-
-  // For a token budget: the most bytes that finish a leaf after any token, the rest of a frame, and a whole stack.
-  struct Ceilings {
-    std::function<u32(const Thread&)> leaf;
-    std::function<u32(const Frame&)> frame;
-    std::function<u32(u32 context)> context;
+  // A frontier at which a frame or a leaf has ended, and the barrier that the last leaf has left.
+  struct Exit {
+    u32 frontier;
+    u32 barrier;
+    auto operator<=>(const Exit&) const = default;
   };
-  struct Outcome {
-    u32 yield;    // A number for the state's tokens, EOS included.
-    u32 ceiling;  // With Ceilings: after each of them, this many bytes can complete the text.
+  struct Summary {
+    u32 tokens = kNone;  // The number of a set of tokens, or kNone if it is empty.
+    u32 exits = 0;       // The number of a list of exits. List 0 is empty.
+    u32 cost = 0;        // With CostBounds: the most that it takes to end the frame after one of the tokens.
   };
 
-  Summaries(IndexCache& indices, Pushdown& pushdown, std::optional<Ceilings> ceilings = {});
+  // Whether the program has a recursion outside JSON's arrays and objects. Otherwise it has few stacks, and the
+  // parser's own memo of them is quicker.
+  static bool are_worthwhile(const Program& program);
 
-  // Nothing if the program is nested too deeply for this method.
-  std::optional<Outcome> outcome_of(std::span<const Thread> threads, bool first);
-  Mask mask_of(u32 yield);
+  Summaries(IndexCache& indices, Pushdown& pushdown);
+  // Forgets the summaries so far, which have no costs. Sets of tokens keep their numbers.
+  void set_cost_bounds(CostBounds bounds);
+
+  // For the tokens that read at least one byte of the leaf, which must have no guard.
+  Summary of_leaf(const Config& config, const Frontier& frontier);
+  // Nothing if a token reaches a guard, or if the program is nested too deeply.
+  std::optional<Summary> of_frame(const Frame& frame, const Frontier& frontier, u32 barrier);
+
+  std::span<const Exit> exits(const Summary& summary) const { return exit_lists_[summary.exits]; }
+  const Frontier& frontier(Exit exit) const { return *frontiers_[exit.frontier]; }
+
+  // Sets of tokens are numbered, so that a union costs nothing until a mask is made from it.
+  u32 add_set(const Mask& tokens);
+  // The union of the sets from index `from` on, which it removes from `sets`.
+  u32 unite(std::vector<u32>& sets, size_t from = 0);
+  // Visits masks whose union is the set.
+  void for_each_piece(u32 set, const std::function<void(const Mask&)>& visit);
 
   size_t bytes() const;
 
  private:
-  // Where tokens go on, and the barrier that they must pass.
-  struct Exit {
-    u32 forest;
-    u32 barrier;
-    auto operator<=>(const Exit&) const = default;
-  };
-  // A yield is a set of tokens: a piece, which has kPieceBit, or a list of other yields.
-  struct Summary {
-    u32 yield = kNone;
-    u32 exits = kNone;  // kNone until it is known.
-    u32 ceiling = 0;    // The most bytes from the end of one of its tokens to the end of the frame.
-  };
-  struct Opening {
+  // What a node may start with. It may say more than is true.
+  struct FirstSet {
     ByteSet bytes;
     bool may_be_empty = false;
   };
-  class Level;
+  class Nesting;
 
-  const Opening& opening(u32 node);
-  Summary of_leaf(const Thread& thread, u32 forest);
-  Summary of_frame(Frame frame, Exit from);
-  Summary of_node(u32 node, Exit from);
-  void read_lexeme(const Thread& thread, const Forest& forest);
-  void read_words(const Words& words, const Trie& trie, u32 node, WordRange range);
-  const Sequel& sequel(const Trie& trie);
+  const FirstSet& first_set(u32 node);
+  Summary summarise_leaf(const Config& config, u32 frontier);
+  Summary summarise_frame(const Frame& frame, Exit from);
+  Summary summarise_node(u32 node, Exit from);
+  void read_leaf(const Config& config, const Frontier& frontier);
 
-  u32 number_of(std::shared_ptr<const Forest> forest);
-  void add_piece(const Mask& tokens);
-  u32 join_yields(size_t from);
-  Summary finish(u32 key, size_t yields_from, size_t exits_from, u32 ceiling);
+  u32 number_of(const Frontier& frontier);
   u32 key_of(const std::array<u32, 5>& words);
+  Summary finish(u32 key, size_t sets_from, size_t exits_from, u32 cost);
 
   IndexCache& indices_;
   Pushdown& pushdown_;
   const Program& program_;
-  std::optional<Ceilings> ceilings_;
+  std::optional<CostBounds> cost_bounds_;
 
-  std::vector<std::optional<Opening>> openings_;
-  std::optional<Sequel> sequels_[2];                    // For the first token's trie, the second.
-  std::vector<std::shared_ptr<const Forest>> forests_;  // The two roots come first.
-  FlatMap forest_numbers_;
+  std::vector<std::optional<FirstSet>> first_sets_;  // By node.
+  std::optional<FollowSet> follow_sets_[2];          // The second is for the trie of a first token.
+  std::vector<std::shared_ptr<const Frontier>> frontiers_;
+  FlatMap frontier_numbers_;
   Interner<u32> keys_;
-  std::vector<Summary> summaries_;
+  std::vector<std::optional<Summary>> summaries_;  // By key.
   Interner<Exit> exit_lists_;
-  Interner<u32> yields_;
-  std::vector<Mask> pieces_;
-  FlatMap bases_held_;
+  std::vector<Mask> pieces_;  // A set of tokens is one of these, or a union of other sets.
+  Interner<u32> unions_;
+  HeldBitsets bases_;
   size_t held_bytes_ = 0;
-  u32 eos_piece_, dropped_space_piece_;
   bool is_too_deep_ = false;
 
   // What the summaries in progress have found, the innermost last.
-  std::vector<u32> found_yields_;
+  std::vector<u32> found_sets_;
   std::vector<Exit> found_exits_;
   std::vector<Move> moves_;
   u32 depth_ = 0;
+  // Scratch space.
   std::vector<u32> tokens_, nodes_;
-  std::vector<u32> yield_visits_, piece_visits_;
+  std::vector<u32> union_visits_, piece_visits_;
   u32 visit_ = 0;
 };
 

@@ -172,6 +172,20 @@ bool Frames::needs_fresh_values(const Frame& frame) {
   return scratch_progress_.count < keys.count.min || scratch_progress_.marks != keys.all_marks;
 }
 
+void Frames::forget_optional_members(Frame& frame) {
+  if (program_.kind(frame.node) != NodeKind::kObject || (phase_of(frame) != kColon && phase_of(frame) != kValue))
+    return;
+  const ObjectKeys& keys = program_.object(frame.node).keys;
+  KeyProgress& progress = scratch_progress_;
+  load_progress(frame.progress, progress);
+  if (progress.seen.empty() || !keys.formula.empty() || progress.count < keys.count.min) return;
+  spend(keys.members.size() / 4);
+  for (u32 member = 0; member < keys.members.size(); member++) {
+    if (keys.members[member].role == ObjectKeys::Role::kOptional) clear_bit(progress.seen.data(), member);
+  }
+  frame.progress = intern_progress(progress);
+}
+
 bool Frames::has_fresh_value(u32 child, Guard guard) {
   return std::ranges::any_of(program_.alternatives(child), [&](u32 node) {
     const LexemeNode& entry = program_.lexeme(node);

@@ -17,7 +17,7 @@ struct Frame {
   u32 step = 0;  // A sequence's next child; a repeat's state and RepeatPhase; an object's ObjectPhase and its operand.
   u32 progress = 0;            // A repeat's clamped count, or an object's interned KeyProgress.
   SetId seen = SetId::kEmpty;  // Values that must not come again.
-  u32 parent = 0;              // The context that waits for this node.
+  u32 parent = 0;              // The stack node that waits for this node.
 };
 
 enum RepeatPhase : u32 { kAfterItem, kAfterSeparator };
@@ -49,7 +49,10 @@ class Frames {
   // Whether a new value is still due after the frame's child, so that the values so far bear on its completion.
   bool needs_fresh_values(const Frame& frame);
 
-  // Whether it has read a separator, so that a value must follow.
+  // Makes an object's frame as if none of its optional members had come, unless one may still be needed to complete it.
+  void forget_optional_members(Frame& frame);
+
+  // Whether the frame has read a separator, so that a value must follow.
   bool awaits_value(const Frame& frame) const {
     if (frame.node == kNone || !program_.keeps_values(frame.node)) return false;
     return phase_of(frame) == (program_.kind(frame.node) == NodeKind::kRepeat ? u32(kAfterSeparator) : u32(kLead));

@@ -1,4 +1,4 @@
-// A node that can reach itself before it reads a byte would make a context wait in itself.
+// A node that can reach itself before it reads a byte would make a stack node wait in itself.
 #pragma once
 
 #include "mask_service/engine/parser/program.h"

@@ -79,6 +79,10 @@ struct ObjectKeys {
     return members[member].role == Role::kRequired && member >= progress.cursor && !has_seen(progress, member);
   }
 
+  bool is_open(const KeyProgress& progress, u32 member) const {
+    return members[member].usable && member >= progress.cursor && !has_seen(progress, member);
+  }
+
   // `others` lists those that fit the conditions, whether or not a fresh key of theirs is left.
   void choose(const KeyProgress& progress, KeyChoices& choices) const;
 
@@ -91,9 +95,7 @@ struct ObjectKeys {
   bool has_seen(const KeyProgress& progress, u32 member) const {
     return !progress.seen.empty() && has_bit(progress.seen.data(), member);
   }
-  bool is_open(const KeyProgress& progress, u32 member) const {
-    return members[member].usable && member >= progress.cursor && !has_seen(progress, member);
-  }
+
   // Folds the diagram from its leaves. `open(absent, present, member)` joins the two ways on from an undecided member.
   template <class T, class Open>
   T fold(const KeyProgress& progress, T if_false, T if_true, Open open) const;

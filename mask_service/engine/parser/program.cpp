@@ -165,7 +165,8 @@ Program::Program(std::string encoded, const Alphabet& alphabet, const LexemeSour
   root_ = node_count - 1;
   nodes_.reserve(node_count + 2);
   for (u32 node = 0; node < node_count; node++) read_node(reader, node_count, alphabet, vocabulary);
-  reader.expect(reader.at_end());
+  while (!reader.at_end()) stop_tokens_.push_back(reader.word());
+  sort_unique(stop_tokens_);
   for (u32 node = 0; node < node_count; node++) check_children(node);
 
   nodes_.push_back({.kind = NodeKind::kWords, .detail = u32(words_.size())});
@@ -274,6 +275,42 @@ void Program::check_children(u32 node) const {
       }
     }
   }
+}
+
+std::vector<u32> Program::value_leaves(u32 node) const {
+  std::vector<u32> leaves;
+  if (!keeps_values(node)) return leaves;
+  if (kind(node) == NodeKind::kObject) {
+    for (u32 other = 0; other < object(node).keys.others.size(); other++)
+      leaves.push_back(children(node)[object(node).other_key(other)]);
+  } else {
+    for (const auto& edges : repeat(node).edges) {
+      for (const RepeatNode::Edge& edge : edges)
+        std::ranges::copy(alternatives(edge.child), std::back_inserter(leaves));
+    }
+  }
+  sort_unique(leaves);
+  std::erase_if(leaves, [&](u32 leaf) { return !is_live(leaf); });
+  return leaves;
+}
+
+u32 Program::longest_loopless_value() const {
+  u64 longest = 0;
+  for (const LexemeNode& node : lexemes_) {
+    // A string that is made of several leaves may be long without any loop.
+    if (node.lexeme->decodes_json() && !node.lexeme->is_json()) return kUnbounded;
+    const BoundAutomaton& automaton = node.lexeme->automaton();
+    // Below an upper bound a loop may give only a few values, unless it takes any character.
+    bool is_unlimited = node.length.max == kUnbounded || automaton.takes_everything(0);
+    longest = std::max(longest, is_unlimited ? u64(node.length.min) + automaton.size() : node.length.max);
+  }
+  auto note = [&](const Words& words) {
+    spend(words.items.size());
+    for (std::string_view word : words.items) longest = std::max<u64>(longest, word.size());
+  };
+  for (const Words& words : words_) note(words);
+  for (const ObjectNode& object : objects_) note(object.keys.spellings);
+  return saturate(longest);
 }
 
 std::vector<std::string_view> Program::lexeme_keys() const {

@@ -26,7 +26,8 @@ enum class NodeKind : u8 {
   kTokens,    // Only in the encoding. It is loaded as kWords with a TokenLeaf.
 };
 
-// A barrier limits the first character after a leaf. It is the leaf's result, and this bit tells it from other results.
+// A barrier is a follow restriction: it limits the first character after a leaf. It is the leaf's result, and this bit
+// tells it from other results.
 constexpr u32 kBarrierBit = 1u << 31;
 
 struct LexemeNode {
@@ -52,6 +53,9 @@ struct RepeatNode {
   std::vector<u8> accepting;
   std::vector<std::vector<Edge>> edges;  // By state. Once the program is built, only the usable ones.
   Lengths lengths;
+
+  // Whether it is a plain loop over one kind of item.
+  bool is_uniform() const { return edges.size() == 1 && edges[0].size() == 1 && accepting[0]; }
 };
 
 struct ObjectNode {
@@ -82,6 +86,11 @@ class Program {
   u32 start_sequence() const { return size() - 1; }
   bool is_recursive() const { return recursive_; }
   bool compares_items() const { return compares_items_; }
+  // A string value of more than this many characters passes through a loop of whichever leaf spells it. So that leaf
+  // can spell any number of other values that start in the same way.
+  u32 longest_loopless_value() const;
+  // Tokens that would end the sequence early, and so must not be part of the ending that a budget plans for.
+  std::span<const u32> stop_tokens() const { return stop_tokens_; }
 
   NodeKind kind(u32 node) const { return nodes_[node].kind; }
   // Its frames remember the values of its items or unnamed keys, so that none comes twice.
@@ -89,6 +98,8 @@ class Program {
     if (kind(node) == NodeKind::kObject) return !object(node).keys.others.empty();
     return kind(node) == NodeKind::kRepeat && repeat(node).distinct;
   }
+  // The live lexemes that spell the values which a node keeps. There are none for any other node.
+  std::vector<u32> value_leaves(u32 node) const;
   // Some text matches the node. Matching never enters one that is not live.
   bool is_live(u32 node) const { return nodes_[node].live; }
   std::span<const u32> children(u32 node) const {
@@ -163,6 +174,7 @@ class Program {
   bool compares_items_ = false;
   std::vector<Node> nodes_;
   std::vector<u32> children_;
+  std::vector<u32> stop_tokens_;  // Ascending.
   std::vector<LexemeNode> lexemes_;
   std::vector<Words> words_;
   std::vector<TokenLeaf> token_leaves_;

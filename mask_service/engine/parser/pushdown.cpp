@@ -2,17 +2,15 @@
 
 #include <utility>
 
-#include "mask_service/engine/parser/covered_counts.h"
-#include "mask_service/engine/parser/item_risks.h"
+#include "mask_service/engine/lexemes/counts.h"
+#include "mask_service/engine/parser/item_search.h"
 #include "native/meter.h"
 
 namespace maskwire {
 namespace {
 
-// Frames resumed between two bytes, and threads alive at once. Only a wildly ambiguous guide comes near.
+// Frames resumed between two bytes, and configurations alive at once. Only a wildly ambiguous guide comes near.
 constexpr size_t kMaxAlternatives = 1 << 18;
-// The result of a leaf that ends an item like an earlier one. As a barrier it is none.
-constexpr u32 kRepeatedItem = kNone - 1;
 
 }  // namespace
 
@@ -20,109 +18,113 @@ void limit_alternatives(size_t count) {
   if (count > kMaxAlternatives) throw Error(Error::Kind::kTooLarge, "the guide matches this text in too many ways");
 }
 
-Pushdown::Pushdown(const Program& program) : program_(program), frames_(program) {
-  contexts_.intern(std::array{intern_frame({.node = kNone})});
+Pushdown::Pushdown(const Program& program, FastPaths fast_paths) : program_(program), frames_(program) {
+  stacks_.intern(std::array{intern_frame({.node = kNone})});
   followers_.reserve(64);
-  if (program.compares_items()) items_ = std::make_unique<ItemScanner>();
+  if (!program.compares_items()) return;
+  items_ = std::make_unique<ItemScanner>();
+  item_search_ = std::make_unique<ItemSearch>(*this, fast_paths.has(FastPath::kDeadEndMemo));
 }
 
-Thread Pushdown::start() {
-  u32 waiting = intern_frame({.node = program_.start_sequence(), .step = 1, .parent = kRootContext});
-  return enter(program_.start_word(), {}, contexts_.intern(std::array{waiting}));
+Pushdown::~Pushdown() = default;
+
+Config Pushdown::start() {
+  u32 waiting = intern_frame({.node = program_.start_sequence(), .step = 1, .parent = kRootStack});
+  return enter(program_.start_word(), {}, stacks_.intern(std::array{waiting}));
 }
 
-Thread Pushdown::enter(u32 leaf, Guard guard, u32 context) const {
-  Thread thread{.node = leaf, .guard = guard, .context = context};
-  if (is_lexeme(thread)) {
-    thread.position = program_.lexeme(leaf).start;
+Config Pushdown::enter(u32 leaf, Guard guard, u32 stack) const {
+  Config config{.node = leaf, .guard = guard, .stack = stack};
+  if (is_lexeme(config)) {
+    config.position = program_.lexeme(leaf).start;
   } else {
-    thread.set_range(program_.words(leaf).all());
+    config.set_range(program_.words(leaf).all());
   }
-  return thread;
+  return config;
 }
 
-Window Pushdown::window(const Thread& thread) const {
-  const LexemeNode& node = program_.lexeme(thread.node);
-  if (node.token_limit == kUnbounded) return node.length.after(thread.count);
-  return thread.count < node.token_limit ? Window{} : Window{0, 0};
+Window Pushdown::window(const Config& config) const {
+  const LexemeNode& node = program_.lexeme(config.node);
+  if (node.token_limit == kUnbounded) return node.length.after(config.count);
+  return config.count < node.token_limit ? Window{} : Window{0, 0};
 }
 
-bool Pushdown::can_continue(const Thread& thread) const {
-  if (is_lexeme(thread)) return program_.lexeme(thread.node).lexeme->can_continue(thread.position);
-  return !program_.words(thread.node).longer(thread.range()).empty();
+bool Pushdown::can_continue(const Config& config) const {
+  if (is_lexeme(config)) return program_.lexeme(config.node).lexeme->can_continue(config.position);
+  return !program_.words(config.node).longer(config.range()).empty();
 }
 
-ByteSet Pushdown::next_bytes(const Thread& thread) const {
-  if (is_lexeme(thread)) return program_.lexeme(thread.node).lexeme->next_bytes(thread.position);
+ByteSet Pushdown::next_bytes(const Config& config) const {
+  if (is_lexeme(config)) return program_.lexeme(config.node).lexeme->next_bytes(config.position);
   ByteSet bytes;
-  program_.words(thread.node).for_each_branch(thread.range(), [&](u8 byte, WordRange branch) {
-    if (allows(thread, branch.begin, branch.end)) bytes.add(byte);
+  program_.words(config.node).for_each_branch(config.range(), [&](u8 byte, WordRange branch) {
+    if (allows(config, branch.begin, branch.end)) bytes.add(byte);
   });
   return bytes;
 }
 
-bool Pushdown::ends(const Thread& thread, u32& result) {
-  if (!is_lexeme(thread)) {
-    WordRange range = thread.range();
-    if (!program_.words(thread.node).ends_at(range) || !allows(thread, range.begin, range.begin + 1)) return false;
-    result = items_ && items_->repeats(thread.scan) ? kRepeatedItem : result_of_word(thread, range.begin);
+bool Pushdown::ends(const Config& config, u32& result) {
+  if (!is_lexeme(config)) {
+    WordRange range = config.range();
+    if (!program_.words(config.node).ends_at(range) || !allows(config, range.begin, range.begin + 1)) return false;
+    result = items_ && items_->repeats(config.scan) ? kRepeatedItem : result_of_word(config, range.begin);
     return true;
   }
-  const Lexeme& lexeme = *program_.lexeme(thread.node).lexeme;
-  if (!lexeme.accepts(thread.position) || window(thread).min > 0) return false;
-  result = items_ && items_->repeats(thread.scan) ? kRepeatedItem : program_.barrier(thread.node);
-  if (!thread.guard) return true;
-  result = SeenValues::result_of(thread.text, lexeme);
-  return !frames_.seen().exclusion(thread.guard).is_excluded(cursor(thread));
+  const Lexeme& lexeme = *program_.lexeme(config.node).lexeme;
+  if (!lexeme.accepts(config.position) || window(config).min > 0) return false;
+  result = items_ && items_->repeats(config.scan) ? kRepeatedItem : program_.barrier(config.node);
+  if (!config.guard) return true;
+  result = SeenValues::result_of(config.text, lexeme);
+  return !frames_.seen().exclusion(config.guard).is_excluded(cursor(config));
 }
 
-bool Pushdown::step(Thread& thread, u8 byte) {
-  if (!is_lexeme(thread)) {
-    if (program_.token_leaf(thread.node)) return false;
-    WordRange range = program_.words(thread.node).step(thread.range(), byte);
-    thread.set_range(range);
-    if (range.empty() || !allows(thread, range.begin, range.end)) return false;
-  } else if (!step_in_lexeme(thread, byte)) {
+bool Pushdown::step(Config& config, u8 byte) {
+  if (!is_lexeme(config)) {
+    if (program_.token_leaf(config.node)) return false;
+    WordRange range = program_.words(config.node).step(config.range(), byte);
+    config.set_range(range);
+    if (range.empty() || !allows(config, range.begin, range.end)) return false;
+  } else if (!step_in_lexeme(config, byte)) {
     return false;
   }
-  if (thread.scan != ScanId::kOutside) thread.scan = items_->step(thread.scan, byte);
+  if (config.scan != ScanId::kOutside) config.scan = items_->step(config.scan, byte);
   return true;
 }
 
-inline bool Pushdown::step_in_lexeme(Thread& thread, u8 byte) {
-  const LexemeNode& node = program_.lexeme(thread.node);
-  Position from = thread.position;
-  thread.position = node.lexeme->step(from, byte);
-  if (thread.position.is_dead()) return false;
+inline bool Pushdown::step_in_lexeme(Config& config, u8 byte) {
+  const LexemeNode& node = program_.lexeme(config.node);
+  Position from = config.position;
+  config.position = node.lexeme->step(from, byte);
+  if (config.position.is_dead()) return false;
   if (node.lexeme->starts_character(from, byte)) {
-    if (window(thread).max == 0) return false;
-    if (node.token_limit == kUnbounded) thread.count = node.length.clamp(thread.count + 1);
+    if (window(config).max == 0) return false;
+    if (node.token_limit == kUnbounded) config.count = node.length.clamp(config.count + 1);
   }
-  if (thread.guard && from.phase != Position::kBeforeQuote && thread.position.phase != Position::kAfterQuote) {
-    thread.text = frames_.seen().append(thread.guard, *node.lexeme, thread.text, {reinterpret_cast<char*>(&byte), 1});
+  if (config.guard && from.phase != Position::kBeforeQuote && config.position.phase != Position::kAfterQuote) {
+    config.text = frames_.seen().append(config.guard, *node.lexeme, config.text, {reinterpret_cast<char*>(&byte), 1});
   }
   return true;
 }
 
-// A thread that cannot end never gets as far as ending, so it is enough to look between tokens.
-bool Pushdown::settle(Thread& thread, bool is_token) {
-  if (!is_lexeme(thread)) return true;
-  const LexemeNode& node = program_.lexeme(thread.node);
-  if (is_token && node.token_limit != kUnbounded && thread.count < node.token_limit) thread.count++;
-  Window rest = window(thread);
-  if (!rest.is_free() && !node.lexeme->fits(thread.position, rest)) return false;
-  if (thread.guard && !frames_.seen().leaves_room(thread.guard, thread.node, thread.position, rest, cursor(thread)))
+// A configuration that cannot end never gets as far as ending, so it is enough to look between tokens.
+bool Pushdown::settle(Config& config, bool is_token) {
+  if (!is_lexeme(config)) return true;
+  const LexemeNode& node = program_.lexeme(config.node);
+  if (is_token && node.token_limit != kUnbounded && config.count < node.token_limit) config.count++;
+  Window rest = window(config);
+  if (!rest.is_free() && !node.lexeme->fits(config.position, rest)) return false;
+  if (config.guard && !frames_.seen().leaves_room(config.guard, config.node, config.position, rest, cursor(config)))
     return false;
-  if (!node.lexeme->can_continue(thread.position)) thread.count = node.length.min;
+  if (!node.lexeme->can_continue(config.position)) config.count = node.length.min;
   return true;
 }
 
-bool Pushdown::expand(std::span<const Thread> threads, std::vector<Thread>& ready) {
+bool Pushdown::expand(std::span<const Config> configs, std::vector<Config>& ready) {
   ready.clear();
   expanded_.clear();
-  for (const Thread& thread : threads) {
-    if (can_continue(thread)) ready.push_back(thread);
-    if (u32 result; ends(thread, result)) expanded_.emplace_back(follow_number(thread.context, result), thread.scan);
+  for (const Config& config : configs) {
+    if (can_continue(config)) ready.push_back(config);
+    if (u32 result; ends(config, result)) expanded_.emplace_back(follow_number(config.stack, result), config.scan);
   }
   if (expanded_.size() > 1) sort_unique(expanded_);
   bool can_end = false;
@@ -131,12 +133,12 @@ bool Pushdown::expand(std::span<const Thread> threads, std::vector<Thread>& read
     ready.insert(ready.end(), followers_.begin() + next.begin, followers_.begin() + next.end);
     can_end |= next.can_end;
     if (!items_) continue;
-    for (Thread& follower : std::span(ready).last(next.end - next.begin)) {
-      if (is_in_compared_array(follower.context)) follower.scan = std::max(scan, ScanId::kStart);
+    for (Config& follower : std::span(ready).last(next.end - next.begin)) {
+      if (is_in_compared_array(follower.stack)) follower.scan = std::max(scan, ScanId::kStart);
     }
   }
   limit_alternatives(ready.size());
-  spend(2 + 2 * (threads.size() + ready.size()));
+  spend(2 + 2 * (configs.size() + ready.size()));
   return can_end;
 }
 
@@ -147,102 +149,98 @@ bool Pushdown::compares_items(const Frame& frame) const {
 
 bool Pushdown::is_in_compared_array(u32 asked) {
   for (u32 next = u32(in_compared_array_.size()); next <= asked; next++) {
-    in_compared_array_.push_back(next != kRootContext && std::ranges::any_of(context(next), [&](u32 id) {
+    in_compared_array_.push_back(next != kRootStack && std::ranges::any_of(top_frames(next), [&](u32 id) {
                                    return compares_items(frame(id)) || in_compared_array_[frame(id).parent];
                                  }));
   }
   return in_compared_array_[asked];
 }
 
-bool Pushdown::can_be_new(const Thread& thread) {
-  return !items_ || !is_at_risk(*this, thread) || way_to_safety(*this, thread);
-}
-
-void Pushdown::read(std::vector<Thread>& threads, std::string_view bytes, bool is_token) {
+void Pushdown::read(std::vector<Config>& configs, std::string_view bytes, bool is_token) {
   for (u8 byte : bytes) {
-    expand(threads, ready_);
-    threads.clear();
-    for (Thread thread : ready_) {
-      if (step(thread, byte)) threads.push_back(thread);
+    expand(configs, ready_);
+    configs.clear();
+    for (Config config : ready_) {
+      if (step(config, byte)) configs.push_back(config);
     }
-    if (threads.empty()) return;
-    merge(threads);
+    if (configs.empty()) return;
+    merge(configs);
   }
   size_t kept = 0;
-  for (Thread thread : threads) {
-    if (settle(thread, is_token) && can_be_new(thread)) threads[kept++] = thread;
+  for (Config config : configs) {
+    if (settle(config, is_token) && (!items_ || item_search_->can_be_new(config))) configs[kept++] = config;
   }
-  threads.resize(kept);
-  merge(threads);
+  configs.resize(kept);
+  merge(configs);
 }
 
-void Pushdown::read_special(std::vector<Thread>& threads, std::string_view bytes) {
-  expand(threads, ready_);
-  threads.clear();
-  for (Thread thread : ready_) {
-    if (!is_literal(thread)) continue;
-    if (std::ranges::all_of(bytes, [&](u8 byte) { return step(thread, byte); }) && settle(thread, true)) {
-      threads.push_back(thread);
+void Pushdown::read_special(std::vector<Config>& configs, std::string_view bytes) {
+  expand(configs, ready_);
+  configs.clear();
+  for (Config config : ready_) {
+    if (!is_literal(config)) continue;
+    if (std::ranges::all_of(bytes, [&](u8 byte) { return step(config, byte); }) && settle(config, true)) {
+      configs.push_back(config);
     }
   }
-  merge(threads);
+  merge(configs);
 }
 
-bool Pushdown::step_token(Thread& thread, u32 token, std::string_view text) const {
-  const TokenLeaf* leaf = program_.token_leaf(thread.node);
+bool Pushdown::step_token(Config& config, u32 token, std::string_view text) const {
+  const TokenLeaf* leaf = program_.token_leaf(config.node);
   if (!leaf || !leaf->holds(token, text)) return false;
-  thread.count = u32(TokenLeaf::kWord.size());
+  config.count = u32(TokenLeaf::kWord.size());
   return true;
 }
 
-void Pushdown::read_token(std::vector<Thread>& threads, u32 token, std::string_view text, std::string_view bytes,
+void Pushdown::read_token(std::vector<Config>& configs, u32 token, std::string_view text, std::string_view bytes,
                           bool is_special) {
-  std::vector<Thread> whole;
+  std::vector<Config> whole;
   if (program_.has_token_leaves()) {
-    expand(threads, ready_);
-    for (Thread thread : ready_) {
-      if (step_token(thread, token, text)) whole.push_back(thread);
+    expand(configs, ready_);
+    for (Config config : ready_) {
+      if (step_token(config, token, text)) whole.push_back(config);
     }
   }
-  is_special ? read_special(threads, text) : read(threads, bytes, true);
+  is_special ? read_special(configs, text) : read(configs, bytes, true);
   if (whole.empty()) return;
-  threads.insert(threads.end(), whole.begin(), whole.end());
-  merge(threads);
+  configs.insert(configs.end(), whole.begin(), whole.end());
+  merge(configs);
 }
 
-void Pushdown::merge(std::vector<Thread>& threads) {
-  if (threads.size() < 2) return;
-  std::ranges::sort(threads, {}, &Thread::place);
+void Pushdown::merge(std::vector<Config>& configs) {
+  if (configs.size() < 2) return;
+  std::ranges::sort(configs, {}, &Config::place);
   size_t kept = 0;
-  for (size_t begin = 0, end; begin < threads.size(); begin = end) {
-    for (end = begin + 1; end < threads.size() && threads[end].place() == threads[begin].place();) end++;
-    Thread merged = threads[begin];
+  for (size_t begin = 0, end; begin < configs.size(); begin = end) {
+    for (end = begin + 1; end < configs.size() && configs[end].place() == configs[begin].place();) end++;
+    Config merged = configs[begin];
     if (end - begin > 1) {
       frame_set_.clear();
       for (size_t i = begin; i < end; i++)
-        std::ranges::copy(context(threads[i].context), std::back_inserter(frame_set_));
-      merged.context = intern_context(frame_set_);
+        std::ranges::copy(top_frames(configs[i].stack), std::back_inserter(frame_set_));
+      merged.stack = intern_stack(frame_set_);
     }
-    threads[kept++] = merged;
+    configs[kept++] = merged;
   }
-  threads.resize(kept);
-  drop_covered_threads(threads);
+  configs.resize(kept);
+  drop_subsumed_configs(configs);
 }
 
-void Pushdown::drop_covered_threads(std::vector<Thread>& threads) const {
-  auto are_alike = [](const Thread& a, const Thread& b) {
-    return a.node == b.node && a.position == b.position && a.context == b.context && a.scan == b.scan && !a.guard &&
+void Pushdown::drop_subsumed_configs(std::vector<Config>& configs) const {
+  auto are_alike = [](const Config& a, const Config& b) {
+    return a.node == b.node && a.position == b.position && a.stack == b.stack && a.scan == b.scan && !a.guard &&
            !b.guard;
   };
-  auto bounds_of = [&](const Thread& thread) -> std::optional<Window> {
-    if (!is_lexeme(thread)) return std::nullopt;
-    const LexemeNode& node = program_.lexeme(thread.node);
+  auto bounds_of = [&](const Config& config) -> std::optional<Window> {
+    if (!is_lexeme(config)) return std::nullopt;
+    const LexemeNode& node = program_.lexeme(config.node);
     return node.token_limit == kUnbounded ? node.length : Window{0, node.token_limit};
   };
-  drop_covered(threads, are_alike, bounds_of, [](const Thread& thread) { return thread.count; });
+  drop_subsumed(configs, are_alike, bounds_of, [](const Config& config) { return config.count; });
 }
 
-void Pushdown::drop_covered_frames(std::vector<u32>& frames) const {
+void Pushdown::drop_subsumed_frames(std::vector<u32>& frames) const {
   auto are_alike = [&](u32 first, u32 second) {
     Frame a = frame(first), b = frame(second);
     return a.node == b.node && a.step == b.step && a.parent == b.parent && a.seen == b.seen;
@@ -251,34 +249,34 @@ void Pushdown::drop_covered_frames(std::vector<u32>& frames) const {
     if (program_.kind(frame(id).node) != NodeKind::kRepeat) return std::nullopt;
     return program_.repeat(frame(id).node).count;
   };
-  drop_covered(frames, are_alike, bounds_of, [&](u32 id) { return frame(id).progress; });
+  drop_subsumed(frames, are_alike, bounds_of, [&](u32 id) { return frame(id).progress; });
 }
 
-u32 Pushdown::intern_context(std::vector<u32>& frames) {
+u32 Pushdown::intern_stack(std::vector<u32>& frames) {
   if (frames.size() > 1) {
-    // By place in the program first, so that replicas mostly write a state as the same bytes.
+    // Frames are sorted by their place in the program first, so that replicas mostly write a state as the same bytes.
     spend(frames.size() * std::bit_width(frames.size()));
     std::ranges::sort(frames, {}, [&](u32 id) {
       Frame at = frame(id);
       return std::tuple(at.node, at.step, at.parent, at.seen, at.progress);
     });
     frames.erase(std::unique(frames.begin(), frames.end()), frames.end());
-    drop_covered_frames(frames);
+    drop_subsumed_frames(frames);
   }
-  return contexts_.intern(frames);
+  return stacks_.intern(frames);
 }
 
-u32 Pushdown::follow_number(u32 context, u32 result) {
+u32 Pushdown::follow_number(u32 stack, u32 result) {
   if (result == kNone) {
-    if (context < follow_by_context_.size() && follow_by_context_[context] != kNone) return follow_by_context_[context];
-  } else if (const u32* known = follow_by_result_.find(pair_key(context, result))) {
+    if (stack < follow_by_stack_.size() && follow_by_stack_[stack] != kNone) return follow_by_stack_[stack];
+  } else if (const u32* known = follow_by_result_.find(pair_key(stack, result))) {
     return *known;
   }
-  follows_.push_back(close(context, result));
+  follows_.push_back(close(stack, result));
   u32 number = u32(follows_.size() - 1);
-  if (result != kNone) return follow_by_result_.set(pair_key(context, result), number);
-  if (context >= follow_by_context_.size()) follow_by_context_.resize(2 * contexts_.size() + 32, kNone);
-  return follow_by_context_[context] = number;
+  if (result != kNone) return follow_by_result_.set(pair_key(stack, result), number);
+  if (stack >= follow_by_stack_.size()) follow_by_stack_.resize(2 * stacks_.size() + 32, kNone);
+  return follow_by_stack_[stack] = number;
 }
 
 void Pushdown::wake(u32 frame) {
@@ -294,14 +292,14 @@ void Pushdown::run(const Frame& frame, u32 result) {
   if (barrier_ == kRepeatedItem && compares_items(frame)) return;
   moves_.clear();
   if (frames_.resume(frame, result, moves_)) {
-    for (u32 waiting : context(frame.parent)) wake(waiting);
+    for (u32 waiting : top_frames(frame.parent)) wake(waiting);
   }
-  spend(5 + 5 * moves_.size() + context(frame.parent).size());
+  spend(5 + 5 * moves_.size() + top_frames(frame.parent).size());
   for (const Move& move : moves_) {
     u32 next = move.is_last ? kNone : intern_frame(move.next);
     program_.for_each_option(move.child, barrier_, [&](u32 child) {
       if (!move.is_last) return calls_.push_back({child, move.guard, next});
-      for (u32 waiting : context(frame.parent)) calls_.push_back({child, {}, waiting});
+      for (u32 waiting : top_frames(frame.parent)) calls_.push_back({child, {}, waiting});
     });
   }
 }
@@ -309,21 +307,21 @@ void Pushdown::run(const Frame& frame, u32 result) {
 void Pushdown::call(u32 node, Guard guard, u32 waiting) {
   NodeKind kind = program_.kind(node);
   if (kind != NodeKind::kLexeme && kind != NodeKind::kWords && !guard) return run(frames_.start(node, waiting), kNone);
-  Thread thread = enter(node, guard, waiting);
-  if (can_continue(thread)) entered_.push_back(thread);
-  if (u32 result; !guard && ends(thread, result)) {
-    for (u32 frame : context(waiting)) wake(frame);
+  Config config = enter(node, guard, waiting);
+  if (can_continue(config)) entered_.push_back(config);
+  if (u32 result; !guard && ends(config, result)) {
+    for (u32 frame : top_frames(waiting)) wake(frame);
   }
 }
 
-// Resumes the frames of a context, and starts children in rounds. All who call one node in a round share its frames.
-Follow Pushdown::close(u32 first_context, u32 result) {
+// Resumes the frames of a stack node, and starts children in rounds. All who call one node in a round share its frames.
+Follow Pushdown::close(u32 first_stack, u32 result) {
   closure_number_++;
   barrier_ = result;
   reached_root_ = false;
   woken_.clear(), calls_.clear(), entered_.clear();
-  // `run` interns no context, so the span stays good.
-  for (u32 id : context(first_context)) run(frame(id), result);
+  // `run` interns no stack node, so the span stays good.
+  for (u32 id : top_frames(first_stack)) run(frame(id), result);
   size_t work = 0;
   while (!woken_.empty() || !calls_.empty()) {
     while (!woken_.empty()) {
@@ -342,7 +340,7 @@ Follow Pushdown::close(u32 first_context, u32 result) {
       for (; i < round_.size() && round_[i].node == first.node && round_[i].guard == first.guard; i++) {
         frame_set_.push_back(round_[i].frame);
       }
-      call(first.node, first.guard, intern_context(frame_set_));
+      call(first.node, first.guard, intern_stack(frame_set_));
     }
   }
   merge(entered_);
@@ -351,32 +349,32 @@ Follow Pushdown::close(u32 first_context, u32 result) {
   return next;
 }
 
-size_t Pushdown::state_bytes(std::span<const Thread> threads) {
-  constexpr size_t kBytesEach = 4;  // For a frame or a thread.
+size_t Pushdown::state_bytes(std::span<const Config> configs) {
+  constexpr size_t kBytesEach = 4;  // For a frame or a configuration.
   const ValueSets& sets = frames_.seen().sets();
-  for (u32 next = u32(context_bytes_.size()); next < context_count(); next++) {
+  for (u32 next = u32(stack_bytes_.size()); next < stack_count(); next++) {
     u64 own = 0, outer = 0;
-    for (u32 id : context(next)) {
+    for (u32 id : top_frames(next)) {
       Frame at = frame(id);
       if (at.node == kNone) continue;
       own += kBytesEach + sets.written_bytes(at.seen);
-      outer = std::max<u64>(outer, context_bytes_[at.parent]);
+      outer = std::max<u64>(outer, stack_bytes_[at.parent]);
     }
-    context_bytes_.push_back(saturate(own + outer));
+    stack_bytes_.push_back(saturate(own + outer));
   }
   size_t own = 0, outer = 0;
-  for (const Thread& thread : threads) {
-    own += kBytesEach + frames_.seen().length(thread.text) + (items_ ? items_->written_bytes(thread.scan) : 0);
-    outer = std::max<size_t>(outer, context_bytes_[thread.context]);
+  for (const Config& config : configs) {
+    own += kBytesEach + frames_.seen().length(config.text) + (items_ ? items_->written_bytes(config.scan) : 0);
+    outer = std::max<size_t>(outer, stack_bytes_[config.stack]);
   }
   return own + outer;
 }
 
 size_t Pushdown::bytes() const {
-  return frames_.bytes() + frame_table_.bytes() + contexts_.bytes() + bytes_of(follows_) + bytes_of(followers_) +
-         bytes_of(follow_by_context_) + follow_by_result_.bytes() + bytes_of(woken_in_) + bytes_of(context_bytes_) +
+  return frames_.bytes() + frame_table_.bytes() + stacks_.bytes() + bytes_of(follows_) + bytes_of(followers_) +
+         bytes_of(follow_by_stack_) + follow_by_result_.bytes() + bytes_of(woken_in_) + bytes_of(stack_bytes_) +
          bytes_of(calls_) + bytes_of(round_) + bytes_of(entered_) + bytes_of(ready_) + bytes_of(frame_set_) +
-         (items_ ? items_->bytes() : 0);
+         (items_ ? items_->bytes() + item_search_->bytes() : 0);
 }
 
 }  // namespace maskwire

@@ -18,18 +18,27 @@ ExclusionId SeenValues::exclusion_for(u32 node, SetId seen) {
 
 TextId SeenValues::append(Guard guard, const Lexeme& lexeme, TextId text, std::string_view bytes) {
   for (char byte : bytes) {
-    // A text holds its cursor, so its first byte says along what, and whether escapes count.
+    // A text stores its cursor, which depends on the exclusion and on whether escapes are decoded. So the key of a
+    // first byte holds those two as well.
     u64 key = text == TextId::kEmpty ? pair_key(u32(guard.exclusion()), (1 + lexeme.is_json()) << 8 | u8(byte))
                                      : pair_key(u32(text), u8(byte));
     const u32* known = text_numbers_.find(key);
     if (!known) {
-      spend(8);
+      spend(20);
       texts_.push_back(
           {text, length(text) + 1, byte, exclusion(guard).step(lexeme, cursor(guard, lexeme, text), byte)});
     }
     text = TextId(known ? *known : text_numbers_.set(key, u32(texts_.size())));
   }
   return text;
+}
+
+TextId SeenValues::placeholder() {
+  if (placeholder_ == TextId::kEmpty) {
+    texts_.push_back({TextId::kEmpty, 1, kBareValue, {}});
+    placeholder_ = TextId(texts_.size());
+  }
+  return placeholder_;
 }
 
 std::string SeenValues::spell(TextId text) const {

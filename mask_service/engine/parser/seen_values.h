@@ -1,4 +1,4 @@
-// What one table of states knows of unique items and unnamed keys: the sets so far, and the text of the one in hand.
+// What one table of states knows of unique items and unnamed keys: the sets so far, and the current text.
 #pragma once
 
 #include <deque>
@@ -22,11 +22,13 @@ class SeenValues {
   ValueSets& sets() { return sets_; }
   const ValueSets& sets() const { return sets_; }
 
-  // For an object or a repeat that has seen these values.
+  // The guard for the next value of an object or a repeat that has seen these values.
   ExclusionId exclusion_for(u32 node, SetId seen);
   const Exclusion& exclusion(Guard guard) const { return exclusions_[u32(guard.exclusion())]; }
 
   TextId append(Guard guard, const Lexeme& lexeme, TextId text, std::string_view bytes);
+  // A short text that no lexeme spells, and that runs along no excluded value.
+  TextId placeholder();
   std::string spell(TextId text) const;
   u32 length(TextId text) const { return text == TextId::kEmpty ? 0 : at(text).length; }
   ExclusionCursor cursor(Guard guard, const Lexeme& lexeme, TextId text) const {
@@ -37,7 +39,7 @@ class SeenValues {
   static u32 result_of(TextId text, const Lexeme& lexeme) { return u32(text) << 1 | lexeme.is_json(); }
   SetId with_result(SetId seen, u32 result);
 
-  // Exclusion::leaves_room for a lexeme's node, remembered.
+  // Memoises Exclusion::leaves_room for the lexeme of the node `leaf`.
   bool leaves_room(Guard guard, u32 leaf, Position position, Window window, ExclusionCursor cursor);
 
   size_t bytes() const;
@@ -58,6 +60,7 @@ class SeenValues {
   FlatMap exclusion_numbers_;
   std::vector<Text> texts_;
   FlatMap text_numbers_;
+  TextId placeholder_ = TextId::kEmpty;
   Interner<u32> places_;
   std::vector<std::optional<bool>> has_room_;  // By place.
 };

@@ -1,5 +1,5 @@
-// The format is varints: the contexts, each after those that its frames wait in, and then the threads. Contexts are
-// numbered from 1, with 0 for the root's.
+// The format is varints: the stack nodes, each after those that its frames wait in, and then the configurations. Stack
+// nodes are numbered from 1, with 0 for the root's.
 #include "mask_service/engine/parser/state_codec.h"
 
 #include <queue>
@@ -10,16 +10,16 @@ namespace maskwire {
 namespace {
 
 // In ascending order, without the root's.
-std::vector<u32> reachable_contexts(const Pushdown& pushdown, std::span<const Thread> threads) {
+std::vector<u32> reachable_stacks(const Pushdown& pushdown, std::span<const Config> configs) {
   std::priority_queue<u32> pending;
-  for (const Thread& thread : threads) pending.push(thread.context);
+  for (const Config& config : configs) pending.push(config.stack);
   std::vector<u32> found;
-  while (!pending.empty() && pending.top() != Pushdown::kRootContext) {
-    u32 context = pending.top();
+  while (!pending.empty() && pending.top() != Pushdown::kRootStack) {
+    u32 stack = pending.top();
     pending.pop();
-    if (!found.empty() && found.back() == context) continue;
-    found.push_back(context);
-    for (u32 frame : pushdown.context(context)) pending.push(pushdown.frame(frame).parent);
+    if (!found.empty() && found.back() == stack) continue;
+    found.push_back(stack);
+    for (u32 frame : pushdown.top_frames(stack)) pending.push(pushdown.frame(frame).parent);
   }
   std::ranges::reverse(found);
   return found;
@@ -60,13 +60,13 @@ bool is_valid_step(const Program& program, const Frame& frame) {
   }
 }
 
-u32 read_frame(Pushdown& pushdown, Reader& reader, const std::vector<u32>& contexts) {
+u32 read_frame(Pushdown& pushdown, Reader& reader, const std::vector<u32>& stacks) {
   const Program& program = pushdown.program();
   spend(10);
   Frame frame{reader.varint_below(program.size() + 1) - 1};
   if (frame.node == kNone) return Pushdown::kRootFrame;
   frame.step = reader.varint();
-  frame.parent = contexts[reader.varint_below(contexts.size())];
+  frame.parent = stacks[reader.varint_below(stacks.size())];
   reader.expect(program.is_live(frame.node) && is_valid_step(program, frame));
   if (program.kind(frame.node) == NodeKind::kRepeat) frame.progress = reader.varint_below(kUnbounded);
   if (program.kind(frame.node) == NodeKind::kObject) {
@@ -88,71 +88,71 @@ bool is_valid_range(const Words& words, WordRange range) {
   return first.size() >= range.depth && last.starts_with(first.substr(0, range.depth));
 }
 
-Thread read_thread(Pushdown& pushdown, Reader& reader, const std::vector<u32>& contexts) {
+Config read_config(Pushdown& pushdown, Reader& reader, const std::vector<u32>& stacks) {
   const Program& program = pushdown.program();
   u32 head = reader.varint_below(2 * u64(program.size()));
-  Thread thread{head >> 1, {reader.varint(), reader.varint()}, reader.varint()};
-  thread.context = contexts[reader.varint_below(contexts.size())];
-  reader.expect(program.is_live(thread.node));
-  NodeKind kind = program.kind(thread.node);
+  Config config{head >> 1, {reader.varint(), reader.varint()}, reader.varint()};
+  config.stack = stacks[reader.varint_below(stacks.size())];
+  reader.expect(program.is_live(config.node));
+  NodeKind kind = program.kind(config.node);
   if (head & 1) {
-    // All the frames of a guarded thread agree on its guard.
-    Frame frame = pushdown.frame(pushdown.context(thread.context)[0]);
+    // All the frames of a guarded configuration agree on its guard.
+    Frame frame = pushdown.frame(pushdown.top_frames(config.stack)[0]);
     reader.expect(frame.node != kNone);
     bool for_members = program.kind(frame.node) == NodeKind::kObject && phase_of(frame) == kMemberKey;
-    reader.expect(for_members ? frame.node == thread.node : kind == NodeKind::kLexeme);
-    thread.guard = pushdown.frames().guard_of(frame);
-    reader.expect(bool(thread.guard));
+    reader.expect(for_members ? frame.node == config.node : kind == NodeKind::kLexeme);
+    config.guard = pushdown.frames().guard_of(frame);
+    reader.expect(bool(config.guard));
     if (!for_members) {
-      const Lexeme& lexeme = *program.lexeme(thread.node).lexeme;
-      thread.text = pushdown.frames().seen().append(thread.guard, lexeme, {}, reader.take(reader.varint()));
+      const Lexeme& lexeme = *program.lexeme(config.node).lexeme;
+      config.text = pushdown.frames().seen().append(config.guard, lexeme, {}, reader.take(reader.varint()));
     }
   }
-  if (program.compares_items()) thread.scan = pushdown.items().read(reader);
+  if (program.compares_items()) config.scan = pushdown.items().read(reader);
   if (kind == NodeKind::kLexeme) {
-    const LexemeNode& node = program.lexeme(thread.node);
-    reader.expect(node.lexeme->is_valid(thread.position) && thread.count <= std::min(node.length.max, kUnbounded - 1));
+    const LexemeNode& node = program.lexeme(config.node);
+    reader.expect(node.lexeme->is_valid(config.position) && config.count <= std::min(node.length.max, kUnbounded - 1));
   } else {
-    reader.expect(kind == NodeKind::kWords || (kind == NodeKind::kObject && thread.guard));
-    reader.expect(is_valid_range(program.words(thread.node), thread.range()));
+    reader.expect(kind == NodeKind::kWords || (kind == NodeKind::kObject && config.guard));
+    reader.expect(is_valid_range(program.words(config.node), config.range()));
   }
-  return thread;
+  return config;
 }
 
 }  // namespace
 
-void write_threads(Pushdown& pushdown, std::span<const Thread> threads, std::string& out) {
-  std::vector<u32> contexts = reachable_contexts(pushdown, threads);
-  auto number = [&](u32 context) { return u32(std::ranges::upper_bound(contexts, context) - contexts.begin()); };
-  write_varint(out, u32(contexts.size()));
-  for (u32 context : contexts) {
-    write_varint(out, u32(pushdown.context(context).size()));
-    for (u32 id : pushdown.context(context))
+void write_configs(Pushdown& pushdown, std::span<const Config> configs, std::string& out) {
+  std::vector<u32> stacks = reachable_stacks(pushdown, configs);
+  auto number = [&](u32 stack) { return u32(std::ranges::upper_bound(stacks, stack) - stacks.begin()); };
+  write_varint(out, u32(stacks.size()));
+  for (u32 stack : stacks) {
+    write_varint(out, u32(pushdown.top_frames(stack).size()));
+    for (u32 id : pushdown.top_frames(stack))
       write_frame(pushdown, pushdown.frame(id), number(pushdown.frame(id).parent), out);
   }
-  write_varint(out, u32(threads.size()));
-  for (const Thread& thread : threads) {
-    u32 head = thread.node << 1 | bool(thread.guard);
-    for (u32 value : {head, thread.position.state, thread.position.phase, thread.count, number(thread.context)}) {
+  write_varint(out, u32(configs.size()));
+  for (const Config& config : configs) {
+    u32 head = config.node << 1 | bool(config.guard);
+    for (u32 value : {head, config.position.state, config.position.phase, config.count, number(config.stack)}) {
       write_varint(out, value);
     }
-    if (thread.guard && pushdown.is_lexeme(thread)) write_sized(out, pushdown.frames().seen().spell(thread.text));
-    if (pushdown.program().compares_items()) pushdown.items().write(thread.scan, out);
+    if (config.guard && pushdown.is_lexeme(config)) write_sized(out, pushdown.frames().seen().spell(config.text));
+    if (pushdown.program().compares_items()) pushdown.items().write(config.scan, out);
   }
 }
 
-std::vector<Thread> read_threads(Pushdown& pushdown, Reader& reader) {
-  std::vector<u32> contexts{Pushdown::kRootContext}, frames;
+std::vector<Config> read_configs(Pushdown& pushdown, Reader& reader) {
+  std::vector<u32> stacks{Pushdown::kRootStack}, frames;
   for (u32 left = reader.varint_count(); left; left--) {
     frames.resize(reader.varint_count());
     reader.expect(!frames.empty());
-    for (u32& frame : frames) frame = read_frame(pushdown, reader, contexts);
-    contexts.push_back(pushdown.intern_context(frames));
+    for (u32& frame : frames) frame = read_frame(pushdown, reader, stacks);
+    stacks.push_back(pushdown.intern_stack(frames));
   }
-  std::vector<Thread> threads;
-  for (u32 left = reader.varint_count(); left; left--) threads.push_back(read_thread(pushdown, reader, contexts));
-  reader.expect(!threads.empty() && reader.at_end());
-  return threads;
+  std::vector<Config> configs;
+  for (u32 left = reader.varint_count(); left; left--) configs.push_back(read_config(pushdown, reader, stacks));
+  reader.expect(!configs.empty() && reader.at_end());
+  return configs;
 }
 
 }  // namespace maskwire

@@ -6,11 +6,8 @@ namespace maskwire {
 namespace {
 
 std::span<const u32> tokens_named(const Trie& trie, std::string_view name) {
-  u32 node = Trie::kRoot;
-  for (u8 byte : name) {
-    if ((node = trie.child(node, byte)) == kNone) return {};
-  }
-  return trie.tokens_at(node);
+  u32 node = trie.find(name);
+  return node == kNone ? std::span<const u32>() : trie.tokens_at(node);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ auto reversed(const Items& items) {
   return range;
 }
 
-auto words_of(const Thread& thread) { return std::bit_cast<std::array<u32, sizeof(Thread) / 4>>(thread); }
+auto words_of(const Config& config) { return std::bit_cast<std::array<u32, sizeof(Config) / 4>>(config); }
 
 }  // namespace
 
@@ -58,9 +58,10 @@ u32 SequenceReader::stack_of(const Frame& frame) {
   return stack;
 }
 
-// Of two threads of one shape: none of the first's counts that matter is higher, so it can read whatever the other can.
-bool SequenceReader::covers(const Thread& kept, const Thread& other) {
-  for (u32 a = kept.context, b = other.context; a != b; a = pushdown_.frame(a).parent, b = pushdown_.frame(b).parent) {
+// Of two configurations of one shape: none of the first's counts that matter is higher, so it can read whatever the
+// other can.
+bool SequenceReader::covers(const Config& kept, const Config& other) {
+  for (u32 a = kept.stack, b = other.stack; a != b; a = pushdown_.frame(a).parent, b = pushdown_.frame(b).parent) {
     if (pushdown_.frame(a).progress <= pushdown_.frame(b).progress) continue;
     Maximum& maximum = maxima_[pushdown_.frame(a).node];
     if (maximum == Maximum::kNear) return false;
@@ -73,14 +74,14 @@ bool SequenceReader::covers(const Thread& kept, const Thread& other) {
 bool SequenceReader::pop_head(Item& item) const {
   if (item.head + 1 >= item.end) return false;
   const Queued* next = &queues_[item.queue][++item.head];
-  item.thread.count -= next->lag - next[-1].lag;
+  item.config.count -= next->lag - next[-1].lag;
   item.trail = next->trail;
   return true;
 }
 
 u32 SequenceReader::lowest_count(const Item& item) const {
-  if (item.queue == kNone) return item.thread.count;
-  return item.thread.count - (queues_[item.queue][item.end - 1].lag - queues_[item.queue][item.head].lag);
+  if (item.queue == kNone) return item.config.count;
+  return item.config.count - (queues_[item.queue][item.end - 1].lag - queues_[item.queue][item.head].lag);
 }
 
 void SequenceReader::enqueue(Item& behind, const Item& item) {
@@ -93,7 +94,7 @@ void SequenceReader::enqueue(Item& behind, const Item& item) {
     queues_.push_back(std::move(own));
   }
   std::vector<Queued>& queue = queues_[behind.queue];
-  queue.push_back({item.trail, queue[behind.head].lag + behind.thread.count - item.thread.count});
+  queue.push_back({item.trail, queue[behind.head].lag + behind.config.count - item.config.count});
   behind.end++;
 }
 
@@ -106,20 +107,20 @@ void SequenceReader::queue_shadowed_items() {
   std::vector<Item> queued;
   u32 shadowed_place = kNone;  // Of the last of `queued`.
   for (Item item : items_) {
-    if (!pushdown_.is_lexeme(item.thread) || item.thread.guard) {
+    if (!pushdown_.is_lexeme(item.config) || item.config.guard) {
       queued.push_back(item), shadowed_place = kNone;
       continue;
     }
-    Thread uncounted = item.thread;
+    Config uncounted = item.config;
     uncounted.count = 0;
     u32 place = places.intern(words_of(uncounted));
     highest.resize(places.size());
-    if (item.thread.count >= highest[place]) {
-      highest[place] = item.thread.count;
-      queued.push_back({item.thread, item.trail}), shadowed_place = kNone;
+    if (item.config.count >= highest[place]) {
+      highest[place] = item.config.count;
+      queued.push_back({item.config, item.trail}), shadowed_place = kNone;
       if (!pop_head(item)) continue;
     }
-    if (place == shadowed_place && item.head + 1 >= item.end && item.thread.count < lowest_count(queued.back())) {
+    if (place == shadowed_place && item.head + 1 >= item.end && item.config.count < lowest_count(queued.back())) {
       enqueue(queued.back(), item);
     } else {
       queued.push_back(item), shadowed_place = place;
@@ -128,25 +129,25 @@ void SequenceReader::queue_shadowed_items() {
   items_ = std::move(queued);
 }
 
-void SequenceReader::drop_covered_items() {
+void SequenceReader::drop_subsumed_items() {
   if (items_.size() < 2) return;
-  Interner<u32> threads, shapes;
-  std::vector<Thread> last_kept;
+  Interner<u32> configs, shapes;
+  std::vector<Config> last_kept;
   size_t kept = 0;
-  auto has_met_minimum = [&](const Thread& thread) {
-    return pushdown_.is_lexeme(thread) && pushdown_.window(thread).min == 0;
+  auto has_met_minimum = [&](const Config& config) {
+    return pushdown_.is_lexeme(config) && pushdown_.window(config).min == 0;
   };
   for (Item item : items_) {
     do {
-      Thread shape = item.thread, last = item.thread;
-      shape.context = stacks_[shape.context].shape;
+      Config shape = item.config, last = item.config;
+      shape.stack = stacks_[shape.stack].shape;
       if (has_met_minimum(shape)) shape.count = kNone;
       u32 number = shapes.intern(words_of(shape));
-      if (number < last_kept.size() && covers(last_kept[number], item.thread)) continue;
-      if (!is_new(threads, words_of(item.thread))) continue;
+      if (number < last_kept.size() && covers(last_kept[number], item.config)) continue;
+      if (!is_new(configs, words_of(item.config))) continue;
       last.count = lowest_count(item);
       last_kept.resize(shapes.size());
-      last_kept[number] = has_met_minimum(last) ? last : item.thread;
+      last_kept[number] = has_met_minimum(last) ? last : item.config;
       items_[kept++] = item;
       break;
     } while (pop_head(item));
@@ -181,7 +182,7 @@ u32 SequenceReader::take(const Step& taken) {
   if (piece != Piece::kText && program_.has_token_leaves()) {
     expand(false);
     for (Item item : ready_) {
-      if (pushdown_.step_token(item.thread, taken.token, bytes)) whole.push_back(item);
+      if (pushdown_.step_token(item.config, taken.token, bytes)) whole.push_back(item);
     }
   }
   // A special token lies inside one literal, so no leaf ends within it.
@@ -190,20 +191,20 @@ u32 SequenceReader::take(const Step& taken) {
     expand(false);
     items_.clear();
     for (Item item : ready_) {
-      if (piece == Piece::kSpecialToken && !pushdown_.is_literal(item.thread)) continue;
-      auto step = [&](u8 byte) { return pushdown_.step(item.thread, byte); };
+      if (piece == Piece::kSpecialToken && !pushdown_.is_literal(item.config)) continue;
+      auto step = [&](u8 byte) { return pushdown_.step(item.config, byte); };
       if (std::ranges::all_of(bytes.substr(at, stride), step)) items_.push_back(item);
     }
-    drop_covered_items();
+    drop_subsumed_items();
     queue_shadowed_items();
   }
   size_t kept = 0;
   for (Item item : items_) {
     do {
       Item settled = item;
-      if (!pushdown_.settle(settled.thread, piece != Piece::kText)) continue;
+      if (!pushdown_.settle(settled.config, piece != Piece::kText)) continue;
       // A leaf that can only end has no more use for its count.
-      items_[kept++] = pushdown_.can_continue(settled.thread) ? settled : Item{settled.thread, settled.trail};
+      items_[kept++] = pushdown_.can_continue(settled.config) ? settled : Item{settled.config, settled.trail};
       break;
     } while (pop_head(item));
   }
@@ -220,10 +221,10 @@ bool SequenceReader::can_end(u32 spot) {
   return ending_.has_value();
 }
 
-bool SequenceReader::can_go_on(const Thread& thread) {
-  bool found = program_.token_leaf(thread.node);
-  pushdown_.next_bytes(thread).for_each([&](u8 byte) {
-    Thread next = thread;
+bool SequenceReader::can_go_on(const Config& config) {
+  bool found = program_.token_leaf(config.node);
+  pushdown_.next_bytes(config).for_each([&](u8 byte) {
+    Config next = config;
     found = found || (pushdown_.step(next, byte) && pushdown_.settle(next, false));
   });
   return found;
@@ -233,7 +234,7 @@ std::optional<std::vector<Match>> SequenceReader::matches(u32 spot, bool is_cut)
   load(spot);
   expand(is_cut);
   for (const Item& item : ready_) {
-    if (is_cut && can_go_on(item.thread)) return trails_.matches(item.trail);
+    if (is_cut && can_go_on(item.config)) return trails_.matches(item.trail);
   }
   if (!ending_) return std::nullopt;
   return trails_.matches(*ending_);
@@ -253,14 +254,14 @@ void SequenceReader::expand(bool is_cut) {
     auto [kind, item, value, barrier] = tasks_.back();
     tasks_.pop_back();
     barrier_ = barrier;
-    const Thread& thread = item.thread;
+    const Config& config = item.config;
     if (kind == Task::kLeaf) visit_leaf(item, is_cut);
     if (kind == Task::kKeep) ready_.push_back(item);
     if (kind == Task::kEnter &&
-        is_new(done_, std::array{thread.node, std::bit_cast<u32>(thread.guard), thread.context, barrier}))
+        is_new(done_, std::array{config.node, std::bit_cast<u32>(config.guard), config.stack, barrier}))
       enter(item);
-    if (kind == Task::kResume && is_new(done_, std::array{thread.context, value, barrier}))
-      resume(thread.context, item.trail, value);
+    if (kind == Task::kResume && is_new(done_, std::array{config.stack, value, barrier}))
+      resume(config.stack, item.trail, value);
     if (kind == Task::kCloseMarks) close_marks(value);
     limit_alternatives(done_.size());
   }
@@ -268,28 +269,28 @@ void SequenceReader::expand(bool is_cut) {
 }
 
 void SequenceReader::push_resume(u32 stack, u32 trail, u32 result) {
-  tasks_.push_back({Task::kResume, {{.context = stack}, trail}, result, barrier_});
+  tasks_.push_back({Task::kResume, {{.stack = stack}, trail}, result, barrier_});
 }
 
 void SequenceReader::visit_leaf(const Item& item, bool is_cut) {
-  Frame top = pushdown_.frame(item.thread.context);
+  Frame top = pushdown_.frame(item.config.stack);
   bool is_lazy = !is_cut && top.step == kClosesMark && marked_->is_lazy(top.node);
-  if (pushdown_.can_continue(item.thread)) is_lazy ? tasks_.push_back({Task::kKeep, item}) : ready_.push_back(item);
-  if (u32 result; pushdown_.ends(item.thread, result)) {
+  if (pushdown_.can_continue(item.config)) is_lazy ? tasks_.push_back({Task::kKeep, item}) : ready_.push_back(item);
+  if (u32 result; pushdown_.ends(item.config, result)) {
     if (is_lazy) push_close_marks();
-    if (u32 own = program_.barrier(item.thread.node); own != kNone) barrier_ = own;
-    push_resume(item.thread.context, item.trail, result);
+    if (u32 own = program_.barrier(item.config.node); own != kNone) barrier_ = own;
+    push_resume(item.config.stack, item.trail, result);
   }
 }
 
 void SequenceReader::enter(const Item& item) {
-  u32 node = item.thread.node, stack = item.thread.context, trail = item.trail;
+  u32 node = item.config.node, stack = item.config.stack, trail = item.trail;
   NodeKind kind = program_.kind(node);
-  if (kind == NodeKind::kLexeme || kind == NodeKind::kWords || item.thread.guard) {
-    Item entered{pushdown_.enter(node, item.thread.guard, stack), trail};
+  if (kind == NodeKind::kLexeme || kind == NodeKind::kWords || item.config.guard) {
+    Item entered{pushdown_.enter(node, item.config.guard, stack), trail};
     // As in the masks, a guarded leaf does not end before it has read a byte.
-    if (!item.thread.guard) return tasks_.push_back({Task::kLeaf, entered, 0, barrier_});
-    if (pushdown_.can_continue(entered.thread)) ready_.push_back(entered);
+    if (!item.config.guard) return tasks_.push_back({Task::kLeaf, entered, 0, barrier_});
+    if (pushdown_.can_continue(entered.config)) ready_.push_back(entered);
     return;
   }
   if (kind == NodeKind::kForever) return void(pause_ = pause_.value_or(trail));
@@ -336,7 +337,7 @@ void SequenceReader::resume(u32 stack, u32 trail, u32 result) {
     u32 next = move.is_last ? frame.parent : stack_of(move.next);
     size_t older = tasks_.size();
     program_.for_each_option(move.child, barrier_, [&](u32 child) {
-      tasks_.push_back({Task::kEnter, {{.node = child, .guard = move.guard, .context = next}, trail}, 0, barrier_});
+      tasks_.push_back({Task::kEnter, {{.node = child, .guard = move.guard, .stack = next}, trail}, 0, barrier_});
     });
     std::reverse(tasks_.begin() + older, tasks_.end());
   }

@@ -38,9 +38,9 @@ class SequenceReader {
   std::optional<std::vector<Match>> matches(u32 spot, bool is_cut);
 
  private:
-  // A reading in a leaf. The thread's `context` is its stack: a frame, whose `parent` is the next frame.
+  // A reading in a leaf. The configuration's `stack` is its stack: a frame, whose `parent` is the next frame.
   struct Item {
-    Thread thread;
+    Config config;
     u32 trail;
     // The entries `head` to `end` of this queue, if any, are the item itself and the readings that wait behind it.
     u32 queue = kNone, head = 0, end = 0;
@@ -72,7 +72,7 @@ class SequenceReader {
   };
   struct Task {
     enum Kind : u32 { kLeaf, kKeep, kEnter, kResume, kCloseMarks } kind;
-    Item item;            // kEnter takes the thread's node, guard and stack, and kResume its stack.
+    Item item;            // kEnter takes the configuration's node, guard and stack, and kResume its stack.
     u32 value = 0;        // For kResume, the child's result. For kCloseMarks, how many of `closing_` are older.
     u32 barrier = kNone;  // The result of the last leaf that read something.
   };
@@ -83,13 +83,13 @@ class SequenceReader {
 
   u32 stack_of(const Frame& frame);
   u32 take(const Step& step);
-  bool covers(const Thread& kept, const Thread& other);
+  bool covers(const Config& kept, const Config& other);
   bool pop_head(Item& item) const;
   u32 lowest_count(const Item& item) const;
   void enqueue(Item& behind, const Item& item);
-  void drop_covered_items();
+  void drop_subsumed_items();
   void queue_shadowed_items();
-  bool can_go_on(const Thread& thread);
+  bool can_go_on(const Config& config);
 
   // Sets `ready_` and `ending_` from `items_`. At a cut, free text is not lazy, since it may have been about to go on.
   void expand(bool is_cut);

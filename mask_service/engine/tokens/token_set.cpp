@@ -93,8 +93,13 @@ Digest Mask::compute_digest() const {
   return bits.digest();
 }
 
-void Mask::forbid(u32 token) {
-  if (!std::erase(added, token)) removed.insert(std::ranges::lower_bound(removed, token), token);
+Mask Mask::without(std::span<const u32> tokens) const {
+  Mask rest;
+  rest.base = base;
+  std::ranges::set_difference(added, tokens, std::back_inserter(rest.added));
+  std::ranges::set_union(removed, tokens, std::back_inserter(rest.removed));
+  rest.seal();
+  return rest;
 }
 
 bool Mask::has(u32 token) const {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "native/digest.h"
+#include "native/flat_map.h"
 
 namespace maskwire {
 
@@ -53,7 +54,7 @@ struct Mask {
   // The tokens may repeat.
   static Mask of(std::vector<u32> tokens, u32 word_count);
 
-  // Makes it a base alone if it lists very many tokens.
+  // If very many tokens are listed, moves them all into a new base.
   void fold_long_list(u32 word_count);
 
   // `out` is at least as long as the vocabulary needs.
@@ -63,11 +64,11 @@ struct Mask {
   // Sorts both lists and leaves in them just the bits that differ from the base, so that together they are its
   // flips.
   void seal();
-  // These come after `seal`.
+  // These need the mask to be sealed.
   bool has(u32 token) const;
   u32 size() const { return u32((base ? base->size() : 0) + added.size() - removed.size()); }
-  // For a token that it has, before any digest.
-  void forbid(u32 token);
+  // `tokens` must be ascending, and all in the mask.
+  Mask without(std::span<const u32> tokens) const;
 
   // Names the content, however it is stored. With a base it hashes a whole bitset, so IndexCache remembers it.
   Digest compute_digest() const;
@@ -78,6 +79,21 @@ struct Mask {
 
  private:
   bool sealed_ = false;
+};
+
+// Counts the bytes of the bases that some masks keep alive, each once, since the index cache may drop them.
+class HeldBitsets {
+ public:
+  void note(const Mask& mask) {
+    if (!mask.base || serials_.find(mask.base->serial())) return;
+    serials_.set(mask.base->serial(), 0);
+    bytes_ += mask.base->bytes();
+  }
+  size_t bytes() const { return bytes_ + serials_.bytes(); }
+
+ private:
+  FlatMap serials_;
+  size_t bytes_ = 0;
 };
 
 }  // namespace maskwire

@@ -2,10 +2,6 @@
 
 #include <algorithm>
 
-#include "mask_service/engine/characters/decoder.h"
-#include "native/flat_map.h"
-#include "native/lists.h"
-
 namespace maskwire {
 
 Trie::Trie(std::vector<std::pair<std::string_view, u32>> tokens) {
@@ -22,11 +18,10 @@ Trie::Trie(std::vector<std::pair<std::string_view, u32>> tokens) {
   bytes_.reserve(node_count);
   bytes_.push_back(0);
   below_.resize(node_count);
-  build(tokens, kRoot, 0, 0);
+  build(tokens, kRoot, 0);
 }
 
-// `decoder_bits` is kNone below a byte that broke UTF-8.
-void Trie::build(const std::vector<std::pair<std::string_view, u32>>& tokens, u32 node, u32 depth, u32 decoder_bits) {
+void Trie::build(const std::vector<std::pair<std::string_view, u32>>& tokens, u32 node, u32 depth) {
   u32 at = nodes_[node].begin, end = nodes_[node].end;
   while (at < end && tokens[at].first.size() == depth) at++;
   nodes_[node].own_end = at;
@@ -43,20 +38,11 @@ void Trie::build(const std::vector<std::pair<std::string_view, u32>>& tokens, u3
   below.depth = u16(depth);
   for (u32 child = first_child(node); child < children_end(node); child++) {
     u8 byte = bytes_[child];
-    Decoder decoder(decoder_bits);
-    u32 character = decoder_bits == kNone ? Decoder::kInvalid : decoder.feed(byte, false);
-    Kinds& kinds = below_[child].kinds;
-    kinds = kind_within({character, character});
-    if (character == Decoder::kPending) {
-      decoder.any_pending([&](CharRange range) { return kinds = kind_within(range); });
-    }
-    build(tokens, child, depth + 1, character == Decoder::kInvalid ? kNone : decoder.bits());
+    build(tokens, child, depth + 1);
     const Below& more = below_[child];
     below.ascii[0] |= more.ascii[0];
     below.ascii[1] |= more.ascii[1];
     if (byte < 128) below.ascii[byte >> 6] |= u64{1} << (byte & 63);
-    below.kinds |= more.kinds;
-    below.height = std::max(below.height, u16(more.height + 1));
   }
 }
 
@@ -69,8 +55,7 @@ u32 Trie::longest_prefix(std::string_view text) const {
   return token;
 }
 
-u32 Trie::find(std::string_view text) const {
-  u32 node = kRoot;
+u32 Trie::find(std::string_view text, u32 node) const {
   for (size_t at = 0; at < text.size() && node != kNone; at++) node = child(node, text[at]);
   return node;
 }

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "mask_service/engine/characters/kinds.h"
+#include "native/common.h"
 
 namespace maskwire {
 
@@ -14,12 +14,10 @@ class Trie {
  public:
   static constexpr u32 kRoot = 0;
 
-  // What a subtree holds, so that a walk can take or skip it whole.
+  // What a subtree holds, so that a walk can skip it.
   struct Below {
-    u64 ascii[2] = {};
-    u16 height = 0;
-    u16 depth = 0;    // The node's own, in bytes.
-    Kinds kinds = 0;  // Of the node's own character too.
+    u64 ascii[2] = {};  // The ASCII bytes below the node.
+    u16 depth = 0;      // Of the node itself, in bytes.
 
     bool has(u8 ascii_byte) const { return ascii[ascii_byte >> 6] >> (ascii_byte & 63) & 1; }
   };
@@ -54,8 +52,8 @@ class Trie {
 
   // The longest token with which `text` starts, or kNone.
   u32 longest_prefix(std::string_view text) const;
-  // The node that `text` leads to, or kNone.
-  u32 find(std::string_view text) const;
+  // The node that `text` leads to from `node`, or kNone.
+  u32 find(std::string_view text, u32 node = kRoot) const;
   // Whether a longer token starts with `text`.
   bool goes_past(std::string_view text) const;
 
@@ -71,7 +69,7 @@ class Trie {
   };
 
   std::span<const u32> slice(u32 begin, u32 end) const { return {tokens_.data() + begin, end - begin}; }
-  void build(const std::vector<std::pair<std::string_view, u32>>& tokens, u32 node, u32 depth, u32 decoder_bits);
+  void build(const std::vector<std::pair<std::string_view, u32>>& tokens, u32 node, u32 depth);
 
   std::vector<Node> nodes_;
   std::vector<u8> bytes_;

@@ -41,7 +41,7 @@ Vocabulary::Vocabulary(std::vector<std::string> tokens, const std::vector<u32>& 
   for (int first = 0; first <= drops_first_space_; first++) {
     std::vector<std::string_view> texts;
     for (u32 token : trie(first).tokens()) texts.push_back(text(token, first));
-    concordances_[first] = Concordance(trie(first), texts, mask_words());
+    inverted_indices_[first] = InvertedIndex(trie(first), texts, mask_words());
   }
 }
 
@@ -80,7 +80,7 @@ size_t Vocabulary::bytes() const {
   size_t texts = 0;
   for (const std::string& token : tokens_) texts += token.size() < 16 ? 0 : token.size() + 16;
   return texts + bytes_of(tokens_) + bytes_of(roles_) + trie_.bytes() + first_trie_.bytes() + special_trie_.bytes() +
-         concordances_[0].bytes() + concordances_[1].bytes();
+         inverted_indices_[0].bytes() + inverted_indices_[1].bytes();
 }
 
 }  // namespace maskwire

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "mask_service/engine/lexemes/automaton.h"
-#include "mask_service/engine/tokens/concordance.h"
+#include "mask_service/engine/tokens/inverted_index.h"
 
 namespace maskwire {
 
@@ -38,7 +38,7 @@ class Vocabulary {
 
   const Trie& trie(bool first = false) const { return first ? first_trie_ : trie_; }
   // For either trie of ordinary tokens.
-  const Concordance& concordance(const Trie& trie) const { return concordances_[&trie == &first_trie_]; }
+  const InvertedIndex& inverted_index(const Trie& trie) const { return inverted_indices_[&trie == &first_trie_]; }
   std::string_view text_at(const Trie& trie, u32 place) const {
     return text(trie.tokens()[place], &trie == &first_trie_);
   }
@@ -62,7 +62,7 @@ class Vocabulary {
   Trie trie_;
   Trie first_trie_;
   Trie special_trie_;
-  Concordance concordances_[2];
+  InvertedIndex inverted_indices_[2];
   Alphabet alphabet_;
 };
 

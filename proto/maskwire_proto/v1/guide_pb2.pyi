@@ -75,6 +75,7 @@ class Guide(google.protobuf.message.Message):
     GRAMMAR_FIELD_NUMBER: builtins.int
     STRUCTURAL_TAG_FIELD_NUMBER: builtins.int
     QUOTE_FIELD_NUMBER: builtins.int
+    STOP_TOKEN_IDS_FIELD_NUMBER: builtins.int
     literal: builtins.str
     """Exactly this text, in which special tokens may stand."""
     regex: builtins.str
@@ -105,6 +106,12 @@ class Guide(google.protobuf.message.Message):
     def grammar(self) -> Global___Grammar: ...
     @property
     def quote(self) -> Global___Quote: ...
+    @property
+    def stop_token_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Ordinary tokens that the client treats as EOS. A token budget then leaves room for an ending without them. The
+        masks may still hold them, so the client removes them. Only the outermost guide may have any.
+        """
+
     def __init__(
         self,
         *,
@@ -121,9 +128,10 @@ class Guide(google.protobuf.message.Message):
         grammar: Global___Grammar | None = ...,
         structural_tag: builtins.str = ...,
         quote: Global___Quote | None = ...,
+        stop_token_ids: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "grammar", b"grammar", "json", b"json", "kind", b"kind", "literal", b"literal", "quote", b"quote", "regex", b"regex", "repeat", b"repeat", "structural_tag", b"structural_tag", "tagged", b"tagged", "text", b"text"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "grammar", b"grammar", "json", b"json", "kind", b"kind", "literal", b"literal", "quote", b"quote", "regex", b"regex", "repeat", b"repeat", "structural_tag", b"structural_tag", "tagged", b"tagged", "text", b"text"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["any_of", b"any_of", "choice", b"choice", "concat", b"concat", "fsm", b"fsm", "grammar", b"grammar", "json", b"json", "kind", b"kind", "literal", b"literal", "quote", b"quote", "regex", b"regex", "repeat", b"repeat", "stop_token_ids", b"stop_token_ids", "structural_tag", b"structural_tag", "tagged", b"tagged", "text", b"text"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["literal", "regex", "json", "choice", "fsm", "concat", "any_of", "repeat", "text", "tagged", "grammar", "structural_tag", "quote"] | None: ...
 
 Global___Guide: typing_extensions.TypeAlias = Guide

@@ -8,6 +8,7 @@
 #include <functional>
 #include <string_view>
 
+#include "mask_service/engine/characters/decoder.h"
 #include "mask_service/engine/tokens/symbol_set.h"
 #include "mask_service/engine/tokens/trie.h"
 #include "native/lists.h"
@@ -15,20 +16,20 @@
 namespace maskwire {
 
 // A set of tokens twice over: by id, as in a mask, and then by place in the trie, where a subtree is one run.
-using TwinBits = std::vector<u32>;
+using DualBitset = std::vector<u32>;
 
-class Concordance {
+class InvertedIndex {
  public:
   // Longer tokens are not told apart by their length.
   static constexpr u32 kMaxLength = 32;
 
-  Concordance() = default;
+  InvertedIndex() = default;
   // `texts` are those of the trie's tokens, in its order.
-  Concordance(const Trie& trie, std::span<const std::string_view> texts, u32 mask_words);
+  InvertedIndex(const Trie& trie, std::span<const std::string_view> texts, u32 mask_words);
 
   size_t mask_words() const { return mask_words_; }
-  TwinBits none() const { return TwinBits(2 * mask_words_); }
-  void add(TwinBits& bits, u32 place) const {
+  DualBitset none() const { return DualBitset(2 * mask_words_); }
+  void add(DualBitset& bits, u32 place) const {
     set_bit(bits.data(), ids_[place]);
     set_bit(bits.data() + mask_words_, place);
   }
@@ -40,10 +41,10 @@ class Concordance {
   float share(const SymbolSet& symbols) const;
 
   // Tokens that are not the start of a UTF-8 text have neither a head nor a tail.
-  TwinBits with_head_in(const SymbolSet& symbols) const { return holding(heads_, symbols); }
-  TwinBits with_any_in_tail(const SymbolSet& symbols) const { return holding(tails_, symbols); }
+  DualBitset with_head_in(const SymbolSet& symbols) const { return holding(heads_, symbols); }
+  DualBitset with_any_in_tail(const SymbolSet& symbols) const { return holding(tails_, symbols); }
   // By characters, the unfinished one included. For 0 to kMaxLength, and past that for all that have a head.
-  const TwinBits& no_longer_than(u32 length) const { return by_length_[std::min(length, kMaxLength + 1)]; }
+  const DualBitset& no_longer_than(u32 length) const { return by_length_[std::min(length, kMaxLength + 1)]; }
   u32 length(u32 token) const { return lengths_[token]; }
   u32 longest() const { return longest_; }
 
@@ -53,16 +54,16 @@ class Concordance {
   struct Run {
     u32 begin;
     u32 end;
-    TwinBits holders;
+    DualBitset holders;
   };
   struct Postings {
     Lists<u32> places;  // By symbol. Empty for one that is a run by itself.
     std::vector<Run> runs;
-    TwinBits beyond_ascii;
+    DualBitset beyond_ascii;
   };
 
   Postings gather(Lists<u32> places) const;
-  TwinBits holding(const Postings& postings, const SymbolSet& symbols) const;
+  DualBitset holding(const Postings& postings, const SymbolSet& symbols) const;
 
   size_t mask_words_ = 0;
   std::vector<u32> ids_;         // By place.
@@ -71,12 +72,12 @@ class Concordance {
   std::vector<float> shares_;  // Of each ASCII symbol, and then the mean of each later word's.
   Postings heads_;
   Postings tails_;
-  std::vector<TwinBits> by_length_;
+  std::vector<DualBitset> by_length_;
   std::vector<u8> lengths_;  // By id, up to kMaxLength + 1.
   u32 longest_ = 0;
 };
 
-inline void unite(TwinBits& bits, const TwinBits& other) {
+inline void unite(DualBitset& bits, const DualBitset& other) {
   std::ranges::transform(bits, other, bits.begin(), std::bit_or{});
 }
 

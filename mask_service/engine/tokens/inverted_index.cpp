@@ -1,4 +1,4 @@
-#include "mask_service/engine/tokens/concordance.h"
+#include "mask_service/engine/tokens/inverted_index.h"
 
 #include "native/meter.h"
 
@@ -22,7 +22,7 @@ bool for_each_character(std::string_view text, Visit visit) {
 
 }  // namespace
 
-Concordance::Concordance(const Trie& trie, std::span<const std::string_view> texts, u32 mask_words)
+InvertedIndex::InvertedIndex(const Trie& trie, std::span<const std::string_view> texts, u32 mask_words)
     : mask_words_(mask_words), ids_(trie.tokens().begin(), trie.tokens().end()), lengths_(32 * mask_words) {
   Lists<u32> spelled;
   std::vector<u32> own, symbol_of(Decoder::kPending + 1);
@@ -71,7 +71,7 @@ Concordance::Concordance(const Trie& trie, std::span<const std::string_view> tex
   for (u32 length = 1; length < by_length_.size(); length++) unite(by_length_[length], by_length_[length - 1]);
 }
 
-Concordance::Postings Concordance::gather(Lists<u32> places) const {
+InvertedIndex::Postings InvertedIndex::gather(Lists<u32> places) const {
   // A list this long takes half the memory of a run's bitsets.
   size_t enough = std::max<size_t>(mask_words_, 8);
   Postings postings{.beyond_ascii = none()};
@@ -91,10 +91,10 @@ Concordance::Postings Concordance::gather(Lists<u32> places) const {
   return postings;
 }
 
-TwinBits Concordance::holding(const Postings& postings, const SymbolSet& symbols) const {
+DualBitset InvertedIndex::holding(const Postings& postings, const SymbolSet& symbols) const {
   u32 symbol_count = postings.places.size();
   bool has_all_beyond = symbols.count(kUnfinishedSymbol, symbol_count) == symbol_count - kUnfinishedSymbol;
-  TwinBits found = has_all_beyond ? postings.beyond_ascii : none();
+  DualBitset found = has_all_beyond ? postings.beyond_ascii : none();
   for (const Run& run : postings.runs) {
     if (has_all_beyond && run.begin >= kUnfinishedSymbol) break;
     u32 count = symbols.count(run.begin, run.end);
@@ -111,7 +111,7 @@ TwinBits Concordance::holding(const Postings& postings, const SymbolSet& symbols
   return found;
 }
 
-void Concordance::add_symbols(SymbolSet& symbols, CharRange characters) const {
+void InvertedIndex::add_symbols(SymbolSet& symbols, CharRange characters) const {
   symbols.add(characters.first, std::min(characters.last + 1, 128u));
   if (characters.last < 128) return;
   auto begin = std::ranges::lower_bound(characters_, characters.first);
@@ -120,7 +120,7 @@ void Concordance::add_symbols(SymbolSet& symbols, CharRange characters) const {
               kFirstRankedSymbol + u32(end - characters_.begin()));
 }
 
-float Concordance::share(const SymbolSet& symbols) const {
+float InvertedIndex::share(const SymbolSet& symbols) const {
   float total = 0;
   for (size_t i = 0; i < symbols.words().size(); i++) {
     if (i >= 2) total += float(std::popcount(symbols.word(i))) * shares_[128 + i];
@@ -130,7 +130,7 @@ float Concordance::share(const SymbolSet& symbols) const {
   return total;
 }
 
-size_t Concordance::bytes() const {
+size_t InvertedIndex::bytes() const {
   size_t bitsets = heads_.runs.size() + tails_.runs.size() + by_length_.size() + 2;
   return bitsets * 8 * mask_words_ + heads_.places.bytes() + tails_.places.bytes() + bytes_of(ids_) +
          bytes_of(characters_) + bytes_of(lengths_);

@@ -1,34 +1,16 @@
-#include "mask_service/engine/budget/shortest_word.h"
+#include "mask_service/engine/budget/word_finder.h"
 
 #include "native/meter.h"
 
 namespace maskwire {
 namespace {
 
-// An escaped surrogate pair.
-constexpr u32 kMaxCharacterBytes = 12;
-// Excluded values are followed this far; past it, no completion is known.
-constexpr u32 kMaxDetour = 1024;
+// The search recurses along an excluded value. Past this depth it unwinds, and solves the deep place first.
+constexpr u32 kDeepest = 256;
 
-// Characters that take one byte and tokenise well come first.
-constexpr CharRange kPreferred[] = {{'a', 'z'},  {'0', '9'}, {'A', 'Z'},     {'#', '['},
-                                    {']', 0x7F}, {' ', '!'}, {0xA1, 0xD7FF}, {0, kLastCodePoint}};
-
-u32 rank_of(u32 character) {
-  return u32(std::ranges::find_if(kPreferred, [&](CharRange range) { return range.has(character); }) - kPreferred);
-}
-
-std::pair<u32, u32> order_of(u32 character) { return {rank_of(character), character}; }
-
-// The preferred character of a range.
-u32 best_of(CharRange characters) {
-  auto meets = [&](CharRange range) { return range.first <= characters.last && characters.first <= range.last; };
-  return std::max(characters.first, std::ranges::find_if(kPreferred, meets)->first);
-}
-
-u32 widest_character(const Lexeme& lexeme) {
-  return !lexeme.decodes_json() && lexeme.automaton().is_ascii() ? 1 : kMaxCharacterBytes;
-}
+struct TooDeep {
+  u32 place;
+};
 
 void append_hex(std::string& out, u32 character) {
   if (character > 0xFFFF) {
@@ -68,6 +50,13 @@ bool append_rest(std::string& out, Decoder decoder, bool json, u32 character) {
 
 }  // namespace
 
+WordFinder::WordFinder(const Program& program, TokenCounter& counter, const Alphabet& alphabet)
+    : program_(program), counter_(counter), alphabet_(alphabet), may_be_guarded_(program.size()) {
+  for (u32 node = 0; node < program.size(); node++) {
+    for (u32 leaf : program.value_leaves(node)) may_be_guarded_[leaf] = true;
+  }
+}
+
 u32 WordFinder::number(GuardedPlace place) {
   if (place.cursor.has_diverged()) place.owner = kNone, place.cursor = {};
   place.position.phase = 0;
@@ -77,61 +66,49 @@ u32 WordFinder::number(GuardedPlace place) {
   return id;
 }
 
-// For each target, its preferred character. The most preferred is first.
-const std::vector<WordFinder::BestEdge>& WordFinder::best_edges(const GuardedPlace& place) {
-  const Lexeme& lexeme = lexeme_of(place);
-  std::pair key(lexeme.serial(), place.position.state);
+const std::vector<PreferredEdge>& WordFinder::edges_of(const GuardedPlace& place) {
+  const BoundAutomaton& automaton = lexeme_of(place).automaton();
+  std::pair key(lexeme_of(place).serial(), automaton.row_of(place.position.state));
   if (auto known = edges_.find(key); known != edges_.end()) return known->second;
-  std::vector<BestEdge> edges;
-  lexeme.automaton().any_edge(place.position.state, {0, kLastCodePoint}, [&](u32 target, CharRange characters) {
-    spend(2 + edges.size());
-    u32 best = best_of(characters);
-    auto same = std::ranges::find(edges, target, &BestEdge::target);
-    if (same == edges.end()) {
-      edges.push_back({best, target});
-    } else if (order_of(best) < order_of(same->character)) {
-      same->character = best;
-    }
-    return false;
-  });
-  std::ranges::sort(edges, {}, [](BestEdge edge) { return order_of(edge.character); });
+  std::vector<PreferredEdge> edges = preferred_edges(automaton, place.position.state);
   edge_bytes_ += 96 + bytes_of(edges);
   return edges_[key] = std::move(edges);
 }
 
 // `place` has the window that is left after the character.
 WordFinder::Pick WordFinder::pick_freely(GuardedPlace place) {
-  const Lengths& lengths = lexeme_of(place).automaton().lengths();
-  BestEdge best{};
+  const BoundAutomaton& automaton = lexeme_of(place).automaton();
+  PreferredEdge best{};
   u32 least = kUnbounded;
-  for (BestEdge edge : best_edges(place)) {
+  for (PreferredEdge edge : edges_of(place)) {
     spend(2);
-    if (u32 length = lengths.least(edge.target, place.window); length < least) least = length, best = edge;
+    u32 length = automaton.lengths().least(automaton.target(place.position.state, edge.slot), place.window);
+    if (length < least) least = length, best = edge;
     if (least == place.window.min) break;
   }
   if (least == kUnbounded) return {};
-  place.position.state = best.target;
+  place.position.state = automaton.target(place.position.state, best.slot);
   return {least + 1, best.character, number(place)};
 }
 
-// Improves `best` with the characters, all of which lead to `next` but for its cursor.
+// Replaces `best` if one of the characters starts a better ending. They all lead to `next`, apart from its cursor.
 void WordFinder::consider(GuardedPlace next, CharRange characters, u32 depth, Pick& best) {
   auto beats = [&](u32 length, u32 character) {
-    return length != best.length ? length < best.length : order_of(character) < order_of(best.character);
+    return length != best.length ? length < best.length : preference_of(character) < preference_of(best.character);
   };
   spend(3);
   u32 least = saturating_add(lexeme_of(next).automaton().lengths().least(next.position.state, next.window), 1);
   if (least == kUnbounded) return;
-  for (u32 rank = 0; rank < std::size(kPreferred); rank++) {
-    u32 last = std::min(characters.last, kPreferred[rank].last);
-    for (u32 character = std::max(characters.first, kPreferred[rank].first); character <= last; character++) {
-      if (rank_of(character) != rank) continue;
+  for (u32 rank = 0; rank < std::size(kPreferredCharacters); rank++) {
+    u32 last = std::min(characters.last, kPreferredCharacters[rank].last);
+    for (u32 character = std::max(characters.first, kPreferredCharacters[rank].first); character <= last; character++) {
+      if (preference_of(character).first != rank) continue;
       if (!beats(least, character)) return;
-      spend(10);
+      spend(20);
       GuardedPlace after = next;
       if (!next.cursor.has_diverged()) after.cursor = exclusion_->after(next.cursor, character);
       u32 place = number(after);
-      u32 length = after.cursor.has_diverged() ? least : saturating_add(pick(place, depth + 1).length, 1);
+      u32 length = after.cursor.has_diverged() ? least : saturating_add(pick(place, depth).length, 1);
       if (length != kUnbounded && beats(length, character)) best = {length, character, place};
     }
   }
@@ -139,8 +116,21 @@ void WordFinder::consider(GuardedPlace next, CharRange characters, u32 depth, Pi
 
 WordFinder::Pick WordFinder::pick(u32 id, u32 depth) {
   if (picks_[id]) return *picks_[id];
-  if (depth > kMaxDetour) return {};
-  spend(10);
+  if (depth > kDeepest) throw TooDeep{id};
+  if (depth > 0) return search(id, depth);
+  for (std::vector<u32> pending{id}; !pending.empty();) {
+    try {
+      search(pending.back(), 0);
+      pending.pop_back();
+    } catch (TooDeep deeper) {
+      pending.push_back(deeper.place);
+    }
+  }
+  return *picks_[id];
+}
+
+WordFinder::Pick WordFinder::search(u32 id, u32 depth) {
+  spend(20);
   auto place = places_.value<GuardedPlace>(id);
   const BoundAutomaton& automaton = lexeme_of(place).automaton();
   bool is_free = place.cursor.has_diverged();
@@ -156,7 +146,7 @@ WordFinder::Pick WordFinder::pick(u32 id, u32 depth) {
       automaton.any_edge(place.position.state, {0, kLastCodePoint}, [&](u32 target, CharRange characters) {
         GuardedPlace next = place;
         next.position.state = target;
-        consider(next, characters, depth, best);
+        consider(next, characters, depth + 1, best);
         return false;
       });
     }
@@ -183,6 +173,23 @@ u32 WordFinder::ending_bytes(u32 place, const Lexeme& lexeme) {
     picks_[path[i]]->bytes = bytes += u32(spelled.size());
   }
   return bytes;
+}
+
+std::optional<Word> WordFinder::cheapest(const GuardedPlace& place, const Exclusion* exclusion, size_t wanted_bytes) {
+  std::optional<Word> word = shortest(place, exclusion, wanted_bytes);
+  const Lexeme& lexeme = lexeme_of(place);
+  bool opens = place.position.phase == Position::kBeforeQuote;
+  u32 quotes = opens + lexeme.is_json();
+  // The token graph knows nothing of guards, counts or unfinished characters, and cannot improve on a single byte.
+  // A leaf must end alike with and without its guard, since the budget drops a guard that can no longer matter.
+  if (!word || word->cost <= quotes + 1 || exclusion || may_be_guarded_[place.lexeme] || !place.window.is_free() ||
+      program_.lexeme(place.lexeme).token_limit != kUnbounded || !(opens || place.position.is_between()))
+    return word;
+  u32 cost = saturating_add(counter_.tokens_to_end(lexeme, place.position.state), quotes);
+  if (cost > word->cost) return word;
+  std::string text(opens, '"');
+  if (counter_.append_way_to_end(lexeme, place.position.state, wanted_bytes, text)) text.append(lexeme.is_json(), '"');
+  return Word{std::move(text), cost};
 }
 
 std::optional<Word> WordFinder::shortest(GuardedPlace place, const Exclusion* exclusion, size_t wanted_bytes) {
@@ -229,30 +236,6 @@ std::optional<Word> WordFinder::shortest(GuardedPlace place, const Exclusion* ex
   if (lexeme.is_json() && picks_[id]->length == 0) text.push_back('"');
   spend(5 + text.size());
   return Word{std::move(text), bytes};
-}
-
-u32 longest_shortest_word(const Lexeme& lexeme, Window window, u32 excluded_count,
-                          const std::function<size_t()>& longest_excluded) {
-  const BoundAutomaton& automaton = lexeme.automaton();
-  u64 characters = window.min ? u64(window.min) + automaton.size() : automaton.lengths().farthest();
-  if (!excluded_count)
-    return saturate(characters * (lexeme.is_plain() ? 1 : kMaxCharacterBytes) + kMaxCharacterBytes + 2);
-  // One character leaves all the excluded values if there are enough to choose from. Otherwise one may be run to its
-  // end.
-  bool is_wide = automaton.size() == 1 && automaton.count_words(0, {1, 1}, kLastCodePoint) > excluded_count;
-  u64 detour = 2 + (is_wide ? 0 : longest_excluded());
-  return saturate(characters * (lexeme.is_plain() ? 1 : kMaxCharacterBytes) + detour * widest_character(lexeme) + 2);
-}
-
-u32 longest_fresh_word(const LexemeNode& node, u32 excluded_count) {
-  const BoundAutomaton& automaton = node.lexeme->automaton();
-  u32 most = std::min(node.length.max, automaton.lengths().longest(0));
-  u64 least = automaton.lengths().least(0, node.length), length = least;
-  while (length < std::min(most, kMaxCompletionBytes) &&
-         automaton.count_words(0, {node.length.min, u32(length)}, excluded_count + 1) <= excluded_count) {
-    length += std::max<u64>(1, length - least);
-  }
-  return saturate(std::min<u64>(length, most) * widest_character(*node.lexeme) + 2);
 }
 
 }  // namespace maskwire
