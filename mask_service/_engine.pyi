@@ -113,15 +113,15 @@ class MarkedProgram:
     def __init__(self, program: bytes, marked: Sequence[int], lazy: Sequence[int], /) -> None: ...
 
 class SequenceReader:
-    """A spot is a number for the text so far, and 0 for none. Spots stay good, so a sequence can go back or fork."""
+    """A state is a number for the text so far, and 0 for none. States last, so a sequence can go back or fork."""
 
     def __init__(self, program: MarkedProgram, /) -> None: ...
-    def after_text(self, spot: int, text: bytes, /) -> int:
+    def after_text(self, state: int, text: bytes, /) -> int:
         """For a prefix, which counts towards no token limit."""
-    def after_token(self, spot: int, text: bytes, is_special: bool, token: int, /) -> int: ...
-    def can_end(self, spot: int, /) -> bool:
+    def after_token(self, state: int, text: bytes, is_special: bool, token: int, /) -> int: ...
+    def can_end(self, state: int, /) -> bool:
         """The text is complete, or lacks only that an endless repeat goes on."""
-    def matches(self, spot: int, is_cut: bool, /) -> list[tuple[int, int, int | None, int | None]] | None:
+    def matches(self, state: int, is_cut: bool, /) -> list[tuple[int, int, int | None, int | None]] | None:
         """(node, first byte, end or None if open, index of the match around it), in the order in which they began.
 
         They are of the preferred reading that can end here. With `is_cut`, of the one that can go on, if any can.

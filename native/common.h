@@ -59,7 +59,7 @@ struct Window {
   u32 max = kUnbounded;
 
   bool is_free() const { return min == 0 && max == kUnbounded; }
-  // Only for `taken <= max`.
+  // The window that is left after `taken` more, which must be at most `max`.
   Window after(u32 taken) const { return {min > taken ? min - taken : 0, max == kUnbounded ? max : max - taken}; }
   // Counts that no bound tells apart are one count, so that they share states.
   u32 clamp(u32 count) const { return max == kUnbounded && count > min ? min : count; }

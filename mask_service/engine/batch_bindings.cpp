@@ -2,15 +2,15 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/vector.h>
 
+#include "mask_service/engine/prefetcher.h"
 #include "mask_service/engine/python_calls.h"
-#include "mask_service/engine/scout.h"
 
 namespace nb = nanobind;
 
 namespace maskwire {
 namespace {
 
-// The matchers of a batch, and a scout for them.
+// The matchers of a batch, and a prefetcher for them.
 class MatcherRows {
  public:
   void hold(nb::handle matchers) {
@@ -35,12 +35,12 @@ class MatcherRows {
     if (is_ahead_ || token_ids.size() != matchers_.size()) throw nb::value_error("each row takes one token a step");
     std::vector<u32> tokens(token_ids.size());
     std::ranges::transform(token_ids, tokens.begin(), token_of);
-    errands_ = {};
-    // The scout copies the matchers under the GIL, so one that is free now stays free until it is copied.
+    tasks_ = {};
+    // The prefetcher copies the matchers under the GIL, so one that is free now stays free until it is copied.
     for (Matcher* matcher : matchers_) claimed(*matcher, [] {});
     failures_ = nb::dict();
     is_ahead_ = true;
-    scout_.send(matchers_, tokens);
+    prefetcher_.send(matchers_, tokens);
   }
 
   nb::dict wait() {
@@ -48,14 +48,14 @@ class MatcherRows {
       GilRelease release;
       Claim claim(in_use_);
       if (!is_ahead_) return failures_;
-      errands_ = scout_.finish();
+      tasks_ = prefetcher_.finish();
     }
     Claim claim(in_use_);
     if (!std::exchange(is_ahead_, false)) return failures_;
     std::vector<std::pair<size_t, std::exception_ptr>> thrown;
-    for (size_t row = 0; row < errands_.size(); row++) {
+    for (size_t row = 0; row < tasks_.size(); row++) {
       try {
-        take_result(*matchers_[row], errands_[row]);
+        take_result(*matchers_[row], tasks_[row]);
       } catch (...) {
         thrown.emplace_back(row, std::current_exception());
       }
@@ -71,16 +71,15 @@ class MatcherRows {
     Engine& engine = matchers_[0]->engine();
     in_engine(engine, [&] {
       Claim claim(in_use_);
-      auto next = errands_.begin();
+      auto next = tasks_.begin();
       for (size_t row = 0; row < matchers_.size(); row++) {
         Matcher& matcher = *matchers_[row];
         Claim row_claim(matcher.in_use);
         // Rows leave and join, but those that stay mostly keep their order.
-        auto is_its = [&](const Scout::Errand& errand) { return matcher.is_level_with(errand.matcher); };
-        auto found = std::find_if(next, errands_.end(), is_its);
-        if (found == errands_.end() && (found = std::find_if(errands_.begin(), next, is_its)) == next)
-          found = errands_.end();
-        if (found == errands_.end() || found->failure) {
+        auto is_its = [&](const Prefetcher::Task& task) { return matcher.is_level_with(task.matcher); };
+        auto found = std::find_if(next, tasks_.end(), is_its);
+        if (found == tasks_.end() && (found = std::find_if(tasks_.begin(), next, is_its)) == next) found = tasks_.end();
+        if (found == tasks_.end() || found->failure) {
           maskwire::fill(matcher, rows.row(row));
         } else {
           found->mask.fill(rows.row(row));
@@ -91,16 +90,16 @@ class MatcherRows {
   }
 
  private:
-  static void take_result(Matcher& matcher, const Scout::Errand& errand) {
-    if (errand.token != kNone) {
+  static void take_result(Matcher& matcher, const Prefetcher::Task& task) {
+    if (task.token != kNone) {
       Claim claim(matcher.in_use);
-      if (matcher.is_one_token_behind(errand.matcher)) {
-        matcher = errand.matcher;
-      } else if (!errand.failure) {
+      if (matcher.is_one_token_behind(task.matcher)) {
+        matcher = task.matcher;
+      } else if (!task.failure) {
         throw used_by_two_threads();
       }
     }
-    if (errand.failure) std::rethrow_exception(errand.failure);
+    if (task.failure) std::rethrow_exception(task.failure);
   }
 
   static nb::object python_exception(const std::exception_ptr& thrown) {
@@ -114,11 +113,11 @@ class MatcherRows {
 
   nb::tuple owners_;
   std::vector<Matcher*> matchers_;
-  Scout scout_;
+  Prefetcher prefetcher_;
   bool is_ahead_ = false;
   nb::dict failures_;  // By row, of the last tokens. They are kept, since those rows have no mask.
   InUse in_use_;
-  std::span<const Scout::Errand> errands_;
+  std::span<const Prefetcher::Task> tasks_;
 };
 
 }  // namespace

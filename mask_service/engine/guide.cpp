@@ -89,19 +89,19 @@ std::shared_ptr<Guide> Engine::bind(std::string encoded) {
 }
 
 Guide::~Guide() {
-  for (const auto& shelf : shelves_) engine_->budget().remove(*shelf);
+  for (const auto& slot : slots_) engine_->budget().remove(*slot);
 }
 
-Shelf* Guide::shelf(u32 number) {
+PoolSlot* Guide::slot(u32 number) {
   std::lock_guard lock(mutex_);
-  return number < shelves_.size() ? shelves_[number].get() : nullptr;
+  return number < slots_.size() ? slots_[number].get() : nullptr;
 }
 
-Shelf& Guide::take_shelf() {
+PoolSlot& Guide::take_slot() {
   std::lock_guard lock(mutex_);
   for (size_t number = 0;; number++) {
-    if (number == shelves_.size()) shelves_.push_back(engine_->budget().add_shelf(u32(number)));
-    if (shelves_[number]->mutex.try_lock()) return *shelves_[number];
+    if (number == slots_.size()) slots_.push_back(engine_->budget().add_slot(u32(number)));
+    if (slots_[number]->mutex.try_lock()) return *slots_[number];
   }
 }
 

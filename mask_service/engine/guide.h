@@ -1,8 +1,8 @@
 // The engine's entry points: an Engine for each vocabulary, and a Guide for each program bound to it. Both are
 // thread-safe, and no call waits for another's work.
 //
-//     Lease lease(*guide);
-//     States& states = lease.states();
+//     PoolGuard pool guard(*guide);
+//     States& states = pool guard.states();
 //     Mask& mask = states.mask(states.after_token(states.read(bytes), token));
 #pragma once
 
@@ -12,7 +12,7 @@ namespace maskwire {
 
 class Guide;
 
-// mask_service/limits.py describes them.
+// The limits on one step, which mask_service/limits.py describes.
 struct StepLimits {
   size_t max_state_bytes;
   u64 max_step_work;
@@ -56,19 +56,19 @@ class Guide : public std::enable_shared_from_this<Guide> {
   const Program& program() const { return *program_; }
   // A table of states that belongs to no pool, and is under no limits.
   std::unique_ptr<States> new_table() const { return std::make_unique<States>(*engine_, program_); }
-  // Null if there is none of that number.
-  Shelf* shelf(u32 number);
+  // Null if the guide's pool has no slot of that number.
+  PoolSlot* slot(u32 number);
 
  private:
-  friend class Lease;
+  friend class PoolGuard;
 
-  // Locks the first shelf that nobody holds, which may be a new one.
-  Shelf& take_shelf();
+  // Locks the first slot that nobody holds, which may be a new one.
+  PoolSlot& take_slot();
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<const Program> program_;
-  std::mutex mutex_;  // Guards the list. Shelves stay for as long as the guide.
-  std::vector<std::unique_ptr<Shelf>> shelves_;
+  std::mutex mutex_;  // Guards the list. Slots stay for as long as the guide.
+  std::vector<std::unique_ptr<PoolSlot>> slots_;
 };
 
 // The nodes of a program that no text matches, whatever the vocabulary.

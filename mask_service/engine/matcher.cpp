@@ -2,7 +2,7 @@
 
 namespace maskwire {
 
-// A loop, where the default would recurse once for each token.
+// Frees the history in a loop, since the default destructor would recurse once for each token.
 Matcher::Step::~Step() {
   while (previous && previous.use_count() == 1) previous = std::move(previous->previous);
 }
@@ -16,20 +16,20 @@ Matcher::Matcher(std::shared_ptr<Guide> guide, std::string prefix, Progress star
   last_->bookmark = bookmark_;
 }
 
-void Matcher::replay(Lease& lease) {
+void Matcher::replay(PoolGuard& pool_guard) {
   const Step* from = last_.get();
   while (!from->saved) from = from->previous.get();
-  SequencePlace at{lease, from->previous ? lease.read(*from->saved) : lease.after_prefix(*from->saved)};
+  SequencePlace at{pool_guard, from->previous ? pool_guard.read(*from->saved) : pool_guard.after_prefix(*from->saved)};
   for (u32 token : last_tokens(token_count() - from->count)) {
     at.advance(token);
     at.next_step();
   }
-  bookmark_ = lease.bookmark(at.state);
+  bookmark_ = pool_guard.bookmark(at.state);
 }
 
 bool Matcher::try_advance(u32 token) {
-  Lease lease(*guide_, bookmark_);
-  SequencePlace at = place(lease);
+  PoolGuard pool_guard(*guide_, bookmark_);
+  SequencePlace at = place(pool_guard);
   if (!at.advance(token)) return false;
   u32 count = token_count() + 1, next_checkpoint = last_->next_checkpoint;
   std::shared_ptr<std::string> saved;

@@ -1,4 +1,4 @@
-// One sequence on its way through a guide. Copying it is the fork.
+// One sequence on its way through a guide. A copy is an independent fork.
 #pragma once
 
 #include "mask_service/engine/sequence.h"
@@ -22,20 +22,20 @@ class Matcher {
   Guide& guide() const { return *guide_; }
   Engine& engine() const { return guide_->engine(); }
 
-  // Calls `action` with the sequence, under a lease.
+  // Calls `action` with the sequence, under a pool guard.
   template <class Action>
   auto visit(Action action) {
-    Lease lease(*guide_, bookmark_);
-    return action(place(lease));
+    PoolGuard pool_guard(*guide_, bookmark_);
+    return action(place(pool_guard));
   }
   bool try_advance(u32 token);
   // Raises kRejected, and changes nothing, if the token is not allowed.
   void advance(int64_t token);
   void rollback(u32 count);
-  // From here on. Raises kGuide, and changes nothing, unless a completion is known to fit.
+  // Sets the budget from here on. Raises kGuide, and changes nothing, unless a completion is known to fit.
   void limit(Progress budget);
 
-  // Of a fork: neither has moved since.
+  // Whether neither this matcher nor its fork has moved since the fork was made.
   bool is_level_with(const Matcher& fork) const { return last_ == fork.last_; }
   bool is_one_token_behind(const Matcher& fork) const { return last_ == fork.last_->previous; }
   bool is_finished() const { return last_->progress.finished; }
@@ -52,18 +52,18 @@ class Matcher {
     u32 token;
     u32 count;
     Progress progress;
-    u32 next_checkpoint;  // A count.
+    u32 next_checkpoint;  // The token count at which the state's bytes are next saved.
     // The state's bytes, at a checkpoint. For the first step, the prefix.
     std::shared_ptr<const std::string> saved;
 
     ~Step();
   };
 
-  SequencePlace place(Lease& lease) {
-    if (!lease.holds(bookmark_)) replay(lease);
-    return {lease, bookmark_.state, last_->progress};
+  SequencePlace place(PoolGuard& pool_guard) {
+    if (!pool_guard.holds(bookmark_)) replay(pool_guard);
+    return {pool_guard, bookmark_.state, last_->progress};
   }
-  void replay(Lease& lease);
+  void replay(PoolGuard& pool_guard);
 
   std::shared_ptr<Guide> guide_;
   Bookmark bookmark_;

@@ -15,14 +15,15 @@ class Overhangs {
   }
 
   const std::string& text() const { return text_; }
-  // Without this, only the masks can tell, and the methods below may not be called.
+  // Whether the overhangs follow from the bytes alone. If not, the caller must use masks, and not the methods below.
   bool are_known() const {
     auto is_ascii = [](char byte) { return u8(byte) < 128; };
     return after_ != kNone &&
            (states_.engine().vocabulary().has_continuations() || std::ranges::all_of(text_, is_ascii));
   }
 
-  // Ascending. It stops at 0, since then no token is certain.
+  // The offsets in the text at which an overhang starts, in ascending order. If 0 is among them it is the only one
+  // returned, since then no token is certain.
   std::vector<u32> starts() {
     std::vector<u32> found;
     size_t longest = states_.engine().vocabulary().longest_token_bytes();
@@ -57,7 +58,7 @@ class Overhangs {
     return false;
   }
 
-  // At the node or below it. `state` is before the node's byte.
+  // The first allowed token at the trie node or below it, or kNone. `state` is the state before the node's byte.
   u32 first_token(u32 node, u32 state) {
     spend(2);
     if ((state = states_.after_byte(state, trie_.byte(node))) == kNone) return kNone;

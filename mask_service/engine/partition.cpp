@@ -33,7 +33,7 @@ bool Partitioner::is_tangled() const {
   bool is_tangled = wide_parts_.empty();
   for (const MaskLayout::Part& part : wide_parts_) {
     const Config &config = part.config, &first = wide_parts_[0].config;
-    // Each token of a value that is remembered leads to a state of its own.
+    // Each token of a remembered value leads to a state of its own, so a walk would share nothing.
     if (!pushdown.is_lexeme(config) || states_.program_->lexeme(config.node).lexeme->is_json() || config.guard)
       return false;
     is_tangled |= part.is_repeated || part.frontier != &root_ || config.node != first.node ||

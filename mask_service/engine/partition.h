@@ -26,7 +26,8 @@ class Partitioner {
 
   // The leaves that many tokens end in.
   std::span<const MaskLayout::Part> wide_parts() const { return wide_parts_; }
-  // Tokens in `apart` are read one by one. With `lists_all` it has no profile, and free text takes a millisecond.
+  // The tokens in `apart` are read one by one, and never as part of a group. With `lists_all` the result lists every
+  // token and has no profile, which takes a millisecond in free text.
   Partition partition(std::vector<u32> apart, bool lists_all);
 
  private:

@@ -1,18 +1,18 @@
-// A sequence's place in a table of states(). Matchers and the service both step through it.
+// A sequence's place in a table of states. Matchers and the service both step through it.
 #pragma once
 
-#include "mask_service/engine/lease.h"
+#include "mask_service/engine/pool_guard.h"
 #include "native/progress.h"
 
 namespace maskwire {
 
-// Valid during a Lease.
+// It is valid only while its PoolGuard lives.
 struct SequencePlace {
-  Lease& lease;
+  PoolGuard& pool_guard;
   u32 state;
   Progress progress;
 
-  States& states() const { return lease.states(); }
+  States& states() const { return pool_guard.states(); }
   bool is_complete() const { return progress.finished || states().is_complete(state); }
 
   // The tokens that may come next, within the budget.
@@ -22,7 +22,7 @@ struct SequencePlace {
   }
   bool budget_binds() const { return progress.is_budgeted() && &mask() != &states().mask(state); }
 
-  // Returns false, and stays, if the guide or the budget does not allow the token.
+  // Returns false, and changes nothing, if the guide or the budget does not allow the token.
   bool advance(u32 token) {
     bool is_eos = states().engine().vocabulary().role(token) == Vocabulary::Role::kEos;
     if (is_eos ? !is_complete() : progress.finished) return false;
@@ -33,8 +33,8 @@ struct SequencePlace {
     return true;
   }
 
-  // As Lease::next_step.
-  void next_step() { state = lease.next_step(state); }
+  // As PoolGuard::next_step.
+  void next_step() { state = pool_guard.next_step(state); }
 
   // Raises kGuide unless a completion is known to fit the budget.
   void require_fit() const {

@@ -93,8 +93,6 @@ bool States::is_complete(u32 state) {
 // and long: no later value can equal it within one token, and excluding it takes no start of a value away, since it
 // passes through a loop of whichever leaf would spell it again.
 u32 States::same_mask_state(u32 state) {
-  // An escaped surrogate pair.
-  constexpr u32 kMaxCharacterBytes = 12;
   if (!uses(FastPath::kSharedMasks)) return state;
   u32 reach = engine_.vocabulary().longest_token_bytes();
   SeenValues& seen = pushdown_.frames().seen();

@@ -56,8 +56,9 @@ class States {
   u32 longest_token(u32 state, std::string_view text) const;
   // Some tokens that lead back to the state, or null.
   Mask* loop_tokens(u32 state);
-  // Every allowed token but EOS. It takes about a millisecond in free text. Nothing if the state remembers its text,
-  // as an item of a unique array does, so that each token leads to a state of its own.
+  // Groups every allowed token but EOS by the state that it leads to. It takes about a millisecond in free text.
+  // Nothing if the state remembers its text, as an item of a unique array does, so that each token leads to a state of
+  // its own.
   std::optional<std::vector<Transition>> transitions(u32 state);
 
   // Appends bytes that mean the same on every replica with this program, vocabulary and format version. Raises
@@ -69,7 +70,7 @@ class States {
   // About how many bytes `write` takes, without the cost of writing them.
   size_t written_bytes(u32 state);
 
-  // Never used twice in a process.
+  // A number that no other table in this process has or will have.
   u64 serial() const { return serial_; }
   size_t bytes() const;
 
@@ -99,7 +100,7 @@ class States {
   MaskLayout layout_of(u32 state, bool is_exhaustive);
   // See ItemSearch::risky_tokens. There are none unless the program compares items.
   std::vector<u32> risky_tokens(u32 state);
-  // Holds every byte that can come next, and maybe others.
+  // A superset of the bytes that can come next.
   ByteSet next_bytes(u32 state);
   u32 after_byte(u32 state, u8 byte);
   // As `step`. It is quicker for many tokens that pass through the same states.

@@ -19,12 +19,12 @@ StateWalk::StateWalk(std::shared_ptr<Guide> guide, std::string header, size_t ma
       writer_(id_key) {}
 
 std::optional<std::string> StateWalk::next() {
-  Lease lease(*guide_);
-  if (seen_.empty()) visit_later({lease, States::start()});
+  PoolGuard pool_guard(*guide_);
+  if (seen_.empty()) visit_later({pool_guard, States::start()});
   if (unvisited_.empty()) return std::nullopt;
   std::string_view state = unvisited_.front();
   unvisited_.pop_front();
-  SequencePlace at = read_state(lease, state);
+  SequencePlace at = read_state(pool_guard, state);
 
   protobuf::FieldWriter out;
   writer_.start_response();

@@ -28,7 +28,7 @@ class StateWalk {
   bool full_bitsets_;
   StateWriter writer_;
 
-  // States are kept as bytes, because their numbers do not outlive a lease.
+  // States are kept as bytes, because their numbers do not outlive a pool guard.
   std::unordered_set<std::string> seen_;
   size_t seen_bytes_ = 0;
   std::deque<std::string_view> unvisited_;  // These point into `seen_`.

@@ -182,13 +182,14 @@ void StepSession::read_tokens(const RequestRow& row) {
   if (row.prefix.size() > kMaxPrefixBytes) throw Failure{ErrorKind::kGuideTooLarge, "a prefix is at most 1 MiB"};
 }
 
-SequencePlace StepSession::take_tokens(const RequestRow& row, Lease& lease, const std::optional<Bookmark>& reference) {
-  if (reference && !lease.holds(*reference)) {
+SequencePlace StepSession::take_tokens(const RequestRow& row, PoolGuard& pool_guard,
+                                       const std::optional<Bookmark>& reference) {
+  if (reference && !pool_guard.holds(*reference)) {
     throw Failure{ErrorKind::kStateForgotten, "this replica cannot follow the reference: replay the tokens"};
   }
-  SequencePlace at = reference        ? SequencePlace{lease, reference->state}
-                     : row.from_start ? SequencePlace{lease, lease.after_prefix(row.prefix)}
-                                      : read_state(lease, row.state);
+  SequencePlace at = reference        ? SequencePlace{pool_guard, reference->state}
+                     : row.from_start ? SequencePlace{pool_guard, pool_guard.after_prefix(row.prefix)}
+                                      : read_state(pool_guard, row.state);
   for (u32 token : tokens_) {
     if (!at.advance(token)) {
       throw Failure{ErrorKind::kTokenRejected, "the guide does not allow token " + std::to_string(token) + " here"};
@@ -200,8 +201,8 @@ SequencePlace StepSession::take_tokens(const RequestRow& row, Lease& lease, cons
 
 void StepSession::write_states(const RequestRow& row) {
   std::optional<Bookmark> reference = row.from_start ? std::nullopt : find_reference(*row.guide, row.state);
-  Lease lease(*row.guide, reference.value_or(Bookmark{}));
-  SequencePlace at = take_tokens(row, lease, reference);
+  PoolGuard pool_guard(*row.guide, reference.value_or(Bookmark{}));
+  SequencePlace at = take_tokens(row, pool_guard, reference);
   at.progress.tokens_left = row.budget.tokens_left;
   at.require_fit();
 

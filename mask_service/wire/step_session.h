@@ -53,7 +53,7 @@ class StepSession {
   void read_tokens(const RequestRow& row);
   void answer_row(RequestRow& row);
   // Moves past the row's prefix and tokens.
-  SequencePlace take_tokens(const RequestRow& row, Lease& lease, const std::optional<Bookmark>& reference);
+  SequencePlace take_tokens(const RequestRow& row, PoolGuard& pool_guard, const std::optional<Bookmark>& reference);
   void write_states(const RequestRow& row);
 
   size_t max_rows_;

@@ -12,7 +12,7 @@ constexpr char kReferenceMark = 2;
 
 struct Reference {
   u64 table;
-  u32 shelf;
+  u32 slot;
   u32 state;
   u64 signature;
 };
@@ -22,7 +22,7 @@ u64 sign(const Reference& reference) {
     std::random_device device;
     return pair_key(device(), device());
   }();
-  return keyed_id(secret, {reference.table, pair_key(reference.shelf, reference.state)});
+  return keyed_id(secret, {reference.table, pair_key(reference.slot, reference.state)});
 }
 
 }  // namespace
@@ -34,12 +34,12 @@ std::optional<Bookmark> find_reference(Guide& guide, std::string_view state) {
   check(state.size() == 1 + sizeof reference, "state");
   std::memcpy(&reference, state.data() + 1, sizeof reference);
   if (reference.signature != sign(reference)) return Bookmark{};
-  return Bookmark{guide.shelf(reference.shelf), reference.table, reference.state};
+  return Bookmark{guide.slot(reference.slot), reference.table, reference.state};
 }
 
-SequencePlace read_state(Lease& lease, std::string_view state) {
+SequencePlace read_state(PoolGuard& pool_guard, std::string_view state) {
   state.remove_prefix(kHeaderBytes);
-  return {lease, state.empty() ? States::start() : lease.read(state), {.finished = state.empty()}};
+  return {pool_guard, state.empty() ? States::start() : pool_guard.read(state), {.finished = state.empty()}};
 }
 
 bool append_state(const SequencePlace& at, bool may_refer, std::string& out) {
@@ -48,8 +48,8 @@ bool append_state(const SequencePlace& at, bool may_refer, std::string& out) {
     at.states().write(at.state, out);
     return false;
   }
-  Bookmark bookmark = at.lease.bookmark(at.state);
-  Reference reference{bookmark.table, bookmark.shelf->number, bookmark.state};
+  Bookmark bookmark = at.pool_guard.bookmark(at.state);
+  Reference reference{bookmark.table, bookmark.slot->number, bookmark.state};
   reference.signature = sign(reference);
   out += kReferenceMark;
   out.append(reinterpret_cast<const char*>(&reference), sizeof reference);

@@ -13,10 +13,11 @@ constexpr size_t kTagBytes = 2;
 constexpr size_t kGuideIdBytes = 16;
 constexpr size_t kHeaderBytes = kTagBytes + kGuideIdBytes;
 
-// Nothing unless the state is a reference. One that this process did not make gives a bookmark that no lease holds.
+// Nothing unless the state is a reference. One that this process did not make gives a bookmark that no pool guard
+// holds.
 std::optional<Bookmark> find_reference(Guide& guide, std::string_view state);
 // For a state that is not a reference.
-SequencePlace read_state(Lease& lease, std::string_view state);
+SequencePlace read_state(PoolGuard& pool_guard, std::string_view state);
 
 // Appends what follows the header, and says whether that is a reference.
 bool append_state(const SequencePlace& at, bool may_refer, std::string& out);

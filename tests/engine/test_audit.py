@@ -3,6 +3,7 @@
 MASKWIRE_FUZZ_SEED and MASKWIRE_FUZZ_SECONDS give these tests other cases, and more of them.
 """
 
+import functools
 import json
 from collections import Counter
 
@@ -12,7 +13,7 @@ import pytest
 
 from engine import random_guides
 from engine.native import engine_of, program_of
-from gen_client import GuideError, GuideTooLarge, MaskClient
+from gen_client import GuideError, GuideTooLarge, MaskClient, MaskError
 from gen_client.matcher import mask_words, tokens_in
 from gen_client.tokens.vocabulary import vocabulary_of
 from harness.walks import walk
@@ -24,7 +25,7 @@ PUNCTUATION = frozenset(b'{}[]()",:#/\n')
 
 
 def start(compile_, random, with_budget):
-    """`compile_(budget)` with a budget that is barely enough, or with none. None if the guide is refused."""
+    """A matcher from `compile_(budget)`, and the budget, which is barely enough. None if the guide is refused."""
     try:
         if not with_budget:
             return compile_(None), None
@@ -53,49 +54,59 @@ def chooser(vocabulary):
     return choose
 
 
+def compare_along_a_walk(matcher, rivals, vocabulary, choose, random, outcomes):
+    mask, other = np.empty((2, mask_words(len(vocabulary.tokens))), np.int32)
+    while matcher.token_count < 14 and not matcher.is_finished:
+        taken = matcher.last_tokens(matcher.token_count)
+        where = f"after {[vocabulary.tokens[token] for token in taken]}"
+        matcher.fill_mask(mask)
+        assert mask.any(), f"a dead end {where}"
+        for name, rival in rivals.items():
+            rival.fill_mask(other)
+            assert not [vocabulary.tokens[token] for token in tokens_in(mask ^ other)], f"{name}, {where}"
+        outcomes["masks compared"] += 1
+        if random.random() < 0.3:
+            assert not [vocabulary.tokens[token] for token in _engine.audit(matcher)], where
+            outcomes["masks audited"] += 1
+        token = choose(tokens_in(mask), taken, random)
+        for each in (matcher, *rivals.values()):
+            each.advance(token)
+
+
 @pytest.mark.parametrize("tokenizer", ["gpt2_tokenizer", "sentencepiece_tokenizer"])
 def test_every_engine_gives_the_mask_that_reading_each_token_gives(request, tokenizer):
     vocabulary = vocabulary_of(request.getfixturevalue(tokenizer), None)
     engines = {f"without {name}": engine_of(vocabulary, LARGE, without=[name]) for name in _engine.FAST_PATHS}
     engines["without any fast path"] = engine_of(vocabulary, LARGE, without=_engine.FAST_PATHS)
     usual, evicting = engine_of(vocabulary, LARGE), engine_of(vocabulary, 0)
-    choose, audited = chooser(vocabulary), 0
+    choose, outcomes = chooser(vocabulary), Counter()
     for random in cases(24):
         guide = random_guides.any_guide(random)
         try:
             bound = usual.bind(program := program_of(guide))
         except GuideError:
             continue
-        # The second walk finds a table that the first has filled, in another order than the other engines will.
+        # The second walk finds a table that the first has filled, while the other engines start theirs anew.
         for with_budget in random.sample([False, True], 2):
-            if not (started := start(lambda most, bound=bound: _engine.Matcher(bound, b"", most), random, with_budget)):
+            if not (started := start(functools.partial(_engine.Matcher, bound, b""), random, with_budget)):
                 continue
             matcher, budget = started
-            others = dict(random.sample(sorted(engines.items()), 3)) | {"after evictions": evicting, "cold": usual}
+            others = dict(random.sample(sorted(engines.items()), 3))
+            others |= {"after evictions": evicting, "after other guides": usual}
             if random.random() < 0.1:
-                others["in a new engine"] = engine_of(vocabulary, LARGE)
-            rivals = {name: _engine.Matcher(engine.bind(program), b"", budget) for name, engine in others.items()}
-            rivals["warm"], taken = _engine.Matcher(bound, b"", budget), []
-            mask, other = np.empty((2, mask_words(len(vocabulary.tokens))), np.int32)
-            while len(taken) < 14 and not matcher.is_finished:
-                where = f"{guide} within {budget}, after {[vocabulary.tokens[token] for token in taken]}"
-                matcher.fill_mask(mask)
-                for name, rival in rivals.items():
-                    rival.fill_mask(other)
-                    assert not (wrong := tokens_in(mask ^ other)), (
-                        name,
-                        where,
-                        [vocabulary.tokens[t] for t in wrong[:9]],
-                    )
-                if random.random() < 0.3:
-                    assert not (wrong := _engine.audit(matcher)), (where, [vocabulary.tokens[t] for t in wrong[:9]])
-                    audited += 1
-                assert mask.any(), f"a dead end: {where}"
-                taken.append(choose(tokens_in(mask), taken, random))
-                for each in (matcher, *rivals.values()):
-                    each.advance(taken[-1])
-    print(f"{audited} masks audited")
-    assert audited > 50
+                others["cold"] = engine_of(vocabulary, LARGE)
+            try:
+                rivals = {name: _engine.Matcher(engine.bind(program), b"", budget) for name, engine in others.items()}
+                rivals["warm"] = _engine.Matcher(bound, b"", budget)
+                compare_along_a_walk(matcher, rivals, vocabulary, choose, random, outcomes)
+            except GuideTooLarge:
+                # A step may need its fast paths to stay within the limits, and a wildly ambiguous one never does.
+                outcomes["past a limit"] += 1
+            except (AssertionError, MaskError) as error:
+                error.add_note(f"{guide} within {budget}: {getattr(guide, 'text', '')}")
+                raise
+    print(outcomes)
+    assert outcomes["masks audited"] > max(50, 20 * outcomes["past a limit"])
 
 
 @pytest.mark.parametrize("kind", [random_guides.unique_container, random_guides.ambiguous_grammar])

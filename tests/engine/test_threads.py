@@ -83,7 +83,7 @@ def test_the_services_workers_beside_eviction(in_threads):
 
 
 def test_a_batch_that_runs_ahead_gets_the_same_masks():
-    """Its cache is so small that tables are evicted meanwhile, and the last errands outlive their batch."""
+    """Its cache is so small that tables are evicted meanwhile, and the last tasks outlive their batch."""
     client, random = MaskClient(VOCABULARY, max_cache_bytes=200_000), Random(0)
     rows = [client.compile(guide).matcher() for guide in GUIDES * 3]
     plain, batch, masks = [row.fork() for row in rows], client.batch(), mask_rows(client, len(rows))

@@ -5,9 +5,6 @@
 namespace maskwire {
 namespace {
 
-// An escaped surrogate pair.
-constexpr u32 kMaxCharacterBytes = 12;
-
 u32 widest_character(const Lexeme& lexeme) {
   return !lexeme.decodes_json() && lexeme.automaton().is_ascii() ? 1 : kMaxCharacterBytes;
 }

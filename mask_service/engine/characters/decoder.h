@@ -15,6 +15,8 @@
 namespace maskwire {
 
 constexpr u32 kLastCodePoint = 0x10FFFF;
+// The longest spelling of one character is an escaped surrogate pair.
+constexpr u32 kMaxCharacterBytes = 12;
 
 struct CharRange {
   u32 first;

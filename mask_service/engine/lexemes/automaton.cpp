@@ -115,7 +115,7 @@ u32 BoundAutomaton::agreement(u32 first, u32 second, u32 enough) const {
   return enough;
 }
 
-// Keeps the states' numbers. `keep(state)` lists the slots of its row that stay.
+// Rebuilds the rows with only the slots that `keep(state)` marks. The states keep their numbers.
 template <class KeepSlots>
 void BoundAutomaton::rebuild(KeepSlots keep) {
   std::map<std::pair<u32, std::vector<bool>>, u32> built;

@@ -18,7 +18,7 @@ struct Alphabet {
   bool is_everything() const { return ranges == everything().ranges; }
   bool has(u32 character) const;
   bool spells(std::string_view text) const;
-  // `first` is past every character so far.
+  // `first` must be greater than every character in the set.
   void append(u32 first, u32 last);
 };
 
@@ -58,7 +58,8 @@ class BoundAutomaton {
     return false;
   }
 
-  // States of one row split the characters alike: `visit(slot, characters)` is told how.
+  // States with the same row split the characters into the same classes, called slots, and each state has its own
+  // target for each slot. `for_each_slot_range` calls `visit(slot, characters)` for each range of the row.
   u32 row_of(u32 state) const { return row_of_[state]; }
   template <class Visit>
   void for_each_slot_range(u32 state, Visit visit) const {
@@ -78,9 +79,10 @@ class BoundAutomaton {
   std::optional<std::string> repeated() const;
 
   bool shares_row(u32 state) const { return row(state).state_count > 1; }
-  // Every text of up to so many characters is as live, and as accepted, from both states. It may say fewer.
+  // A number of characters, at most `enough`, up to which every text is as live and as accepted from one state as from
+  // the other. It may be less than the true number.
   u32 agreement(u32 first, u32 second, u32 enough) const;
-  // No text dies, from this state on.
+  // Whether every text stays alive from this state on.
   bool takes_everything(u32 state) const { return state < takes_everything_.size() && takes_everything_[state]; }
 
   // How many words of a length in the window lead from the state to acceptance, or `cap` if that is less.

@@ -18,7 +18,7 @@ constexpr char kBareValue = '\xFF';
 // The value that `text`, which lacks any quotes, spells.
 std::string value_of(std::string_view text, bool json);
 
-// How far a lexeme's text has run along the excluded values. It is made of nothing but words.
+// How far a lexeme's text has run along the excluded values. It holds only 32-bit words, so it can be interned.
 struct ExclusionCursor {
   // The values that start with the finished characters.
   WordRange names;
@@ -32,19 +32,19 @@ struct Exclusion {
   u32 node = kNone;  // The object or repeat, which stands for `names` in the keys of tables.
   const Words& names;
   const ValueSets& sets;
-  SetId seen = SetId::kEmpty;  // None of them is a name. The finished value joins them.
+  SetId seen = SetId::kEmpty;  // The values so far, which are never among `names`.
   bool scarce = false;         // The values may run out.
 
   ExclusionCursor start(const Lexeme& lexeme) const;
   ExclusionCursor after(ExclusionCursor at, u32 character) const;
-  // For a byte that the lexeme reads, apart from the opening quote.
+  // Moves past a byte that the lexeme reads, which must not be the opening quote.
   ExclusionCursor step(const Lexeme& lexeme, ExclusionCursor at, u8 byte) const;
   bool is_excluded(ExclusionCursor at) const { return names.ends_at(at.names) || sets.ends_at(at.seen); }
-  // The excluded values that the text may still become.
+  // The number of excluded values that the text may still become.
   u32 count(ExclusionCursor at) const { return at.names.end - at.names.begin + sets.size(at.seen.node); }
   u32 size() const { return count({names.all(), {seen}}); }
   size_t longest_bytes() const;
-  // Holds every byte after which the cursor has not diverged.
+  // A superset of the bytes after which the cursor has not diverged.
   ByteSet next_bytes(ExclusionCursor at) const;
 
   // How many excluded values the lexeme could still spell.

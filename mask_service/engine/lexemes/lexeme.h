@@ -12,7 +12,7 @@ namespace maskwire {
 
 // A place in a lexeme. It means the same in every process.
 struct Position {
-  // Phases beside the decoder's own.
+  // The phases that a lexeme has in addition to those of the Decoder.
   enum Kind : u32 {
     kUtf8Tail = Decoder::kKinds,  // Any `left` continuation bytes lead to `state`.
     kHexTail,                     // Any `left` hex digits lead to `state`.
@@ -41,18 +41,18 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
   Lexeme(std::string_view key, const Alphabet& alphabet, u64 serial, bool is_repeated = false);
 
   const std::string& key() const { return key_; }
-  // Never used twice by one engine.
+  // A number that no other lexeme of the engine has or will have.
   u64 serial() const { return serial_; }
-  // It is a JSON string, which ends with its closing quote.
+  // Whether it is a JSON string, which ends with its closing quote.
   bool is_json() const { return json_; }
-  // It is a JSON string or a part of one.
+  // Whether it is a JSON string or a part of one.
   bool decodes_json() const { return decodes_json_; }
   bool is_repeated() const { return repeated_; }
-  // Every step of the automaton can be spelled with one byte.
+  // Whether every step of the automaton can be spelled with one byte.
   bool is_plain() const { return plain_; }
   const BoundAutomaton& automaton() const { return automaton_; }
 
-  // From every state it can go on for ever.
+  // Whether the automaton can go on for ever from every state.
   bool is_endless() const { return automaton_.lengths().are_all_endless(); }
 
   bool is_valid(Position position) const;
@@ -76,7 +76,7 @@ class Lexeme : public std::enable_shared_from_this<Lexeme> {
     return step_decoding(at, byte);
   }
 
-  // Holds every byte for which `step` is not dead, and maybe others.
+  // A superset of the bytes for which `step` is not dead.
   ByteSet next_bytes(Position at) const;
 
   // As Decoder::any_pending, less the characters that this lexeme does not take in that spelling.

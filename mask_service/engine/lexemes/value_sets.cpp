@@ -34,7 +34,7 @@ size_t ValueSets::slot_for(SetId set, u8 byte) const {
   return std::ranges::lower_bound(all, byte, {}, [&](u32 child) { return u8(label(SetId(child))[0]); }) - all.begin();
 }
 
-// The child takes the place of one whose label starts alike.
+// Adds the child, or replaces the one whose label starts with the same byte.
 SetId ValueSets::with_child(SetId parent, SetId child) {
   std::vector<u32> all(children(parent).begin(), children(parent).end());
   char first = label(child)[0];

@@ -1,4 +1,4 @@
-// What a lexeme does with the tokens of a vocabulary, whatever guide it stands in.
+// An index says what a lexeme does with the tokens of a vocabulary, whatever guide the lexeme stands in.
 //
 // Take the token `."},` inside a JSON string. The string's index knows nothing of objects: it notes only that the
 // string ends at the trie node `."`. All such nodes make a frontier, and the index of the next lexeme on that frontier
@@ -18,7 +18,7 @@ struct Similarity {
   u32 state = kNone;
   u32 characters = 0;
 
-  // From here on, it spares most of a walk.
+  // Most tokens are longer than two characters, so a shorter agreement saves little.
   bool is_useful() const { return characters >= 3; }
 };
 
@@ -27,20 +27,22 @@ struct Index {
   Mask inside;                            // The tokens that end in the lexeme. It has no `removed`.
   std::shared_ptr<const Frontier> exits;  // Where the lexeme may end before the token does, or null.
   u32 most_characters = 0;                // No token starts more characters than this inside the lexeme.
-  bool is_wide = false;   // Then the fields above say nothing, and the real index depends on what follows.
-  Similarity similarity;  // Of a wide one.
+  bool is_wide = false;   // So many tokens stay inside that the real index depends on what follows the lexeme, and the
+                          // fields above are empty.
+  Similarity similarity;  // For a wide lexeme: a state from whose index this one may be derived.
 
   size_t bytes() const;
 };
 
-// The same, told apart by where each token ends and how many characters it takes.
+// An index in which the tokens are grouped by the position where they end and the characters that they take. It gives
+// the index for any bounds on the length, and the budget its groups.
 struct Profile {
   struct Group {
     Position position;
     u32 characters;
     u32 begin = 0;  // Into `tokens`.
     u32 end = 0;
-    u32 slice = kNone;  // In place of those: its tokens with this many characters.
+    u32 slice = kNone;  // If set, the group is this slice's tokens of that length.
 
     bool fits(const Lexeme& lexeme, Window window) const {
       return characters <= window.max && lexeme.fits(position, window.after(characters));
@@ -76,17 +78,18 @@ struct Profile {
 };
 
 struct Walk {
-  std::vector<Trie::Run> runs;  // Of the tokens inside. From a single node they ascend.
+  std::vector<Trie::Run> runs;  // The tokens that stay inside the lexeme.
   size_t token_count = 0;
   std::vector<u32> exits;
   u32 most_characters = 0;
   size_t nodes_visited = 0;
 };
 
-// Nothing if it takes more than `max_nodes`. Without `exits`, for a lexeme that nothing follows, it can skip far more.
+// Walks every token that the lexeme can read, and returns nothing if that takes more than `max_nodes`. `exits` is false
+// for a lexeme that nothing follows.
 std::optional<Walk> walk_narrow(const Frontier& frontier, const Lexeme& lexeme, Position start, bool exits,
                                 size_t max_nodes);
-// These find only the exits at which a token goes on with one of the `next` bytes.
+// These walk only a plan's candidates, and find only the exits at which a token goes on with one of the `next` bytes.
 Walk walk_plan(const Trie& trie, const SlicePlan& plan, const Lexeme& lexeme, Position start, const ByteSet& next);
 Profile profile_plan(const Trie& trie, SlicePlan plan, const Lexeme& lexeme, Position start, const ByteSet& next);
 

@@ -30,7 +30,7 @@ class IndexCache {
   // For other things that the guides of this vocabulary share. cache_keys.h makes the keys.
   SharedCache& shared() { return *cache_; }
   std::shared_ptr<const Lexeme> lexeme(std::string_view key);
-  // See BoundAutomaton::repeated. Null if there is none.
+  // The lexeme for one or more of the item's words, or null if BoundAutomaton::repeated finds none.
   std::shared_ptr<const Lexeme> repeated(const Lexeme& item);
 
   const Frontier& root(bool first = false) const { return first ? *first_root_ : *root_; }
@@ -50,7 +50,7 @@ class IndexCache {
   void add_to_follow_set(FollowSet& follow_set, const Trie& trie, const Lexeme& lexeme, Position position);
   // The same for words that start with these bytes.
   void add_to_follow_set(FollowSet& follow_set, const Trie& trie, const ByteSet& bytes);
-  // For a lexeme whose index does not depend on what follows.
+  // The follow set for a lexeme whose index does not depend on what follows.
   static const FollowSet& any_follow_set();
   // The tokens that stay inside the lexeme and end at the position where they began.
   IndexPtr returning(const Lexeme& lexeme, Position position);
@@ -59,7 +59,7 @@ class IndexCache {
   std::shared_ptr<const Mask> tokens_of(const Trie& trie, const Profile& profile, std::span<const u32> groups);
   // Both masks must be sealed.
   Mask intersection(const Mask& first, const Mask& second);
-  // Seals the mask, and names its content.
+  // Seals the mask, and returns the hash of its content.
   const Digest& digest(Mask& mask);
 
   // The indices built since the last call that cost more to build than to fetch.

@@ -13,7 +13,8 @@ constexpr u32 kLengthWithoutPlan = 18;
 
 }  // namespace
 
-// States that differ only in an unrolled count split the characters alike, so the last with this row is tried.
+// States that differ only in an unrolled count split the characters alike, so the candidate is the state with this row
+// that was asked about last. The choice affects only the speed.
 Similarity IndexCache::last_similar(const Frontier& frontier, const Lexeme& lexeme, u32 state) {
   struct LastOfRow {
     mutable std::atomic<u32> state;

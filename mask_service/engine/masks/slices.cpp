@@ -49,7 +49,8 @@ std::shared_ptr<const SlicePlanner::RowSymbols> SlicePlanner::row(const Lexeme& 
   return cache_.insert<RowSymbols>(key, made, bytes);
 }
 
-// These depend on no lexeme, so every guide with `\w` shares them.
+// The tokens that hold any of the symbols in their tail, or as their head. These sets depend on no lexeme, so every
+// guide with `\w` shares them.
 std::shared_ptr<const DualBitset> SlicePlanner::holders(bool in_tail, const SymbolSet& symbols) {
   std::string key = key_of(KeyKind::kHolders, std::array{u64(&trie_) + in_tail}, symbols.words());
   if (auto known = cache_.find<DualBitset>(key)) return known;
@@ -92,7 +93,7 @@ SlicePlanner::Chain SlicePlanner::chain(const Lexeme& lexeme, u32 state) {
   return chain;
 }
 
-// Where no text dies and lengths do not matter, neither do the states on the way.
+// The chain for a state from which every text stays alive. Its states are left out, so it cannot serve a profile.
 SlicePlanner::Chain SlicePlanner::chain_of_everything(const Lexeme& lexeme) {
   Chain chain{inverted_index_.all_symbols(), std::vector<u32>(inverted_index_.longest() + 1, kNone), {}, true};
   if (lexeme.decodes_json())

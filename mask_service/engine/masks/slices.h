@@ -15,7 +15,7 @@
 
 namespace maskwire {
 
-// What may come right after a lexeme.
+// What may come right after a lexeme, as characters and as their first bytes.
 struct FollowSet {
   SymbolSet symbols;
   ByteSet bytes;
@@ -53,7 +53,8 @@ class SlicePlanner {
   SlicePlanner(const Vocabulary& vocabulary, const Trie& trie, SharedCache& cache)
       : vocabulary_(vocabulary), trie_(trie), inverted_index_(vocabulary.inverted_index(trie)), cache_(cache) {}
 
-  // With `by_length`, a token is in a slice or a candidate but not both, and none in a slice is past kMaxLength.
+  // `by_length` is for a profile. A token is then in a slice or a candidate but not both, and none in a slice is past
+  // kMaxLength.
   SlicePlan plan(const Frontier& frontier, const Lexeme& lexeme, u32 state, const FollowSet& follow_set,
                  bool by_length);
 
@@ -62,7 +63,7 @@ class SlicePlanner {
 
  private:
   struct RowSymbols {
-    std::vector<SymbolSet> slots;  // Those that surely lead to each target.
+    std::vector<SymbolSet> slots;  // For each target of the row, the symbols that are sure to lead there.
     SymbolSet readable;
   };
   // Nodes of a frontier with many tokens below, all this many characters deep.
@@ -72,7 +73,7 @@ class SlicePlanner {
     DualBitset members;
     SymbolSet behind;  // What the tails hold above the nodes.
   };
-  // A class of symbols that leads from state to state.
+  // A class of symbols, and the states through which any text in that class leads.
   struct Chain {
     SymbolSet symbols;
     std::vector<u32> states;

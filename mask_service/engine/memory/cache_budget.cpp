@@ -16,11 +16,11 @@ std::unique_ptr<SharedCache> CacheBudget::add_cache() {
   return cache;
 }
 
-std::unique_ptr<Shelf> CacheBudget::add_shelf(u32 number) {
-  auto shelf = std::make_unique<Shelf>(number, tables_);
+std::unique_ptr<PoolSlot> CacheBudget::add_slot(u32 number) {
+  auto slot = std::make_unique<PoolSlot>(number, tables_);
   std::lock_guard lock(mutex_);
-  shelves_.insert(shelf.get());
-  return shelf;
+  slots_.insert(slot.get());
+  return slot;
 }
 
 void CacheBudget::remove(SharedCache& cache) {
@@ -28,44 +28,44 @@ void CacheBudget::remove(SharedCache& cache) {
   caches_.erase(&cache);
 }
 
-void CacheBudget::remove(Shelf& shelf) {
+void CacheBudget::remove(PoolSlot& slot) {
   std::lock_guard lock(mutex_);
-  shelves_.erase(&shelf);
+  slots_.erase(&slot);
   // A large table takes long to free, and this may be the thread that serves every stream.
-  if (shelf.charge.bytes() > 1 << 20) empty(shelf);
+  if (slot.charge.bytes() > 1 << 20) empty(slot);
 }
 
-void CacheBudget::note_use(Shelf& shelf) {
+void CacheBudget::note_use(PoolSlot& slot) {
   // Threads may lose each other's ticks, which only blurs the order of eviction.
   u64 now = clock_.load(std::memory_order_relaxed) + 1;
   clock_.store(now, std::memory_order_relaxed);
-  shelf.last_used.store(now, std::memory_order_relaxed);
-  if (shelf.charge.bytes() <= std::max(max_table_bytes(), shelf.spared_up_to)) return;
+  slot.last_used.store(now, std::memory_order_relaxed);
+  if (slot.charge.bytes() <= std::max(max_table_bytes(), slot.spared_up_to)) return;
   std::lock_guard lock(mutex_);
-  empty(shelf);
+  empty(slot);
 }
 
-void CacheBudget::empty(Shelf& shelf) {
-  garbage_.push_back(std::move(shelf.states));
+void CacheBudget::empty(PoolSlot& slot) {
+  garbage_.push_back(std::move(slot.states));
   has_garbage_ = true;
-  shelf.charge.set(0);
+  slot.charge.set(0);
 }
 
 // It frees an eighth of the budget at a time, so that sorting by age is rare.
-void CacheBudget::evict_tables(const Shelf* own) {
-  std::vector<std::pair<u64, Shelf*>> ages;
-  for (Shelf* shelf : shelves_) ages.emplace_back(shelf->last_used.load(std::memory_order_relaxed), shelf);
+void CacheBudget::evict_tables(const PoolSlot* own) {
+  std::vector<std::pair<u64, PoolSlot*>> ages;
+  for (PoolSlot* slot : slots_) ages.emplace_back(slot->last_used.load(std::memory_order_relaxed), slot);
   std::ranges::sort(ages);
-  for (auto [age, shelf] : ages) {
+  for (auto [age, slot] : ages) {
     if (bytes() <= max_bytes_ / 8 * 7) break;
-    if (shelf == own) continue;
-    std::unique_lock held(shelf->mutex, std::try_to_lock);
-    if (!held || !shelf->states) continue;
-    if (shelf != ages.back().second || shelf->charge.bytes() > shelf->spared_up_to) empty(*shelf);
+    if (slot == own) continue;
+    std::unique_lock held(slot->mutex, std::try_to_lock);
+    if (!held || !slot->states) continue;
+    if (slot != ages.back().second || slot->charge.bytes() > slot->spared_up_to) empty(*slot);
   }
 }
 
-void CacheBudget::evict(const Shelf* own) {
+void CacheBudget::evict(const PoolSlot* own) {
   size_t before = bytes();
   Garbage garbage;
   {

@@ -10,11 +10,11 @@ namespace maskwire {
 
 class States;
 
-// A place for one table of a guide's states. Whoever holds the mutex has the table to itself.
-struct Shelf {
-  Shelf(u32 number, std::shared_ptr<Ledger> ledger) : number(number), charge(std::move(ledger)) {}
+// A slot in a guide's pool, for one table of states. Whoever holds the mutex has the table to itself.
+struct PoolSlot {
+  PoolSlot(u32 number, std::shared_ptr<Ledger> ledger) : number(number), charge(std::move(ledger)) {}
 
-  const u32 number;  // Among its guide's.
+  const u32 number;  // Its index in the guide's pool.
   std::mutex mutex;
   std::shared_ptr<States> states;  // Null after an eviction.
   Charge charge;
@@ -31,20 +31,20 @@ class CacheBudget : public std::enable_shared_from_this<CacheBudget> {
   bool is_over() const { return bytes() > max_bytes_; }
 
   // Evicts and frees what is over the budget, except tables that are in use. Call it after using the engine.
-  // `own` is the shelf that this thread holds, if any.
-  void tidy(const Shelf* own = nullptr) {
+  // `own` is the slot that this thread holds, if any.
+  void tidy(const PoolSlot* own = nullptr) {
     if (is_untidy()) evict(own);
   }
   bool is_untidy() const { return is_over() || *young_ > max_young_bytes() || has_garbage_; }
 
   // Their owners must `remove` them before they are destroyed.
   std::unique_ptr<SharedCache> add_cache();
-  std::unique_ptr<Shelf> add_shelf(u32 number);
+  std::unique_ptr<PoolSlot> add_slot(u32 number);
   void remove(SharedCache& cache);
-  void remove(Shelf& shelf);
+  void remove(PoolSlot& slot);
 
-  // For whoever holds the shelf, as it lets go.
-  void note_use(Shelf& shelf);
+  // The thread that holds the slot calls this as it lets go.
+  void note_use(PoolSlot& slot);
 
   // Calls that need much memory while there is none to evict take turns under this.
   std::mutex overdraft;
@@ -52,11 +52,11 @@ class CacheBudget : public std::enable_shared_from_this<CacheBudget> {
   size_t max_table_bytes() const { return max_bytes_ / 4; }
 
  private:
-  // So indices take at most three quarters.
+  // With the young and the old generation both full, indices then take three quarters of the budget.
   size_t max_young_bytes() const { return max_bytes_ / 8 * 3; }
-  void evict(const Shelf* own);
-  void evict_tables(const Shelf* own);
-  void empty(Shelf& shelf);
+  void evict(const PoolSlot* own);
+  void evict_tables(const PoolSlot* own);
+  void empty(PoolSlot& slot);
 
   const size_t max_bytes_;
   const std::shared_ptr<Ledger> young_ = std::make_shared<Ledger>();
@@ -65,9 +65,9 @@ class CacheBudget : public std::enable_shared_from_this<CacheBudget> {
   std::atomic<u64> clock_ = 0;
   std::atomic<bool> has_garbage_ = false;
 
-  std::mutex mutex_;  // Guards the rest. Whoever holds it waits for no shelf.
+  std::mutex mutex_;  // Guards the rest. Whoever holds it waits for no slot.
   std::unordered_set<SharedCache*> caches_;
-  std::unordered_set<Shelf*> shelves_;
+  std::unordered_set<PoolSlot*> slots_;
   Garbage garbage_;
 };
 

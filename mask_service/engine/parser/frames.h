@@ -29,7 +29,7 @@ constexpr u32 operand_of(const Frame& frame) { return frame.step >> kPhaseBits; 
 
 // A child that a frame can start.
 struct Move {
-  u32 child;  // An object as its own child stands for its members' keys.
+  u32 child;  // If this is the object's own node, the child is the leaf that reads its members' keys.
   Frame next;
   Guard guard;
   bool is_last = false;  // The frame ends with the child, so `next` is not kept.

@@ -12,7 +12,7 @@ enum class KeyOptionsId : u32 {};
 // Values that must not be spelled. It guards a lexeme.
 enum class ExclusionId : u32 {};
 
-// Nothing, or one of the two.
+// Holds a KeyOptionsId, an ExclusionId or nothing.
 class Guard {
  public:
   Guard() = default;

@@ -28,7 +28,7 @@ class ItemScanner {
 
   // Whether an item would repeat one of its own array, if it ended here.
   bool repeats(ScanId id) { return id != ScanId::kOutside && settled(at(id)).repeats; }
-  // No open item can repeat, however it goes on. Only a comma between items ends that.
+  // Whether no open item can repeat, however it goes on. That lasts until the next comma between items.
   bool is_safe(ScanId id) const { return id == ScanId::kOutside || at(id).is_safe; }
   // The same, if the current number or constant ended here.
   bool would_be_safe(ScanId id) { return is_safe(id) || settled(at(id)).is_safe; }
@@ -68,7 +68,7 @@ class ItemScanner {
     u32 depth = 0;
     u32 is_object = false;
     u32 has_repeats = false;  // An inner array that has gone on after a repeat, so its items need not be unique.
-    u32 count = 0;            // Of an inner array's items.
+    u32 count = 0;            // The number of an inner array's items.
     Hash content{};           // An object's is a sum, so that order does not count.
     Hash pending{};  // An object's key until its value ends, or an array's item until the comma after it. Else zero.
     SetId items = SetId::kEmpty;

@@ -93,7 +93,8 @@ u32 ObjectKeys::formula_cost(const KeyProgress& progress, std::span<const u32> m
   });
 }
 
-// `key_count` keys are certain, and up to `spare` more are free to come.
+// Whether the number of keys can end within its bounds, if `key_count` keys are certain, up to `spare` more are free to
+// come, and the formula adds one of the numbers in the bit set `formula_counts`.
 bool ObjectKeys::fits(u64 key_count, u64 spare, u64 formula_counts) const {
   for (; formula_counts; formula_counts &= formula_counts - 1) {
     u64 total = key_count + std::countr_zero(formula_counts);
@@ -123,7 +124,7 @@ void ObjectKeys::choose(const KeyProgress& progress, KeyChoices& choices) const 
   choices.can_close =
       needed == 0 && progress.count >= count.min && fold(progress, 0, 1, [](int absent, int, u32) { return absent; });
 
-  // `later` is the progress if every ordered member before the one in hand is skipped.
+  // `later` is the progress if every ordered member before the current one is skipped.
   KeyProgress later = formula.empty() ? KeyProgress{} : progress;
   u64 counts = formula_counts(later), certain = progress.count + needed;
   for (u32 member = progress.cursor; member < members.size(); member++) {

@@ -1,4 +1,4 @@
-// Which keys an object may take next, and whether it may close.
+// Which keys an object may take next, and whether it may close. A *member* is a key that the schema names.
 //
 // Take the keys a, b and c in any order, where c is required, a needs b, and at most two may come. An automaton would
 // need a state for each subset. Here the keys so far are a set, and a key is allowed if some set of later keys then
@@ -18,10 +18,10 @@ namespace maskwire {
 // The keys so far. It holds only what can still matter, so that equal futures are equal states.
 struct KeyProgress {
   u32 cursor = 0;         // Ordered members before this one are past.
-  u32 marks = 0;          // The marks earned.
-  u32 count = 0;          // Clamped.
+  u32 marks = 0;          // A bit for each mark that the keys so far have earned. See ObjectKeys::Other.
+  u32 count = 0;          // The number of keys, clamped as in Window::clamp.
   u32 unnamed = 0;        // Keys that are not members, while `count` is below its minimum.
-  std::vector<u32> seen;  // By member, for those that have no place in the order or are in the formula.
+  std::vector<u32> seen;  // A bit for each member that has come, if it is unordered or in the formula.
 };
 
 struct KeyChoices {
@@ -35,7 +35,7 @@ struct KeyChoices {
 struct ObjectKeys {
   static constexpr u32 kMaxMarks = 8;
 
-  // A value class is no key. It is a kind of value of another member, which the formula may test as it does a key. The
+  // A value class is not a key, but a kind of value of another member, which the formula may test as it does a key. The
   // formula lets just one class of a member be present, and only with the member.
   enum class Role : u8 { kOptional, kRequired, kInFormula, kValueClass };
   struct Member {
@@ -44,7 +44,8 @@ struct ObjectKeys {
     u32 first_class = 0;
     u32 class_count = 0;
   };
-  // A class of unnamed keys with one kind of value. A mark is a condition that some key must meet.
+  // A class of unnamed keys with one kind of value. A mark is a condition that at least one key must meet before the
+  // object may close, and `marks` has a bit for each that these keys meet.
   struct Other {
     u32 marks;
     bool usable = false;
@@ -65,9 +66,9 @@ struct ObjectKeys {
   std::vector<Branch> formula;  // The last is its root. With a minimum count, every path tests each of its members.
   u32 unnamed_supply = 0;       // Distinct unnamed keys that exist, capped.
 
-  Words spellings;  // Without the opening quote, with the closing one.
+  Words spellings;  // The members' keys as written, without the opening quote but with the closing one.
   std::vector<u32> member_of_spelling;
-  Words names;  // Decoded.
+  Words names;  // The members' names without escapes, which unnamed keys must avoid.
   std::list<std::string> name_storage;
 
   explicit ObjectKeys(Reader& reader);

@@ -7,7 +7,7 @@ namespace maskwire {
 namespace {
 
 constexpr u32 kLiteral = 1, kOpensQuote = 2;
-// More values than this never run out.
+// A leaf with at least this many values never runs out of them.
 constexpr u32 kPlenty = 1u << 30;
 
 }  // namespace
@@ -113,7 +113,7 @@ class Program::Trimmer {
     return repeat.lengths.fits(0, repeat.count);
   }
 
-  // The keys of a class that are not members.
+  // Counts the keys of a class that are not members, up to `cap`.
   u32 count_unnamed(const ObjectKeys& keys, u32 key_node, u32 cap) {
     static const ValueSets& kNoSets = *new ValueSets;
     Exclusion members{kNone, keys.names, kNoSets};

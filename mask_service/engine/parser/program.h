@@ -1,4 +1,5 @@
-// A program, checked and cut down to what one alphabet can spell. mask_service/compiler/program.py gives the format.
+// A program is a compiled guide: a graph of nodes whose leaves read bytes. Here it is checked and cut down to what one
+// alphabet can spell. mask_service/compiler/program.py gives the format.
 #pragma once
 
 #include <functional>
@@ -22,7 +23,7 @@ enum class NodeKind : u8 {
   kRepeat,    // A counted automaton whose edges are children.
   kObject,
   kForever,   // Reads nothing and never ends, so that what comes before it repeats without end.
-  kJunction,  // One child for each barrier that the leaf before it may have left, after one for none.
+  kJunction,  // Picks a child by the barrier that the last leaf left. The first child is for none.
   kTokens,    // Only in the encoding. It is loaded as kWords with a TokenLeaf.
 };
 
@@ -35,7 +36,7 @@ struct LexemeNode {
   std::shared_ptr<const Lexeme> lexeme;
   Position start;
   Window length;
-  u32 token_limit;  // It starts no character after this many tokens.
+  u32 token_limit;  // The lexeme starts no character after this many tokens.
   bool is_literal;  // Special tokens may spell it.
 };
 
@@ -49,7 +50,7 @@ struct RepeatNode {
   u32 separator;        // A node, or kNone.
   bool distinct;        // No value comes twice. The edges' children are lexemes, or choices of disjoint lexemes.
   bool compares_items;  // No value comes twice, among JSON items of any kind. See ItemScanner.
-  bool scarce = false;
+  bool scarce = false;  // The distinct values are so few that they may run out.
   std::vector<u8> accepting;
   std::vector<std::vector<Edge>> edges;  // By state. Once the program is built, only the usable ones.
   Lengths lengths;
@@ -59,11 +60,12 @@ struct RepeatNode {
 };
 
 struct ObjectNode {
-  // The first children. The members' values follow, and then a key and a value for each class of unnamed keys.
+  // The first children are the punctuation. The members' values follow, and then a key and a value for each class of
+  // unnamed keys.
   enum Glue : u32 { kEmpty, kOpen, kColon, kComma, kClose, kGlueCount };
 
   ObjectKeys keys;
-  bool scarce = false;
+  bool scarce = false;  // The unnamed keys are so few that they may run out.
 
   static u32 member_value(u32 member) { return kGlueCount + member; }
   u32 other_key(u32 other) const { return kGlueCount + u32(keys.members.size()) + 2 * other; }
@@ -93,14 +95,14 @@ class Program {
   std::span<const u32> stop_tokens() const { return stop_tokens_; }
 
   NodeKind kind(u32 node) const { return nodes_[node].kind; }
-  // Its frames remember the values of its items or unnamed keys, so that none comes twice.
+  // Whether the node's frames remember the values of its items or unnamed keys, so that none comes twice.
   bool keeps_values(u32 node) const {
     if (kind(node) == NodeKind::kObject) return !object(node).keys.others.empty();
     return kind(node) == NodeKind::kRepeat && repeat(node).distinct;
   }
   // The live lexemes that spell the values which a node keeps. There are none for any other node.
   std::vector<u32> value_leaves(u32 node) const;
-  // Some text matches the node. Matching never enters one that is not live.
+  // Whether some text matches the node. The parser never enters a node that is not live.
   bool is_live(u32 node) const { return nodes_[node].live; }
   std::span<const u32> children(u32 node) const {
     return {children_.data() + nodes_[node].first_child, nodes_[node].child_count};
@@ -129,12 +131,12 @@ class Program {
     }
   }
   bool has_token_leaves() const { return !token_leaves_.empty(); }
-  // Some leaf tells where tokens end.
+  // Whether some leaf depends on where tokens end, and not only on the text.
   bool counts_tokens() const {
     return has_token_leaves() ||
            std::ranges::any_of(lexemes_, [](auto& leaf) { return leaf.token_limit != kUnbounded; });
   }
-  // Null for any other node.
+  // Null unless the node is a token leaf.
   const TokenLeaf* token_leaf(u32 node) const {
     return nodes_[node].token_leaf == kNone ? nullptr : &token_leaves_[nodes_[node].token_leaf];
   }
@@ -142,7 +144,7 @@ class Program {
   const LexemeNode& lexeme(u32 node) const { return lexemes_[nodes_[node].detail]; }
   const RepeatNode& repeat(u32 node) const { return repeats_[nodes_[node].detail]; }
   const ObjectNode& object(u32 node) const { return objects_[nodes_[node].detail]; }
-  // For a words node, or an object's spellings.
+  // The words of a words node, or the spellings of an object's keys.
   const Words& words(u32 node) const {
     return kind(node) == NodeKind::kObject ? object(node).keys.spellings : words_[nodes_[node].detail];
   }
@@ -154,7 +156,7 @@ class Program {
   struct Node {
     NodeKind kind;
     bool live = false;
-    u32 detail = 0;  // Into the vector for its kind.
+    u32 detail = 0;  // An index into the vector for the node's kind.
     u32 first_child = 0;
     u32 child_count = 0;
     u32 barrier = 0;

@@ -43,6 +43,11 @@ Config Pushdown::enter(u32 leaf, Guard guard, u32 stack) const {
   return config;
 }
 
+Window Pushdown::count_bounds(const Config& config) const {
+  const LexemeNode& node = program_.lexeme(config.node);
+  return node.token_limit == kUnbounded ? node.length : Window{0, node.token_limit};
+}
+
 Window Pushdown::window(const Config& config) const {
   const LexemeNode& node = program_.lexeme(config.node);
   if (node.token_limit == kUnbounded) return node.length.after(config.count);
@@ -106,7 +111,8 @@ inline bool Pushdown::step_in_lexeme(Config& config, u8 byte) {
   return true;
 }
 
-// A configuration that cannot end never gets as far as ending, so it is enough to look between tokens.
+// A configuration that is doomed by its count or its guard allows nothing by staying alive inside a token, so these
+// checks are made only between tokens.
 bool Pushdown::settle(Config& config, bool is_token) {
   if (!is_lexeme(config)) return true;
   const LexemeNode& node = program_.lexeme(config.node);
@@ -233,9 +239,7 @@ void Pushdown::drop_subsumed_configs(std::vector<Config>& configs) const {
            !b.guard;
   };
   auto bounds_of = [&](const Config& config) -> std::optional<Window> {
-    if (!is_lexeme(config)) return std::nullopt;
-    const LexemeNode& node = program_.lexeme(config.node);
-    return node.token_limit == kUnbounded ? node.length : Window{0, node.token_limit};
+    return is_lexeme(config) ? std::optional(count_bounds(config)) : std::nullopt;
   };
   drop_subsumed(configs, are_alike, bounds_of, [](const Config& config) { return config.count; });
 }

@@ -32,7 +32,7 @@ struct Config {
   auto place() const { return std::tie(node, position.state, position.phase, count, guard, text, scan); }
 };
 
-// What comes once a leaf ends.
+// What may come once a leaf ends: the closure of its stack node.
 struct Follow {
   u32 begin = 0;  // Configurations that can read a byte, for `Pushdown::follower`.
   u32 end = 0;
@@ -69,19 +69,21 @@ class Pushdown {
   const Lexeme& lexeme(const Config& config) const { return *program_.lexeme(config.node).lexeme; }
   bool is_json_string(const Config& config) const { return is_lexeme(config) && lexeme(config).is_json(); }
   bool is_literal(const Config& config) const { return is_lexeme(config) && program_.lexeme(config.node).is_literal; }
-  // For a lexeme: how many more characters it takes.
+  // The bounds on a lexeme's `count`, which is of characters or of tokens.
+  Window count_bounds(const Config& config) const;
+  // How many more characters a lexeme takes.
   Window window(const Config& config) const;
   ExclusionCursor cursor(const Config& config) const {
     return frames_.seen().cursor(config.guard, *program_.lexeme(config.node).lexeme, config.text);
   }
-  // For words: whether the configuration may still become one of these.
+  // Whether a configuration in a list of words may still become one of those from `begin` up to `end`.
   bool allows(const Config& config, u32 begin, u32 end) const {
     return !config.guard || frames_.allows(config.guard.key_options(), begin, end);
   }
   bool can_continue(const Config& config) const;
-  // Holds every byte that the configuration itself can read, and maybe others.
+  // Returns a superset of the bytes that the configuration itself can read.
   ByteSet next_bytes(const Config& config) const;
-  // If the configuration's leaf may end here, true, and `result` is what its frames are told.
+  // Whether the leaf may end here. If so, `result` is what its frames are told: a member, a value, a barrier or kNone.
   bool ends(const Config& config, u32& result);
   u32 result_of_word(const Config& config, u32 word) const {
     return config.guard ? program_.object(config.node).keys.member_of_spelling[word] : program_.barrier(config.node);
@@ -111,7 +113,7 @@ class Pushdown {
   void read_token(std::vector<Config>& configs, u32 token, std::string_view text, std::string_view bytes,
                   bool is_special);
 
-  // Sorts the configurations, and makes one of those that differ only in their stack node.
+  // Sorts the configurations, and merges those that differ only in their stack node.
   void merge(std::vector<Config>& configs);
 
   Frame frame(u32 id) const { return frame_table_.value<Frame>(id); }
@@ -122,7 +124,7 @@ class Pushdown {
   // The stack node with these frames on top. It sorts `frames` and drops those that others subsume.
   u32 intern_stack(std::vector<u32>& frames);
 
-  // About how many bytes the state takes to write. It costs a step only what the step added.
+  // About how many bytes the state takes to write. It is incremental, so a step pays only for what it added.
   size_t state_bytes(std::span<const Config> configs);
 
   size_t bytes() const;

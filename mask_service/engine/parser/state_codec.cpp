@@ -9,7 +9,7 @@
 namespace maskwire {
 namespace {
 
-// In ascending order, without the root's.
+// The stack nodes that the configurations reach, in ascending order and without the root's.
 std::vector<u32> reachable_stacks(const Pushdown& pushdown, std::span<const Config> configs) {
   std::priority_queue<u32> pending;
   for (const Config& config : configs) pending.push(config.stack);

@@ -9,10 +9,10 @@ namespace maskwire {
 
 class TokenLeaf {
  public:
-  // To the parser it is a list of this one word, which no text spells.
+  // The parser treats a token leaf as a list of this one word, which no text spells.
   static constexpr std::string_view kWord = "\xff";
 
-  // Without a vocabulary it only answers `holds`. Raises kGuide for a token that the vocabulary lacks.
+  // Without a vocabulary, only `holds` may be called. Raises kGuide for a token that the vocabulary lacks.
   TokenLeaf(Reader& reader, const Vocabulary* vocabulary);
 
   bool holds(u32 token, std::string_view text) const;

@@ -18,15 +18,15 @@ void bind_reading(nb::module_& module) {
 
   nb::class_<SequenceReader>(module, "SequenceReader")
       .def(nb::init<std::shared_ptr<const MarkedProgram>>())
-      .def("after_text",
-           [](SequenceReader& self, u32 spot, nb::bytes text) { return self.after(spot, view_of(text), Piece::kText); })
+      .def("after_text", [](SequenceReader& self, u32 state,
+                            nb::bytes text) { return self.after(state, view_of(text), Piece::kText); })
       .def("after_token",
-           [](SequenceReader& self, u32 spot, nb::bytes text, bool is_special, u32 token) {
-             return self.after(spot, view_of(text), is_special ? Piece::kSpecialToken : Piece::kToken, token);
+           [](SequenceReader& self, u32 state, nb::bytes text, bool is_special, u32 token) {
+             return self.after(state, view_of(text), is_special ? Piece::kSpecialToken : Piece::kToken, token);
            })
       .def("can_end", &SequenceReader::can_end)
-      .def("matches", [](SequenceReader& self, u32 spot, bool is_cut) -> nb::object {
-        std::optional<std::vector<Match>> matches = self.matches(spot, is_cut);
+      .def("matches", [](SequenceReader& self, u32 state, bool is_cut) -> nb::object {
+        std::optional<std::vector<Match>> matches = self.matches(state, is_cut);
         if (!matches) return nb::none();
         auto or_none = [](u32 number) { return number == kNone ? nb::none() : nb::cast(number); };
         nb::list result;

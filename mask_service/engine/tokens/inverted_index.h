@@ -1,4 +1,5 @@
-// Which tokens hold which characters, so that a class of characters gives its tokens in a few passes over bitsets.
+// An inverted index from characters to the tokens that hold them, so that a class of characters gives its tokens in a
+// few passes over bitsets.
 //
 // A token is a head, its first character, and a tail. ` the` and `.foo` differ from `the` only in the head, so nearly
 // every tail is all letters. "The tails that hold something outside `\w`" is the union of a few dozen bitsets, one for
@@ -15,7 +16,8 @@
 
 namespace maskwire {
 
-// A set of tokens twice over: by id, as in a mask, and then by place in the trie, where a subtree is one run.
+// A set of tokens in two bitsets, one after the other: by id, as in a mask, and then by place in the trie, where a
+// subtree is one run.
 using DualBitset = std::vector<u32>;
 
 class InvertedIndex {
@@ -43,7 +45,7 @@ class InvertedIndex {
   // Tokens that are not the start of a UTF-8 text have neither a head nor a tail.
   DualBitset with_head_in(const SymbolSet& symbols) const { return holding(heads_, symbols); }
   DualBitset with_any_in_tail(const SymbolSet& symbols) const { return holding(tails_, symbols); }
-  // By characters, the unfinished one included. For 0 to kMaxLength, and past that for all that have a head.
+  // The tokens of at most `length` characters, counting an unfinished one. Past kMaxLength, all that have a head.
   const DualBitset& no_longer_than(u32 length) const { return by_length_[std::min(length, kMaxLength + 1)]; }
   u32 length(u32 token) const { return lengths_[token]; }
   u32 longest() const { return longest_; }

@@ -21,7 +21,7 @@ class Bitset {
   std::span<const u32> words() const { return {words_.get(), word_count_}; }
   bool has(u32 token) const { return has_bit(words_.get(), token); }
   size_t bytes() const { return 4 * size_t(word_count_); }
-  // Never used twice in a process.
+  // A number that no other bitset in this process has or will have.
   u64 serial() const { return serial_; }
   // Call these only once the bits are final. They are thread-safe.
   u32 size() const;
@@ -70,12 +70,12 @@ struct Mask {
   // `tokens` must be ascending, and all in the mask.
   Mask without(std::span<const u32> tokens) const;
 
-  // Names the content, however it is stored. With a base it hashes a whole bitset, so IndexCache remembers it.
+  // Hashes the set of tokens, however it is stored. With a base it hashes a whole bitset, so IndexCache remembers it.
   Digest compute_digest() const;
 
   size_t bytes() const { return sizeof(Mask) + bytes_of(removed) + bytes_of(added); }
 
-  std::optional<Digest> digest;  // Once it has been asked for.
+  std::optional<Digest> digest;  // Set by IndexCache::digest.
 
  private:
   bool sealed_ = false;

@@ -40,7 +40,7 @@ class Trie {
   // The tokens that end at the node, and those that go on past it.
   std::span<const u32> tokens_at(u32 node) const { return slice(nodes_[node].begin, nodes_[node].own_end); }
   std::span<const u32> tokens_below(u32 node) const { return slice(nodes_[node].own_end, nodes_[node].end); }
-  // The same by place in `tokens()`, where a subtree is one run.
+  // A range of `tokens()`, in which the tokens of a subtree are consecutive. A token's index there is its *place*.
   struct Run {
     u32 begin;
     u32 end;

@@ -24,7 +24,7 @@ class Vocabulary {
   Role role(u32 token) const { return token < size() ? roles_[token] : Role::kUnused; }
   const std::vector<u32>& eos_ids() const { return eos_ids_; }
   bool drops_first_space() const { return drops_first_space_; }
-  // Otherwise tokens that split a character are unused.
+  // Whether every continuation byte of UTF-8 is a token. If not, tokens that split a character are unused.
   bool has_continuations() const { return has_continuations_; }
 
   // What the token adds to the text. `first` is for the first token where `drops_first_space`.
@@ -37,7 +37,7 @@ class Vocabulary {
   std::span<const u32> tokens_with_backslash() const { return with_backslash_; }
 
   const Trie& trie(bool first = false) const { return first ? first_trie_ : trie_; }
-  // For either trie of ordinary tokens.
+  // `trie` must be one of the two that `trie()` returns.
   const InvertedIndex& inverted_index(const Trie& trie) const { return inverted_indices_[&trie == &first_trie_]; }
   std::string_view text_at(const Trie& trie, u32 place) const {
     return text(trie.tokens()[place], &trie == &first_trie_);

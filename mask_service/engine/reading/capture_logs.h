@@ -1,4 +1,5 @@
-// A trail lists the marks that one reading has opened and closed, the last first. Readings share their beginnings.
+// A capture log lists the marks that one reading has opened and closed, as a linked list from the last event back, so
+// readings share their beginnings.
 #pragma once
 
 #include <vector>
@@ -15,19 +16,19 @@ struct Match {
   u32 parent;  // The match around it, or kNone.
 };
 
-class Trails {
+class CaptureLogs {
  public:
   static constexpr u32 kEmpty = kNone;
 
-  u32 opened(u32 trail, u32 node, u32 offset) { return add({Event::kOpen, trail, node, offset}); }
-  u32 closed(u32 trail, u32 offset) { return add({Event::kClose, trail, 0, offset}); }
-  // `trail`, and then what `other` has added since it was `base`.
-  u32 joined(u32 trail, u32 other, u32 base) {
-    return other == base ? trail : trail == base ? other : add({Event::kJoin, trail, other, base});
+  u32 opened(u32 log, u32 node, u32 offset) { return add({Event::kOpen, log, node, offset}); }
+  u32 closed(u32 log, u32 offset) { return add({Event::kClose, log, 0, offset}); }
+  // `capture log`, and then what `other` has added since it was `base`.
+  u32 joined(u32 log, u32 other, u32 base) {
+    return other == base ? log : log == base ? other : add({Event::kJoin, log, other, base});
   }
 
   // In the order in which they opened.
-  std::vector<Match> matches(u32 trail) const;
+  std::vector<Match> matches(u32 log) const;
 
  private:
   struct Event {

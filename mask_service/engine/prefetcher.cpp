@@ -1,4 +1,4 @@
-#include "mask_service/engine/scout.h"
+#include "mask_service/engine/prefetcher.h"
 
 #include <condition_variable>
 
@@ -21,13 +21,13 @@ void never_preempt() {
 
 }  // namespace
 
-struct Scout::Shared {
-  void run_errands(std::unique_lock<std::mutex>& lock) {
+struct Prefetcher::Shared {
+  void run_tasks(std::unique_lock<std::mutex>& lock) {
     while (begun < sent) {
-      Errand& errand = errands[begun++];
+      Task& task = tasks[begun++];
       gate.enter();
       lock.unlock();
-      errand.run();
+      task.run();
       lock.lock();
       gate.leave();
       if (++ended == sent) has_ended.notify_one();
@@ -36,12 +36,12 @@ struct Scout::Shared {
 
   void serve() {
     never_preempt();
-    for (std::unique_lock lock(gate.mutex); !is_closed; run_errands(lock)) {
+    for (std::unique_lock lock(gate.mutex); !is_closed; run_tasks(lock)) {
       has_work.wait(lock, [&] { return begun < sent || is_closed; });
     }
   }
 
-  std::vector<Errand> errands;  // Between its beginning and its end, an errand belongs to the thread that runs it.
+  std::vector<Task> tasks;  // Between its beginning and its end, a task belongs to the thread that runs it.
 
   ForkGate& gate = ForkGate::get();  // Its mutex guards the rest.
   std::condition_variable has_work, has_ended;
@@ -49,7 +49,7 @@ struct Scout::Shared {
   bool is_closed = false;
 };
 
-void Scout::Errand::run() {
+void Prefetcher::Task::run() {
   failure = nullptr;
   try {
     if (token != kNone) matcher.advance(token);
@@ -60,28 +60,28 @@ void Scout::Errand::run() {
   }
 }
 
-Scout::Scout() : shared_(std::make_shared<Shared>()) {}
+Prefetcher::Prefetcher() : shared_(std::make_shared<Shared>()) {}
 
-Scout::~Scout() {
+Prefetcher::~Prefetcher() {
   std::lock_guard lock(shared_->gate.mutex);
   shared_->is_closed = true;
   shared_->sent = 0;
   shared_->has_work.notify_one();
 }
 
-void Scout::send(std::span<Matcher* const> matchers, std::span<const u32> tokens) {
-  std::vector<Errand>& errands = shared_->errands;
-  if (errands.size() > matchers.size()) errands.erase(errands.begin() + matchers.size(), errands.end());
+void Prefetcher::send(std::span<Matcher* const> matchers, std::span<const u32> tokens) {
+  std::vector<Task>& tasks = shared_->tasks;
+  if (tasks.size() > matchers.size()) tasks.erase(tasks.begin() + matchers.size(), tasks.end());
   for (size_t row = 0; row < matchers.size(); row++) {
-    if (row == errands.size()) errands.push_back({*matchers[row], kNone, {}, nullptr});
-    errands[row].matcher = *matchers[row];
-    errands[row].token = tokens[row];
+    if (row == tasks.size()) tasks.push_back({*matchers[row], kNone, {}, nullptr});
+    tasks[row].matcher = *matchers[row];
+    tasks[row].token = tokens[row];
   }
   {
     std::lock_guard lock(shared_->gate.mutex);
-    shared_->sent = errands.size(), shared_->begun = shared_->ended = 0;
+    shared_->sent = tasks.size(), shared_->begun = shared_->ended = 0;
   }
-  if (errands.size() < kLeastRowsToWake) return;
+  if (tasks.size() < kLeastRowsToWake) return;
   try {
     if (!std::exchange(has_thread_, true)) start_detached([shared = shared_] { shared->serve(); });
   } catch (const std::system_error&) {  // Then `finish` does all the work.
@@ -89,16 +89,16 @@ void Scout::send(std::span<Matcher* const> matchers, std::span<const u32> tokens
   shared_->has_work.notify_one();
 }
 
-std::span<const Scout::Errand> Scout::finish() {
+std::span<const Prefetcher::Task> Prefetcher::finish() {
   std::unique_lock lock(shared_->gate.mutex);
-  shared_->run_errands(lock);
+  shared_->run_tasks(lock);
   if (shared_->ended < shared_->sent) {
     lock.unlock();
     expect_long_work();
     lock.lock();
     shared_->has_ended.wait(lock, [&] { return shared_->ended == shared_->sent; });
   }
-  return shared_->errands;
+  return shared_->tasks;
 }
 
 }  // namespace maskwire

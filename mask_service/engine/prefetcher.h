@@ -11,25 +11,25 @@
 namespace maskwire {
 
 // One thread at a time may use it.
-class Scout {
+class Prefetcher {
  public:
-  struct Errand {
+  struct Task {
     Matcher matcher;
     u32 token;  // kNone to stay.
-    Mask mask;  // A copy, since a table's own lasts only for a lease.
+    Mask mask;  // A copy, since a table's own lasts only for a pool guard.
     std::exception_ptr failure;
 
     void run();
   };
 
-  Scout();
-  Scout(const Scout&) = delete;
-  ~Scout();
+  Prefetcher();
+  Prefetcher(const Prefetcher&) = delete;
+  ~Prefetcher();
 
-  // There is a token for each matcher. The last errands must be finished.
+  // There is a token for each matcher. The last tasks must be finished.
   void send(std::span<Matcher* const> matchers, std::span<const u32> tokens);
   // They last until the next `send`.
-  std::span<const Errand> finish();
+  std::span<const Task> finish();
 
  private:
   struct Shared;

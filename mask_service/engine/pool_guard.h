@@ -1,4 +1,4 @@
-// A thread's turn with one table of a guide's states, within the limits of a step.
+// Gives a thread one table from a guide's pool of tables of states, and enforces the limits of a step while it has it.
 //
 // Say that one row has spent a second in the guide's table when another row of the same guide comes. The second row
 // does not wait: it gets another table, and puts its state there from bytes or by replaying its tokens. The same way
@@ -12,39 +12,39 @@ namespace maskwire {
 
 // Where a state was last seen.
 struct Bookmark {
-  Shelf* shelf = nullptr;
-  u64 table = 0;  // A serial.
+  PoolSlot* slot = nullptr;
+  u64 table = 0;  // The table's serial number.
   u32 state = 0;
 };
 
-class Lease : Watcher {
+class PoolGuard : Watcher {
  public:
-  // It takes the bookmark's table if that is soon to be had.
-  explicit Lease(Guide& guide, const Bookmark& bookmark = {});
-  ~Lease();
+  // Takes the bookmark's table if that comes free within a moment, and otherwise any free table.
+  explicit PoolGuard(Guide& guide, const Bookmark& bookmark = {});
+  ~PoolGuard();
 
-  States& states() const { return *shelf_.states; }
+  States& states() const { return *slot_.states; }
   bool holds(const Bookmark& bookmark) const { return bookmark.table == states().serial(); }
-  Bookmark bookmark(u32 state) const { return {&shelf_, states().serial(), state}; }
+  Bookmark bookmark(u32 state) const { return {&slot_, states().serial(), state}; }
 
-  // The limits start again: they hold for each token, each piece of a prefix and each mask.
-  // A table that has grown large on the way starts again too, with just this state, whose number it returns.
+  // Resets the limits, which hold for each token, each piece of a prefix and each mask. If the table has grown large,
+  // it is replaced with one that has only this state. Returns the state's number in the table.
   [[nodiscard]] u32 next_step(u32 state);
-  // As States::read, and then the next step.
+  // Calls States::read, and then resets the limits.
   u32 read(std::string_view bytes);
   // Raises kRejected if the guide does not allow the text.
   u32 after_prefix(std::string_view text);
 
  private:
-  Lease(Guide& guide, Shelf& locked);
-  static Shelf& take(Guide& guide, Shelf* wanted);
+  PoolGuard(Guide& guide, PoolSlot& locked);
+  static PoolSlot& take(Guide& guide, PoolSlot* wanted);
   void restart_limits();
   void on_tick() override;
   void wait_for_memory();
 
   Engine& engine_;
   const std::shared_ptr<const Program>& program_;
-  Shelf& shelf_;
+  PoolSlot& slot_;
   std::lock_guard<std::mutex> held_;
   std::unique_lock<std::mutex> overdraft_;
   bool is_new_;

@@ -1,11 +1,11 @@
-#include "mask_service/engine/reading/trails.h"
+#include "mask_service/engine/reading/capture_logs.h"
 
 namespace maskwire {
 
-std::vector<Match> Trails::matches(u32 trail) const {
+std::vector<Match> CaptureLogs::matches(u32 log) const {
   std::vector<const Event*> backwards;
-  // Stretches of trails, each from its last event back to its base.
-  for (std::vector<std::pair<u32, u32>> stretches{{trail, kEmpty}}; !stretches.empty();) {
+  // Stretches of capture logs, each from its last event back to its base.
+  for (std::vector<std::pair<u32, u32>> stretches{{log, kEmpty}}; !stretches.empty();) {
     auto& [last, base] = stretches.back();
     if (last == base) {
       stretches.pop_back();
