@@ -62,6 +62,8 @@ class ForcedSplitter:
             places = [matcher]
             try:
                 for token_id in token_ids:
+                    if token_id in self._vocabulary.eos_ids:
+                        raise TokenRejected("EOS may spell the end of a tag, but it is never forced")
                     (place := places[-1].fork()).advance(token_id)
                     places.append(place)
             except TokenRejected:

@@ -30,6 +30,8 @@ from maskwire_proto.errors import GuideTooLarge
 
 _SMALL = 32
 """Unrolling so many characters costs about what a second lexeme does."""
+_QUICKLY_UNROLLED = 4096
+"""So many take about a millisecond."""
 
 
 def _lexeme(expression: Expression, limits: Limits) -> Piece:
@@ -61,11 +63,12 @@ def _runs_into_itself(item: Expression) -> bool:
     return item.ends_wide and item.starts_wide
 
 
-def _is_one_character(item: Expression, limits: Limits) -> bool:
-    r"""Like `[^"\\]|\\.`, it is mostly one character, and no item starts another. The engine counts such items as it
-    does characters, inside one lexeme.
+def _is_long_string(repeat: Expression, item: Expression, limits: Limits) -> bool:
+    r"""Like `([^"\\]|\\.){1,9000}`: its items are mostly one character, and no item starts another.
+
+    The engine can mostly count such items as it does characters, inside one lexeme, which saves unrolling them.
     """
-    if item.shortest != 1 or item.unrolled_size > _SMALL:
+    if item.shortest != 1 or item.unrolled_size > _SMALL or repeat.unrolled_size <= _QUICKLY_UNROLLED:
         return False
     items, max_states = item.compile(limits.max_automaton_states), limits.max_automaton_states
     return items.intersect(items.concat(pieces.SOME_TEXT, max_states), max_states).is_empty
@@ -164,7 +167,7 @@ def regular(expression: Expression, limits: Limits) -> Piece:
         return piece
     if repetition:
         item, least, most = repetition
-        if most != 1 and _runs_into_itself(item) and not _is_one_character(item, limits):
+        if most != 1 and _runs_into_itself(item) and not _is_long_string(expression, item, limits):
             apart = _rotated(*repetition, limits) or unrolled(expression, limits) or _greedy(*repetition, limits)
             if apart:
                 return pieces.regular(apart, expression)

@@ -5,14 +5,14 @@ no trigger, and does not end in a way that would make one start earlier.
 """
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mask_service import _automata as expressions
 from mask_service.automata import ANYTHING, Automaton, Counted
 from mask_service.automata.budget import spend
 from mask_service.automata.counted import ANY_TEXT, memory_of
 from mask_service.automata.memo import memoised
-from mask_service.compiler import pieces
+from mask_service.compiler import pieces, program
 from mask_service.compiler.marks import marked
 from mask_service.compiler.pieces import Piece
 from mask_service.limits import Limits
@@ -77,23 +77,35 @@ def tagged(tags: Sequence[tuple[str, Piece]], excluding: Sequence[str], limits: 
     for opening, rest in tags:
         rests.setdefault(opening, []).append(rest)
     wholes = [(opening, pieces.concat([pieces.literal(opening), pieces.any_of(rests[opening])])) for opening in rests]
-    return _led(*_leads(wholes, excluding, limits), loops=True)
+    return _led(*_leads(wholes, excluding, limits), True, _plain)
 
 
 def triggered(wholes: Sequence[tuple[str, Piece]], excluding: Sequence[str], loops: bool, limits: Limits) -> Piece:
     """Free text in which each trigger starts its piece. Unless it `loops`, the first such piece is the end.
 
-    Unlike in `tagged`, an excluded text may not run from the free text into a trigger.
+    Unlike in `tagged`, an excluded text may not run from the free text into a trigger, and the free text takes
+    special tokens.
     """
-    return _led(*_leads(wholes, excluding, limits, straddling=excluding), loops)
+    return _led(*_leads(wholes, excluding, limits, straddling=excluding), loops, _with_special_tokens)
 
 
-def _led(free: Automaton, by_lead: dict[Automaton, list[Piece]], loops: bool) -> Piece:
-    gap = pieces.language(Counted(free))
+def _plain(text: Automaton) -> Piece:
+    return pieces.language(Counted(text))
+
+
+def _with_special_tokens(text: Automaton) -> Piece:
+    return pieces.with_flags(_plain(text), program.TAKES_SPECIAL)
+
+
+def _led(
+    free: Automaton, by_lead: dict[Automaton, list[Piece]], loops: bool, piece_of: Callable[[Automaton], Piece]
+) -> Piece:
+    gap = piece_of(free)
     if list(by_lead) == [free]:
         # Only one lexeme is live in the free text.
         return among(gap, pieces.any_of(by_lead[free]), loops)
-    return _led_tags(by_lead, gap) if loops else pieces.any_of([_led_tag(by_lead), gap])
+    tag = _led_tag(by_lead, piece_of)
+    return _led_tags(tag, gap) if loops else pieces.any_of([tag, gap])
 
 
 def among(gap: Piece, tag: Piece, loops: bool) -> Piece:
@@ -105,7 +117,7 @@ def among(gap: Piece, tag: Piece, loops: bool) -> Piece:
 def tagged_for_reading(wholes: Sequence[tuple[str, Piece]], excluding: Sequence[str], limits: Limits) -> Piece:
     """The same texts, from each `open` and its whole tag. A reading takes as many tags as it can, then little text."""
     free, by_lead = _leads(wholes, excluding, limits)
-    return _led_tags(by_lead, marked(pieces.language(Counted(free)), None, is_lazy=True))
+    return _led_tags(_led_tag(by_lead, _plain), marked(_plain(free), None, is_lazy=True))
 
 
 def _leads(
@@ -121,10 +133,10 @@ def _leads(
     return free, by_lead
 
 
-def _led_tag(by_lead: dict[Automaton, list[Piece]]) -> Piece:
-    led = [pieces.concat([pieces.language(Counted(lead)), pieces.any_of(group)]) for lead, group in by_lead.items()]
+def _led_tag(by_lead: dict[Automaton, list[Piece]], piece_of: Callable[[Automaton], Piece]) -> Piece:
+    led = [pieces.concat([piece_of(lead), pieces.any_of(group)]) for lead, group in by_lead.items()]
     return pieces.any_of(led)
 
 
-def _led_tags(by_lead: dict[Automaton, list[Piece]], last_gap: Piece) -> Piece:
-    return pieces.concat([pieces.repeat(_led_tag(by_lead), 0, None), last_gap])
+def _led_tags(led_tag: Piece, last_gap: Piece) -> Piece:
+    return pieces.concat([pieces.repeat(led_tag, 0, None), last_gap])

@@ -72,6 +72,12 @@ def literal(text: str) -> Piece:
     return piece if _MAY_HOLD_SPECIAL_TOKEN.search(text) else regular(piece, expressions.literal(text))
 
 
+def with_flags(piece: Piece, flags: int) -> Piece:
+    """See `program.respelled`."""
+    without_empty = piece.without_empty and (lambda: program.respelled(piece.non_empty(), flags))
+    return Piece(program.respelled(piece.node, flags), without_empty, piece.expression)
+
+
 def options(texts: Sequence[str]) -> Piece:
     encoded = [text.encode() for text in texts]
     piece = Piece(program.words(encoded), None if all(encoded) else lambda: program.words(filter(None, encoded)))

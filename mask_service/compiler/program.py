@@ -26,7 +26,7 @@ MAX_MARKS = 8
 UNBOUNDED = 0xFFFFFFFF
 LARGEST_MINIMUM = 2**31 - 1
 _BARE, _JSON, _TERSE_JSON, _JSON_PART = range(4)
-_LITERAL, _OPENS_QUOTE = 1, 2
+_LITERAL, _OPENS_QUOTE, TAKES_SPECIAL, TAKES_EOS = 1, 2, 4, 8
 _NODE_BYTES = 200
 _END = b"\xff"
 _WARNING = b"\xfewarning: "
@@ -113,22 +113,29 @@ def choice(options: Iterable[Node]) -> Node:
     return DEAD if not flat else flat[0] if len(flat) == 1 else Node(CHOICE, children=flat)
 
 
-def json_string(text: Node) -> Node:
-    """The terse JSON strings whose values are the texts of a regular node, which has no words but the empty one."""
+def respelled(root: Node, flags: int = 0, spelling: int = _BARE) -> Node:
+    """A copy of a node that has no recursion, in which each lexeme has these flags too, and this spelling.
 
-    def respelled(leaf: Node, flags: int, spelling: int) -> Node:
-        _, *bounds, _ = _LEXEME_HEAD.unpack_from(leaf.head, _HEAD.size)
-        return Node(LEXEME, _pack((flags, *bounds, spelling)) + leaf.head[_HEAD.size + _LEXEME_HEAD.size :])
+    With TAKES_SPECIAL, a special token may lie inside a lexeme, as it always may in a literal. With TAKES_EOS, so may
+    an EOS token, where its text completes the guide.
+    """
 
     @functools.cache
-    def inside(node: Node) -> Node:
+    def copy(node: Node) -> Node:
+        payload = node.head[_HEAD.size :]
         if node.kind == LEXEME:
-            return respelled(node, 0, _JSON_PART)
-        return Node(node.kind, node.head[_HEAD.size :], [inside(child) for child in node.children])
+            own, *bounds, _ = _LEXEME_HEAD.unpack_from(payload)
+            return Node(LEXEME, _pack((own | flags, *bounds, spelling)) + payload[_LEXEME_HEAD.size :])
+        return Node(node.kind, payload, [copy(child) for child in node.children]) if node.children else node
 
+    return copy(root)
+
+
+def json_string(text: Node) -> Node:
+    """The terse JSON strings whose values are the texts of a regular node, which has no words but the empty one."""
     if text.kind == LEXEME:
         return respelled(text, _OPENS_QUOTE, _TERSE_JSON)
-    return sequence([quote := words([b'"']), inside(text), quote])
+    return sequence([quote := words([b'"']), respelled(text, spelling=_JSON_PART), quote])
 
 
 def with_barrier(leaf: Node, barrier: int) -> Node:

@@ -24,7 +24,7 @@ std::vector<u32> audit(Matcher& matcher) {
   std::vector<u32> wrong;
   for (u32 token = 0; token < vocabulary.size(); token++) {
     bool is_allowed = vocabulary.role(token) == Vocabulary::Role::kEos
-                          ? progress.finished || states->is_complete(state)
+                          ? progress.finished || states->may_end_with(state, token)
                           : !progress.finished && states->fits_after(state, token, progress.tokens_left);
     if (is_allowed != mask.has(token)) wrong.push_back(token);
   }

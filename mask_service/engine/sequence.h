@@ -25,7 +25,7 @@ struct SequencePlace {
   // Returns false, and changes nothing, if the guide or the budget does not allow the token.
   bool advance(u32 token) {
     bool is_eos = states().engine().vocabulary().role(token) == Vocabulary::Role::kEos;
-    if (is_eos ? !is_complete() : progress.finished) return false;
+    if (progress.finished ? !is_eos : is_eos && !states().may_end_with(state, token)) return false;
     u32 next = is_eos ? state : states().after_token(state, token);
     if (next == kNone || (!is_eos && budget_binds() && !mask().has(token))) return false;
     state = next;

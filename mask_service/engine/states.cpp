@@ -87,6 +87,14 @@ bool States::is_complete(u32 state) {
   return info_[state].complete == Info::kYes;
 }
 
+bool States::may_end_with(u32 state, u32 eos) {
+  std::string_view text = engine_.vocabulary().text(eos);
+  if (is_complete(state)) return true;
+  if (!program_->takes_eos() || text.empty()) return false;
+  pushdown_.read_special(load(state), text, true);
+  return pushdown_.expand(configs_, ready_);
+}
+
 // A simpler state with the same mask, so that the steps through a long string share one.
 //
 // A count that no token can take to its bound is reset. So is the text of a value that must be unique, once it is new
@@ -142,6 +150,12 @@ void States::analyse(u32 state) {
     return step(state, token) == kNone && (repeating.push_back(token), true);
   });
   if (!repeating.empty()) mask = &masks_.keep(mask->without(repeating));
+  if (program_->takes_eos() && !info_[state].mask && !is_complete(state)) {
+    std::vector<u32> last;
+    std::ranges::copy_if(engine_.vocabulary().eos_ids(), std::back_inserter(last),
+                         [&](u32 eos) { return may_end_with(state, eos); });
+    if (!last.empty()) mask = &masks_.keep(mask->with(last));
+  }
   info_[state].mask = mask;
   if (!budget_) return;
   u32 headroom = budget_->headroom(state, layout, risky);

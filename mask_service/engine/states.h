@@ -27,11 +27,13 @@ class States {
   Engine& engine() const { return engine_; }
 
   static u32 start() { return 0; }
-  // The next state, or kNone if the token is not allowed. EOS leads to no state: see `is_complete`.
+  // The next state, or kNone if the token is not allowed. EOS leads to no state: see `may_end_with`.
   u32 after_token(u32 state, u32 token);
   // The same for text that was not sampled. Both raise kTooLarge past `max_state_bytes`.
   u32 after_text(u32 state, std::string_view text);
   bool is_complete(u32 state);
+  // Any EOS token may end a complete text. In a structural tag, one may also spell the last of it, as `<|call|>` does.
+  bool may_end_with(u32 state, u32 eos);
 
   // The allowed tokens, EOS included.
   Mask& mask(u32 state) {

@@ -44,7 +44,8 @@ void StateWalk::write_transitions(protobuf::FieldWriter& out, const SequencePlac
     });
   };
 
-  if (SequencePlace ended = at; ended.advance(at.states().engine().vocabulary().eos_ids().front()))
+  // An EOS token that spells the end of a tag is left to `Step`, since the others are not allowed with it.
+  if (SequencePlace ended = at; at.is_complete() && ended.advance(at.states().engine().vocabulary().eos_ids().front()))
     write(at.states().engine().eos_mask(), ended);
   if (at.progress.finished) return;
   for (Transition& transition : at.states().transitions(at.state).value_or(std::vector<Transition>())) {

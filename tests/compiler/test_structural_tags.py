@@ -4,7 +4,7 @@ import random
 import pytest
 
 from compiler.texts import CLIENT, accepts, random_text
-from gen_client import Concat, GuideError, MaskClient, Repeat, StructuralTag, Vocabulary
+from gen_client import Concat, GuideError, MaskClient, Repeat, StructuralTag, TokenRejected, Vocabulary
 from harness.walks import walk
 
 INTEGER = {"type": "json_schema", "json_schema": {"type": "integer"}}
@@ -124,6 +124,53 @@ def test_a_special_token_may_start_a_tag(begins):
     client = MaskClient(Vocabulary(tokens, frozenset({256, 257, 258}), (256,)))
     allowed = client.compile(guide("triggered_tags", triggers=["<|"], tags=[*map(tag, begins)])).matcher()
     assert {tokens[one].decode() for one in allowed.allowed_tokens() if one > 256} == {begin[:5] for begin in begins}
+
+
+HARMONY = ["<|call|>", "<|return|>", "<|channel|>", "<|message|>", "<|end|>", "<|start|>"]
+CALL, RETURN, CHANNEL, MESSAGE, END, START = range(256, 262)
+
+
+@pytest.fixture(scope="module")
+def harmony():
+    tokens = [bytes([byte]) for byte in range(256)] + [name.encode() for name in HARMONY]
+    return MaskClient(Vocabulary(tokens, frozenset(range(256, 262)), (CALL, RETURN)))
+
+
+def specials_after(compiled, *pieces, max_tokens=None):
+    matcher = compiled.matcher(max_tokens=max_tokens)
+    for piece in pieces:
+        for token in piece.encode() if isinstance(piece, str) else [piece]:
+            matcher.advance(token)
+    return {token for token in matcher.allowed_tokens() if token >= 256}, matcher
+
+
+@pytest.mark.parametrize("max_tokens", [None, 18])
+def test_a_tag_may_end_in_its_own_eos_token_and_no_other(harmony, max_tokens):
+    call = {"type": "tag", "begin": "f:", "content": {"type": "json_schema", "json_schema": {"const": 1}}}
+    compiled = harmony.compile(guide("tag", begin="f:", content=call["content"], end=["<|call|>", ".<|end|>"]))
+    allowed, matcher = specials_after(compiled, "f:1", max_tokens=max_tokens)
+    assert allowed == {CALL} and not matcher.is_complete
+    with pytest.raises(TokenRejected):
+        matcher.advance(RETURN)
+    matcher.advance(CALL)
+    assert matcher.is_finished and matcher.is_complete
+    # EOS may not cut off what must still come, and outside a tag no literal takes it.
+    unfinished = guide("sequence", elements=[call | {"end": "<|call|>"}, {"type": "const_string", "value": "!"}])
+    for other in (unfinished, Concat("f:1", "<|call|>")):
+        assert specials_after(harmony.compile(other), "f:1")[0] == set()
+
+
+def test_free_text_and_regexes_take_special_tokens(harmony):
+    browse = {"begin": "<|channel|>commentary to=browser", "content": {"type": "any_text"}, "end": "<|end|>"}
+    compiled = harmony.compile(guide("triggered_tags", triggers=["<|channel|>commentary to="], tags=[browse]))
+    turn = (CHANNEL, "commentary to=browser.open", MESSAGE, "{}", END, START, "assistant", CHANNEL, "final", MESSAGE)
+    assert {CALL, RETURN} <= specials_after(compiled, *turn)[0]
+    assert specials_after(compiled, *turn[:3])[0] == {CHANNEL, MESSAGE, END, START}
+    assert specials_after(harmony.compile(guide("regex", pattern=r"a<\|channel\|>[a-z]+")), "a")[0] == {CHANNEL}
+    # Their characters count as any others do.
+    for short in (guide("regex", pattern=".{1,40}"), guide("any_text", max_chars=40)):
+        assert specials_after(harmony.compile(short), "a" * 31)[0] == {CALL, RETURN, END, START}
+    assert specials_after(harmony.compile(guide("json_schema", json_schema={"type": "string"})), '"')[0] == set()
 
 
 @pytest.mark.parametrize(

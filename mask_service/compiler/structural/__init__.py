@@ -2,6 +2,9 @@
 
 In a `tag` from `<think>` to `</think>` around `any_text`, nothing says that the text stops at `</think>`. Free text
 leaves out the end of the nearest tag around it by itself, so each format is compiled with those ends.
+
+The servers' tags spell special tokens as text, as XGrammar does. So here free text and regexes take special tokens, and
+an EOS token may spell the end of a tag or a constant.
 """
 
 import json
@@ -42,6 +45,10 @@ def _token(tokens: Sequence[Token], negated: bool = False) -> Piece:
     return Piece(program.tokens(ids, sorted({token for token in tokens if isinstance(token, str)}), negated))
 
 
+def _last_literal(text: str) -> Piece:
+    return pieces.with_flags(pieces.literal(text), program.TAKES_EOS)
+
+
 def _free_tokens(excluded: Sequence[Token], most: int | None = None) -> Piece:
     return pieces.repeat(_token(excluded, negated=True), 0, most)
 
@@ -54,14 +61,17 @@ class _FormatCompiler:
         if around.depth > self._limits.max_nesting:
             raise GuideTooLarge(f"formats are nested deeper than max_nesting, {self._limits.max_nesting}")
         try:
-            return self._piece(given, around._replace(depth=around.depth + 1))
+            piece = self._piece(given, around._replace(depth=around.depth + 1))
         except GuideError as error:
             raise error if error.pointer is not None else type(error)(error.reason, given.pointer) from None
+        # A regular format may have been compiled anew from its parts' expressions.
+        is_text = given.kind in ("regex", "any_text") or (piece.expression and given.kind != "grammar")
+        return pieces.with_flags(piece, program.TAKES_SPECIAL) if is_text else piece
 
     def _piece(self, given: TagFormat, around: _Around) -> Piece:
         match given.kind:
             case "const_string":
-                return pieces.literal(given["value"])
+                return _last_literal(given["value"])
             case "regex":
                 # As in XGrammar, classes are ASCII and a dot takes a newline.
                 return counts.regex("(?as)" + given["pattern"], self._limits)
@@ -136,7 +146,7 @@ class _FormatCompiler:
             end, inside = _token([token]), _Around(around.depth, tokens=[token])
         else:
             texts = [tag["end"]] if isinstance(tag["end"], str) else tag["end"]
-            end, inside = pieces.any_of([*map(pieces.literal, texts)]), _Around(around.depth, [*filter(None, texts)])
+            end, inside = pieces.any_of([*map(_last_literal, texts)]), _Around(around.depth, [*filter(None, texts)])
         return pieces.concat([self.piece(tag.inner("content"), inside), end])
 
     def _any_tag(self, tags: Sequence[TagFormat], around: _Around) -> Piece:

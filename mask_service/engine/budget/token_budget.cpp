@@ -313,8 +313,8 @@ Mask& TokenBudget::mask(u32 state, u32 tokens_left) {
   if (tokens_left >= most) return ordinary;
 
   IndexCache& indices = states_.engine().indices();
-  if (tokens_left > 0 && states_.is_complete(state))
-    std::ranges::copy(vocabulary_.eos_ids(), std::back_inserter(narrowed.added));
+  auto may_end = [&](u32 eos) { return tokens_left > 0 && states_.may_end_with(state, eos); };
+  std::ranges::copy_if(vocabulary_.eos_ids(), std::back_inserter(narrowed.added), may_end);
   if (partition.profile) {
     auto inside = indices.tokens_of(vocabulary_.trie(states_.is_first(state)), *partition.profile, groups);
     narrowed.base = inside->base;

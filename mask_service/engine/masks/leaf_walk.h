@@ -78,15 +78,18 @@ class LeafWalk {
 };
 
 // The tokens that a leaf takes only whole and from their first byte: those of a token leaf, or the special tokens that
-// lie inside a literal. Null if there are none.
+// lie inside a lexeme that takes them. Null if there are none.
 inline std::shared_ptr<const Mask> whole_tokens(IndexCache& indices, const Pushdown& pushdown, const Config& config) {
   // The program outlives every mask, so the pointer need not own anything.
   if (const TokenLeaf* leaf = pushdown.program().token_leaf(config.node))
     return {std::shared_ptr<void>(), &leaf->mask()};
-  if (!pushdown.is_literal(config) || !indices.special_root().next_bytes.intersects(pushdown.next_bytes(config)))
+  if (!pushdown.takes_special(config) || !indices.special_root().next_bytes.intersects(pushdown.next_bytes(config)))
     return nullptr;
+  const Frontier& specials = indices.special_root();
+  const Lexeme& lexeme = pushdown.lexeme(config);
   IndexCache::IndexPtr index =
-      indices.free_index(indices.special_root(), pushdown.lexeme(config), config.position, false);
+      indices.index(indices.free_index(specials, lexeme, config.position, false), specials, lexeme, config.position,
+                    pushdown.window(config), IndexCache::any_follow_set());
   return {index, &index->inside};
 }
 

@@ -197,8 +197,10 @@ MaskBuilder::Reader MaskBuilder::reader_of(const Config& config) {
                   program.barrier(config.node) == kNone;
   Window left = repeat.count.after(frame.progress);
   bool is_far = left.min == 0 && is_far_from_bound(left, vocabulary_.longest_token_bytes());
-  if (!is_plain || !(is_far || config.position == Position{0}) || !indices_.fast_paths().has(FastPath::kRepeatLexemes))
-    return own;
+  // Near a bound the tokens must be grouped by their number of items. That takes a walk of the trie, which pays only
+  // where an item may be a single character.
+  bool is_worth_grouping = config.position == Position{0} && item.lexeme->fits(config.position, {1, 1});
+  if (!is_plain || !(is_far || is_worth_grouping) || !indices_.fast_paths().has(FastPath::kRepeatLexemes)) return own;
   const Lexeme* repeated = hold(indices_.repeated(*item.lexeme));
   // The frame has already counted the item that is about to begin.
   Window items = is_far ? Window{} : Window{left.min + 1, saturating_add(left.max, 1)};

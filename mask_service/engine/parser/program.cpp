@@ -6,7 +6,7 @@
 namespace maskwire {
 namespace {
 
-constexpr u32 kLiteral = 1, kOpensQuote = 2;
+constexpr u32 kLiteral = 1, kOpensQuote = 2, kTakesSpecial = 4, kTakesEos = 8;
 // A leaf with at least this many values never runs out of them.
 constexpr u32 kPlenty = 1u << 30;
 
@@ -200,13 +200,15 @@ void Program::read_node(Reader& reader, u32 node_count, const Alphabet& alphabet
 void Program::read_payload(Node& node, Reader& reader, const Alphabet& alphabet, const Vocabulary* vocabulary) {
   auto is_spelled = [&](std::string_view text) { return alphabet.spells(text); };
   if (node.kind == NodeKind::kLexeme) {
-    u32 flags = reader.word_below(4);
+    u32 flags = reader.word_below(16);
     Window length{reader.word(), reader.word()};
     u32 token_limit = reader.word();
     reader.expect(length.min <= length.max && (token_limit == kUnbounded || length.is_free()));
     node.detail = u32(lexemes_.size());
     Position start{0, flags & kOpensQuote ? Position::kBeforeQuote : 0u};
-    lexemes_.push_back({reader.rest(), nullptr, start, length, token_limit, bool(flags & kLiteral)});
+    lexemes_.push_back({reader.rest(), nullptr, start, length, token_limit, bool(flags & kLiteral),
+                        bool(flags & (kLiteral | kTakesSpecial)), bool(flags & kTakesEos)});
+    takes_eos_ |= lexemes_.back().takes_eos;
   } else if (node.kind == NodeKind::kWords) {
     node.detail = u32(words_.size());
     std::vector<std::string_view>& items = words_.emplace_back(reader.list(reader.count(1))).items;

@@ -36,8 +36,10 @@ struct LexemeNode {
   std::shared_ptr<const Lexeme> lexeme;
   Position start;
   Window length;
-  u32 token_limit;  // The lexeme starts no character after this many tokens.
-  bool is_literal;  // Special tokens may spell it.
+  u32 token_limit;     // The lexeme starts no character after this many tokens.
+  bool is_literal;     // The lexeme is one fixed text.
+  bool takes_special;  // A special token may lie inside the lexeme.
+  bool takes_eos;      // An EOS token may lie inside it too, if the guide is then complete.
 };
 
 struct RepeatNode {
@@ -86,6 +88,7 @@ class Program {
   // Two nodes past the program's own: an empty word, and the sequence of that and the root.
   u32 start_word() const { return size() - 2; }
   u32 start_sequence() const { return size() - 1; }
+  bool takes_eos() const { return takes_eos_; }
   bool is_recursive() const { return recursive_; }
   bool compares_items() const { return compares_items_; }
   // A string value of more than this many characters passes through a loop of whichever leaf spells it. So that leaf
@@ -173,6 +176,7 @@ class Program {
   std::string encoded_;  // The string views below point into it.
   u32 root_;
   bool recursive_ = false;
+  bool takes_eos_ = false;
   bool compares_items_ = false;
   std::vector<Node> nodes_;
   std::vector<u32> children_;

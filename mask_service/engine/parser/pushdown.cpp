@@ -180,11 +180,11 @@ void Pushdown::read(std::vector<Config>& configs, std::string_view bytes, bool i
   merge(configs);
 }
 
-void Pushdown::read_special(std::vector<Config>& configs, std::string_view bytes) {
+void Pushdown::read_special(std::vector<Config>& configs, std::string_view bytes, bool is_eos) {
   expand(configs, ready_);
   configs.clear();
   for (Config config : ready_) {
-    if (!is_literal(config)) continue;
+    if (!takes_special(config) || (is_eos && !program_.lexeme(config.node).takes_eos)) continue;
     if (std::ranges::all_of(bytes, [&](u8 byte) { return step(config, byte); }) && settle(config, true)) {
       configs.push_back(config);
     }

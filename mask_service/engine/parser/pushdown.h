@@ -69,6 +69,9 @@ class Pushdown {
   const Lexeme& lexeme(const Config& config) const { return *program_.lexeme(config.node).lexeme; }
   bool is_json_string(const Config& config) const { return is_lexeme(config) && lexeme(config).is_json(); }
   bool is_literal(const Config& config) const { return is_lexeme(config) && program_.lexeme(config.node).is_literal; }
+  bool takes_special(const Config& config) const {
+    return is_lexeme(config) && program_.lexeme(config.node).takes_special;
+  }
   // The bounds on a lexeme's `count`, which is of characters or of tokens.
   Window count_bounds(const Config& config) const;
   // How many more characters a lexeme takes.
@@ -103,8 +106,8 @@ class Pushdown {
   bool settle(Config& config, bool is_token);
   // Moves `configs` past the bytes and keeps those that can still end. `is_token` counts towards token limits.
   void read(std::vector<Config>& configs, std::string_view bytes, bool is_token);
-  // The same for a special token, which must lie inside one literal.
-  void read_special(std::vector<Config>& configs, std::string_view bytes);
+  // The same for a special token, which must lie inside one lexeme that takes such tokens.
+  void read_special(std::vector<Config>& configs, std::string_view bytes, bool is_eos = false);
 
   // Moves the configuration past a whole token, if it stands before a token leaf that holds it.
   bool step_token(Config& config, u32 token, std::string_view text) const;

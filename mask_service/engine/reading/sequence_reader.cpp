@@ -187,13 +187,13 @@ u32 SequenceReader::take(const Step& taken) {
       if (pushdown_.step_token(item.config, taken.token, bytes)) whole.push_back(item);
     }
   }
-  // A special token lies inside one literal, so no leaf ends within it.
+  // A special token lies inside one lexeme, so no leaf ends within it.
   size_t stride = piece == Piece::kSpecialToken ? bytes.size() : 1;
   for (size_t at = 0; at < bytes.size(); at += stride, offset_ += u32(stride)) {
     expand(false);
     items_.clear();
     for (Item item : ready_) {
-      if (piece == Piece::kSpecialToken && !pushdown_.is_literal(item.config)) continue;
+      if (piece == Piece::kSpecialToken && !pushdown_.takes_special(item.config)) continue;
       auto step = [&](u8 byte) { return pushdown_.step(item.config, byte); };
       if (std::ranges::all_of(bytes.substr(at, stride), step)) items_.push_back(item);
     }

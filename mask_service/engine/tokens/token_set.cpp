@@ -102,6 +102,14 @@ Mask Mask::without(std::span<const u32> tokens) const {
   return rest;
 }
 
+Mask Mask::with(std::span<const u32> tokens) const {
+  Mask more;
+  more.base = base, more.removed = removed, more.added = added;
+  more.added.insert(more.added.end(), tokens.begin(), tokens.end());
+  more.seal();
+  return more;
+}
+
 bool Mask::has(u32 token) const {
   if (base && token / 32 < base->words().size() && base->has(token)) return !std::ranges::binary_search(removed, token);
   return std::ranges::binary_search(added, token);

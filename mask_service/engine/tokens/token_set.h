@@ -69,6 +69,7 @@ struct Mask {
   u32 size() const { return u32((base ? base->size() : 0) + added.size() - removed.size()); }
   // `tokens` must be ascending, and all in the mask.
   Mask without(std::span<const u32> tokens) const;
+  Mask with(std::span<const u32> tokens) const;
 
   // Hashes the set of tokens, however it is stored. With a base it hashes a whole bitset, so IndexCache remembers it.
   Digest compute_digest() const;
