@@ -162,6 +162,7 @@ bench: build $(PEERS)/installed ## Run the benchmarks on CORPUS=path, and write 
 	$(call bench,kinds)
 	$(PEERS)/bin/python -m benchmarks.kinds --tokenizer wide --no-xgrammar | tee build/bench/kinds-wide.md
 	$(call bench,large_guides)
+	$(call bench,counts)
 	$(call bench,processor)
 	$(call bench,generation)
 	$(call bench,extraction)

@@ -86,14 +86,25 @@ def repeat(part: Piece, least: int, most: int | None, limits: Limits, separator:
     return decided or pieces.repeat(part, least, most, separator)
 
 
+def _whole(parts: Sequence[Piece]) -> Expression:
+    return expressions.sequence(part.expression for part in parts if part.expression)
+
+
+def _is_word_after_count(parts: Sequence[Piece]) -> bool:
+    """As in `.{0,300}audit`, where every token with an `a` could leave the first part. Joined, they share one count."""
+    text = parts[-1].expression.text if parts[-1].expression else None
+    return text is not None and text[:1].islower() and is_one_lexeme(_whole(parts))
+
+
 def concat(parts: Sequence[Piece], limits: Limits) -> Piece:
     """Neighbours that run together become one lexeme. The others stay apart, so that guides share their indices."""
     groups: list[list[Piece]] = []
     open_end = None  # The group that ends in a wide class, with only optional parts after it.
     for part in parts:
         expression = part.expression
-        if open_end is not None and expression and expression.starts_wide:
-            groups[open_end:] = [[*itertools.chain.from_iterable(groups[open_end:]), part]]
+        group: list[Piece] = [] if open_end is None else [*itertools.chain(*groups[open_end:]), part]
+        if group and expression and (expression.starts_wide or _is_word_after_count(group)):
+            groups[open_end:] = [group]
         else:
             groups.append([part])
         if expression and expression.ends_wide:
@@ -102,8 +113,7 @@ def concat(parts: Sequence[Piece], limits: Limits) -> Piece:
             open_end = None
 
     def joined(group: list[Piece]) -> Piece:
-        whole = expressions.sequence(part.expression for part in group if part.expression)
-        return unrolled(whole, limits) or pieces.concat(group)
+        return unrolled(_whole(group), limits) or pieces.concat(group)
 
     return pieces.concat([group[0] if len(group) == 1 else joined(group) for group in groups])
 
@@ -163,7 +173,8 @@ def regular(expression: Expression, limits: Limits) -> Piece:
     repetition, options, parts = expression.repetition, expression.choice_parts, expression.sequence_parts
     if expression.has_assertion or not (repetition or len(options) > 1 or len(parts) > 1):
         return _lexeme(expression, limits)
-    if is_one_lexeme(expression) and (piece := unrolled(expression, limits)):
+    has_no_large_count = not repetition and all(map(_unrolls_little, options if len(options) > 1 else parts))
+    if (has_no_large_count or is_one_lexeme(expression)) and (piece := unrolled(expression, limits)):
         return piece
     if repetition:
         item, least, most = repetition

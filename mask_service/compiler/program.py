@@ -126,13 +126,15 @@ def respelled(root: Node, flags: int = 0, spelling: int = _BARE) -> Node:
         if node.kind == LEXEME:
             own, *bounds, _ = _LEXEME_HEAD.unpack_from(payload)
             return Node(LEXEME, _pack((own | flags, *bounds, spelling)) + payload[_LEXEME_HEAD.size :])
+        if node.kind == WORDS and spelling != _BARE and node is not EMPTY_TEXT:
+            raise GuideTooLarge("the pattern lists too many words for one automaton; write them as an `enum`")
         return Node(node.kind, payload, [copy(child) for child in node.children]) if node.children else node
 
     return copy(root)
 
 
 def json_string(text: Node) -> Node:
-    """The terse JSON strings whose values are the texts of a regular node, which has no words but the empty one."""
+    """The terse JSON strings whose values are the texts of a regular node."""
     if text.kind == LEXEME:
         return respelled(text, _OPENS_QUOTE, _TERSE_JSON)
     return sequence([quote := words([b'"']), respelled(text, spelling=_JSON_PART), quote])

@@ -142,6 +142,20 @@ def test_a_pattern_takes_what_a_regex_does(pattern, valid, invalid):
         assert accepted(schema, valid + invalid) == valid
 
 
+def test_many_small_counts_stay_one_lexeme():
+    assert list(kinds_of_nodes(program_of(Regex("|".join(f"{n}-[a-f]{{1,30}}" for n in range(200)))))) == [
+        program.LEXEME
+    ]
+
+
+def test_a_list_of_words_past_the_limit_is_words_but_never_an_unescaped_string():
+    client = MaskClient(CLIENT.vocabulary, max_automaton_states=100)
+    listed = "|".join(f'{n**9}"' for n in range(99))
+    assert client.compile(Regex(listed)).matcher('512"').is_complete
+    with pytest.raises(GuideTooLarge):
+        client.compile(Json({"type": "string", "pattern": f"^({listed})$"}))
+
+
 def test_a_literal_that_a_special_token_may_spell_is_not_fused():
     tokens = [*(bytes([byte]) for byte in range(256)), b"<|sep|>", b""]
     client = MaskClient(Vocabulary(tokens, frozenset({256, 257}), (257,)))
