@@ -1,13 +1,13 @@
 import maskwire_proto.errors as _errors
 
+from .backtracking.rewriting import Ban as Ban
+from .backtracking.rewriting import Replace as Replace
 from .batch import Batch as Batch
 from .batch import BatchResult as BatchResult
 from .client import CompiledGuide as CompiledGuide
 from .client import MaskClient as MaskClient
 from .decoding.api import generate as generate
 from .decoding.api import stream as stream
-from .decoding.rewriting import Ban as Ban
-from .decoding.rewriting import Replace as Replace
 from .decoding.scoring import Score as Score
 from .decoding.scoring import score as score
 from .guides.base import Guide as Guide
@@ -34,6 +34,7 @@ from .prompts.file import PromptLine as PromptLine
 from .prompts.file import read_prompt_lines as read_prompt_lines
 from .results.generation import Generation as Generation
 from .results.generation import GenerationInterrupted as GenerationInterrupted
+from .results.generation import Overruled as Overruled
 from .tokens.spans import Span as Span
 from .tokens.spans import find_spans as find_spans
 from .tokens.spans import find_token_positions_for_regex as find_token_positions_for_regex

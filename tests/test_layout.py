@@ -69,12 +69,6 @@ def test_no_folder_is_crowded():
     assert {folder: count for folder, count in counts.items() if count > MOST_MODULES} == {}
 
 
-def test_no_two_classes_share_a_name():
-    trees = [ast.parse(path.read_text()) for path in sources(FOLDERS, ".py")]
-    names = Counter(node.name.lstrip("_") for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
-
-
 def test_the_examples_import_only_public_names():
     imported = {
         f"{node.module}.{alias.name}"

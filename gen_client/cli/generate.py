@@ -14,18 +14,18 @@ import torch
 import transformers
 from jinja2 import TemplateError
 from rich.console import Console
-from rich.text import Text
 from tqdm import tqdm
 
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.decoding.api import generations, stream
 from gen_client.decoding.job import Job
-from gen_client.decoding.model_runner import Model
+from gen_client.decoding.model.call import Model
 from gen_client.guides.base import Guide
 from gen_client.guides.kinds import Json
 from gen_client.prompts.content import has_media
 from gen_client.prompts.file import PromptFormat, PromptLine, read_prompt_lines
 from gen_client.results.generation import Generation, GenerationInterrupted
+from gen_client.results.views import as_terminal_text
 from gen_client.tokens.spans import Span
 from maskwire_proto.errors import InvalidOutput
 
@@ -39,8 +39,6 @@ _FORMATS: dict[str, PromptFormat] = {
     ".csv": "csv",
     ".tsv": "csv",
 }
-_SHADES = [(0.9, "green"), (0.5, "cyan"), (0.1, "yellow"), (0.0, "red")]
-"""The colour of a token with at least this probability."""
 
 
 def run(args: argparse.Namespace, guide: Guide | None, connection: dict[str, Any]) -> int:
@@ -96,7 +94,7 @@ class _Command:
     def __init__(self, args: argparse.Namespace, model: Model, client: MaskClient, guide: CompiledGuide | None) -> None:
         self._args, self._model, self._client, self._guide = args, model, client, guide
         self._is_json = guide is not None and isinstance(guide.guide, Json)
-        names = ("stop", "fit", "raw", "describe", "weigh", "max_new_tokens", "seed")
+        names = ("stop", "fit", "raw", "describe", "weigh", "fetch_media", "max_new_tokens", "seed")
         self._options = {name: getattr(args, name) for name in names}
         if args.temperature is not None:
             self._options["temperature"] = args.temperature
@@ -195,42 +193,12 @@ class _Command:
         return [span for pattern in self._args.spans for span in result.spans(pattern)]
 
     def _show_tokens(self, result: Generation) -> None:
-        if not self._args.show_tokens:
-            return
-        console, vocabulary, shown = Console(stderr=True), self._client.vocabulary, Text()
-        has_colour = not console.no_color and console.color_system is not None
-        forced = _forced_flags(self._client, result)
-        for token_id, logprob, is_forced in zip(result.token_ids, result.logprobs, forced, strict=True):
-            data = vocabulary.tokens[token_id] if token_id < len(vocabulary.tokens) else b""
-            # repr keeps a model's control characters away from the terminal.
-            label = repr(data.decode(errors="backslashreplace"))[1:-1]
-            colour = next(colour for least, colour in _SHADES if not math.exp(logprob) < least)
-            shown.append(f"«{label}»" if is_forced else f"[{label}]", colour)
-            if not has_colour:
-                shown.append(f"{math.exp(logprob):.2f} ")
-        console.print(shown, soft_wrap=True)
-        legend = [Text(f"p ≥ {least}" if least else "less", colour) for least, colour in _SHADES]
-        console.print(Text("  ").join([Text("[chosen]  «forced»"), *(legend if has_colour else [])]))
+        if self._args.show_tokens:
+            console = Console(stderr=True)
+            has_colour = not console.no_color and console.color_system is not None
+            console.print(as_terminal_text(result._token_views(), has_colour), soft_wrap=True)
 
 
 def _failure(error: Exception) -> str:
     hint = ". Is the text longer than the model's context?" if isinstance(error, IndexError) else ""
     return f"{type(error).__name__}: {error}{hint}"
-
-
-def _forced_flags(client: MaskClient, result: Generation) -> list[bool]:
-    """For each token, whether the guide allowed no other text."""
-    (guide, prefix), vocabulary, token_ids = result._masked_by, client.vocabulary, result.token_ids
-    if guide is None:
-        return [False] * len(token_ids)
-    matcher = client.compile(guide).matcher(prefix=prefix)
-    flags: list[bool] = []
-    for index, token_id in enumerate(token_ids):
-        if matcher.is_complete and token_id in vocabulary.special_ids and index == len(token_ids) - 1:
-            return [*flags, set(matcher.allowed_tokens()) <= set(vocabulary.eos_ids)]
-        data = vocabulary.tokens[token_id]
-        if index == 0 and vocabulary.drops_first_space:
-            data = data.removeprefix(b" ")
-        flags.append(matcher.forced_text().startswith(data))
-        matcher.advance(token_id)
-    return flags

@@ -55,14 +55,24 @@ def _parser() -> argparse.ArgumentParser:
     )
     generate.add_argument("--stop", action="append", default=[], metavar="REGEX", help="end at a match; repeatable")
     generate.add_argument("--spans", action="append", default=[], metavar="REGEX", help="report matches; repeatable")
-    generate.add_argument("--show-tokens", action="store_true", help="show each token, coloured by its probability")
+    generate.add_argument(
+        "--show-tokens",
+        action="store_true",
+        help="show each token, and where the guide overruled the model",
+    )
+    generate.add_argument(
+        "--fetch-media", action="store_true", help="open the paths and URLs in a chat's images and audio"
+    )
     generate.add_argument("--max-new-tokens", type=_positive, default=512, metavar="N", help="default: 512")
     generate.add_argument("--fit", action="store_true", help="close the output in time to be valid")
     generate.add_argument(
-        "--no-describe", dest="describe", action="store_false", help="do not tell the model the schema"
+        "--no-describe", dest="describe", action="store_false", help="do not tell the model what the guide demands"
     )
     generate.add_argument(
-        "--no-weigh", dest="weigh", action="store_false", help="keep greedy search to one token at a time"
+        "--no-weigh",
+        dest="weigh",
+        action="store_false",
+        help="only mask, and never go back",
     )
     generate.add_argument("--raw", action="store_true", help="do not use the chat template")
     generate.add_argument(

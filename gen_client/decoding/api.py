@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Unpack, overload
 
@@ -12,16 +12,14 @@ from typing_extensions import TypeVar
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.decoding.job import Job, PreparedPrompt
 from gen_client.decoding.loop import DecodingLoop
-from gen_client.decoding.model_runner import Model
-from gen_client.decoding.options import GenerateOptions, StreamOptions
+from gen_client.decoding.model.call import Model
+from gen_client.decoding.options import AllOptions, GenerateOptions
 from gen_client.decoding.refilling import keep_full
-from gen_client.decoding.rewriting import Ban, Replace
 from gen_client.decoding.row import Row
 from gen_client.decoding.streaming import TextStream
 from gen_client.guides.base import Guide
 from gen_client.prompts.encoding import Prompt, listed_prompts
 from gen_client.results.generation import Generation, GenerationInterrupted
-from gen_client.tokens.spans import Pattern
 from maskwire_proto.errors import ServiceUnavailable
 
 _Value = TypeVar("_Value", default=str)
@@ -68,22 +66,10 @@ def generate(
     prompts: Prompt | Iterable[Prompt],
     *,
     guide: AnyGuide | Sequence[AnyGuide] = None,
-    stop: Pattern | Iterable[Pattern] | None = None,
-    rewrite: Replace | Ban | Iterable[Replace | Ban] = (),
-    fit: bool = False,
-    raw: bool = False,
-    batch_size: int = 8,
-    max_new_tokens: int = 512,
     prefix: str | Sequence[str] = "",
-    jump_forward: bool = True,
-    describe: bool = True,
-    weigh: bool = True,
-    token_healing: bool = True,
-    seed: int | None = None,
-    reasoning: bool | int | None = None,
+    batch_size: int = 8,
     progress: bool = False,
-    chat_template_kwargs: Mapping[str, Any] | None = None,
-    **generate_kwargs: Any,
+    **options: Any,
 ) -> Any:
     """A Generation for a string, a chat or token ids, or a list of them for a list of prompts, in the same order.
 
@@ -91,43 +77,30 @@ def generate(
 
     Args:
         guide: One for all prompts, or one (or None) for each.
-        stop: Regexes, in which a marker such as `<|user|>` is literal. The text ends with the earliest match,
-            once further text cannot change it.
+        stop: Regexes, in which full stops and markers such as `<|user|>` are literal. The text ends with the
+            earliest match, once further text cannot change it.
         rewrite: Phrases to ban or replace.
         fit: Close the output in time to satisfy the guide within `max_new_tokens`.
         raw: Keep strings out of the chat template.
         prefix: Text at the prompt's end that counts as already generated. It is added if the prompt lacks it.
         jump_forward: Feed the tokens that the guide forces in one forward pass.
-        describe: Tell a chat the shape and descriptions of a `Json` guide, unless it names the keys.
-        weigh: Let greedy search judge optional values against null, and a `Choice` by its whole options.
+        describe: Tell a chat what the guide demands, and lead in to a bare value.
+        weigh: Score a choice's options, and go back where the masks overruled the model. False only masks.
+        fetch_media: Open the paths and URLs that a chat's images and audio give as strings.
         token_healing: After a raw prompt, let the first token carry a space or complete the prompt's last one.
         seed: Makes sampling repeatable, and leaves torch's global generator as it was.
         reasoning: True, or a number of tokens, lets the model reason first. False does not let it.
         progress: Show a progress bar on standard error.
-        generate_kwargs: As for `model.generate()`.
+        max_new_tokens: The most tokens of one output, EOS included. The default is 512.
+        chat_template_kwargs: For the chat template.
+        options: Any other is as for `model.generate()`.
     """
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size}")
     listed, is_single = listed_prompts(prompts)
     guides = _one_each(guide, len(listed), "guides")
     prefixes = _one_each(prefix, len(listed), "prefixes")
-    job = Job(
-        model,
-        client,
-        stop=stop,
-        rewrite=rewrite,
-        fit=fit,
-        raw=raw,
-        max_new_tokens=max_new_tokens,
-        jump_forward=jump_forward,
-        describe=describe,
-        weigh=weigh,
-        token_healing=token_healing,
-        seed=seed,
-        reasoning=reasoning,
-        chat_template_kwargs=chat_template_kwargs,
-        **generate_kwargs,
-    )
+    job = Job(model, client, **options)
     results: list[Generation] = []
     try:
         with tqdm(total=len(listed), unit="prompt", disable=not progress) as bar:
@@ -213,7 +186,7 @@ def stream(
     *,
     guide: GuideFor[_Value] = None,
     prefix: str = "",
-    **options: Unpack[StreamOptions],
+    **options: Unpack[AllOptions],
 ) -> TextStream[_Value]:
     """One prompt's text as it becomes final: no stop or rewrite takes a piece back. The options are `generate`'s."""
     listed, _ = listed_prompts(prompt)

@@ -21,7 +21,7 @@ import torch
 from transformers import LogitsProcessor
 
 from gen_client.client import CompiledGuide, MaskClient
-from gen_client.decoding.model_runner import Model
+from gen_client.decoding.model.call import Model
 from gen_client.guides.kinds import Concat, Regex
 from gen_client.matcher import mask_words
 from gen_client.tokens.spelling import token_index
@@ -35,7 +35,7 @@ _LEAST_LOGPROB, _LEAST_GAIN = math.log(0.01), math.log(10)
 
 
 @dataclass(frozen=True)
-class Seam:
+class HealedPrompt:
     """What the model is fed, and what its masks then follow."""
 
     token_ids: list[int]
@@ -53,60 +53,64 @@ class Healer:
         self._vocabulary = client.vocabulary
         self._led = functools.cache(self._compile_led)
 
-    def spaced(self, seam: Seam) -> Seam:
-        """A guide that can start with a space has the say over it, and SentencePiece drops one by itself."""
-        last = self._vocabulary.tokens[seam.token_ids[-1]] if seam.token_ids else b""
-        follows_word = not seam.token_ids or (self._is_text(seam.token_ids[-1]) and not last[-1:].isspace())
-        if seam.guide is None or seam.prefix or not follows_word or self._vocabulary.drops_first_space:
-            return seam
-        try:
-            seam.guide.matcher(prefix=" ")
-        except TokenRejected:
-            if (guide := self._led(Regex(" ?"), seam.guide)) is not None:
-                return replace(seam, guide=guide, lead=b" ")
-        return seam
+    def spaced(self, prompt: HealedPrompt) -> HealedPrompt:
+        """If the prompt ends in a word, the next one may bring its space."""
+        last = self._vocabulary.tokens[prompt.token_ids[-1]] if prompt.token_ids else b""
+        follows_word = not prompt.token_ids or (self._is_text(prompt.token_ids[-1]) and not last[-1:].isspace())
+        return self.with_optional_space(prompt) if follows_word else prompt
 
-    def healed(self, seams: Sequence[Seam]) -> list[Seam | None]:
+    def with_optional_space(self, prompt: HealedPrompt) -> HealedPrompt:
+        """A guide that can start with a space has the say over it, and SentencePiece drops one by itself."""
+        if prompt.guide is None or prompt.prefix or self._vocabulary.drops_first_space:
+            return prompt
+        try:
+            prompt.guide.matcher(prefix=" ")
+        except TokenRejected:
+            if (guide := self._led(Regex(" ?"), prompt.guide)) is not None:
+                return replace(prompt, guide=guide, lead=b" ")
+        return prompt
+
+    def healed(self, prompts: Sequence[HealedPrompt]) -> list[HealedPrompt | None]:
         """None for each prompt that is best left whole."""
-        counts = [list(self._counts(seam)) for seam in seams]
-        healed: list[Seam | None] = [None] * len(seams)
+        counts = [list(self._counts(prompt)) for prompt in prompts]
+        healed: list[HealedPrompt | None] = [None] * len(prompts)
         doubtful = []
-        for at, seam in enumerate(seams):
-            if 1 in counts[at] and self._tail(seam, 1).endswith(b" "):
-                if (taken := self._taken_back(seam, 1)) is not None:
-                    healed[at] = replace(taken, first_tokens=[*taken.first_tokens, seam.token_ids[-1]])
+        for at, prompt in enumerate(prompts):
+            if 1 in counts[at] and self._tail(prompt, 1).endswith(b" "):
+                if (taken := self._taken_back(prompt, 1)) is not None:
+                    healed[at] = replace(taken, first_tokens=[*taken.first_tokens, prompt.token_ids[-1]])
             elif counts[at]:
                 doubtful.append(at)
-        for at, logprobs in zip(doubtful, self._last_logprobs([seams[at] for at in doubtful]), strict=True):
-            healed[at] = next(filter(None, (self._if_expected(seams[at], n, logprobs) for n in counts[at])), None)
+        for at, logprobs in zip(doubtful, self._last_logprobs([prompts[at] for at in doubtful]), strict=True):
+            healed[at] = next(filter(None, (self._if_expected(prompts[at], n, logprobs) for n in counts[at])), None)
         return healed
 
     def _is_text(self, token_id: int) -> bool:
         return token_id < len(self._vocabulary.tokens) and token_id not in self._vocabulary.special_ids
 
-    def _tail(self, seam: Seam, count: int) -> bytes:
-        return b"".join(self._vocabulary.tokens[token_id] for token_id in seam.token_ids[-count:])
+    def _tail(self, prompt: HealedPrompt, count: int) -> bytes:
+        return b"".join(self._vocabulary.tokens[token_id] for token_id in prompt.token_ids[-count:])
 
     def _longer(self, tail: bytes) -> list[int]:
         return [token_id for _, token_id in token_index(self._vocabulary).longer_than(tail)]
 
-    def _counts(self, seam: Seam) -> Iterator[int]:
+    def _counts(self, prompt: HealedPrompt) -> Iterator[int]:
         """Most first, how many last tokens begin a longer one, with whose next byte the guide could go on."""
         index, mask = token_index(self._vocabulary), np.full(mask_words(len(self._vocabulary.tokens)), -1, np.int32)
-        if seam.guide is not None:
-            seam.guide.matcher(prefix=seam.prefix).fill_mask(mask)
-        for count in range(min(_MOST_TAKEN_BACK, len(seam.token_ids) - 1), 0, -1):
-            if all(map(self._is_text, seam.token_ids[-count:])) and (tail := self._tail(seam, count)):
+        if prompt.guide is not None:
+            prompt.guide.matcher(prefix=prompt.prefix).fill_mask(mask)
+        for count in range(min(_MOST_TAKEN_BACK, len(prompt.token_ids) - 1), 0, -1):
+            if all(map(self._is_text, prompt.token_ids[-count:])) and (tail := self._tail(prompt, count)):
                 nexts = (index.first_token(rest[:1]) for rest in index.continuations(tail))
                 if any(each is None or mask[each >> 5] >> (each & 31) & 1 for each in nexts):
                     yield count
 
     @torch.no_grad()
-    def _last_logprobs(self, seams: Sequence[Seam]) -> Iterator[torch.Tensor]:
+    def _last_logprobs(self, prompts: Sequence[HealedPrompt]) -> Iterator[torch.Tensor]:
         """For each prompt, row -n is the model's choice in place of its last n tokens."""
-        for start in range(0, len(seams), _ROWS_A_PASS):
-            prompts = [seam.token_ids[:-1] for seam in seams[start : start + _ROWS_A_PASS]]
-            shown = [torch.tensor(ids[:1] + ids[1:][-_TOKENS_SHOWN:]) for ids in prompts]
+        for start in range(0, len(prompts), _ROWS_A_PASS):
+            contexts = [prompt.token_ids[:-1] for prompt in prompts[start : start + _ROWS_A_PASS]]
+            shown = [torch.tensor(ids[:1] + ids[1:][-_TOKENS_SHOWN:]) for ids in contexts]
             # Padding on the right needs no mask.
             padded = torch.nn.utils.rnn.pad_sequence(shown, batch_first=True).to(self._model.device)
             for ids, logits in zip(shown, self._model(input_ids=padded, use_cache=False).logits, strict=True):
@@ -114,33 +118,33 @@ class Healer:
                 missing = max(len(self._vocabulary.tokens) - logprobs.shape[1], 0)
                 yield torch.nn.functional.pad(logprobs, (0, missing), value=-math.inf)
 
-    def _if_expected(self, seam: Seam, count: int, logprobs: torch.Tensor) -> Seam | None:
-        as_given = sum(float(logprobs[-back, seam.token_ids[-back]]) for back in range(1, count + 1))
+    def _if_expected(self, prompt: HealedPrompt, count: int, logprobs: torch.Tensor) -> HealedPrompt | None:
+        as_given = sum(float(logprobs[-back, prompt.token_ids[-back]]) for back in range(1, count + 1))
 
         def is_expected(token_ids: Sequence[int]) -> bool:
             return float(logprobs[-count, list(token_ids)].max()) >= max(_LEAST_LOGPROB, as_given + _LEAST_GAIN)
 
         # The first test saves compiling.
-        taken = self._taken_back(seam, count) if is_expected(self._longer(self._tail(seam, count))) else None
+        taken = self._taken_back(prompt, count) if is_expected(self._longer(self._tail(prompt, count))) else None
         return taken if taken is not None and is_expected(taken.first_tokens) else None
 
-    def _taken_back(self, seam: Seam, count: int) -> Seam | None:
+    def _taken_back(self, prompt: HealedPrompt, count: int) -> HealedPrompt | None:
         """None if the guide allows no longer token in their place."""
-        tail = self._tail(seam, count)
-        taken = replace(seam, token_ids=seam.token_ids[:-count], lead=tail, first_tokens=self._longer(tail))
-        if seam.guide is None:
+        tail = self._tail(prompt, count)
+        taken = replace(prompt, token_ids=prompt.token_ids[:-count], lead=tail, first_tokens=self._longer(tail))
+        if prompt.guide is None:
             return taken
         try:
             text = tail.decode()
         except UnicodeDecodeError:
             return None
         # The tail may lie within the prefix, or begin before it.
-        before, prefix = text[: max(len(text) - len(seam.prefix), 0)], seam.prefix[: -len(text)]
+        before, prefix = text[: max(len(text) - len(prompt.prefix), 0)], prompt.prefix[: -len(text)]
         if self._vocabulary.drops_first_space and not prefix:
-            if seam.prefix.startswith(" ") and not before:
+            if prompt.prefix.startswith(" ") and not before:
                 return None
             before = before.removeprefix(" ")
-        guide = self._led(before, seam.guide) if before else seam.guide
+        guide = self._led(before, prompt.guide) if before else prompt.guide
         try:
             allowed = [] if guide is None else guide.matcher(prefix, self._max_tokens).allowed_tokens()
         except GuideError:
@@ -156,16 +160,18 @@ class Healer:
 
 
 class FirstTokens(LogitsProcessor):
-    """Holds each prompt's rows, which are adjacent, to its seam's first tokens."""
+    """Holds each prompt's rows, which are adjacent, to its first tokens, in transformers' own loop."""
 
-    def __init__(self, seams: Sequence[Seam], prompt_length: int) -> None:
-        self._seams, self._prompt_length = seams, prompt_length
+    def __init__(self, prompts: Sequence[HealedPrompt], prompt_length: int) -> None:
+        self._prompts, self._prompt_length = prompts, prompt_length
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if input_ids.shape[1] != self._prompt_length:
             return scores
         banned = torch.zeros_like(scores, dtype=torch.bool)
-        for seam, rows in zip(self._seams, banned.chunk(len(self._seams)), strict=True):
-            if seam.first_tokens:
-                rows.fill_(True)[:, [token_id for token_id in seam.first_tokens if token_id < scores.shape[1]]] = False
+        for prompt, rows in zip(self._prompts, banned.chunk(len(self._prompts)), strict=True):
+            if prompt.first_tokens:
+                rows.fill_(True)[:, [token_id for token_id in prompt.first_tokens if token_id < scores.shape[1]]] = (
+                    False
+                )
         return scores.masked_fill(banned, -torch.inf)

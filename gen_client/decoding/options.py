@@ -1,9 +1,9 @@
-"""The options of `generate` and `stream`, for type checkers. At run time any other goes to transformers too."""
+"""The options of `generate` and `stream`, and their defaults."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from gen_client.decoding.rewriting import Ban, Replace
+from gen_client.backtracking.rewriting import Ban, Replace
 from gen_client.tokens.spans import Pattern
 
 
@@ -66,7 +66,9 @@ class TransformersOptions(TypedDict, total=False):
     assistant_early_exit: int | None
 
 
-class StreamOptions(TransformersOptions, total=False):
+class Options(TypedDict, total=False):
+    """maskwire's own. `generate` says what each does."""
+
     stop: Pattern | Iterable[Pattern] | None
     rewrite: Replace | Ban | Iterable[Replace | Ban]
     fit: bool
@@ -76,6 +78,7 @@ class StreamOptions(TransformersOptions, total=False):
     describe: bool
     weigh: bool
     token_healing: bool
+    fetch_media: bool
     language: str
     task: str
     seed: int | None
@@ -83,7 +86,30 @@ class StreamOptions(TransformersOptions, total=False):
     chat_template_kwargs: Mapping[str, Any] | None
 
 
-class GenerateOptions(StreamOptions, total=False):
+DEFAULTS = Options(
+    stop=None,
+    rewrite=(),
+    fit=False,
+    raw=False,
+    max_new_tokens=512,
+    jump_forward=True,
+    describe=True,
+    weigh=True,
+    token_healing=True,
+    fetch_media=False,
+    seed=None,
+    reasoning=None,
+    chat_template_kwargs=None,
+)
+
+
+class AllOptions(Options, TransformersOptions, total=False):
+    pass
+
+
+class GenerateOptions(AllOptions, total=False):
+    """With those that only a call for several prompts has."""
+
     batch_size: int
     prefix: str | Sequence[str]
     progress: bool

@@ -17,22 +17,21 @@ def keep_full(loops: Iterable[DecodingLoop], places: int) -> Iterator[None]:
         if loop.live:
             loop.run_pass()
         yield
-        if not loop.can_mix:
+        if not loop.is_refilled:
             yield from loop.run()
             continue
         waiting = [] if running is None else loop.live
         running = running or loop
         while True:
             if free := min(places - len(running.live), len(waiting)):
-                running.take_in(loop, waiting[:free])
+                running.merge_rows(loop, waiting[:free])
                 waiting, is_mixed = waiting[free:], True
             if len(running.live) < places:
                 break
             running.run_pass()
             yield
     while running is not None and (live := running.live):
-        # A lone batch keeps its ended rows, so that it draws from torch's generator as transformers' loop does.
-        if is_mixed and len(live) < len(running.rows):
-            running.take_in(running, [])
+        if len(live) < len(running.rows) and (is_mixed or not running.draws_for_all_rows):
+            running.merge_rows(running, [])
         running.run_pass()
         yield

@@ -2,42 +2,62 @@
 
 import secrets
 from collections import deque
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
-from gen_client.decoding.healing import Seam
-from gen_client.decoding.rewriting import Reviser
+from gen_client.backtracking.base import Asking, Backtracker, Branches, Lookahead, Revision, Step
+from gen_client.backtracking.weighing import Weigher
+from gen_client.decoding.healing import HealedPrompt
+from gen_client.decoding.model.runner import Request
+from gen_client.decoding.sampler import Pick
 from gen_client.matcher import Matcher
-from gen_client.results.generation import FinishReason, Generation
+from gen_client.results.generation import FinishReason, Generation, Refusal
 from gen_client.stops.transcript import Transcript
+from gen_client.tokens.vocabulary import Vocabulary
 from maskwire_proto.errors import TokenRejected
 
 
+@dataclass(frozen=True)
+class RowSettings:
+    vocabulary: Vocabulary
+    limit: int
+    fit: bool = False
+    joins_space: bool = False
+    """A space that comes alone after the lead-in joins the prompt, so that it is no token of the answer."""
+
+
 class Row:
+    """The model reads the prompt, then what was added to that, then the tokens taken.
+
+    While its backtracker has a question for the model, the row takes no token, and the question's are read.
+    """
+
     def __init__(
         self,
         transcript: Transcript,
-        seam: Seam,
-        limit: int,
-        *,
-        fit: bool,
-        reviser: Reviser | None = None,
+        prompt: HealedPrompt,
+        prompt_text: str,
+        settings: RowSettings,
+        backtracker: Backtracker | None = None,
         generator: torch.Generator | None = None,
     ) -> None:
-        self.transcript = transcript
-        self._seam = seam
-        self.limit = limit
-        self.generator = generator
+        self.transcript, self._backtracker, self.generator = transcript, backtracker, generator
+        self._prompt, self._prompt_text, self._settings = prompt, prompt_text, settings
         self.call_ids = secrets.randbits(64)
         self.logprobs: list[float] = []
         self.queue: deque[int] = deque()
         """Tokens that are known to come next. Each is taken when a forward pass has given its log-probability."""
         self.halted: FinishReason | None = None
         """Set when one of the caller's own stopping criteria ends the row."""
-        self.reviser = reviser
+        self.question: Lookahead | Branches | None = None
+        self._review: Asking[Revision | None] | None = None
+        self._added_ids: list[int] = []
+        self._forced: list[bool] = []
+        self._refusals: dict[int, Refusal] = {}
         self._has_looked_ahead = False
-        self._fit = fit
         self._unbudgeted: Matcher | None = None
         self._closed_early_at: int | None = None
 
@@ -46,67 +66,140 @@ class Row:
 
     @property
     def is_over(self) -> bool:
-        return self.transcript.is_over or len(self) >= self.limit or self.halted is not None
+        return self.question is None and self._has_ended
+
+    @property
+    def _has_ended(self) -> bool:
+        return self.transcript.is_over or len(self) >= self._settings.limit or self.halted is not None
 
     @property
     def safe_count(self) -> int:
-        """How many tokens no rewrite can take back."""
-        return len(self) if self.reviser is None else self.reviser.safe_count
+        """How many tokens are certain to stay."""
+        if self.question is not None:
+            return 0
+        return len(self) if self._backtracker is None else self._backtracker.safe_count
 
-    def banned_at(self, index: int) -> set[int]:
-        return set() if self.reviser is None else self.reviser.banned_at(index)
+    def context(self) -> list[int]:
+        """The tokens after the prompt whose next logits the row waits for."""
+        taken = self.transcript.tokens.token_ids
+        if self.question is None:
+            return self._added_ids + taken
+        path = self.question.token_ids if isinstance(self.question, Lookahead) else []
+        return self._added_ids + taken[: self.question.count] + path
 
-    def known_tokens(self, start: int, end: int) -> list[int]:
-        """Those before 0 are the prompt's."""
-        given = self._seam.token_ids[start:][: end - start] if start < 0 else []
-        taken = given + self.transcript.tokens.token_ids[max(start, 0) : max(end, 0)]
-        queued = range(max(start - len(self), 0), min(end - len(self), len(self.queue)))
-        return taken + [self.queue[index] for index in queued]
+    def request(self) -> Request:
+        context = self.context()
+        floor = len(self._added_ids) + (len(self) if self._backtracker is None else self._backtracker.rewind_floor)
+        # Nothing is asked after the last token that the row can take.
+        ahead = [] if self.question else list(self.queue)[: self._settings.limit - 1 - len(self)]
+        ahead = [token_id for token_id in ahead if token_id not in self._settings.vocabulary.eos_ids]
+        return Request(context + ahead, len(context), floor)
 
     def queue_forced_tokens(self) -> None:
-        matcher = None if self._seam.first_tokens and not len(self) else self.transcript.follower.matcher
-        if matcher is not None and not self.queue and not self._has_looked_ahead and not self.banned_at(len(self)):
+        matcher = None if self._prompt.first_tokens and not len(self) else self.transcript.follower.matcher
+        if matcher is not None and not (self.queue or self._has_looked_ahead or self.question or self._banned()):
             self.queue.extend(matcher.forced_tokens())
             self._has_looked_ahead = True
 
-    def take(self, token_id: int, logprob: float, logprobs: torch.Tensor) -> None:
-        """Take the next token, given the model's log-probabilities for its position. A rewrite may shorten the row."""
-        if self._fit and self._closed_early_at is None and self._budget_overrules(logprobs):
-            self._closed_early_at = len(self)
+    def _banned(self) -> Any:
+        return () if self._backtracker is None else self._backtracker.banned_at(len(self))
+
+    def pick(self, unmasked: Pick) -> Pick:
+        if self.question is not None:
+            return unmasked._replace(queued=None, generator=self.generator)
+        only = () if len(self) else self._prompt.first_tokens
+        return Pick(
+            self.transcript.follower, self.queue[0] if self.queue else None, self._banned(), only, self.generator
+        )
+
+    def take(self, step: Step) -> None:
+        """Take the next token, or the answer to a question. A revision may then shorten the row."""
+        if self.question is not None:
+            return self.answer(step)
+        if step.allowed_probability is not None:
+            wanted = self._bytes_of(step.favourite).decode(errors="backslashreplace")
+            self._refusals[len(self)] = Refusal(len(self), wanted, step.allowed_probability)
+            if self._settings.fit and self._closed_early_at is None and self._budget_overrules(step.scores):
+                self._closed_early_at = len(self)
         if self.queue:
             self.queue.popleft()
         else:
             self._has_looked_ahead = False
-        self.transcript.take(token_id)
+        self._forced.append(self._is_forced(step.token_id))
+        self.transcript.take(step.token_id)
         if self.transcript.follower.rejected is not None:
-            raise TokenRejected(f"token {token_id} was chosen against the guide. Are the model's logits finite?")
-        self.logprobs.append(logprob)
-        if self.reviser is not None and (revision := self.reviser.review(self.logprobs, logprobs, self.is_over)):
-            count, replacement = revision
-            self.transcript.rewind(count)
-            del self.logprobs[count:]
-            self.queue = deque(replacement)
-            self._has_looked_ahead = False
-            self._unbudgeted = None
-            if self._closed_early_at is not None and self._closed_early_at >= count and not self.reviser.keeps_rest:
-                self._closed_early_at = None
+            raise TokenRejected(f"token {step.token_id} was chosen against the guide. Are the model's logits finite?")
+        self.logprobs.append(step.logprob)
+        if self._backtracker is not None:
+            self._review = self._backtracker.review(step, self.logprobs, self._has_ended)
+        return self.answer(None)
 
-    def _budget_overrules(self, logprobs: torch.Tensor) -> bool:
+    def answer(self, answer: Step | torch.Tensor | None) -> None:
+        """Let the backtracker go on with its review, up to its next question or its end."""
+        try:
+            if self._review is not None:
+                self.question = self._review.send(answer)
+                return
+        except StopIteration as stop:
+            self.question = self._review = None
+            if stop.value is not None:
+                self._revise(stop.value)
+        if self._settings.joins_space and len(self) == 1:
+            self._join_space()
+
+    def _revise(self, revision: Revision) -> None:
+        count = revision.count
+        self.transcript.rewind(count)
+        del self.logprobs[count:], self._forced[count:]
+        self._refusals = {at: refusal for at, refusal in self._refusals.items() if at < count}
+        self.queue = deque(revision.token_ids)
+        self._added_ids += revision.prompt_ids
+        self._has_looked_ahead, self._unbudgeted = False, None
+        if self._closed_early_at is not None and self._closed_early_at >= count:
+            self._closed_early_at = None
+
+    def _join_space(self) -> None:
+        taken, refusals = self.transcript.tokens.token_ids.copy(), self._refusals
+        if self._bytes_of(taken[0]) == b" " and self._added_ids[-1:] != taken and not self.transcript.tokens.data:
+            self._revise(Revision(0, list(self.queue), taken))
+            self._refusals = refusals
+
+    def _bytes_of(self, token_id: int) -> bytes:
+        tokens = self._settings.vocabulary.tokens
+        return tokens[token_id] if token_id < len(tokens) else b""
+
+    def _is_forced(self, token_id: int) -> bool:
+        """The guide allows no other text here."""
+        matcher = self.transcript.follower.matcher
+        if matcher is None or not (forced := matcher.forced_text()):
+            return False
+        drops_space = self._settings.vocabulary.drops_first_space and not len(self)
+        return forced.startswith(self._bytes_of(token_id).removeprefix(b" " * drops_space))
+
+    def _budget_overrules(self, scores: torch.Tensor) -> bool:
         """The budget masks the model's favourite among the tokens that the guide allows.
 
         That it masks some token is not enough to say that the output was closed early: the model may not want it.
         """
         transcript, matcher = self.transcript, self.transcript.follower.matcher
-        if self._seam.guide is None or matcher is None or not matcher.budget_binds:
+        if self._prompt.guide is None or matcher is None or not matcher.budget_binds:
             return False
         if self._unbudgeted is None:
-            self._unbudgeted = self._seam.guide.matcher(prefix=self._seam.prefix)
+            self._unbudgeted = self._prompt.guide.matcher(prefix=self._prompt.prefix)
         for token_id in transcript.tokens.token_ids[self._unbudgeted.token_count :]:
             self._unbudgeted.advance(token_id)
         allowed = np.array(self._unbudgeted.allowed_tokens())
-        allowed = allowed[allowed < len(logprobs)]
-        favourite = int(allowed[logprobs.cpu().numpy()[allowed].argmax()])
+        allowed = allowed[allowed < len(scores)]
+        favourite = int(allowed[scores.cpu().numpy()[allowed].argmax()])
         return favourite not in matcher.allowed_tokens()
+
+    def _is_reasoning_cut(self) -> bool:
+        """The masks refused the model's favourite between the reasoning's limit and the end of its closing marker."""
+        block, tokens = self.transcript.block, self.transcript.tokens
+        if block is None or not block.max_tokens or (close := tokens.text.find(block.close)) < 0:
+            return False
+        end = tokens.covering(close, close + len(block.close))[1]
+        return any(block.max_tokens <= at < end for at in self._refusals)
 
     def generation(self) -> Generation:
         transcript, count = self.transcript, self.transcript.kept_count
@@ -114,18 +207,23 @@ class Row:
         if transcript.is_stopped:
             reason = "stop"
         elif transcript.has_eos:
-            reason = "complete" if self._closed_early_at is None else "budget"
+            reason = "budget" if self._closed_early_at is not None or self._is_reasoning_cut() else "complete"
+        added = b"".join(map(self._bytes_of, self._added_ids)).decode(errors="replace")
         return Generation(
             transcript.text,
             transcript.tokens.token_ids[:count],
             self.logprobs[:count],
             reason,
             transcript.is_complete,
+            prompt=self._prompt_text + added,
             _tokens=transcript.tokens.detached(),
             _guide=None if transcript.guide is None else transcript.guide.guide,
             _prefix=transcript.prefix,
             _block=transcript.block,
             _call_ids=self.call_ids,
-            _masked_by=(None if self._seam.guide is None else self._seam.guide.guide, self._seam.prefix),
             _is_cut=not transcript.is_over and not (self.halted == "stop" and transcript.is_complete),
+            _pieces=list(map(self._bytes_of, transcript.tokens.token_ids[:count])),
+            _forced=self._forced[:count],
+            _refusals=[refusal for at, refusal in sorted(self._refusals.items()) if at < count],
+            _option_probabilities=self._backtracker.probabilities if isinstance(self._backtracker, Weigher) else None,
         )

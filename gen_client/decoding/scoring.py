@@ -1,7 +1,8 @@
 """The probabilities of given answers."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import torch
 
 from gen_client.client import MaskClient
-from gen_client.decoding.inputs import Feed, Feeder
-from gen_client.decoding.model_runner import Model, ModelRunner, prepare_for_scoring
+from gen_client.decoding.inputs import InputBuilder, ModelInput
+from gen_client.decoding.model.call import Model, prepare_for_scoring
+from gen_client.decoding.model.runner import ModelRunner, Request
 from gen_client.guides.kinds import Regex
-from gen_client.prompts.encoding import Prompt, PromptEncoder, listed_prompts
+from gen_client.prompts.encoding import Prompt, PromptEncoder, is_token_ids, listed_prompts
+from gen_client.prompts.turn import TurnRequest
 
 _ANSWER = Regex(".+")
 """Stands for the options, so that a reasoning block that the template opened is closed before them."""
@@ -48,6 +51,7 @@ def score(
     options: Iterable[str],
     *,
     raw: bool = False,
+    fetch_media: bool = False,
     batch_size: int = 8,
     chat_template_kwargs: Mapping[str, Any] | None = None,
 ) -> Any:
@@ -62,9 +66,14 @@ def score(
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size}")
     listed, is_single = listed_prompts(prompts)
-    feeder = Feeder(model, client, PromptEncoder(client, raw, chat_template_kwargs), {})
-    pairs = [pair for prompt in listed for pair in _split(model, client, feeder, prompt, choices)]
-    logprobs = _logprobs(model, feeder, pairs, client.vocabulary.eos_ids[0], batch_size)
+    encoder = PromptEncoder(client, raw, chat_template_kwargs)
+    builder = InputBuilder(model, client, encoder, {}, fetches_media=fetch_media)
+    pairs = []
+    for prompt in listed:
+        is_chat = not (encoder.is_raw(prompt) or is_token_ids(prompt))
+        request = TurnRequest(_ANSWER, reasoning=False if is_chat and encoder.is_told_to_think else None)
+        pairs += _split(model, client, functools.partial(builder.build, prompt, request), choices)
+    logprobs = _logprobs(model, builder, pairs, client.vocabulary.eos_ids[0], batch_size)
     results = []
     for sums in torch.tensor([logprobs[pair] for pair in pairs], dtype=torch.float64).view(len(listed), len(choices)):
         results.append(Scores(map(Score, choices, sums.tolist(), sums.softmax(dim=0).tolist())))
@@ -72,31 +81,28 @@ def score(
 
 
 def _split(
-    model: Model, client: MaskClient, feeder: Feeder, prompt: Prompt, options: Sequence[str]
-) -> list[tuple[Feed, _Tokens]]:
+    model: Model, client: MaskClient, build: Callable[..., ModelInput], options: Sequence[str]
+) -> list[tuple[ModelInput, _Tokens]]:
     """For each option, what is given and the tokens that are scored."""
-    tokenizer, feed = client.tokenizer, feeder.feed(prompt, turn=feeder.turn(_ANSWER))
+    tokenizer, whole = client.tokenizer, build()
     if model.config.is_encoder_decoder:
-        return [(feed, tuple(tokenizer.encode(option, add_special_tokens=False))) for option in options]
-    given, media = feed
-    texts = [
-        feeder.feed(prompt, turn=feeder.turn(_ANSWER), continuation=option, loads_media=False).token_ids
-        for option in options
-    ]
+        return [(whole, tuple(tokenizer.encode(option, add_special_tokens=False))) for option in options]
+    given, media = whole.token_ids, whole.media
+    texts = [build(continuation=option, loads_media=False).token_ids for option in options]
     shared = len(list(takewhile(lambda column: len(set(column)) == 1, zip(given, *texts, strict=False))))
     if not shared and tokenizer.bos_token_id is None:
         raise ValueError("the prompt merges with an option, and the tokenizer has no BOS token to start from")
     if media is not None and media.text is not None:
         merged = b"".join(client.vocabulary.tokens[token_id] for token_id in given[shared:])
         media = replace(media, text=media.text.removesuffix(merged.decode()))
-    return [(Feed(given[:shared] or (tokenizer.bos_token_id,), media), text[shared:]) for text in texts]
+    return [(ModelInput(given[:shared] or (tokenizer.bos_token_id,), media), text[shared:]) for text in texts]
 
 
 def _logprobs(
-    model: Model, feeder: Feeder, pairs: Iterable[tuple[Feed, _Tokens]], pad_id: int, batch_size: int
-) -> dict[tuple[Feed, _Tokens], float]:
+    model: Model, builder: InputBuilder, pairs: Iterable[tuple[ModelInput, _Tokens]], pad_id: int, batch_size: int
+) -> dict[tuple[ModelInput, _Tokens], float]:
     # Options that differ only in their last token, as single tokens do, share a row.
-    endings: dict[tuple[Feed, _Tokens], list[int]] = defaultdict(list)
+    endings: dict[tuple[ModelInput, _Tokens], list[int]] = defaultdict(list)
     for given, scored in pairs:
         if not scored:
             raise ValueError("the tokenizer makes no tokens of one of the options")
@@ -106,15 +112,16 @@ def _logprobs(
     for batch in (
         [rows[start + at] for at in run]
         for start in range(0, len(rows), batch_size)
-        for run in feeder.batches([given for given, _ in rows[start : start + batch_size]], longest)
+        for run in builder.batches([given for given, _ in rows[start : start + batch_size]], longest)
     ):
         last = max(len(stem) for _, stem in batch)
-        inputs = feeder.inputs([given for given, _ in batch], pad_id)
+        inputs = builder.tensors([given for given, _ in batch], pad_id)
         runner = ModelRunner(model, prepare_for_scoring(model, inputs, pad_id, last + 1))
         stems = [[*stem, *[pad_id] * (last - len(stem))] for _, stem in batch]
         totals = [0.0] * len(batch)
-        while (first := runner.position) <= last:
-            logits = runner.run(last, lambda begin, end, stems=stems: [stem[begin:end] for stem in stems])  # type: ignore[misc]
+        first = 0
+        while first <= last:
+            logits, _ = runner.run([Request(stem, first) for stem in stems])
             for index, (given, stem) in enumerate(batch):
                 for position in range(first, min(first + logits.shape[1], len(stem) + 1)):
                     logprobs = logits[index, position - first].log_softmax(dim=-1, dtype=torch.float32)
@@ -123,4 +130,5 @@ def _logprobs(
                     else:
                         for token_id in endings[given, stem]:
                             sums[given, (*stem, token_id)] = totals[index] + float(logprobs[token_id])
+            first += logits.shape[1]
     return sums

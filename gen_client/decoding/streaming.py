@@ -10,7 +10,7 @@ from gen_client.guides.base import Value
 from gen_client.prompts.reasoning import answer_of
 from gen_client.results.generation import Generation
 from gen_client.results.parts import PartReader
-from gen_client.results.values import NO_VALUE_YET, Meaning
+from gen_client.results.values import NO_VALUE_YET, ValueParser
 
 _Item = TypeVar("_Item")
 _END: Any = object()
@@ -88,6 +88,10 @@ class TextStream(Pulled[str], Generic[Value]):
         tokens = self._row.transcript.tokens
         text = tokens.text[: self._sent]
         if reader is None:
-            return answer_of(text, self._request.block) or NO_VALUE_YET
+            return answer_of(text, self._request.input.turn.block) or NO_VALUE_YET
         match = reader.read(tokens, len(text.encode()), is_cut=True)
-        return NO_VALUE_YET if match is None else Meaning(self._request.prefix + text, self._row.call_ids).so_far(match)
+        return (
+            NO_VALUE_YET
+            if match is None
+            else ValueParser(self._request.prefix + text, self._row.call_ids).so_far(match)
+        )

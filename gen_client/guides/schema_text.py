@@ -2,14 +2,13 @@
 
 import json
 import os
-import threading
 from collections.abc import Mapping, Sequence
+from datetime import date
 from types import GenericAlias, UnionType
 from typing import Any
 from urllib.parse import unquote
 
-from cachetools import LRUCache, cached
-
+from maskwire_proto.caching import Cache
 from maskwire_proto.envelopes import exact_float, unwrapped
 from maskwire_proto.errors import GuideError, GuideTooLarge
 from maskwire_proto.keywords import DOCUMENTS
@@ -28,7 +27,7 @@ def schema_text(schema: Any) -> tuple[str, Any]:
             return _dumped(schema), None
         if isinstance(schema, os.PathLike):
             raise GuideError("give the schema's content, and not its path: Json(path.read_bytes())")
-        return _text_of_type(schema), schema
+        return _texts_of_types.get_or_build(_identity(schema), lambda _: _text_of_type(schema)), schema
     except RecursionError:
         raise GuideTooLarge("the schema is nested too deeply") from None
 
@@ -46,8 +45,11 @@ class _Same:
         return isinstance(other, _Same) and self._ids == other._ids
 
 
-def _identity(python_type: Any) -> _Same:
-    """`list[Model]` is a new object each time, and a model that is rebuilt has a new validator."""
+def _identity(python_type: Any) -> tuple[_Same, date]:
+    """`list[Model]` is a new object each time, and a model that is rebuilt has a new validator.
+
+    The schema of a type such as `FutureDate` holds the day on which it was made.
+    """
     parts, pending = [], [python_type]
     while pending:
         part = pending.pop()
@@ -56,10 +58,12 @@ def _identity(python_type: Any) -> _Same:
             pending += part.__args__
         else:
             parts += [part, vars(part).get("__pydantic_validator__") if isinstance(part, type) else None]
-    return _Same(*parts)
+    return _Same(*parts), date.today()
 
 
-@cached(LRUCache(_REMEMBERED_SCHEMA_BYTES, lambda text: max(len(text), 4096)), key=_identity, lock=threading.Lock())
+_texts_of_types: Cache[object, str] = Cache(_REMEMBERED_SCHEMA_BYTES, lambda text: max(len(text), 4096))
+
+
 def _text_of_type(python_type: Any) -> str:
     from gen_client.guides.pydantic.schema import schema_of
 

@@ -3,9 +3,9 @@
 from functools import cached_property
 from typing import Any
 
+from gen_client.prompts.escaping import Escaper
 from gen_client.prompts.history import Message
 from gen_client.prompts.reasoning import TurnMarkers, turn_markers
-from gen_client.prompts.shield import Shield
 from gen_client.prompts.template import ChatTemplate
 from gen_client.tools.derivation import derived_format
 from gen_client.tools.formats import ToolFormat
@@ -24,23 +24,23 @@ class Conventions:
         """Raises GuideError if the template writes calls in a way that no format describes."""
         return derived_format(self.template, self.markers)
 
-    def shielded(self, value: Any) -> Any:
+    def escaped(self, value: Any) -> Any:
         """For the caller's data, such as definitions of tools."""
-        return value if self.template.builds_tokens else self.template.shield(value)
+        return value if self.template.builds_tokens else self.template.escaper(value)
 
-    def shielded_message(self, message: Message) -> Message:
+    def escaped_message(self, message: Message) -> Message:
         """The assistant's own text keeps its markers of reasoning and calls, but cannot start another turn."""
-        shielded: dict[str, Any] = self.shielded(message)
+        escaped: dict[str, Any] = self.escaped(message)
         if message["role"] == "assistant" and not self.template.builds_tokens:
-            return shielded | {"content": self._turn_shield(message["content"])}
+            return escaped | {"content": self._turn_escaper(message["content"])}
         if message["role"] == "tool":
-            return {**shielded, "content": self._with_closers_escaped(shielded["content"])}
-        return shielded
+            return {**escaped, "content": self._with_closers_escaped(escaped["content"])}
+        return escaped
 
     @cached_property
-    def _turn_shield(self) -> Shield:
+    def _turn_escaper(self) -> Escaper:
         header, own = self.template.header, " ".join(map(str, self.markers))
-        return Shield(text for text in self.template.shield.controls if text in header and text not in own)
+        return Escaper(text for text in self.template.escaper.controls if text in header and text not in own)
 
     def _with_closers_escaped(self, content: Any) -> Any:
         """As JSON may escape a slash, so a result that is JSON keeps its value."""

@@ -1,18 +1,21 @@
-"""Tells a chat what a `Json` guide will make the model write. Masks alone show it no key before it must choose one.
+"""Tells a chat what the masks will demand, since a model cannot see them.
 
     total means the amount to pay. The JSON has the keys total. It may have due, but omit any that is not mentioned.
+    total is a number. due is a date as YYYY-MM-DD.
 
-The wording was chosen with benchmarks/extraction. A small model copies a description that stands where a value would,
-as in `total: The amount to pay`, and writes every key of a list that does not part the optional ones from the rest.
+A small model copies a description that stands where a value would, as in `total: The amount to pay`, and writes every
+key of a list that does not part the optional ones from the rest. So each fact is a sentence.
 """
 
 import functools
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from gen_client.guides.base import Guide
 from gen_client.guides.kinds import AnyOf, Concat, Json, Repeat, Tag, Tagged
+from gen_client.prompts.phrases import guide_phrase, value_phrase
 from gen_client.prompts.places import Place, root_place
 
 _INNER = {"item": ("prefixItems", "items"), "value": ("additionalProperties",)}
@@ -23,29 +26,42 @@ _SPEAKS_OF_KEYS = re.compile(r"\b(?:json|keys?|fields?)\b", re.IGNORECASE)
 
 
 class _Outline(NamedTuple):
-    text: str
     keys: frozenset[str]
-    has_optional: bool
     meanings: Mapping[str, str]
     """Each sentence that tells a description, with that description."""
+    shapes: list[str]
+    """The sentences that name keys."""
+    types: list[str]
+    spellings: list[str]
+    """The sentences on formats and patterns, which a key's name does not let the model guess."""
+    has_text: bool
+    """Some value is a string with no form of its own."""
 
 
-def description(guide: object, chat_text: str) -> str:
-    """A line for each schema that has keys or descriptions. A chat that names its keys is told only what they mean."""
-    schemas = [schema for schema in dict.fromkeys(_schemas(guide)) if _outline(schema, "the JSON").text]
+def description(guide: Guide | None, chat_text: str) -> str:
+    """A line for each schema that has keys or descriptions, and one for the guide's form, less what the chat says."""
+    if guide is None:
+        return ""
+    outlines = {schema: _outline(schema, "the JSON") for schema in _schemas(guide)}
+    schemas = [schema for schema, outline in outlines.items() if outline.meanings or outline.shapes]
     names = [f"JSON {number}" for number in range(1, len(schemas) + 1)] if schemas[1:] else ["the JSON"]
-    return "\n".join(filter(None, (_untold(outline, chat_text) for outline in map(_outline, schemas, names))))
-
-
-def has_optional_keys(guide: Json[Any]) -> bool:
-    return _outline(guide.text, "the JSON").has_optional
+    lines = [_untold(outline, chat_text) for outline in map(_outline, schemas, names)]
+    named = {schema: name for schema, name in zip(schemas, names, strict=False) if _outline(schema, name).keys}
+    is_told = isinstance(guide, Json) and guide.text in named
+    if not is_told and (phrase := guide_phrase(guide, named)):
+        lines.append(f"Answer with {phrase}" + "." * (isinstance(guide, Json) and phrase[-1].isalnum()))
+    # Otherwise a model tends to turn the chat's quotation marks into apostrophes, or to leave them out.
+    if '"' in chat_text and any(outline.has_text for outline in outlines.values()) and any(lines):
+        lines[max(at for at, line in enumerate(lines) if line)] += " Escape double quotes with a backslash."
+    return "\n".join(line for line in lines if line not in chat_text)
 
 
 def _untold(outline: _Outline, chat_text: str) -> str:
     if not _names_keys(chat_text, outline):
-        return "" if outline.text in chat_text else outline.text
+        return " ".join([*outline.meanings, *outline.shapes, *outline.types, *outline.spellings])
     told = chat_text.casefold()
-    return " ".join(sentence for sentence, given in outline.meanings.items() if given.casefold() not in told)
+    meanings = [sentence for sentence, given in outline.meanings.items() if given.casefold() not in told]
+    return " ".join([*meanings, *(sentence for sentence in outline.spellings if sentence not in chat_text)])
 
 
 def _schemas(guide: object) -> Iterator[str]:
@@ -62,8 +78,9 @@ def _names_keys(text: str, outline: _Outline) -> bool:
 
     if not outline.keys or not has_all(r"(?<!\w){}(?!\w)"):
         return False
-    # "What is the total?" holds the key `total` by chance, and a meaning alone would not say that it is a key.
-    return not outline.meanings or bool(_SPEAKS_OF_KEYS.search(text)) or has_all("[\"'`]{}[\"'`]")
+    # "What is the total?" holds the key `total` by chance, and a sentence on it alone would not say that it is a key.
+    has_more = bool(outline.meanings or outline.spellings)
+    return not has_more or bool(_SPEAKS_OF_KEYS.search(text)) or has_all("[\"'`]{}[\"'`]")
 
 
 def _descriptions(place: Place, name: str) -> dict[str, str]:
@@ -82,23 +99,26 @@ def _descriptions(place: Place, name: str) -> dict[str, str]:
 def _outline(schema_text: str, name: str) -> _Outline:
     outliner = _Outliner(name)
     outliner.add(root_place(schema_text), "")
-    text = " ".join([*outliner.meanings, *outliner.shapes])
-    return _Outline(text, frozenset(outliner.keys), outliner.has_optional, outliner.meanings)
+    sentences = outliner.meanings, outliner.shapes, outliner.types, outliner.spellings
+    return _Outline(frozenset(outliner.keys), *sentences, outliner.has_text)
 
 
 class _Outliner:
     def __init__(self, name: str) -> None:
         self._name = name
         self.keys: set[str] = set()
-        self.has_optional = False
         self.meanings: dict[str, str] = {}
         self.shapes: list[str] = []
+        self.types: list[str] = []
+        self.spellings: list[str] = []
+        self.has_text = False
         self._told: dict[int, str] = {}
         """Where each object or list was first met. Telling it once ends recursion, and keeps the text linear."""
 
     def add(self, place: Place, path: str) -> None:
         subject = path or self._name[0].upper() + self._name[1:]
         self.meanings |= _descriptions(place, path)
+        self.has_text = self.has_text or ("string" in place.types() and not (value_phrase(place) or place.values()))
         holders = [id(part) for part, _ in place.parts if part.keys() & _HOLD_VALUES]
         if holders and all(holder in self._told for holder in holders):
             self.shapes.append(f"{subject} is shaped like {self._told[holders[0]]}.")
@@ -110,11 +130,13 @@ class _Outliner:
         if required := [key for key in properties if key in place.required]:
             self.shapes.append(f"{subject} has the keys {', '.join(required)}.")
         if optional := [key for key in properties if key not in place.required]:
-            self.has_optional = True
             owner = "It may have" if required else f"{subject} may have the keys"
             self.shapes.append(f"{owner} {', '.join(optional)}, but omit any that is not mentioned.")
-        for key, inner in properties.items():
-            self.add(Place(inner), f"{path}.{key}" if path else key)
-        for member, keywords in _INNER.items():
+        for key, schemas in properties.items():
+            member, inner_path = Place(schemas), f"{path}.{key}" if path else key
+            if phrase := value_phrase(member):
+                (self.spellings if phrase.is_spelling else self.types).append(f"{inner_path} is {phrase.text}.")
+            self.add(member, inner_path)
+        for kind, keywords in _INNER.items():
             if inner := [each for each in place.under(*keywords) if isinstance(each[0], Mapping)]:
-                self.add(Place(inner), f"{path}[each {member}]" if path else f"each {member}")
+                self.add(Place(inner), f"{path}[each {kind}]" if path else f"each {kind}")

@@ -1,12 +1,16 @@
 """Turns prompts into token ids."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
 from gen_client.client import MaskClient
-from gen_client.prompts.shield import WEDGE, unshielded
-from gen_client.prompts.turn import Turn
+from gen_client.prompts.chat import render_chat
+from gen_client.prompts.escaping import WEDGE, unescaped
+from gen_client.prompts.template import SWITCHES
+from gen_client.prompts.turn import Turn, TurnRequest, fit_turn, thinking_switch
+from gen_client.tools.guide import tools_in, with_format
 
 Messages = Sequence[Mapping[str, Any]]
 Prompt = str | Messages | Sequence[int]
@@ -50,8 +54,11 @@ def listed_prompts(prompts: Prompt | Iterable[Prompt]) -> tuple[list[Prompt], bo
 
 class EncodedPrompt(NamedTuple):
     token_ids: list[int]
-    text: str = ""
-    """A chat's is still shielded."""
+    turn: Turn
+    text: str | None = None
+    """A chat's is still escaped. None if the tokenizer makes the tokens without a text."""
+    starts_answer: bool = False
+    """The prompt is a chat, and the first new token is the first of the caller's own guide."""
 
 
 class PromptEncoder:
@@ -61,38 +68,64 @@ class PromptEncoder:
         self._tokenizer, self._vocabulary = tokenizer, client.vocabulary
         self._raw = raw
         self._template_kwargs = dict(template_kwargs or {})
-        self.conventions = client.conventions(self._template_kwargs)
-        self._builds_tokens = self.conventions.template.builds_tokens
-        self._has_template = self.conventions.template.exists
+        self._conventions = client.conventions(self._template_kwargs)
+        self._builds_tokens = self._conventions.template.builds_tokens
+        self._has_template = self._conventions.template.exists
+        self.is_told_to_think = self._conventions.template.is_told_to_think
 
     def is_raw(self, prompt: Prompt) -> bool:
         return isinstance(prompt, str) and (self._raw or not self._has_template)
 
-    def encode(
-        self, prompt: Any, *, ending: str = "", continuation: str = "", turn: Turn | None = None
-    ) -> EncodedPrompt:
-        """The prompt, made to end with `ending` if it does not yet, and tokenised together with `continuation`."""
-        tokenizer, turn = self._tokenizer, turn or Turn(self.conventions)
+    def turn_after(self, text: str, request: TurnRequest) -> Turn:
+        """For a prompt that is not rendered."""
+        return fit_turn(self._conventions, replace(self._with_format(request), is_raw=True), text)
+
+    def encode(self, prompt: Any, request: TurnRequest, *, lead_in: str = "", continuation: str = "") -> EncodedPrompt:
+        """The prompt, made to end with the prefix, and tokenised together with `continuation`.
+
+        The lead-in is added only where the prompt `starts_answer`.
+        """
         if self.is_raw(prompt):
-            text, has_start = prompt, bool(tokenizer.bos_token) and prompt.startswith(tokenizer.bos_token)
-            turn.follow_raw(text, ending)
-        elif not self._has_template:
+            text = prompt + ("" if prompt.endswith(request.prefix) else request.prefix) + continuation
+            has_start = bool(self._tokenizer.bos_token) and prompt.startswith(self._tokenizer.bos_token)
+            return EncodedPrompt(self._token_ids(text, has_start), self.turn_after(prompt, request), text)
+        if not self._has_template:
             raise ValueError("this tokenizer has no chat template, so give the prompt as a string")
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+        request, rendered = self._rendered(messages, self._with_format(request))
+        turn = fit_turn(self._conventions, request, "" if self._builds_tokens else rendered)
+        starts_answer = turn.guide is request.guide and not (turn.block or request.prefix or request.continued)
+        if starts_answer and lead_in:
+            continuation = " " * turn.prompt.endswith(":") + lead_in + continuation
+        if self._builds_tokens:
+            added = self._tokenizer.encode(request.prefix + continuation, add_special_tokens=False)
+            return EncodedPrompt([*rendered, *added], turn, None, starts_answer)
+        token_ids = self._token_ids(text := turn.prompt + request.prefix + continuation, has_start=True)
+        if WEDGE in text:
+            token_ids = [token_id for _, token_id in unescaped(token_ids, self._vocabulary)]
+        return EncodedPrompt(token_ids, turn, text, starts_answer)
+
+    def _with_format(self, request: TurnRequest) -> TurnRequest:
+        guide = request.guide and with_format(request.guide, lambda: self._conventions.tool_format)
+        return replace(request, guide=guide)
+
+    def _rendered(self, messages: list[Any], request: TurnRequest) -> tuple[TurnRequest, Any]:
+        """The request with the message that it continues, and the chat's text, or its tokens if there is no text."""
+        continues = messages[-1]["role"] == "assistant"
+        options = {"continue_final_message": continues, "add_generation_prompt": not continues} | self._template_kwargs
+        if options["continue_final_message"]:
+            request = replace(request, continued=str(messages[-1].get("content") or ""))
+        if self._builds_tokens:
+            options = {"return_dict": False} | options
         else:
-            messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
-            continues = messages[-1]["role"] == "assistant"
-            options = {"continue_final_message": continues, "add_generation_prompt": not continues}
-            options |= self._template_kwargs
-            if self._builds_tokens:
-                token_ids = turn.render(messages, return_dict=False, **options)
-                turn.follow("", ending)
-                return EncodedPrompt([*token_ids, *tokenizer.encode(ending + continuation, add_special_tokens=False)])
-            text, has_start = turn.follow(turn.render(messages, tokenize=False, **options), ending), True
-        text += ("" if text.endswith(ending) else ending) + continuation
+            switch = thinking_switch(self._conventions, request)
+            options = dict.fromkeys(() if switch is None else SWITCHES, switch) | options | {"tokenize": False}
+        tools = [] if request.guide is None else tools_in(request.guide)
+        return request, render_chat(self._conventions, messages, tools, **options)
+
+    def _token_ids(self, text: str, has_start: bool) -> list[int]:
         text.encode()  # Names a lone surrogate, which the tokenizer refuses without saying why.
-        token_ids = list(tokenizer.encode(text, add_special_tokens=not has_start))
-        if WEDGE in text and not self.is_raw(prompt):
-            token_ids = [token_id for _, token_id in unshielded(token_ids, self._vocabulary)]
-        if not token_ids and tokenizer.bos_token_id is None:
+        token_ids = list(self._tokenizer.encode(text, add_special_tokens=not has_start))
+        if not token_ids and self._tokenizer.bos_token_id is None:
             raise ValueError("the prompt is empty, and the tokenizer has no BOS token to start from")
-        return EncodedPrompt(token_ids or [tokenizer.bos_token_id], text)
+        return token_ids or [self._tokenizer.bos_token_id]

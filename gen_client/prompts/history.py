@@ -17,7 +17,7 @@ RESULT_TAGS = ("<tool_response>", "</tool_response>")
 """Around a result, where the template has no place for one."""
 
 
-class CallHabits(NamedTuple):
+class TemplateQuirks(NamedTuple):
     string_arguments: bool = False
     content: Literal["kept", "absent", "null"] = "kept"
     """What a turn's content must be for it to write the turn's calls."""
@@ -50,15 +50,15 @@ def _arguments(function: Mapping[str, Any]) -> dict[str, Any]:
     return dict(without_decimals(arguments))
 
 
-def _id(given: str, name: str, index: int, habits: CallHabits) -> str:
-    if habits.named_ids:
+def _id(given: str, name: str, index: int, quirks: TemplateQuirks) -> str:
+    if quirks.named_ids:
         return f"functions.{name}:{index}"
-    if habits.short_ids and not re.fullmatch(SHORT_ID, given):
+    if quirks.short_ids and not re.fullmatch(SHORT_ID, given):
         return hashlib.sha256(given.encode()).hexdigest()[:9]
     return given
 
 
-def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Message]:
+def with_calls_as(messages: Sequence[Message], quirks: TemplateQuirks) -> list[Message]:
     """Copies, in which every call has an id, and every result has its call's id and name.
 
     Adjacent results are put in their calls' order, which is all that matches them in a template that writes no ids.
@@ -76,7 +76,7 @@ def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Messa
         if legacy := message.pop("function_call", None):
             message["tool_calls"] = [legacy]
         if calls := message.pop("tool_calls", None):
-            message |= {"content": message["content"] if habits.content == "kept" else None, "tool_calls": []}
+            message |= {"content": message["content"] if quirks.content == "kept" else None, "tool_calls": []}
             waiting = {}
         # Some templates write the content beside a call as its reasoning, and refuse to have both.
         if (thought := message.get("reasoning_content") or message.get("reasoning")) and not (
@@ -88,9 +88,9 @@ def with_calls_as(messages: Sequence[Message], habits: CallHabits) -> list[Messa
             if not isinstance(function, Mapping) or not isinstance(name := function.get("name"), str):
                 raise ValueError(f'a past call must be like {{"function": {{"name": ...}}}}, not {call!r:.80}')
             given = call.get("id") or f"call{count:05}"
-            waiting[given] = called[given] = {"name": name, "tool_call_id": (key := _id(given, name, count, habits))}
+            waiting[given] = called[given] = {"name": name, "tool_call_id": (key := _id(given, name, count, quirks))}
             arguments: Any = _arguments(function)
-            arguments = json.dumps(arguments, ensure_ascii=False) if habits.string_arguments else arguments
+            arguments = json.dumps(arguments, ensure_ascii=False) if quirks.string_arguments else arguments
             function = {"name": name, "arguments": arguments}
             message["tool_calls"].append({**call, "type": "function", "id": key, "function": function})
             places[key] = count

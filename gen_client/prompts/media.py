@@ -15,7 +15,7 @@ from transformers.audio_utils import load_audio
 from transformers.image_utils import load_image
 
 from gen_client.prompts.content import Processor
-from gen_client.prompts.shield import WEDGE, unshielded
+from gen_client.prompts.escaping import WEDGE, unescaped
 from gen_client.tokens.vocabulary import token_table
 
 _FETCH_SECONDS = 30
@@ -35,10 +35,16 @@ class MediaPrompt:
 
 
 class MediaEncoder:
-    """`speech_options` are a speech recogniser's `language` and `task`."""
+    """`speech_options` are a speech recogniser's `language` and `task`.
 
-    def __init__(self, model: Any, processor: Processor | None, speech_options: Mapping[str, Any]) -> None:
+    A chat is often a stranger's, so a path or a URL that is given as a string is opened only if `fetches`.
+    """
+
+    def __init__(
+        self, model: Any, processor: Processor | None, speech_options: Mapping[str, Any], *, fetches: bool
+    ) -> None:
         self._model, self._processor, self._speech_options = model, processor, speech_options
+        self._fetches = fetches
         self._audio = getattr(processor, "feature_extractor", None) or getattr(processor, "audio_processor", None)
         self.transcribes = model.config.is_encoder_decoder and model.main_input_name != "input_ids"
         """The encoder reads audio or an image, and there is no place for text."""
@@ -54,7 +60,21 @@ class MediaEncoder:
                 )
             if (getattr(self._processor, "image_processor", None) if kind == "image" else self._audio) is None:
                 raise ValueError(f"an {kind} part cannot reach the model through a {type(self._processor).__name__}")
-        return [(kind, self._load(kind, source) if _is_url(source) else source) for kind, source in sources]
+        return [(kind, self._checked(kind, source)) for kind, source in sources]
+
+    def _checked(self, kind: str, source: Any) -> Any:
+        source = source["array"] if isinstance(source, Mapping) and isinstance(source["array"], str) else source
+        if not isinstance(source, str):
+            return source
+        if self._fetches:
+            return self._load(kind, source) if source.startswith(("http://", "https://")) else source
+        data = source.partition(",")[2] if source.startswith("data:") else source
+        try:
+            return base64.b64decode("".join(data.split()), validate=True)
+        except ValueError:
+            raise ValueError(
+                f"the {kind} {source!r:.80} is not base64. A path or a URL is opened only with fetch_media=True"
+            ) from None
 
     def prompt(self, text: str | None, sources: Sequence[tuple[str, Any]]) -> MediaPrompt:
         """Raises now whatever would fail its batch."""
@@ -95,17 +115,17 @@ class MediaEncoder:
             options["padding"] = True
         processed = self._processor(**options)
         if any(WEDGE in text for text in options.get("text", ())):
-            processed.update(self._unshielded(processed, options["padding_side"]))
+            processed.update(self._unescaped(processed, options["padding_side"]))
         return processed
 
-    def _unshielded(self, processed: Mapping[str, Any], side: str) -> dict[str, torch.Tensor]:
+    def _unescaped(self, processed: Mapping[str, Any], side: str) -> dict[str, torch.Tensor]:
         """Each input that has an entry for every token, padded anew."""
         assert self._processor is not None
         tokenizer, token_ids = self._processor.tokenizer, processed["input_ids"]
         names = [name for name, value in processed.items() if getattr(value, "shape", ())[:2] == token_ids.shape]
         rows: dict[str, list[torch.Tensor]] = {name: [] for name in names}
         for row, is_real in enumerate(processed["attention_mask"].bool()):
-            kept = torch.tensor(unshielded(token_ids[row, is_real].tolist(), token_table(tokenizer)))
+            kept = torch.tensor(unescaped(token_ids[row, is_real].tolist(), token_table(tokenizer)))
             for name in names:
                 rows[name].append(kept[:, 1] if name == "input_ids" else processed[name][row, is_real][kept[:, 0]])
         fill = {"input_ids": tokenizer.pad_token_id}
@@ -117,7 +137,8 @@ class MediaEncoder:
 
     def _load(self, kind: str, source: Any) -> Any:
         given = os.fspath(source) if isinstance(source, os.PathLike) else source
-        given = base64.b64encode(given).decode() if isinstance(given, bytes) else given
+        if isinstance(given, bytes):  # Bare base64 can spell a file's path, which transformers would open.
+            given = f"data:{kind}/*;base64,{base64.b64encode(given).decode()}"
         try:
             if kind == "audio":
                 return self._clip(given)
@@ -138,7 +159,3 @@ class MediaEncoder:
         if len(clip) > (most := getattr(self._audio, "n_samples", len(clip))):
             raise ValueError(f"it lasts {len(clip) / self._rate:.1f} s, and the model hears {most / self._rate:g} s")
         return clip
-
-
-def _is_url(source: object) -> bool:
-    return isinstance(source, str) and source.startswith(("http://", "https://"))

@@ -69,14 +69,33 @@ class Place:
         is_tuple = self.said("prefixItems") or any(isinstance(items, list) for items in self.said("items"))
         return Place([] if is_tuple else self.under("items"))
 
-    def is_optional(self, key: str) -> bool:
-        """It is a named key, no branch or condition requires it, and no branch takes it for the key of a map."""
-        required = [*self.under("required"), *Place(self.under("if")).under("required")]
-        return (
-            any(key in named for named, _, _ in self._objects())
-            and all(name != key for name, _ in required)
-            and not any(key not in named and part.get("additionalProperties") for named, part, _ in self._objects())
-        )
+    def at(self, pointer: str) -> "Place":
+        place = self
+        for step in pointer.split("/")[1:]:
+            is_index = step.isdigit() and step not in place.properties() and bool(place.said("items"))
+            place = place.item() if is_index else place.member(step.replace("~1", "/").replace("~0", "~"))
+        return place
+
+    def types(self) -> set[str]:
+        return {name for name, _ in self.under("type") if isinstance(name, str)}
+
+    def values(self) -> list[Any] | None:
+        """The scalars that are listed for it, or None if it may be any other value but null.
+
+        The guide may refuse some of them, since a keyword elsewhere can rule one out.
+        """
+        values: list[Any] = []
+        for part, _ in self.parts:
+            types = _listed(part.get("type"))
+            if "const" in part or "enum" in part:
+                values += [part["const"]] if "const" in part else _listed(part["enum"])
+            elif types and all(name in ("boolean", "null") for name in types):
+                values += [True, False] * ("boolean" in types)
+            elif types or not part.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+                return None
+        if not values or any(isinstance(value, dict | list) for value in values):
+            return None
+        return list({json.dumps(value): value for value in values}.values())
 
     def _objects(self) -> list[tuple[dict[str, Any], dict[str, Any], Any]]:
         return [(part.get("properties") or {}, part, resolver) for part, resolver in self.parts]

@@ -10,8 +10,6 @@ from gen_client.prompts.template import ANSWER, ARGUMENTS, NAMES, ChatTemplate, 
 _THOUGHT = "zqthought"
 _WORD = "(?:think(?:ing)?|thought|reasoning)"
 _USUAL_MARKER = re.compile(rf"</?(?:\w+:)?{_WORD}>|\[/?{_WORD.upper()}\]|◁/?{_WORD}▷")
-SWITCHES = ("enable_thinking", "thinking")
-"""The options by which templates turn reasoning on."""
 
 
 class TurnMarkers(NamedTuple):
@@ -36,6 +34,8 @@ class ReasoningBlock(NamedTuple):
     """The prompt has opened it."""
     prefix: str = ""
     answer_open: str = ""
+    max_tokens: int | None = None
+    """After so many the masks force `close`."""
 
     def thought(self, text: str) -> str | None:
         whole = (self.prefix + text).lstrip()
@@ -70,9 +70,9 @@ def usual_markers(text: str) -> TurnMarkers | None:
 def _rendered_markers(template: ChatTemplate) -> TurnMarkers | None:
     thought = dict.fromkeys(THOUGHT_KEYS, _THOUGHT)
     messages = [{"role": "assistant", "content": ANSWER, **thought}]
-    if template.habits is not None:
-        messages += map(dict, with_calls_as([{**calling(ARGUMENTS), **thought}], template.habits))
-    turns = [template.turn(message, template.habits).partition(_THOUGHT) for message in messages]
+    if template.quirks is not None:
+        messages += map(dict, with_calls_as([{**calling(ARGUMENTS), **thought}], template.quirks))
+    turns = [template.turn(message, template.quirks).partition(_THOUGHT) for message in messages]
     if not (turns := [turn for turn in turns if turn[1]]):
         return None
     # What follows both before an answer and before a call closes the block. From one turn, its first marker does.
@@ -81,7 +81,7 @@ def _rendered_markers(template: ChatTemplate) -> TurnMarkers | None:
     close = common_start(*afters) if len(afters) > 1 else afters[0][: first.end() if first else None]
     # The prompt may have opened the block, or an empty one.
     opening = turns[0][0].strip()
-    before = "".join(template.after_question(each, template.habits).rpartition(_THOUGHT)[0] for each in messages)
+    before = "".join(template.after_question(each, template.quirks).rpartition(_THOUGHT)[0] for each in messages)
     if not opening and close.strip() not in template.header:
         opening = template.header.removeprefix(common_start(template.header, before)).strip()
     if not opening and (markers := list(MARKER.finditer(before))):
@@ -103,8 +103,8 @@ def turn_markers(template: ChatTemplate) -> TurnMarkers:
         empty_rest = before.rpartition(markers.open)[2] if markers.open in before else lead
         lead = lead.rpartition(markers.close)[2]
     ending = template.before_eos(ending)
-    if template.habits is not None:
-        called = template.before_eos(template.turn_under(template.habits, calling(ARGUMENTS)))
+    if template.quirks is not None:
+        called = template.before_eos(template.turn_under(template.quirks, calling(ARGUMENTS)))
         ending = ending.removesuffix(common_end(ending, called))
     is_wrapped = bool(lead.strip())
     return markers._replace(

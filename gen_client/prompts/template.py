@@ -6,11 +6,15 @@ from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
-from gen_client.prompts.history import RESULT_TAGS, CallHabits, Message, with_calls_as
+from gen_client.prompts.escaping import Escaper
+from gen_client.prompts.history import RESULT_TAGS, Message, TemplateQuirks, with_calls_as
 from gen_client.prompts.markup import common_start
-from gen_client.prompts.shield import Shield
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
 
+SWITCHES = ("enable_thinking", "thinking")
+"""The options by which templates turn reasoning on and off."""
+_AMOUNTS = ("reasoning_effort", "thinking_budget")
+"""The options by which others are told how much to reason."""
 QUESTION, ANSWER = "zqquestion", "zqanswer"
 NAMES, KEYS, VALUES = ("zqfirst", "zqsecond"), ("zqkeya", "zqkeyb"), ("zqvaluea", "zqvalueb")
 IDS = ("zqidentaa", "zqidentbb")
@@ -50,19 +54,21 @@ class ChatTemplate:
             self.source = "".join(vocabulary.tokens[token].decode(errors="ignore") for token in vocabulary.special_ids)
         self.drops = cache(self._drops)
         self.exists = self.builds_tokens or bool(self.source)
+        switches = [options[name] for name in SWITCHES if name in options]
+        self.is_told_to_think = any(switches or (options.get(name) not in (None, 0, "none") for name in _AMOUNTS))
 
-    def apply(self, messages: list[Message], habits: CallHabits | None, **options: Any) -> Any:
-        """`apply_chat_template`, for messages whose calls are as `habits` has them."""
-        if habits is not None and habits.content == "null":
+    def apply(self, messages: list[Message], quirks: TemplateQuirks | None, **options: Any) -> Any:
+        """`apply_chat_template`, for messages whose calls are as `quirks` has them."""
+        if quirks is not None and quirks.content == "null":
             source = self._tokenizer.get_chat_template(options.get("chat_template"), options.get("tools"))
             options["chat_template"] = _RESTORE_NULLS + source
         return self._tokenizer.apply_chat_template(messages, **options)
 
-    def _render(self, messages: list[Message], habits: CallHabits | None = None, **options: Any) -> str:
+    def _render(self, messages: list[Message], quirks: TemplateQuirks | None = None, **options: Any) -> str:
         options = self._options | {"tools": _TOOLS, "add_generation_prompt": messages[-1] is _ASKED} | options
         options.pop("continue_final_message", None)
         if not self.builds_tokens:
-            return str(self.apply(messages, habits, tokenize=False, **options))
+            return str(self.apply(messages, quirks, tokenize=False, **options))
         # It takes only chats that wait for an answer.
         if messages[-1] is not _ASKED:
             calls = messages[-1].get("tool_calls", ())
@@ -88,16 +94,24 @@ class ChatTemplate:
         return self.probe(*self._question)
 
     @cached_property
+    def prompt_without_thinking(self) -> str:
+        return self.probe(*self._question, **dict.fromkeys(SWITCHES, False))
+
+    @cached_property
+    def has_switch(self) -> bool:
+        return self.prompt_without_thinking != self.probe(*self._question, **dict.fromkeys(SWITCHES, True))
+
+    @cached_property
     def header(self) -> str:
         """What follows a question, up to the model's first token."""
         return self._prompt.rpartition(QUESTION)[2]
 
-    def after_question(self, message: Message, habits: CallHabits | None = None) -> str:
-        return self.probe(*self._question, message, habits=habits).rpartition(QUESTION)[2]
+    def after_question(self, message: Message, quirks: TemplateQuirks | None = None) -> str:
+        return self.probe(*self._question, message, quirks=quirks).rpartition(QUESTION)[2]
 
-    def turn(self, message: Message, habits: CallHabits | None = None) -> str:
+    def turn(self, message: Message, quirks: TemplateQuirks | None = None) -> str:
         """The assistant's turn, from where it parts from `header`, with all that the template puts after it."""
-        text = self.after_question(message, habits)
+        text = self.after_question(message, quirks)
         return text.removeprefix(common_start(text, self.header))
 
     def before_eos(self, text: str) -> str:
@@ -119,21 +133,21 @@ class ChatTemplate:
         return ANSWER in self.probe({"role": "system", "content": ANSWER}, _ASKED, tools=None)
 
     @cached_property
-    def shield(self) -> Shield:
+    def escaper(self) -> Escaper:
         """Of the special tokens, and the added ones that are markers, unlike a run of spaces or `<table>`."""
         tokens, written = self._vocabulary.tokens, self.source + "".join(RESULT_TAGS)
         added = [] if self.builds_tokens else [each.content for each in self._tokenizer.added_tokens_decoder.values()]
         markers = [text for text in added if re.search(r"[^\w\s]", text) and (text in written or _BAR.search(text))]
-        return Shield([*markers, *(tokens[token].decode(errors="ignore") for token in self._vocabulary.special_ids)])
+        return Escaper([*markers, *(tokens[token].decode(errors="ignore") for token in self._vocabulary.special_ids)])
 
     @cached_property
     def result_closers(self) -> frozenset[str]:
         """The tags that end a tool's result and are ordinary text, so that no choice of tokens sets them apart."""
         result = {"role": "tool", "tool_call_id": IDS[0], "content": ANSWER}
-        messages = with_calls_as([calling(ARGUMENTS), result], self.habits or CallHabits())
-        after = self.probe(*self._question, *messages, habits=self.habits).partition(ANSWER)[2]
+        messages = with_calls_as([calling(ARGUMENTS), result], self.quirks or TemplateQuirks())
+        after = self.probe(*self._question, *messages, quirks=self.quirks).partition(ANSWER)[2]
         tags = re.findall(r"</[^<>\s]+>|\[/[A-Z_]+\]", after + RESULT_TAGS[1])
-        return frozenset(tags) - self.shield.controls
+        return frozenset(tags) - self.escaper.controls
 
     def _drops(self, role: str) -> bool:
         """It takes a message with this role, first or later, and shows nothing of it."""
@@ -142,8 +156,8 @@ class ChatTemplate:
         texts = [text for chat in chats if (text := self.probe(*chat, tools=None))]
         return bool(texts) and not any(ANSWER in text for text in texts)
 
-    def turn_under(self, habits: CallHabits, message: Message) -> str:
-        return self.turn(with_calls_as([message], habits)[0], habits)
+    def turn_under(self, quirks: TemplateQuirks, message: Message) -> str:
+        return self.turn(with_calls_as([message], quirks)[0], quirks)
 
     @cached_property
     def ignores_calls(self) -> bool:
@@ -151,18 +165,18 @@ class ChatTemplate:
         if not self.exists:
             return True
         is_taken = bool(self.probe(*self._question, {**calling(ARGUMENTS), "content": ANSWER}))
-        return is_taken and self.habits is None and not re.search(r"""[.'"]tool_calls\b""", self.source)
+        return is_taken and self.quirks is None and not re.search(r"""[.'"]tool_calls\b""", self.source)
 
     @cached_property
-    def habits(self) -> CallHabits | None:
+    def quirks(self) -> TemplateQuirks | None:
         """How the template wants calls handed to it, or None if it writes none."""
-        written: list[tuple[bool, CallHabits]] = []
+        written: list[tuple[bool, TemplateQuirks]] = []
         for named_ids, content, string_arguments in itertools.product((False, True), _CONTENTS, (False, True)):
-            habits = CallHabits(string_arguments, content, named_ids=named_ids)
-            turn = self.turn_under(habits, calling(ARGUMENTS))
+            quirks = TemplateQuirks(string_arguments, content, named_ids=named_ids)
+            turn = self.turn_under(quirks, calling(ARGUMENTS))
             if NAMES[0] in turn or VALUES[0] in turn:
                 is_whole = NAMES[0] in turn and VALUES[0] in turn and f'\\"{KEYS[0]}' not in turn
-                written.append((is_whole, habits))
+                written.append((is_whole, quirks))
                 # A template that prints a dict as Python does may expect JSON text.
                 if is_whole and f"{{'{KEYS[0]}'" not in turn:
                     break
@@ -170,7 +184,7 @@ class ChatTemplate:
             written.sort(key=lambda entry: (entry[0], not entry[1].named_ids, -_CONTENTS.index(entry[1].content)))
         if not written:
             return None
-        habits = written[-1][1]
-        return habits._replace(
-            short_ids=not self.turn_under(habits, calling(ARGUMENTS, ids=["call_of_another_length"]))
+        quirks = written[-1][1]
+        return quirks._replace(
+            short_ids=not self.turn_under(quirks, calling(ARGUMENTS, ids=["call_of_another_length"]))
         )

@@ -1,33 +1,268 @@
-"""Fits one prompt and its guide to each other: tools and past calls go in, and reasoning is let in or closed."""
+"""Decides whether the model reasons in its turn, and makes the prompt and the guide agree on that.
 
-import json
+A prompt that asks for `<think>` under masks that forbid it gets an answer at chance. So the prompt is classified by
+where it leaves the reasoning block, the caller's settings by whether they want reasoning, and a table gives the action.
+"""
+
 import re
-from typing import Any
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from gen_client.guides.base import Guide, all_parts, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Regex, Repeat, Tag, Tagged, Text
 from gen_client.prompts.conventions import Conventions
-from gen_client.prompts.history import (
-    CallHabits,
-    Message,
-    with_calls_as,
-    with_calls_as_text,
-    with_instruction,
-    with_roles,
-)
-from gen_client.prompts.reasoning import SWITCHES, ReasoningBlock, TurnMarkers, usual_markers
-from gen_client.tools.formats import NAMED_FORMATS, ToolFormat
-from gen_client.tools.guide import Tools, tools_in, with_format
+from gen_client.prompts.reasoning import ReasoningBlock, TurnMarkers, usual_markers
+from gen_client.tools.guide import Tools, tools_in
 
 _GAP = Regex(r"[ \n]{0,4}")
-_EXAMPLE = {"id": "a1b2c3d4e", "function": {"name": "tool_name", "arguments": {"parameter": "value"}}}
-_NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}, "required": []}
 
 
 class Reasoned(Concat[Any]):
     """What the template puts before an answer, the answer, and what it puts after."""
 
     ANSWER = 1
+
+
+@dataclass(frozen=True)
+class TurnRequest:
+    """What the caller asks of one turn."""
+
+    guide: Guide | None = None
+    reasoning: bool | int | None = None
+    prefix: str = ""
+    continued: str = ""
+    """The assistant's last message, if the model is to go on with it."""
+    is_raw: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reasoning, int | None) or (self.reasoning or 0) < 0:
+            raise ValueError(f"reasoning must be True, False or a number of tokens, not {self.reasoning!r}")
+
+
+class Turn(NamedTuple):
+    prompt: str
+    """As the model is to see it, without the prefix."""
+    guide: Guide | None
+    """The caller's own, or one that has a place for reasoning before it."""
+    block: ReasoningBlock | None = None
+
+
+class _Block(Enum):
+    """Where the prompt and the prefix leave the reasoning block."""
+
+    UNMARKED = auto()
+    """Neither the template nor the guide has markers for one."""
+    IN_GUIDE = auto()
+    ABSENT = auto()
+    """The model could open one."""
+    SKIPPED = auto()
+    """There is none, and the prefix begins the answer."""
+    OPEN = auto()
+    BEGUN = auto()
+    """The prefix holds reasoning."""
+    CLOSED = auto()
+
+
+class _Wish(Enum):
+    """Without the `reasoning` option, it is allowed where the turn starts with free text, and otherwise unwanted."""
+
+    ASKED = auto()
+    ALLOWED = auto()
+    UNWANTED = auto()
+    FORBIDDEN = auto()
+
+
+class _Action(Enum):
+    ANSWER = auto()
+    REASON = auto()
+    """The guide gets a place for reasoning."""
+    FOLLOW_GUIDE = auto()
+    CLOSE = auto()
+    ADD_EMPTY = auto()
+    """The prompt gets an empty block."""
+    ADD_EMPTY_UNLESS_SWITCHED = auto()
+    """A template with a switch has already said it in the way that its model knows."""
+    FORBID_OPENING = auto()
+
+
+_NO_MARKERS = (
+    "the chat template has no markers for reasoning; write your own into the guide, "
+    'as in Concat(Text(until="</think>"), ...)'
+)
+_TOO_LATE = "the prompt ends inside the assistant's answer, so it is too late for reasoning"
+_IN_PREFIX = "the prefix holds reasoning, so it does not go with reasoning=False"
+_OWN_PLACE = "the guide has its own {close!r}, so it takes no reasoning={reasoning}"
+_LEFT_OPEN = "the raw prompt leaves {open!r} open, so the model would reason: close it"
+_ANSWER, _REASON, _FOLLOW_GUIDE, _CLOSE, _ADD_EMPTY, _ADD_EMPTY_UNLESS_SWITCHED, _FORBID_OPENING = _Action
+_Table = dict[_Block, tuple[_Action | str, ...]]
+"""A column for each wish, in their order. A string is a refusal."""
+_CHAT_ACTIONS: _Table = {
+    _Block.UNMARKED: (_NO_MARKERS, _ANSWER, _ANSWER, _ANSWER),
+    _Block.IN_GUIDE: (_FOLLOW_GUIDE, _FOLLOW_GUIDE, _FOLLOW_GUIDE, _OWN_PLACE),
+    _Block.ABSENT: (_REASON, _REASON, _ADD_EMPTY_UNLESS_SWITCHED, _ADD_EMPTY),
+    _Block.SKIPPED: (_TOO_LATE, _ANSWER, _ADD_EMPTY_UNLESS_SWITCHED, _ADD_EMPTY),
+    _Block.OPEN: (_REASON, _REASON, _CLOSE, _CLOSE),
+    _Block.BEGUN: (_REASON, _REASON, _REASON, _IN_PREFIX),
+    _Block.CLOSED: (_TOO_LATE, _ANSWER, _ANSWER, _ANSWER),
+}
+_RAW_ACTIONS: _Table = _CHAT_ACTIONS | {
+    # A raw prompt is never changed, so only the guide can keep a block shut, and only the model can close one.
+    _Block.ABSENT: (_REASON, _REASON, _ANSWER, _FORBID_OPENING),
+    _Block.SKIPPED: (_TOO_LATE, _ANSWER, _ANSWER, _FORBID_OPENING),
+    _Block.OPEN: (_REASON, _REASON, _REASON, _LEFT_OPEN),
+}
+
+
+def thinking_switch(conventions: Conventions, request: TurnRequest) -> bool | None:
+    """How to set the template's switch for reasoning, or None to leave it as it is."""
+    if request.reasoning is not None:
+        return bool(request.reasoning)
+    markers = conventions.markers
+    written = "".join([request.prefix, request.continued, *_fixed_texts(request.guide)])
+    has_own_block = bool(markers.close) and (markers.open in written or markers.close in written)
+    is_allowed = _wish(request, markers, conventions.template.is_told_to_think) is _Wish.ALLOWED
+    return None if is_allowed or has_own_block else False
+
+
+def fit_turn(conventions: Conventions, request: TurnRequest, prompt: str) -> Turn:
+    """For a raw prompt, or a chat that was rendered under `thinking_switch`."""
+    prefix, guide = request.prefix, request.guide
+    had_prefix, prompt = bool(prefix) and prompt.endswith(prefix), prompt.removesuffix(prefix)
+    markers = _markers(conventions, request, prompt)
+    prompt = _with_room_for_reasoning(request, markers, prompt)
+    is_open = _is_open(conventions, request, markers, prompt)
+    block = _classified(request, markers, prompt, is_open, had_prefix)
+    is_told = conventions.template.is_told_to_think or _overrides_switch(conventions, request, markers, block)
+    action = (_RAW_ACTIONS if request.is_raw else _CHAT_ACTIONS)[block][_wish(request, markers, is_told).value - 1]
+    limit = None if isinstance(request.reasoning, bool) else request.reasoning
+    if action is _FOLLOW_GUIDE and limit:
+        action = _OWN_PLACE
+    if isinstance(action, str):
+        raise ValueError(action.format(open=markers.open, close=markers.close, reasoning=request.reasoning))
+
+    if action is _FOLLOW_GUIDE:
+        starts_inside = guide is not None and _starts_free(guide) and markers.close in _fixed_texts(guide)[0]
+        return Turn(prompt, guide, ReasoningBlock(markers.open, markers.close, is_open or starts_inside, prefix))
+    if action is _REASON:
+        reasoning = ReasoningBlock(markers.open, markers.close, is_open, prefix, markers.answer_open, limit)
+        return Turn(prompt, _after_reasoning(guide, markers, reasoning), reasoning)
+    if action is _FORBID_OPENING:
+        guide = _framed(_excluding(guide or Text(), markers.open), markers, "")
+    elif action is _CLOSE:
+        prompt = prompt.rstrip() + markers.empty_rest
+    elif not markers.answer_open and (
+        action is _ADD_EMPTY or (action is _ADD_EMPTY_UNLESS_SWITCHED and not conventions.template.has_switch)
+    ):
+        prompt += markers.open + markers.empty_rest
+    return _answering(request, markers, prompt, guide)
+
+
+def _wish(request: TurnRequest, markers: TurnMarkers, is_told_to_think: bool) -> _Wish:
+    if request.reasoning is not None:
+        return _Wish.ASKED if request.reasoning else _Wish.FORBIDDEN
+    is_free = is_told_to_think or request.guide is None or _starts_free(request.guide)
+    return _Wish.ALLOWED if is_free and not _begins_answer(request.prefix, markers) else _Wish.UNWANTED
+
+
+def _begins_answer(prefix: str, markers: TurnMarkers) -> bool:
+    return bool(prefix.strip()) and not (prefix.lstrip().startswith(markers.open) or markers.open.startswith(prefix))
+
+
+def _overrides_switch(conventions: Conventions, request: TurnRequest, markers: TurnMarkers, block: _Block) -> bool:
+    """The switch would have closed the block, had the chat not asked for reasoning, as `/think` does in SmolLM3's."""
+    is_unclosed = block in (_Block.ABSENT, _Block.OPEN) and not (request.is_raw or request.continued)
+    template = conventions.template
+    return is_unclosed and not template.builds_tokens and _ends_closed(template.prompt_without_thinking, markers)
+
+
+def _ends_closed(prompt: str, markers: TurnMarkers) -> bool:
+    return prompt.rstrip().endswith(markers.close) and not markers.close_starts_turns
+
+
+def _classified(request: TurnRequest, markers: TurnMarkers, prompt: str, is_open: bool, had_prefix: bool) -> _Block:
+    if not markers.close:
+        return _Block.UNMARKED
+    if any(markers.open in text or markers.close in text for text in _fixed_texts(request.guide)):
+        return _Block.IN_GUIDE
+    prefix_opens = request.prefix.lstrip().startswith(markers.open)
+    if is_open:
+        return _Block.BEGUN if prefix_opens or had_prefix or markers.close in request.prefix else _Block.OPEN
+    is_closed = bool(request.continued) or _ends_closed(prompt, markers)
+    if prefix_opens and (had_prefix or not is_closed):
+        return _Block.BEGUN
+    if is_closed:
+        return _Block.CLOSED
+    return _Block.SKIPPED if _begins_answer(request.prefix, markers) else _Block.ABSENT
+
+
+def _with_room_for_reasoning(request: TurnRequest, markers: TurnMarkers, prompt: str) -> str:
+    """Reopens an empty block that the template wrote, and takes out an opening that the prefix has too."""
+    if request.is_raw or request.continued or not markers.close:
+        return prompt
+    opening, close = re.escape(markers.open), re.escape(markers.close)
+    if request.reasoning or markers.open in request.prefix or markers.close in request.prefix:
+        prompt = re.sub(rf"({opening}\n?)\s*{close}\s*\Z", r"\1", prompt)
+    return re.sub(rf"{opening}\s*\Z", "", prompt) if request.prefix.lstrip().startswith(markers.open) else prompt
+
+
+def _is_open(conventions: Conventions, request: TurnRequest, markers: TurnMarkers, prompt: str) -> bool:
+    if not markers.close:
+        return False
+    if request.continued:
+        return all(text.rfind(markers.open) > text.rfind(markers.close) for text in (request.continued, prompt))
+    return _ends_in_block(conventions, prompt, markers) if request.is_raw else prompt.rstrip().endswith(markers.open)
+
+
+def _ends_in_block(conventions: Conventions, prompt: str, markers: TurnMarkers) -> bool:
+    """For a raw prompt. A marker within a sentence, or in an earlier turn, is only spoken of."""
+    template = conventions.template
+    before, found, thought = prompt.rpartition(markers.open)
+    header = template.header.partition(markers.open)[0].strip()
+    if not found or markers.close in thought or template.before_eos(thought) != thought:
+        return False
+    if header and header in thought:
+        return False
+    starts_line = before.rstrip(" ")[-1:] in ("", "\n", ">", ":")
+    return starts_line or not thought.strip() or (bool(header) and before.rstrip().endswith(header))
+
+
+def _markers(conventions: Conventions, request: TurnRequest, prompt: str) -> TurnMarkers:
+    """The template's, or else those that the prompt leaves open or the guide names."""
+    if (markers := conventions.markers).close:
+        return markers
+    ending = (prompt if request.is_raw else "".join(prompt.rsplit(maxsplit=1)[-1:])) + request.prefix
+    named, texts = usual_markers(ending), (ending, ending.removesuffix(request.prefix))
+    if named is None or not any(_ends_in_block(conventions, text, named) for text in texts):
+        named = usual_markers(fixed := " ".join(_fixed_texts(request.guide)))
+        if named is None or named.close not in fixed:
+            return markers
+    return markers._replace(open=named.open, close=named.close, empty_rest=f"\n\n{named.close}\n\n")
+
+
+def _answering(request: TurnRequest, markers: TurnMarkers, prompt: str, guide: Guide | None) -> Turn:
+    """Where the template puts a marker before an answer, the prompt gets it, unless a call may come in its place."""
+    is_unguided = guide is None and request.reasoning is None
+    if request.is_raw or request.continued or not markers.answer_open or is_unguided:
+        return Turn(prompt, guide)
+    if guide is None or not tools_in(guide):
+        return Turn(prompt + markers.answer_open, guide)
+    return Turn(prompt, _framed(guide, markers, ""))
+
+
+def _after_reasoning(guide: Guide | None, markers: TurnMarkers, block: ReasoningBlock) -> Guide | None:
+    if guide is None and not block.max_tokens:
+        return None
+    thought: Guide = Concat(Text(until=block.close, max_tokens=block.max_tokens), _GAP)
+    answer = guide or Text()
+    if not block.is_open:
+        thought, answer = AnyOf(Concat(_GAP, block.open, thought), ""), _excluding(answer, block.open)
+    return _framed(answer, markers, thought)
+
+
+def _framed(answer: Guide, markers: TurnMarkers, thought: Guide | str) -> Guide:
+    lead = Concat(thought, AnyOf(markers.answer_open, "")) if markers.answer_open else thought
+    return Reasoned(lead, answer, AnyOf(markers.answer_close, "") if markers.answer_close else "")
 
 
 def _starts_free(part: Guide | str) -> bool:
@@ -54,169 +289,3 @@ def _excluding(guide: Guide, marker: str) -> Guide:
         return changed_copy(part, excluding=(*vars(part)["excluding"], marker)) if is_free else None
 
     return rewritten(guide, change)
-
-
-def _described(schema: Any) -> Any:
-    """Some templates add each description to a text, or ask for its length."""
-    properties = {
-        name: {"description": "", **inner} if isinstance(inner, dict) else inner
-        for name, inner in schema.get("properties", {}).items()
-    }
-    return _NO_PARAMETERS | schema | {"properties": properties}
-
-
-class Turn:
-    """Once a prompt has been followed, `guide` is the one to follow it with, and `block` says where reasoning lies."""
-
-    def __init__(self, conventions: Conventions, guide: Guide | None = None, reasoning: int | None = None) -> None:
-        if not isinstance(reasoning, int | None) or (reasoning or 0) < 0:
-            raise ValueError(f"reasoning must be True, False or a number of tokens, not {reasoning!r}")
-        self._conventions, self._reasoning = conventions, reasoning
-        self.guide = guide and with_format(guide, lambda: conventions.tool_format)
-        self.block: ReasoningBlock | None = None
-        self._tools = [] if self.guide is None else tools_in(self.guide)
-        self._continued: str | None = None
-
-    def render(self, messages: list[Any], **options: Any) -> Any:
-        """What `apply_chat_template` makes of the chat and the guide's tools, once they are shielded."""
-        template, shielded = self._conventions.template, self._conventions.shielded
-        options |= {key: shielded(options[key]) for key in ("tools", "documents") if key in options}
-        listed = {tool["function"]["name"]: shielded(tool) for tools in self._tools for tool in tools.definitions}
-        definitions = options.pop("tools", None) or list(listed.values())
-        form = self._tools[0].written_as if self._tools else NAMED_FORMATS["hermes"]
-        messages = with_calls_as(messages, template.habits or CallHabits())
-        # A turn that the model is to go on with is the caller's own, markers and all.
-        past = len(messages) - (options["continue_final_message"] and messages[-1]["role"] == "assistant")
-        messages[:past] = map(self._conventions.shielded_message, messages[:past])
-        if template.habits is None:
-            messages = with_calls_as_text(messages, form.write, keeps_results=template.shows_tools)
-        messages = with_roles(messages, template.drops, names_developer="developer" in template.source)
-        if listed and not template.shows_tools:
-            messages = with_instruction(messages, _instruction(list(listed.values()), form), template.takes_system)
-        if self._reasoning is not None and not template.builds_tokens:
-            options = dict.fromkeys(SWITCHES, bool(self._reasoning)) | options
-        if options["continue_final_message"]:
-            self._continued = str(messages[-1]["content"])
-        try:
-            return template.apply(messages, template.habits, tools=definitions or None, **options)
-        except Exception:
-            if not listed:
-                raise
-        # The template may take for granted what a definition is free to leave out.
-        for tool in listed.values():
-            function = tool["function"]
-            function |= {"description": function.get("description", "")}
-            function |= {"parameters": _described(function.get("parameters", {}))}
-        return template.apply(messages, template.habits, tools=list(listed.values()), **options)
-
-    def follow_raw(self, prompt: str, prefix: str) -> None:
-        self._follow(prompt, prefix, is_raw=True)
-
-    def follow(self, prompt: str, prefix: str) -> str:
-        """The rendered chat as the model is to see it, up to the end of the prefix."""
-        return self._follow(prompt, prefix, is_raw=False) + prefix
-
-    def _follow(self, prompt: str, prefix: str, is_raw: bool) -> str:
-        had_prefix, prompt = bool(prefix) and prompt.endswith(prefix), prompt.removesuffix(prefix)
-        markers, fixed = self._markers(prompt, prefix, is_raw), _fixed_texts(self.guide)
-        if self._reasoning and not markers.close:
-            raise ValueError(
-                "the chat template has no markers for reasoning; write your own into the guide, "
-                'as in Concat(Text(until="</think>"), ...)'
-            )
-        if not markers.close:
-            return self._without_reasoning(prompt, markers, is_raw)
-        opening, close = markers.open, markers.close
-        if self._continued:
-            is_open = self._continued.rfind(opening) > self._continued.rfind(close) and prompt.rfind(
-                opening
-            ) > prompt.rfind(close)
-        elif is_raw:
-            is_open = self._ends_in_block(prompt, markers)
-        else:
-            if self._reasoning or opening in prefix or close in prefix:
-                prompt = re.sub(rf"({re.escape(opening)}\n?)\s*{re.escape(close)}\s*\Z", r"\1", prompt)
-            if prefix.lstrip().startswith(opening):
-                prompt = re.sub(rf"{re.escape(opening)}\s*\Z", "", prompt)
-            is_open = prompt.rstrip().endswith(opening)
-        if any(opening in text or close in text for text in fixed):
-            # The guide has its own place for reasoning.
-            if self._reasoning is not None and self._reasoning is not True:
-                raise ValueError(f"the guide has its own {close!r}, so it takes no reasoning={self._reasoning}")
-            starts_inside = self.guide is not None and _starts_free(self.guide) and close in fixed[0]
-            self.block = ReasoningBlock(opening, close, is_open or starts_inside, prefix)
-            return prompt
-        is_closed = bool(self._continued) or (prompt.rstrip().endswith(close) and not markers.close_starts_turns)
-        has_begun = prefix.lstrip().startswith(opening) or (is_open and (close in prefix or had_prefix))
-        if has_begun and self._reasoning == 0:
-            raise ValueError("the prefix holds reasoning, so it does not go with reasoning=False")
-        starts_answer = bool(prefix.strip()) and not (has_begun or opening.startswith(prefix))
-        is_closed = is_closed and not (has_begun and had_prefix)
-        is_wanted = bool(self._reasoning)
-        if self._reasoning is None:
-            # A raw prompt is never changed, so it is for the model to close its block.
-            is_free = self.guide is None or _starts_free(self.guide)
-            is_wanted = has_begun or (is_raw and is_open) or (is_free and not starts_answer)
-        if is_open and not is_wanted:
-            if is_raw:
-                raise ValueError(f"the raw prompt leaves {opening!r} open, so the model would reason: close it")
-            prompt = prompt.rstrip() + markers.empty_rest
-        elif self._reasoning and (self._continued or starts_answer) and not (is_open or has_begun):
-            raise ValueError("the prompt ends inside the assistant's answer, so it is too late for reasoning")
-        elif self._reasoning == 0 and not (is_closed or is_raw or markers.answer_open):
-            # The template has no switch, and the model could open a block itself.
-            prompt += opening + markers.empty_rest
-        elif self._reasoning == 0 and is_raw and not is_closed:
-            self._wrap(_excluding(self.guide or Text(), opening), markers, "")
-        if not is_wanted or (is_closed and not is_open):
-            return self._without_reasoning(prompt, markers, is_raw)
-        self.block = ReasoningBlock(opening, close, is_open, prefix, markers.answer_open)
-        limit = None if isinstance(self._reasoning, bool) else self._reasoning
-        if limit or self.guide is not None:
-            thought: Guide = Concat(Text(until=close, max_tokens=limit), _GAP)
-            answer = self.guide or Text()
-            if not is_open:
-                thought, answer = AnyOf(Concat(_GAP, opening, thought), ""), _excluding(answer, opening)
-            self._wrap(answer, markers, thought)
-        return prompt
-
-    def _ends_in_block(self, prompt: str, markers: TurnMarkers) -> bool:
-        """For a raw prompt. A marker within a sentence, or in an earlier turn, is only spoken of."""
-        template = self._conventions.template
-        before, found, thought = prompt.rpartition(markers.open)
-        header = template.header.partition(markers.open)[0].strip()
-        if not found or markers.close in thought or template.before_eos(thought) != thought:
-            return False
-        if header and header in thought:
-            return False
-        starts_line = before.rstrip(" ")[-1:] in ("", "\n", ">", ":")
-        return starts_line or not thought.strip() or (bool(header) and before.rstrip().endswith(header))
-
-    def _markers(self, prompt: str, prefix: str, is_raw: bool) -> TurnMarkers:
-        """The template's, or else those that the prompt leaves open or the guide names."""
-        if (markers := self._conventions.markers).close:
-            return markers
-        ending = (prompt if is_raw else "".join(prompt.rsplit(maxsplit=1)[-1:])) + prefix
-        named, fixed = usual_markers(ending), " ".join(_fixed_texts(self.guide))
-        if named is None or not any(self._ends_in_block(text, named) for text in (ending, ending.removesuffix(prefix))):
-            named = usual_markers(fixed)
-            if named is None or named.close not in fixed:
-                return markers
-        return markers._replace(open=named.open, close=named.close, empty_rest=f"\n\n{named.close}\n\n")
-
-    def _without_reasoning(self, prompt: str, markers: TurnMarkers, is_raw: bool) -> str:
-        if is_raw or self._continued or not markers.answer_open or (self.guide is None and self._reasoning is None):
-            return prompt
-        if self.guide is None or not self._tools:
-            return prompt + markers.answer_open
-        self._wrap(self.guide, markers, "")
-        return prompt
-
-    def _wrap(self, answer: Guide, markers: TurnMarkers, thought: Guide | str) -> None:
-        lead = Concat(thought, AnyOf(markers.answer_open, "")) if markers.answer_open else thought
-        self.guide = Reasoned(lead, answer, AnyOf(markers.answer_close, "") if markers.answer_close else "")
-
-
-def _instruction(definitions: list[Message], form: ToolFormat) -> str:
-    lines = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in definitions)
-    return f"You can call these tools:\n{lines}\n\nTo call one, write:\n{form.write([_EXAMPLE]).strip()}"

@@ -1,10 +1,10 @@
 """The matches of a grammar's captured rules, from a reading."""
 
-from gen_client.results.parts import PartMatch
+from gen_client.results.parts import ParseNode
 from maskwire_proto import captures
 
 
-def capture_ranges(match: PartMatch) -> dict[str, list[tuple[int, int]]]:
+def capture_ranges(match: ParseNode) -> dict[str, list[tuple[int, int]]]:
     """The characters of each match that has ended, by name, in order of their starts and the outer ones first."""
     found: list[tuple[str, int, int]] = []
     gaps: dict[int, int] = {}

@@ -1,22 +1,46 @@
 """The result of generating one sequence."""
 
 import dataclasses
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, Literal, cast
+from typing import Any, Generic, Literal, NamedTuple, cast
 
 from gen_client.guides.base import Guide, Value, brief
 from gen_client.prompts.reasoning import ReasoningBlock, answer_of
 from gen_client.prompts.turn import Reasoned
 from gen_client.results.captures import capture_ranges
-from gen_client.results.parts import PartMatch, PartReader
-from gen_client.results.values import Meaning, may_lack_calls
+from gen_client.results.json_fields import open_fields
+from gen_client.results.parts import ParseNode, PartReader
+from gen_client.results.values import ValueParser, may_lack_calls
+from gen_client.results.views import TokenView, as_html
 from gen_client.tokens.spans import Pattern, Span, SpanFinder
 from gen_client.tokens.text import TokenText
 from gen_client.tools.guide import ToolCall, tools_in
 from maskwire_proto.errors import InvalidOutput, ServiceUnavailable
 
 FinishReason = Literal["complete", "stop", "length", "budget"]
+
+
+class Refusal(NamedTuple):
+    at: int
+    wanted: str
+    allowed_probability: float
+
+
+@dataclass(frozen=True)
+class Overruled:
+    """A step at which the masks refused the model's favourite token."""
+
+    index: int
+    """Into `token_ids`."""
+    wanted: str
+    """The text of that favourite."""
+    allowed_probability: float
+    """What the model gave all the allowed tokens together."""
+    pointer: str | None
+    """The field that was open, as in `fields`, or None outside any."""
 
 
 @dataclass(frozen=True)
@@ -36,13 +60,29 @@ class Generation(Generic[Value]):
     _block: ReasoningBlock | None = field(compare=False, default=None, kw_only=True)
     _call_ids: int = field(compare=False, default=0, kw_only=True)
     """Seeds the ids of calls, so that they are the same in a stream, `value`, `tool_calls` and a pickled copy."""
-    _masked_by: tuple[Guide | None, str] = field(compare=False, default=(None, ""), kw_only=True)
-    """The guide and prefix that `token_ids` follow, which take in what healing leaves out of `text`."""
     _is_cut: bool = field(compare=False)
     """A limit ended the text, so more might have followed."""
+    prompt: str = field(compare=False, default="", kw_only=True)
+    """The text that the model was shown, with all that was added to tell it of the guide."""
+    _pieces: Sequence[bytes] = field(compare=False, default=(), kw_only=True)
+    """The bytes of each token, with any that `text` leaves out."""
+    _forced: Sequence[bool] = field(compare=False, default=(), kw_only=True)
+    """For each token, whether the guide allowed no other text."""
+    _refusals: Sequence[Refusal] = field(compare=False, default=(), kw_only=True)
+    _option_probabilities: Mapping[str, float] | None = field(compare=False, default=None, kw_only=True)
 
     def __repr__(self) -> str:
         return f"Generation({brief(self.text)}, {len(self.token_ids)} tokens, finish_reason={self.finish_reason!r})"
+
+    def _repr_html_(self) -> str:
+        return as_html(self._token_views(), self.finish_reason)
+
+    def _token_views(self) -> list[TokenView]:
+        refusals = {refusal.at: refusal[1:] for refusal in self._refusals}
+        return [
+            TokenView(data.decode(errors="backslashreplace"), math.exp(logprob), is_forced, *refusals.get(at, ()))
+            for at, (data, logprob, is_forced) in enumerate(zip(self._pieces, self.logprobs, self._forced, strict=True))
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         """Without cached properties."""
@@ -59,7 +99,29 @@ class Generation(Generic[Value]):
             if self._is_cut and self.reasoning and not answer:
                 raise InvalidOutput("the output was cut short in its reasoning; raise max_new_tokens", self.text)
             return cast(Value, answer)
-        return cast(Value, self._meaning.value(self._match, self.is_complete))
+        return cast(Value, self._parser.value(self._match, self.is_complete))
+
+    @cached_property
+    def overruled(self) -> list[Overruled]:
+        """The steps at which the masks refused the model's favourite token."""
+        if not self._refusals:
+            return []
+        starts = [len(self._prefix) + self._tokens.chars_before(refusal.at) for refusal in self._refusals]
+        pointers = open_fields(
+            self._parser.field_ranges(self._match, keeps_open=True), self._prefix + self.text, starts
+        )
+        return [Overruled(*refusal, pointer) for refusal, pointer in zip(self._refusals, pointers, strict=True)]
+
+    @cached_property
+    def probabilities(self) -> dict[Value, float] | None:
+        """For a Choice, a boolean or an enum as the whole guide, each value's probability among them.
+
+        None for any other guide, and where the options were not weighed.
+        """
+        if self._option_probabilities is None:
+            return None
+        guide: Any = self._guide.parts[Reasoned.ANSWER] if isinstance(self._guide, Reasoned) else self._guide
+        return {guide.parse(text): probability for text, probability in self._option_probabilities.items()}
 
     @property
     def reasoning(self) -> str | None:
@@ -72,7 +134,7 @@ class Generation(Generic[Value]):
         content = answer_of(self._prefix + self.text, self._block and self._block._replace(prefix=""))
         calls = self.tool_calls if self._guide is not None and tools_in(self._guide) else []
         if calls or isinstance(self._guide, Reasoned):
-            content = self._meaning.content(self._match)
+            content = self._parser.content(self._match)
         message: dict[str, Any] = {"role": "assistant", "content": content}
         if self.reasoning is not None:
             message["reasoning_content"] = self.reasoning
@@ -84,16 +146,16 @@ class Generation(Generic[Value]):
         if self._guide is None:
             return []
         if not self.is_complete or (self._is_cut and may_lack_calls(self._match)):
-            raise self._meaning.cut_short(self._match)
-        return self._meaning.tool_calls(self._match)
+            raise self._parser.cut_short(self._match)
+        return self._parser.tool_calls(self._match)
 
     @cached_property
     def fields(self) -> dict[str, Span]:
         """The span of each value inside `value`, by JSON Pointer. A string's includes its quotes."""
         if self._guide is None:
             return {}
-        self._meaning.check_whole(self._match, self.is_complete)
-        return {pointer: self._span(*found) for pointer, found in self._meaning.field_ranges(self._match).items()}
+        self._parser.check_whole(self._match, self.is_complete)
+        return {pointer: self._span(*found) for pointer, found in self._parser.field_ranges(self._match).items()}
 
     @cached_property
     def captures(self) -> dict[str, list[Span]]:
@@ -114,18 +176,18 @@ class Generation(Generic[Value]):
         return SpanFinder(self._tokens, self.text, self.logprobs)
 
     @cached_property
-    def _meaning(self) -> Meaning:
-        return Meaning(self._prefix + self.text, self._call_ids)
+    def _parser(self) -> ValueParser:
+        return ValueParser(self._prefix + self.text, self._call_ids)
 
     @cached_property
-    def _match(self) -> PartMatch:
+    def _match(self) -> ParseNode:
         assert self._guide is not None
         if not self._is_cut and not self._guide.inner():
-            return PartMatch(self._guide, 0, 0, len(self._prefix + self.text))
+            return ParseNode(self._guide, 0, 0, len(self._prefix + self.text))
         return self._reading
 
     @cached_property
-    def _reading(self) -> PartMatch:
+    def _reading(self) -> ParseNode:
         assert self._guide is not None
         # Only a cut can fall inside a character.
         size = len(self._tokens.data if self._is_cut else self.text.encode())

@@ -12,7 +12,7 @@ Part = Guide | str
 
 
 @dataclass(slots=True)
-class PartMatch:
+class ParseNode:
     """`part` wrote the characters from `start` to `end`."""
 
     part: Part
@@ -22,9 +22,9 @@ class PartMatch:
     end: int
     is_open: bool = False
     """The text was cut before the part was certainly over."""
-    children: list["PartMatch"] = field(default_factory=list)
+    children: list["ParseNode"] = field(default_factory=list)
 
-    def walk(self) -> Iterator["PartMatch"]:
+    def walk(self) -> Iterator["ParseNode"]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -54,24 +54,24 @@ class PartReader:
         """The first `size` bytes satisfy the guide, or stand between the parts of an endless Repeat."""
         return self._reader.can_end(self._spot(tokens, size))
 
-    def read(self, tokens: TokenText, size: int, *, is_cut: bool) -> PartMatch | None:
+    def read(self, tokens: TokenText, size: int, *, is_cut: bool) -> ParseNode | None:
         """The preferred reading of the prefix and the first `size` bytes. With `is_cut`, more might have followed."""
         found = self._reader.matches(self._spot(tokens, size), is_cut)
         if found is None:
             return None
         data = self._prefix + tokens.data[:size]
         chars = _characters_before(data, {len(data), *(at or 0 for _, start, end, _ in found for at in (start, end))})
-        top = PartMatch("", 0, 0, 0)
-        owners: list[PartMatch] = []
+        top = ParseNode("", 0, 0, 0)
+        owners: list[ParseNode] = []
         for node, start, end, parent in found:
             owner = top if parent is None else owners[parent]
             if (label := self._labels[node]) is not None:
                 part = self._guide if owner is top else _inner(owner.part, label)
                 extent = chars[start], chars[len(data) if end is None else end], is_cut and end is None
-                owner.children.append(owner := PartMatch(part, label, *extent))
+                owner.children.append(owner := ParseNode(part, label, *extent))
                 # Tools sends its expansion's message as its own.
                 if isinstance(part, Tools):
-                    owner.children.append(owner := PartMatch(part.expansion, 0, *extent))
+                    owner.children.append(owner := ParseNode(part.expansion, 0, *extent))
             owners.append(owner)
         return top.children[0]
 
@@ -102,7 +102,7 @@ def _characters_before(data: bytes, offsets: set[int]) -> dict[int, int]:
     return counts
 
 
-def empty_match(part: Part, label: int, at: int) -> PartMatch:
+def empty_match(part: Part, label: int, at: int) -> ParseNode:
     """The engine repeats only what matches some text, so inside a Repeat a part that matched none can go unreported."""
     match = PartReader(part).read(TokenText.empty(), 0, is_cut=False)
     assert match is not None

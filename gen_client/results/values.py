@@ -10,12 +10,13 @@ from enum import IntEnum
 from gen_client.guides.kinds import AnyOf, Choice, Concat, Json, Regex, Repeat, Tag, Tagged, Text
 from gen_client.prompts.turn import Reasoned
 from gen_client.results.json_fields import json_fields, pointer_step
-from gen_client.results.parts import Part, PartMatch, empty_match
+from gen_client.results.parts import ParseNode, Part, empty_match
 from gen_client.tools.arguments import Member, SpelledJson
 from gen_client.tools.guide import Call, CallId, Calls, ToolCall, Tools, tools_in
 from maskwire_proto.errors import InvalidOutput
 
 NO_VALUE_YET = object()
+_TOO_DEEP = "the output is nested more deeply than Python's recursion limit lets it be read"
 
 
 class _Rank(IntEnum):
@@ -53,7 +54,7 @@ def _rank(part: Part) -> _Rank:
     return _Rank.FREE_TEXT if isinstance(part, Text) else _Rank.PATTERN
 
 
-def _calls(match: PartMatch) -> Iterator[PartMatch]:
+def _calls(match: ParseNode) -> Iterator[ParseNode]:
     return (inner for inner in match.walk() if isinstance(inner.part, Call))
 
 
@@ -61,7 +62,7 @@ def _can_call(part: Part) -> bool:
     return not isinstance(part, str) and any(tools.allowed.mode != "none" for tools in tools_in(part))
 
 
-def may_lack_calls(match: PartMatch) -> bool:
+def may_lack_calls(match: ParseNode) -> bool:
     """The text was cut where a call could still have come."""
     part = match.part
     if not (match.is_open and _can_call(part)):
@@ -74,7 +75,7 @@ def may_lack_calls(match: PartMatch) -> bool:
     return True
 
 
-class Meaning:
+class ValueParser:
     """Of the matches in one text, which holds the prefix."""
 
     def __init__(self, text: str, id_seed: int = 0) -> None:
@@ -91,7 +92,7 @@ class Meaning:
             self._answers[id(part)] = [label for label, rank in enumerate(ranks) if top and rank == top]
         return self._answers[id(part)]
 
-    def _items(self, match: PartMatch) -> list[PartMatch] | None:
+    def _items(self, match: ParseNode) -> list[ParseNode] | None:
         """The matches of which the value is made, as far as they have begun. None if it is made of text."""
         part, children = match.part, match.children
         if isinstance(part, Repeat):
@@ -112,13 +113,13 @@ class Meaning:
             isinstance(part, Concat | Tag) and len(self._answer_labels(part)) > 1
         )
 
-    def _source(self, match: PartMatch) -> PartMatch:
+    def _source(self, match: ParseNode) -> ParseNode:
         """Goes down through the parts that pass on the value of one inside."""
         while not self._is_list(match.part) and (items := self._items(match)):
             match = items[0]
         return match
 
-    def value(self, match: PartMatch, is_complete: bool = True) -> object:
+    def value(self, match: ParseNode, is_complete: bool = True) -> object:
         self.check_whole(match, is_complete)
         source = self._source(match)
         part = source.part
@@ -135,8 +136,10 @@ class Meaning:
             return part.parse(piece) if isinstance(part, Json | Choice) else piece
         except ValueError as error:
             raise InvalidOutput(f"the output fails validation ({error})", self._text) from error
+        except RecursionError:
+            raise InvalidOutput(_TOO_DEEP, self._text) from None
 
-    def _data(self, source: PartMatch, parse_float: Callable[[str], object]) -> object:
+    def _data(self, source: ParseNode, parse_float: Callable[[str], object]) -> object:
         """Of JSON in any spelling."""
         spelling = source.part.spelling if isinstance(source.part, SpelledJson) else None
 
@@ -145,44 +148,46 @@ class Meaning:
                 return json.loads(spelling.as_json(text) if spelling else text, parse_float=parse_float)
             except ValueError as error:
                 raise InvalidOutput(f"the output cannot be read ({error})", self._text) from error
+            except RecursionError:
+                raise InvalidOutput(_TOO_DEEP, self._text) from None
 
         if spelling and spelling.parameters:
             texts = ((member, self._text[member.start : member.end]) for member in self._members(source))
             return {member.key: text if member.is_raw else parse(text) for member, text in texts}
         return parse(self._text[source.start : source.end])
 
-    def _arguments(self, call: PartMatch, decimals: str) -> object:
+    def _arguments(self, call: ParseNode, decimals: str) -> object:
         if not decimals:
             return self._data(self._source(call), float)
         from gen_client.guides.pydantic.decimals import DecimalKeeper, Digits
 
         return DecimalKeeper(decimals).with_decimals(self._data(self._source(call), Digits))
 
-    def _members(self, source: PartMatch) -> Iterator[Member]:
+    def _members(self, source: ParseNode) -> Iterator[Member]:
         """Of arguments that are tagged parameters."""
         values = ((child.label, child.start, child.end) for child in source.children)
         if isinstance(source.part, SpelledJson) and source.children:
             yield from source.part.members(self._text, source.start, values)
 
-    def check_whole(self, match: PartMatch, is_complete: bool) -> None:
+    def check_whole(self, match: ParseNode, is_complete: bool) -> None:
         """A Repeat or Tagged that was cut keeps its completed bodies. Any other value that may be cut raises."""
         source = self._source(match)
         if not isinstance(source.part, Repeat | Tagged) and (not is_complete or self._may_be_cut(source)):
             raise self.cut_short(match)
 
-    def _may_be_cut(self, source: PartMatch) -> bool:
+    def _may_be_cut(self, source: ParseNode) -> bool:
         if isinstance(source.part, Concat | Tag) and self._is_list(source.part):
             items = self._items(source) or ()
             return len(items) < len(self._answer_labels(source.part)) or any(item.is_open for item in items)
         return may_lack_calls(source) if isinstance(source.part, Tools) else source.is_open
 
-    def cut_short(self, match: PartMatch) -> InvalidOutput:
+    def cut_short(self, match: ParseNode) -> InvalidOutput:
         pointer = self._open_pointer(match, "")
         place = f" in the field {pointer}" if pointer else ""
         reason = f"the output was cut short{place}; raise max_new_tokens, or pass fit=True"
         return InvalidOutput(reason, self._text, pointer)
 
-    def _open_pointer(self, match: PartMatch, pointer: str) -> str:
+    def _open_pointer(self, match: ParseNode, pointer: str) -> str:
         source = self._source(match)
         if isinstance(source.part, Json) and source.is_open:
             return json_fields(self._text, source.start, source.end, pointer).open_pointer
@@ -193,23 +198,26 @@ class Meaning:
                 return self._open_pointer(item, inner)
         return pointer
 
-    def _pointed(self, source: PartMatch, pointer: str) -> Iterator[tuple[str, PartMatch]]:
+    def _pointed(self, source: ParseNode, pointer: str) -> Iterator[tuple[str, ParseNode]]:
         if isinstance(source.part, Tools):
             return ((f"{pointer}/{index}/arguments", call) for index, call in enumerate(_calls(source)))
         return ((f"{pointer}/{index}", item) for index, item in enumerate(self._items(source) or ()))
 
-    def field_ranges(self, match: PartMatch, pointer: str = "") -> dict[str, tuple[int, int]]:
-        """The characters of each JSON value, by its pointer into the match's value, which must exist."""
+    def field_ranges(
+        self, match: ParseNode, pointer: str = "", *, keeps_open: bool = False
+    ) -> dict[str, tuple[int, int]]:
+        """The characters of each JSON value, by its pointer into the match's value. An item that was cut has none."""
         source = self._source(match)
         if isinstance(source.part, Json):
             return json_fields(self._text, source.start, source.end, pointer).ranges
         if not self._is_list(source.part) and not isinstance(source.part, Tools):
             members = {f"{pointer}/{pointer_step(key)}": (start, end) for key, start, end, _ in self._members(source)}
             return {pointer: (source.start, source.end), **members}
-        items = ((inner, item) for inner, item in self._pointed(source, pointer) if not item.is_open)
-        return {key: span for inner, item in items for key, span in self.field_ranges(item, inner).items()}
+        items = ((inner, item) for inner, item in self._pointed(source, pointer) if keeps_open or not item.is_open)
+        found = (self.field_ranges(item, inner, keeps_open=keeps_open) for inner, item in items)
+        return {key: span for ranges in found for key, span in ranges.items()}
 
-    def tool_calls(self, match: PartMatch) -> list[ToolCall]:
+    def tool_calls(self, match: ParseNode) -> list[ToolCall]:
         """A call keeps the id that the model gave it, unless an earlier one has that."""
         calls: dict[str, ToolCall] = {}
         for call in match.walk():
@@ -220,7 +228,7 @@ class Meaning:
                 calls[key] = ToolCall(call.part.name, self._arguments(call, call.part.decimals), key)
         return list(calls.values())
 
-    def content(self, match: PartMatch) -> str:
+    def content(self, match: ParseNode) -> str:
         """The answer's text, without reasoning, calls and their markers."""
         if isinstance(match.part, Reasoned):
             answers = self._items(match)
@@ -233,7 +241,7 @@ class Meaning:
         pieces.append(self._text[start : match.end])
         return pieces[0] if len(pieces) == 1 else "\n".join(filter(None, map(str.strip, pieces)))
 
-    def so_far(self, match: PartMatch) -> object:
+    def so_far(self, match: ParseNode) -> object:
         """The value as far as it is written, or NO_VALUE_YET. Open JSON is plain data, without an open number."""
         source = self._source(match)
         part = source.part

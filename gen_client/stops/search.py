@@ -11,6 +11,8 @@ from gen_client.tokens.spans import Pattern
 _ALWAYS_SEARCH_CHARS = 256
 # As regexes, `<|user|>` would match any "<", and `[INST]` any "I". A quantifier after brackets shows a class.
 _MARKER = re.compile(r"(?<!\\)(?:<\|[^\s<>|\\()]+\|?>|<[^\s<>|\\()]+\|>|\[/?(?P<name>[A-Z_]{3,})\](?![*+?{]))")
+# As regexes, "." would stop at the first letter and "Dr." at "Dry", and "|" or "**" would match nothing or be an error.
+_PLAIN_TEXT = re.compile(r"(?:[^\\^$*+?|()\[\]{}.]|\.(?!\w))*|\s*([$^*+?|()\[\]{}])\1*\s*")
 
 
 class _Scan(NamedTuple):
@@ -48,6 +50,11 @@ class Stops:
         matches = (pattern.exact.search(text, scan.start) for pattern, scan in zip(self._patterns, state, strict=True))
         earliest = min(filter(None, matches), key=lambda match: match.start(), default=None)
         return None if earliest is None else earliest.end()
+
+
+def as_meant(stop: Pattern) -> Pattern:
+    """A string is literal if its only special characters are full stops that end words, or it is one mark repeated."""
+    return re.escape(stop) if isinstance(stop, str) and _PLAIN_TEXT.fullmatch(stop) else stop
 
 
 def _with_literal_markers(pattern: Pattern) -> Pattern:

@@ -10,7 +10,7 @@ from gen_client.guides.base import Guide
 from gen_client.guides.kinds import Repeat
 from gen_client.masking.follower import GuideFollower
 from gen_client.prompts.reasoning import ReasoningBlock
-from gen_client.results.parts import PartReader
+from gen_client.results.parts import ParseNode, PartReader
 from gen_client.stops.search import Stops, StopState, kept_chars, skipped_to
 from gen_client.tokens.text import TokenText
 
@@ -127,10 +127,18 @@ class Transcript:
 
     def _can_end(self, text: str) -> bool:
         # A match can end inside a token, where the row's own matcher never stands.
-        if self.guide is None:
-            return True
-        self._reader = self._reader or PartReader(self.guide.guide, self.prefix)
-        return self._reader.can_end(self.tokens, len(text.encode()))
+        return self.guide is None or self._part_reader(self.guide).can_end(self.tokens, len(text.encode()))
+
+    def reading(self, count: int) -> ParseNode:
+        """Of the prefix and the first `count` tokens, under a guide, as of a text that goes on."""
+        assert self.guide is not None
+        guide, size = self.guide.guide, self.tokens.bytes_before(count)
+        node = self._part_reader(self.guide).read(self.tokens, size, is_cut=True) if guide.inner() else None
+        return node or ParseNode(guide, 0, 0, len(self.prefix) + self.tokens.chars_before(count), is_open=True)
+
+    def _part_reader(self, guide: CompiledGuide) -> PartReader:
+        self._reader = self._reader or PartReader(guide.guide, self.prefix)
+        return self._reader
 
     def rewind(self, count: int) -> None:
         self.follower.rewind(count)

@@ -36,6 +36,10 @@ class TokenIndex:
                 return
             yield token, self._ids[token]
 
+    def starting_with(self, data: bytes) -> list[int]:
+        exact = [self._ids[data]] if data in self._ids else []
+        return exact + [token_id for _, token_id in self.longer_than(data)]
+
     def continuations(self, data: bytes) -> Iterator[bytes]:
         """For each byte with which a token goes on after `data`, the rest of the first such token."""
         at = bisect_left(self._sorted, data + b"\0")

@@ -11,7 +11,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from gen_client.prompts.history import SHORT_ID, CallHabits
+from gen_client.prompts.history import SHORT_ID, TemplateQuirks
 from gen_client.prompts.markup import MARKER, common_end, common_start
 from gen_client.prompts.reasoning import TurnMarkers
 from gen_client.prompts.template import ANSWER, ARGUMENTS, IDS, KEYS, NAMES, VALUES, ChatTemplate, calling
@@ -42,11 +42,11 @@ _CHECKED: list[dict[str, Any]] = [
 
 
 def derived_format(template: ChatTemplate, markers: TurnMarkers) -> ToolFormat:
-    if template.habits is None:
+    if template.quirks is None:
         if template.ignores_calls:
             return NAMED_FORMATS["hermes"]
         raise _refusal("it rejects a turn with calls, or reads them and writes none")
-    derived = _Derivation(template, template.habits, markers).checked_format()
+    derived = _Derivation(template, template.quirks, markers).checked_format()
     # A row knows what its models write beside what their template does.
     for named in NAMED_FORMATS.values():
         if derived.call == named.call and derived.lead in (named.lead, *named.other_leads):
@@ -64,10 +64,10 @@ def _loosely(text: str) -> str:
 
 
 class _Derivation:
-    def __init__(self, template: ChatTemplate, habits: CallHabits, markers: TurnMarkers) -> None:
-        self._template, self._habits, self._markers = template, habits, markers
+    def __init__(self, template: ChatTemplate, quirks: TemplateQuirks, markers: TurnMarkers) -> None:
+        self._template, self._habits, self._markers = template, quirks, markers
         self._turn_end = ""
-        turns = [template.turn_under(habits, calling(*[ARGUMENTS] * count)) for count in (1, 2)]
+        turns = [template.turn_under(quirks, calling(*[ARGUMENTS] * count)) for count in (1, 2)]
         self._writes_eos = any(template.before_eos(turn) != turn for turn in turns)
 
     def _text(self, *calls: dict[str, Any]) -> str:

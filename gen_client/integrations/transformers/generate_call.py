@@ -9,7 +9,8 @@ hand-written loop has no such frame, and there they go by the token ids alone.
 import functools
 import inspect
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
@@ -17,7 +18,14 @@ import transformers
 from transformers import GenerationMixin, StoppingCriteriaList
 
 _GENERATE = inspect.unwrap(GenerationMixin.generate).__code__
-_VARIABLES = {"generation_config", "input_ids_length", "prepared_stopping_criteria", "generation_mode_kwargs"}
+_VARIABLES = {
+    "generation_config",
+    "input_ids_length",
+    "prepared_stopping_criteria",
+    "generation_mode_kwargs",
+    "logits_processor",
+    "prepared_logits_processor",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,10 @@ class GenerateCall:
     criteria: StoppingCriteriaList
     """The call's own list, which it consults after each step."""
     has_foreign_assistant: bool = False
+    processors: list[Any] = field(default_factory=list)
+    """The call's own list, with the caller's processors among those that transformers made of its options."""
+    given_processors: Sequence[Any] = ()
+    has_assistant: bool = False
 
 
 @functools.cache
@@ -53,6 +65,9 @@ def current_call() -> GenerateCall | None:
                     names["input_ids_length"],
                     names["prepared_stopping_criteria"],
                     "assistant_tokenizer" in names["generation_mode_kwargs"],
+                    names["prepared_logits_processor"],
+                    names["logits_processor"],
+                    names["generation_mode_kwargs"].get("assistant_model") is not None,
                 )
         frame = frame.f_back
     return None

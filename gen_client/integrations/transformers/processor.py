@@ -63,6 +63,8 @@ class GuideLogitsProcessor(LogitsProcessor):
                 "use model.generate(), or client.batch() in a loop of your own"
             )
         call = self._given_call or current_call()
+        if call is not None and self._moves_last(call):
+            return scores
         rows = self._rows
         is_same_call = (None if call is None else call.config) is self._call_config
         if not is_same_call or rows is None:
@@ -75,10 +77,27 @@ class GuideLogitsProcessor(LogitsProcessor):
         # A batch goes on for its live rows. If it has none, the tokens did not come through this processor.
         if all(row.rejected is not None for row in rows.followers):
             raise TokenRejected(
-                f"the guide does not allow token {rows.followers[0].rejected}. Did a later processor undo the mask, "
+                f"the guide does not allow token {rows.followers[0].rejected}. Was the mask undone, "
                 "or is this another generation? Outside model.generate(), make a processor for each."
             )
         return self._masker.apply(rows.followers, scores)
+
+    def _moves_last(self, call: GenerateCall) -> bool:
+        """Goes behind the caller's other processors, any of which could undo the mask, and says whether it had to.
+
+        transformers is walking the list, so it reaches the new place within this step.
+        """
+        if call.config is self._call_config or self not in call.processors:
+            return False
+        others = [each for each in call.given_processors if not isinstance(each, GuideLogitsProcessor)]
+        own = call.processors.index(self)
+        last = max((at for at, each in enumerate(call.processors) if each in others), default=own)
+        if last > own:
+            if call.has_assistant:  # It has copied the list already.
+                raise ValueError("with an assistant_model, put the guide's processor last among your processors")
+            call.processors[own] = lambda input_ids, scores: scores
+            call.processors.insert(last + 1, self)
+        return last > own
 
     def _begin(self, input_ids: torch.Tensor, call: GenerateCall | None) -> RowTracker[GuideFollower]:
         if call is not None and call.has_foreign_assistant:

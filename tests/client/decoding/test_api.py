@@ -166,3 +166,68 @@ def test_an_option_of_sampling_turns_it_on(tiny_model, embedded):
 
     assert len(texts(temperature=1.5)) == len(texts(top_p=0.9)) == 2
     assert texts(temperature=0) == texts(temperature=1.5, do_sample=False) == texts()
+
+
+@pytest.mark.parametrize(
+    ("stop", "text"),
+    [
+        (".", "Dry or wet."),
+        ("Dr.", "Dry or wet. Dr."),
+        ("?", "Dry or wet. Dr. Who?"),
+        ("|", "Dry or wet. Dr. Who? A |"),
+        ("w.t", "Dry or wet"),
+        (re.compile("."), "D"),
+    ],
+)
+def test_punctuation_is_a_literal_stop(wanting, stop, text):
+    assert wanting("Dry or wet. Dr. Who? A | B", stop=stop).text == text
+
+
+def test_a_generation_config_takes_effect_under_the_options(tiny_model, embedded):
+    def length(config, **options):
+        guide = Regex("[0-9]{30}")
+        return len(generate(tiny_model, embedded, "x", guide=guide, generation_config=config, **options).token_ids)
+
+    assert length(GenerationConfig(max_new_tokens=5)) == 5
+    assert length(GenerationConfig(max_new_tokens=5), max_new_tokens=7) == 7
+    with pytest.raises(ValueError, match="use max_new_tokens"):
+        length(GenerationConfig(max_length=9))
+
+
+@pytest.mark.parametrize(
+    ("option", "advice"),
+    [
+        ("output_scores", "the result's logprobs"),
+        ("tools", r"guide=Tools\("),
+        ("max_tokens", "use max_new_tokens"),
+        ("response_format", r"guide=Json\("),
+        ("wiegh", "did you mean weigh"),
+    ],
+)
+def test_an_option_that_would_have_no_effect_is_refused_with_what_to_use(tiny_model, embedded, option, advice):
+    for call in (generate, stream):
+        with pytest.raises(ValueError, match=advice):
+            call(tiny_model, embedded, "x", **{option: 1})
+
+
+def test_json_that_is_too_deep_for_python_is_an_invalid_output(wanting):
+    result = wanting("]" * 1200, guide=Json({}), prefix="[" * 1200)
+    assert result.is_complete
+    with pytest.raises(InvalidOutput, match="nested more deeply"):
+        _ = result.value
+
+
+def test_overruled_steps_name_the_favourite_and_the_open_field(wanting, embedded):
+    result = wanting('{"name": "Rex", "age": old}', guide=Json(Pet, whitespace=" ?"), max_new_tokens=24, fit=True)
+    first = result.overruled[0]
+    assert (first.wanted, first.pointer) == (" old", "/age") and first.allowed_probability < 1e-9
+    assert embedded.tokenizer.decode(result.token_ids[: first.index]) == '{"name": "Rex", "age":'
+    assert wanting("Well", guide=Json(Pet), max_new_tokens=1).overruled[0].pointer is None
+    assert wanting('{"name": "Rex", "age": 3}', guide=Json(Pet)).overruled == []
+    assert pickle.loads(pickle.dumps(result)).overruled == result.overruled
+
+
+def test_the_notebook_view_keeps_text_as_text(wanting):
+    view = wanting("<b>x<script>", guide=Regex("<b>[0-9]"))._repr_html_()
+    assert "<b>" not in view and "<script" not in view and "&lt;" in view
+    assert "the model wanted &#x27;x&#x27;" in view

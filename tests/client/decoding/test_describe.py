@@ -1,7 +1,10 @@
+import datetime
+from typing import Annotated, Literal
+
 import pytest
 from pydantic import BaseModel, Field
 
-from gen_client import AnyOf, Concat, Json, Tag, Tagged, Text, Tools, generate
+from gen_client import AnyOf, Choice, Concat, Grammar, Json, Quote, Regex, Repeat, Tag, Tagged, Text, Tools, generate
 
 
 class Line(BaseModel):
@@ -34,7 +37,8 @@ def test_a_chat_is_told_every_key_and_description_once(shown):
     chat = [{"role": "user", "content": "Read this."}]
     text = shown(chat, Concat(Text(until="!"), Json(Order)))
     assert "An order by post. first.cents means the price in cents. The JSON has the keys first." in text
-    assert "lines[each item] is shaped like first.\n\nRead this.<|im_end|>" in text
+    assert "lines[each item] is shaped like first. first.cents is an integer." in text
+    assert 'Answer with free text that ends in "!", then the JSON\n\nRead this.<|im_end|>' in text
     assert chat == [{"role": "user", "content": "Read this."}]
 
 
@@ -45,7 +49,9 @@ def test_a_chat_is_told_every_key_and_description_once(shown):
         ("Go on.", TOTAL, {"raw": True}),
         ("Give JSON with the total, in cents.", TOTAL, {}),
         ('Give "total".', Json({"properties": {"total": {"type": "integer"}}}), {}),
-        ("Go on.", Json(list[int]), {}),
+        ("Go on.", Text(), {}),
+        ("Go on.", Regex("It is (red|blue)"), {}),
+        ("Go on.", Json(int), {"describe": False}),
     ],
 )
 def test_the_prompt_stays_as_it_is(shown, prompt, guide, options):
@@ -65,3 +71,51 @@ def test_every_schema_of_a_composed_guide_is_told(shown):
     text = shown("Go on.", Tagged(Tag("<a>", TOTAL, "</a>"), Tag("<b>", Json(Line), "</b>")))
     assert "JSON 1 may have the keys total" in text
     assert "JSON 2 has the keys cents" in text
+
+
+class Visit(BaseModel):
+    day: datetime.date
+    code: Annotated[str, Field(pattern="^[A-Z]{3}$")]
+    size: Literal["S", "M"]
+    stars: Annotated[int, Field(ge=1, le=5)]
+    note: str
+
+
+@pytest.mark.parametrize(
+    ("guide", "told", "ending"),
+    [
+        (Json(int), "Answer with an integer.", "The answer is"),
+        (Json(datetime.date), "Answer with a date as YYYY-MM-DD.", "The answer is"),
+        (Json(list[float]), "Answer with a list in which each item is a number.", ""),
+        (Json(Visit), "stars is an integer from 1 to 5. day is a date as YYYY-MM-DD.", ""),
+        (Json(Literal["S", "M"]), "Answer with S or M.", "The answer is"),
+        (Json(bool), "Answer with true or false.", "The answer is"),
+        (Choice(["wet", "dry"]), "Answer with wet or dry", "The answer is"),
+        (Regex(r"\d{3}-\d{4}"), r"text that matches the regex \d{3}-\d{4}", "The answer is"),
+        (Regex(r"Total: \d+"), "Total: ", ""),
+        (Regex(r"[\w ]+"), r"[\w ]+", ""),
+        (Grammar("root ::= [a-h] [1-8]"), "this grammar:\nroot ::= [a-h] [1-8]", "The answer is"),
+        (Quote("Go on."), "an exact quotation", ""),
+        (Repeat(Json(int), separator=",", max=3), '1 to 3 of (an integer), separated by ","', ""),
+    ],
+    ids=repr,
+)
+def test_every_kind_of_guide_is_told_and_a_bare_value_gets_a_lead_in(shown, guide, told, ending):
+    question, _, answer = shown("Go on.", guide).rpartition("assistant\n")
+    assert told in question and answer == ending
+
+
+def test_a_chat_that_names_the_keys_is_still_told_their_spellings(shown):
+    text = shown("Give JSON with day, code, size, stars and note.", Json(Visit))
+    assert "YYYY-MM-DD" in text and "has the keys" not in text and "an integer" not in text
+
+
+def test_escaping_is_told_only_where_a_quotation_mark_could_be_copied(shown):
+    assert "Escape double quotes" in shown('Copy "this".', Json(Visit))
+    assert "Escape" not in shown("Copy this.", Json(Visit)) + shown('Count "this".', Json(Line))
+
+
+def test_a_prefix_or_a_continued_answer_gets_no_lead_in(shown):
+    assert shown("Go on.", Json(int), prefix="1").endswith("assistant\n1")
+    chat = [{"role": "user", "content": "Go on."}, {"role": "assistant", "content": "It is"}]
+    assert shown(chat, Json(int)).endswith("assistant\nIt is")

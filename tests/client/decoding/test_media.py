@@ -165,9 +165,9 @@ def test_the_command_line_passes_images_on(vision_model, seeing, tmp_path, capsy
     prompt = chat({"type": "image_url", "image_url": {"url": str(tmp_path / "red.png")}}, "Colour?")
     (tmp_path / "chats.jsonl").write_text(json.dumps(prompt))
     files = ["--model", str(tmp_path), "--prompts", str(tmp_path / "chats.jsonl")]
-    assert main(["generate", *files, "--regex", "[a-z]{4}", "--spans", ".+"]) == 0
+    assert main(["generate", *files, "--regex", "[a-z]{4}", "--spans", ".+", "--fetch-media"]) == 0
     (span,) = json.loads(capsys.readouterr().out)["spans"]
-    expected = generate(vision_model, seeing, prompt, guide=Regex("[a-z]{4}")).spans(".+")[0]
+    expected = generate(vision_model, seeing, prompt, guide=Regex("[a-z]{4}"), fetch_media=True).spans(".+")[0]
     assert span["logprob"] == pytest.approx(expected.logprob, abs=1e-3)
 
 
@@ -181,3 +181,17 @@ def test_text_beside_an_image_stays_text(vision_model, seeing):
     assert forged == plain and text in seeing.tokenizer.decode(seen[0][0])
     expected = own_logprobs(vision_model, seeing.processor, chats[1], results[1].token_ids)
     assert results[1].logprobs == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_string_is_opened_or_fetched_only_if_the_caller_says_so(vision_model, seeing, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("red.png", "redd"):  # The second is also base64.
+        RED.save(name, format="png")
+    expected = generate(vision_model, seeing, chat(image(RED), "What?"), guide=WORDS)
+    for source in ("red.png", "redd", base64.b64decode("redd"), "http://127.0.0.1:1/red.png"):
+        message = "fetch_media=True" if source[-4:] == ".png" else "cannot use"
+        with pytest.raises(ValueError, match=message):
+            generate(vision_model, seeing, chat(image(source), "What?"), guide=WORDS)
+        with pytest.raises(ValueError, match=message):
+            score(vision_model, seeing, chat(image(source), "What?"), ["a", "b"])
+    assert generate(vision_model, seeing, chat(image("red.png"), "What?"), guide=WORDS, fetch_media=True) == expected

@@ -5,7 +5,8 @@ import torch
 import transformers
 
 from gen_client import Regex, Replace, generate, score
-from gen_client.decoding.model_runner import ModelRunner, prepare
+from gen_client.decoding.model.call import prepare
+from gen_client.decoding.model.runner import ModelRunner, Request
 
 PROMPTS = ["One", "A much longer prompt than that, which goes on for more than a dozen tokens", "Two words"]
 WORDS = Regex(r" (first|second) item of the long list that we made is \d, and then comes \d\.")
@@ -76,7 +77,7 @@ def test_scores_are_those_of_a_full_pass(model, embedded):
         assert [item.logprob for item in scores] == pytest.approx(expected, abs=2e-3)
 
 
-@pytest.mark.parametrize(("kind", "rewinds"), [("gemma", False), ("gemma", True), ("gemma2", True)])
+@pytest.mark.parametrize(("kind", "rewinds"), [("gemma", False), ("gemma", True), ("gemma2", False), ("gemma2", True)])
 def test_a_prompt_that_sees_all_of_itself_is_fed_whole_and_alone(kind, rewinds):
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     text = sizes | {"model_type": kind, "num_key_value_heads": 2, "head_dim": 16, "vocab_size": 100}
@@ -92,20 +93,20 @@ def test_a_prompt_that_sees_all_of_itself_is_fed_whole_and_alone(kind, rewinds):
     inputs = {"input_ids": ids, "token_type_ids": torch.zeros_like(ids), "pixel_values": torch.randn(1, 3, 28, 28)}
     inputs |= {"attention_mask": torch.ones_like(ids), "max_new_tokens": 3}
     expected = model.generate(**inputs, output_logits=True, return_dict_in_generate=True)
-    runner = ModelRunner(model, prepare(model, **inputs), rewinds=rewinds)
-    for _ in range(1 + rewinds):
+    runner = ModelRunner(model, prepare(model, **inputs), expects_rewinds=rewinds)
+    for _ in range(2):
         logits = []
-        while runner.position < 3:
-            logits += runner.run(2, lambda start, end: expected.sequences[:, 8:][:, start:end].tolist()).unbind(1)
+        while len(logits) < 3:
+            logits += runner.run([Request(expected.sequences[0, 8:10].tolist(), len(logits))]).values.unbind(1)
         torch.testing.assert_close(logits, list(expected.logits), atol=1e-4, rtol=0)
-        runner.rewind(0)
 
 
 def test_a_copy_of_a_cache_holds_only_its_windows(make_tiny_model):
     model = make_tiny_model("gemma2", sliding_window=5, head_dim=16)
-    runner = ModelRunner(model, prepare(model, input_ids=torch.arange(10, 50)[None], max_new_tokens=3), rewinds=True)
+    call = prepare(model, input_ids=torch.arange(10, 50)[None], max_new_tokens=3)
+    runner = ModelRunner(model, call, expects_rewinds=True)
     for position in (0, 1):
-        runner.run(position, lambda start, end: [[7] * (end - start)])
-    [(window, full)] = [cache.layers for cache in runner._copies[0]._caches.values()]
+        runner.run([Request([7] * position, position)])
+    [(window, full)] = [cache.layers for cache in runner._rewinding._snapshots[0]._caches.values()]
     assert window.keys.untyped_storage().nbytes() == window.keys.nbytes
-    assert full is runner._cache.layers[1]
+    assert full is runner._caches["cache"].layers[1]

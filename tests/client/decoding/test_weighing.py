@@ -1,274 +1,303 @@
-import contextlib
+"""Going back where the masks overruled the model."""
+
+import collections
+import datetime
+import enum
 import json
 import math
 import random
 
-import pydantic
 import pytest
 import torch
+from pydantic import BaseModel
 
-from gen_client import Choice, Json, generate, score, stream
-from gen_client.tokens.spelling import token_index
+from client.decoding.scripted import Scripted
+from gen_client import Choice, Concat, Json, Regex, Text, Tools, generate, stream
 
-ASKED = "assistant\n"
-KINDS = {
+TURN = "assistant\n"
+STRING, NUMBER, INTEGER, BOOLEAN = ({"type": name} for name in ("string", "number", "integer", "boolean"))
+DATE = STRING | {"format": "date"}
+
+
+def fields(**properties):
+    return Json({"type": "object", "properties": properties, "required": list(properties)})
+
+
+def pattern(regex):
+    return STRING | {"pattern": f"^{regex}$"}
+
+
+@pytest.fixture
+def scripted(make_tiny_model, embedded):
+    def make(script):
+        model = make_tiny_model(hidden_size=8, intermediate_size=8, num_hidden_layers=1)
+        Scripted(model, embedded, script)
+        return model
+
+    return make
+
+
+def both_ways(model, client, guide, prompt="Go on.", **options):
+    """The result, which a stream must give too, without taking any text back."""
+    options = {"guide": guide, "max_new_tokens": 40} | options
+    result, pieces = generate(model, client, prompt, **options), stream(model, client, prompt, **options)
+    assert "".join(pieces) == result.text and pieces.generation == result
+    return result
+
+
+MEANT = [
+    (STRING, '"The 27" monitor"', {'27\\"': ' monitor"}'}, 'The 27" monitor'),
+    (STRING, '"Hit "Go", then wait"', {'\\"Go': '", then', '\\", then': ' wait"}'}, 'Hit "Go", then wait'),
+    (STRING, '"one\ntwo"', {"\\ntwo": '"}'}, "one\ntwo"),
+    (STRING, '"C:\\dir"', {"\\\\dir": '"}'}, "C:\\dir"),
+    (STRING, '"Ann", "b": 1', {'Ann"': "}"}, "Ann"),
+    (STRING, '"Ann\n', {'Ann"': "}"}, "Ann"),
+    (NUMBER, "84,212.7", {"84212.7": "}"}, 84212.7),
+    (NUMBER, "1.399,50", {"1399.50": "}"}, 1399.5),
+    (NUMBER, "3,5", {"3.5": "}"}, 3.5),
+    (INTEGER, "12 400 000", {"12400000": "}"}, 12400000),
+    (INTEGER, "1,20,000", {"120000": "}"}, 120000),
+    (NUMBER, "85 cm", {"85 ": "}", "85\n": "}"}, 85),
+    (DATE, '"23/06/2025"', {}, "2025-06-23"),
+    (DATE, '"12/25/2026"', {}, "2026-12-25"),
+    (DATE, '"March 9th, 2026"', {}, "2026-03-09"),
+    (DATE, '"03/04/2025"', {"2025-0": '4-03"}'}, "2025-04-03"),
+    (pattern(r"\d\d:\d\d"), '"7:45 pm"', {}, "19:45"),
+    (pattern(r"\d{10}"), '"617-555-0175"', {}, "6175550175"),
+    (pattern(r"\d{3}-\d{4}"), '"555.0175"', {}, "555-0175"),
+    (pattern("[a-z]+"), '"Paris"', {"paris": '"}'}, "paris"),
+    (BOOLEAN, '"No"', {"false": "}"}, False),
+    (BOOLEAN, "True", {"true": "}"}, True),
+    ({"enum": ["bug", "service_issue"]}, '"Service issue"', {}, "service_issue"),
+    ({"enum": ["New", "New York", "Old"]}, '"new"', {}, "New"),
+]
+
+
+@pytest.mark.parametrize(("schema", "written", "then", "meant"), MEANT, ids=[repr(case[1]) for case in MEANT])
+def test_a_value_is_spelled_as_the_model_meant_it(scripted, client, schema, written, then, meant):
+    model = scripted({TURN: f'{{"a": {written}}}', **then})
+    guide = fields(a=schema)
+    result = both_ways(model, client, guide, fit=True)
+    assert result.value == {"a": meant}
+    assert generate(model, client, "Go on.", guide=guide, weigh=False, fit=True, max_new_tokens=40).overruled
+
+
+def test_the_rows_of_a_batch_go_back_on_their_own(scripted, embedded):
+    script = {f"Case {at}<|im_end|>\n<|im_start|>{TURN}": f'{{"a": {case[1]}}}' for at, case in enumerate(MEANT)}
+    model = scripted(script | {key: value for case in MEANT for key, value in case[2].items()})
+    prompts, guides = [f"Case {at}" for at in range(len(MEANT))], [fields(a=case[0]) for case in MEANT]
+    results = generate(model, embedded, prompts, guide=guides, batch_size=5, fit=True, max_new_tokens=40)
+    assert [result.value["a"] for result in results] == [case[3] for case in MEANT]
+
+
+def test_a_comma_that_could_part_two_members_is_taken_back_too(scripted, embedded):
+    model = scripted(
+        {TURN: '{"a": 12,400, "b": "say "hi", ok"}', "12400": ', "b": "say "hi', '\\"hi': '", ok', '\\", ok': '"}'}
+    )
+    assert both_ways(model, embedded, fields(a=INTEGER, b=STRING)).value == {"a": 12400, "b": 'say "hi", ok'}
+
+
+def test_it_reaches_into_a_tools_arguments_and_a_composed_guide(scripted, embedded):
+    call = '<tool_call>\n{"name": "pay", "arguments": {"sum": 1,200}}\n</tool_call>'
+    tools = Tools([{"name": "pay", "parameters": fields(sum=INTEGER).schema}], choice="required", parallel=False)
+    model = scripted({TURN: call, "1200": "}}\n</tool_call>"})
+    assert both_ways(model, embedded, tools).tool_calls[0].arguments == {"sum": 1200}
+    guide = Concat(Text(until="so "), Choice(["yes", "no"]))
+    assert both_ways(scripted({TURN: "It rains, so No."}), embedded, guide).value == "no"
+
+
+@pytest.mark.parametrize(("then", "meant"), [(' nail"}', 'A 6" nail'), ('"}', "A 6")])
+def test_a_model_that_would_stop_after_a_mark_is_asked_what_follows_it_as_text(scripted, embedded, then, meant):
+    model = scripted({TURN: '{"a": "A 6"', '6\\"': then})
+    assert both_ways(model, embedded, fields(a=STRING), fit=True).value == {"a": meant}
+
+
+def test_a_string_that_a_length_limit_closed_stays_closed(scripted, embedded):
+    model = scripted({TURN: '{"a": "one two three"}', 'two"': " three"})
+    assert both_ways(model, embedded, fields(a=STRING | {"maxLength": 7}), fit=True).value == {"a": "one two"}
+
+
+@pytest.mark.parametrize(("written", "meant"), [('"Rome" is the capital.', "Rome"), ('"A 6" nail"', 'A 6" nail')])
+def test_a_whole_string_goes_on_only_if_the_model_closes_it_later(scripted, embedded, written, meant):
+    assert both_ways(scripted({TURN: written, '6\\"': ' nail"'}), embedded, Json(str)).value == meant
+
+
+@pytest.mark.parametrize(
+    ("own_words", "meant"), [('Click "Go" now', 'Click "Go" now'), ("Click 'Go' now", "Click 'Go' now")]
+)
+def test_a_copy_gets_the_quotation_marks_that_the_model_writes_outside_json(scripted, embedded, own_words, meant):
+    model = scripted({TURN: own_words, TURN + "{": '"a": "Click \'Go\' now"}'})
+    assert both_ways(model, embedded, fields(a=STRING), 'Copy: Click "Go" now').value == {"a": meant}
+
+
+def test_a_model_that_talks_first_is_asked_again_with_its_words_in_view(scripted, client):
+    model = scripted({"The answer is": " 7 times 8, so 56.", "so 56.\n\nAnswer:": " 56."})
+    result = both_ways(model, client, Json(int), max_new_tokens=3)
+    assert (result.value, result.finish_reason) == (56, "complete")
+    assert result.prompt.endswith("The answer is 7 times 8, so 56.\n\nAnswer: ")
+    assert client.tokenizer.decode(result.token_ids[:-1]) == result.text
+
+
+def test_options_are_told_once_the_model_has_talked(scripted, client):
+    model = scripted({TURN: "A hammer is not a fruit, but C is.", '"answer": "': {'C"}': 0.7, 'A"}': 0.3}})
+    result = both_ways(model, client, Choice(["A", "B", "C"]))
+    assert result.prompt.endswith('but C is.\n\n{"options": ["A", "B", "C"], "answer": "')
+    assert result.value == "C" and result.probabilities == pytest.approx({"A": 0.3, "B": 0, "C": 0.7}, abs=1e-3)
+    assert generate(model, client, "Go on.", guide=Choice(["A", "B", "C"]), describe=False).prompt.endswith(TURN)
+
+
+class Verdict(enum.Enum):
+    YES = "yes"
+    NO = "no"
+
+
+@pytest.mark.parametrize(
+    ("guide", "yes", "no"),
+    [
+        (Choice(["yes", "no"]), "yes", "no"),
+        (Choice(["Y", "N"]), "Y", "N"),
+        (Choice(Verdict), Verdict.YES, Verdict.NO),
+        (Json(bool), True, False),
+        (Json({"enum": ["YES", "NO"]}), "YES", "NO"),
+    ],
+    ids=repr,
+)
+def test_an_option_earns_the_models_own_spellings_of_it(scripted, embedded, guide, yes, no):
+    model = scripted({TURN: {"No, never.": 0.4, "no": 0.1, "yes": 0.2, "Maybe": 0.3}})
+    result = both_ways(model, embedded, guide)
+    assert result.value == no and result.probabilities == pytest.approx({yes: 2 / 7, no: 5 / 7}, abs=1e-3)
+
+
+def test_an_option_that_begins_another_is_counted_once(scripted, embedded):
+    model = scripted({TURN: {"Yes.": 0.3, "Yes, it is.": 0.25, "Yes, sir.": 0.1, "No.": 0.35}})
+    result = both_ways(model, embedded, Choice(["Yes", "Yes, it is", "No"]))
+    assert result.value == "Yes"
+    assert result.probabilities == pytest.approx({"Yes": 0.4, "Yes, it is": 0.25, "No": 0.35}, abs=1e-3)
+
+
+def test_many_options_are_scored_in_one_pass(scripted, embedded):
+    options = [f"{first} {second}" for first in ("red", "green", "blue") for second in ("car", "van", "bus", "tram")]
+    model = scripted({TURN: dict.fromkeys(options, 1.0) | {"blue van": 2.0}})
+    result = generate(model, embedded, "Go on.", guide=Choice(options))
+    assert result.probabilities["blue van"] == pytest.approx(2 / 13, abs=1e-3)
+    assert model.lm_head.passes == 3  # The prompt, the trie, and the option's own tokens.
+
+
+def test_options_are_scored_after_reasoning(scripted, embedded):
+    template = embedded.tokenizer.chat_template + "{% if add_generation_prompt %}<think>{% endif %}"
+    model = scripted({"<think>": "No rain.</think>", "<think>No rain.</think>": {"No": 0.6, "yes": 0.3, "no": 0.1}})
+    options = {"reasoning": True, "chat_template_kwargs": {"chat_template": template}}
+    result = both_ways(model, embedded, Choice(["yes", "no"]), **options)
+    assert (result.reasoning, result.value) == ("No rain.", "no")
+    assert result.probabilities == pytest.approx({"yes": 0.3, "no": 0.7}, abs=1e-3)
+
+
+def test_samples_follow_the_options_probabilities_where_the_masks_are_in_the_way(scripted, embedded):
+    model = scripted({TURN: {"No.": 0.7, "Yes.": 0.25, "yes": 0.05}})
+    options = {"do_sample": True, "seed": 0, "num_return_sequences": 200}
+    counts = collections.Counter(each.value for each in generate(model, embedded, "Go", guide=Json(bool), **options))
+    assert abs(counts[False] / 200 - 0.7) < 3 * math.sqrt(0.7 * 0.3 / 200)
+
+
+@pytest.mark.parametrize("options", [{}, {"do_sample": True, "seed": 1, "num_return_sequences": 6}], ids=str)
+def test_where_the_masks_agree_nothing_changes_and_no_pass_is_added(scripted, embedded, options):
+    texts = {'{"a": "it\'s \\"so\\"", "b": 1.5, "c": true}': 0.5, '{"a": "x", "b": 10, "c": false}': 0.5}
+    outputs = []
+    for weigh in (True, False):
+        model = scripted({TURN: texts})
+        results = generate(
+            model, embedded, ['Say "so".'], guide=fields(a=STRING, b=NUMBER, c=BOOLEAN), weigh=weigh, **options
+        )
+        assert all(result.text in texts and not result.overruled for result in results)
+        outputs.append((results, model.lm_head.passes))
+    assert outputs[0] == outputs[1]
+
+
+@pytest.mark.parametrize("options", [{"weigh": False}, {"num_beams": 2}, {"suppress_tokens": [5]}], ids=str)
+def test_what_turns_it_off(tiny_model, embedded, options):
+    result = generate(tiny_model, embedded, "Go on.", guide=Choice(["wet", "dry"]), **options)
+    assert result.probabilities is None and "Answer with wet or dry" in result.prompt
+
+
+ARCHITECTURES = {
     "llama": {},
     "gpt2": {},
+    "bloom": {},
+    "openai-gpt": {},
     "mistral": {"sliding_window": 9},
     "ministral": {"sliding_window": 9, "head_dim": 16, "layer_types": ["sliding_attention", "full_attention"]},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
 
 
-@contextlib.contextmanager
-def scripted(model, client, script, null=0.1):
-    """The model goes on from the longest end of its text that the script holds, and gives null 10% after each key.
-
-    It is sure of every token but those with a `?` or a `9`. It must be run without a cache.
-    """
-    index, whole = token_index(client.vocabulary), (ASKED + script).encode()
-
-    def chances(token_ids):
-        text = b"".join(client.vocabulary.tokens[token_id] for token_id in token_ids)
-        end = next(text[at:] for at in range(max(len(text) - 300, 0), len(text) + 1) if text[at:] in whole)
-        token_id = index.first_token(whole[whole.index(end) + len(end) :]) or client.vocabulary.eos_ids[0]
-        row = torch.full([model.config.vocab_size], 1e-7)
-        row[token_id] = 2e-7 if set(client.vocabulary.tokens[token_id]) & set(b"?9") else 1
-        row[index.first_token(b" null")] += null * text.endswith(b'":')
-        return row.log()
-
-    def follow(_, __, inputs, output):
-        for token_ids, logits in zip(inputs["input_ids"].tolist(), output.logits, strict=True):
-            for back in range(len(logits)):
-                logits[-1 - back] = chances(token_ids[: len(token_ids) - back])
-
-    with model.register_forward_hook(follow, with_kwargs=True):
-        yield
-
-
-def written(model, client, script, schema, whitespace=None, null=0.1, **options):
-    options = {"guide": Json(schema, whitespace=whitespace), "use_cache": False} | options
-    with scripted(model, client, script, null):
-        pieces = stream(model, client, "Hi", **options)
-        assert "".join(pieces) == pieces.generation.text
-    return pieces.generation
-
-
-def object_of(keys, required="", **keywords):
-    return {"type": "object", "properties": {key: {} for key in keys}, "required": list(required), **keywords}
-
-
-def random_object(rng, names, depth=0):
-    """A value, its schema, and the value without its doubtful optional members."""
-    value, schema, kept = {}, object_of(""), {}
-    for key in [next(names) for _ in range(rng.randint(1, 4))]:
-        if depth < 2 and rng.random() < 0.3:
-            inner, shape, rest = random_object(rng, names, depth + 1)
-            if rng.random() < 0.5:
-                inner, shape, rest = [inner], {"type": "array", "items": shape}, [rest]
-            value[key], schema["properties"][key], kept[key] = inner, shape, rest
-            continue
-        is_doubtful, is_required = rng.random() < 0.5, rng.random() < 0.25
-        value[key] = rng.choice(["a?a", 'b\\"},? é', 19] if is_doubtful else ["ok", '{"🦜', 12, None, True, ["c?", 19]])
-        schema["properties"][key] = {}
-        schema["required"] += [key] * is_required
-        if is_required or not is_doubtful:
-            kept[key] = value[key]
-    return value, schema, kept
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_exactly_the_doubtful_optional_members_go(tiny_model, embedded, seed):
-    names = (first + second for first in "defghijk" for second in "lmopqrsvwxyz")
-    value, schema, kept = random_object(random.Random(seed), names)
-    script = json.dumps(value, indent=[None, 1][seed % 2], ensure_ascii=False)
-    result = written(tiny_model, embedded, script, schema)
-    assert result.value == kept
-    assert embedded.tokenizer.decode(result.token_ids[:-1]) == result.text
-
-
-def test_the_guide_has_the_last_word(tiny_model, client):
-    script = '{"a": "x?x", "b": "y?y", "c": "z"}'
-    assert written(tiny_model, client, script, object_of("abc")).text == '{ "c": "z"}'
-    needed = object_of("abc", dependentRequired={"c": ["b"]})
-    assert written(tiny_model, client, script, needed).value == {"b": "y?y", "c": "z"}
-
-
-def test_a_long_text_stays_and_a_stream_does_not_wait_for_its_end(tiny_model, embedded):
-    story = "Why? " + " ".join(map(str, range(100, 128))).replace("9", "")
-    with scripted(tiny_model, embedded, json.dumps({"a": "x?x", "b": story})):
-        pieces = list(stream(tiny_model, embedded, "Hi", guide=Json(object_of("ab")), use_cache=False))
-    assert json.loads("".join(pieces)) == {"b": story}
-    assert len(pieces) > 20
-
-
-def test_a_doubtful_number_that_never_ends_goes(tiny_model, embedded):
-    script = '{"a": 1, "b": 19' + "0" * 80
-    assert written(tiny_model, embedded, script, object_of("ab"), max_new_tokens=50).value == {"a": 1}
-
-
-@pytest.mark.parametrize("number", ["1234567890123456789012345678", "0.1234567890123456789012345", "1" * 23 + "9.5"])
-def test_a_long_number_stays_where_other_keys_may_follow(tiny_model, embedded, number):
-    script = f'{{"b": {number}, "c": "keep"}}'
-    assert written(tiny_model, embedded, script, object_of("bc")).text == script
-
-
 @pytest.mark.parametrize(
-    ("said", "shape", "expected"),
+    ("kind", "options"),
     [
-        ("euros", {"enum": ["EUR"]}, "EUR"),
-        ("x?x", {"enum": ["x?x", "y"]}, "x?x"),
-        ("x?x", {"const": "x?x"}, "x?x"),
-        ("x?x", {"default": "USD"}, "x?x"),
-        (19, {"default": 0}, 19),
-        ("e", {"type": "string", "pattern": "^(EUR)$"}, "EUR"),
+        *((kind, {}) for kind in ARCHITECTURES),
+        ("llama", {"cache_implementation": "static"}),
+        ("llama", {"use_cache": False}),
     ],
     ids=str,
 )
-def test_a_value_stays_if_the_guide_spells_it_or_a_default_would_replace_it(
-    tiny_model, embedded, said, shape, expected
-):
-    schema = {"type": "object", "properties": {"a": shape}}
-    assert written(tiny_model, embedded, json.dumps({"a": said}), schema, whitespace=" ?").value == {"a": expected}
-
-
-@pytest.mark.parametrize("value", [True, False])
-def test_a_boolean_stays_however_likely_null_is(tiny_model, embedded, value):
-    schema = {"type": "object", "properties": {"a": {"type": "boolean"}, "b": {"type": "integer"}}}
-    assert written(tiny_model, embedded, json.dumps({"a": value, "b": 1}), schema, null=5).value == {"a": value}
-
-
-def test_of_a_model_only_the_fields_that_default_to_none_go(tiny_model, embedded):
-    fields = {"a": (int, pydantic.Field(default_factory=int)), "b": (int | None, None), "c": (int, 1)}
-    value = written(tiny_model, embedded, '{"a": 19, "b": 29, "c": 39}', pydantic.create_model("M", **fields)).value
-    assert value.model_dump() == {"a": 19, "b": None, "c": 39}
-
-
-A_MAP = {"type": "object", "additionalProperties": {"type": "integer"}}
-
-
-@pytest.mark.parametrize(
-    ("inner", "stays"),
-    [
-        (A_MAP, True),
-        ({}, True),
-        ({"anyOf": [object_of("ab", "ab"), object_of("b", "b")]}, True),
-        ({"anyOf": [object_of("ab"), A_MAP]}, True),
-        ({"anyOf": [object_of("ab"), {"type": "null"}]}, False),
-        ({"$ref": "#"}, False),
-    ],
-    ids=str,
-)
-def test_a_key_is_optional_by_its_place_and_not_its_name(tiny_model, embedded, inner, stays):
-    schema = {"type": "object", "properties": {"a": {}, "b": {}, "m": {"additionalProperties": {"items": inner}}}}
-    value = written(tiny_model, embedded, '{"m": {"k\\":": [{"a": 19, "b": 1}]}}', schema).value
-    assert value == {"m": {'k":': [{"a": 19, "b": 1} if stays else {"b": 1}]}}
-
-
-@pytest.mark.parametrize("fit", [False, True])
-def test_a_member_that_goes_gives_its_tokens_back(tiny_model, embedded, fit):
-    words = "one two three four five six seven eight nine ten"
-    script = json.dumps({"a": "x?x", "b": words})
-    result = written(tiny_model, embedded, script, object_of("ab", "b"), fit=fit, max_new_tokens=19)
-    assert (result.value, result.finish_reason) == ({"b": words}, "complete")
-
-
-def test_a_text_that_the_budget_closed_says_so_after_a_member_has_gone(tiny_model, embedded):
-    script = json.dumps({"a": "x?x", "b": "one two three four five six seven eight nine ten eleven twelve"})
-    result = written(tiny_model, embedded, script, object_of("ab", "b"), fit=True, max_new_tokens=17)
-    assert (list(result.value), result.finish_reason) == (["b"], "budget")
-
-
-def test_a_member_that_the_prefix_began_stays(tiny_model, embedded):
-    result = written(tiny_model, embedded, '{"a": "x?x", "b": "y?y"}', object_of("ab"), prefix='{"a":')
-    assert result.value == {"a": "x?x"}
-
-
-@pytest.mark.parametrize(
-    "options", [{"weigh": False}, {"describe": False}, {"top_k": 1}, {"suppress_tokens": [5]}], ids=str
-)
-def test_what_turns_it_off(tiny_model, embedded, options):
-    assert written(tiny_model, embedded, '{"a": "x?x"}', object_of("a"), **options).value == {"a": "x?x"}
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("penalty", [1.0, 1.02])
-def test_rows_go_back_on_their_own_and_keep_true_log_probabilities(make_tiny_model, embedded, kind, penalty):
-    model = make_tiny_model(kind, **KINDS[kind])
-    (null,) = embedded.tokenizer.encode(" null")
-    bias = torch.zeros(model.config.vocab_size).index_fill(0, torch.tensor([null]), 30)
+def test_going_back_keeps_true_log_probabilities_under_every_cache(make_tiny_model, embedded, kind, options):
+    model, tokenizer = make_tiny_model(kind, **ARCHITECTURES[kind]), embedded.tokenizer
+    bias = torch.zeros(model.config.vocab_size)
+    bias[[tokenizer.encode(text)[0] for text in (",", " the", "1", "2", '"', " No", ".", "\n")]] = 12
     model.lm_head.register_forward_hook(lambda _, __, logits: logits + bias)
-    words = {key: {"type": "string", "pattern": "^[a-z]{2,6}$"} for key in "abc"}
-    schema = {"type": "object", "properties": words, "required": ["c"], "dependentRequired": {"c": ["b"]}}
-    guides = [Json(schema, whitespace=" "), Choice(["one thing", "or other", "else", "even so", "odd"])] * 4
-    prompts = [f'Write "a", "b" and "c"{" now" * count}' for count in range(len(guides))]
-    options = {"repetition_penalty": penalty, "batch_size": 3}
-    plain = generate(model, embedded, prompts, guide=guides, weigh=False, **options)
-    results = generate(model, embedded, prompts, guide=guides, **options)
-    for start in (0, 1):
-        assert [each.text for each in results[start::2]] != [each.text for each in plain[start::2]]
+    guides = [Choice(["one thing", "or other", "odd"]), Json(int), fields(a=STRING, b=BOOLEAN, c=NUMBER)] * 2
+    prompts = [f"Pick{' one' * count}" for count in range(len(guides))]
+    options = options | {"max_new_tokens": 20, "fit": True}
+    results = generate(model, embedded, prompts, guide=guides, batch_size=2, **options)
+    assert results != generate(model, embedded, prompts, guide=guides, batch_size=2, weigh=False, **options)
     for prompt, guide, result in zip(prompts, guides, results, strict=True):
-        assert result.token_ids == generate(model, embedded, prompt, guide=guide, **options).token_ids
-        chat = [{"role": "user", "content": prompt}]
-        token_ids = embedded.tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
-        logits = model(torch.tensor([token_ids + result.token_ids[:-1]])).logits[0, len(token_ids) - 1 :]
-        fresh = logits.log_softmax(dim=-1)[range(len(logits)), result.token_ids]
-        assert result.logprobs == pytest.approx(fresh.tolist(), abs=2e-3)
+        assert result.is_complete and len(result.token_ids) <= 20
+        alone = generate(model, embedded, prompt, guide=guide, **options)
+        assert (result.prompt, result.token_ids) == (alone.prompt, alone.token_ids)
+        assert result.logprobs == pytest.approx(alone.logprobs, abs=2e-3)
+        if guide is guides[2]:
+            shown = tokenizer.encode(result.prompt)
+            logits = model(torch.tensor([shown + result.token_ids[:-1]])).logits[0, len(shown) - 1 :]
+            fresh = logits.log_softmax(dim=-1)[range(len(logits)), result.token_ids]
+            assert result.logprobs == pytest.approx(fresh.tolist(), abs=2e-3)
 
 
-@pytest.mark.parametrize("favourite", ["Yes", "Well"])
-def test_a_penalty_counts_under_a_choice(make_tiny_model, embedded, favourite):
-    model, logits = make_tiny_model(), torch.zeros(49152)
-    for word, logit in {"Yes": 20, "No": 15, favourite: 21}.items():
-        logits[embedded.tokenizer.encode(word)] = logit
-    model.lm_head.register_forward_hook(lambda _, __, given: logits.expand_as(given))
-    guide = Choice(["Yes", "No"])
-    texts = [generate(model, embedded, "Yes", guide=guide, repetition_penalty=each).text for each in (1.0, 2.0)]
-    assert texts == ["Yes", "No"]
-
-
-def test_a_model_that_ignores_its_cache_can_go_back(make_tiny_model, embedded):
-    model, guide = make_tiny_model("openai-gpt"), Choice(["one thing", "or other", "else", "even so", "odd"])
-    bias = torch.zeros(49152).index_fill(0, torch.tensor(embedded.tokenizer.encode(" null")), 20)
+def test_a_trie_in_one_pass_scores_as_one_path_at_a_time_does(make_tiny_model, embedded):
+    model, options = make_tiny_model(), ["one thing", "one other thing", "or else", "odd"]
+    bias = torch.zeros(49152).index_fill(0, torch.tensor(embedded.tokenizer.encode("one thing other else.")), 9)
     model.lm_head.register_forward_hook(lambda _, __, logits: logits + bias)
-    prompts = ["Pick", "Pick one", "Pick one now"]
-    alone = [generate(model, embedded, prompt, guide=guide).text for prompt in prompts]
-    assert [each.text for each in generate(model, embedded, prompts, guide=guide, batch_size=2)] == alone
+    together, apart = (
+        generate(model, embedded, ["Pick", "Pick one now"], guide=Choice(options), describe=False, use_cache=uses)
+        for uses in (True, False)
+    )
+    for one, other in zip(together, apart, strict=True):
+        assert one.probabilities == pytest.approx(other.probabilities, abs=1e-3)
 
 
-def test_a_common_first_token_does_not_beat_a_far_likelier_option(smol_model, embedded):
-    options = ["billing_refund", "billing_invoice", "shipping_delay", "shipping_damage", "account_login"]
-    prompts = [f"Classify the ticket: {text}" for text in ("I forgot my password.", "I want my money back.")]
-    results = generate(smol_model, embedded, prompts, guide=Choice(options))
-    for result, scores in zip(results, score(smol_model, embedded, prompts, options), strict=True):
-        assert sum(result.logprobs[:-1]) > scores.best.logprob - math.log(10)
-        assert result.token_ids[:-1] == embedded.tokenizer.encode(result.text)
+@pytest.mark.parametrize("seed", range(8))
+def test_whatever_a_model_wants_the_output_is_valid_and_a_stream_agrees(scripted, embedded, seed):
+    rng = random.Random(seed)
+    bits = ['"', '",', "1", "200", ",", ".", " ", "'", "\\", "\n", "No", "/", "March", "é", '"b": ', "}", ":"]
+    script = {rng.choice(bits): "".join(rng.choices(bits, k=6)) for _ in range(12)}
+    schemas = rng.choices(
+        [STRING, NUMBER, BOOLEAN, DATE, {"enum": ["no", "1"]}, {"type": "array", "items": NUMBER}], k=2
+    )
+    model = scripted(script | {TURN: '{"a": ' + "".join(rng.choices(bits, k=6))})
+    result = both_ways(
+        model, embedded, fields(a=schemas[0], b=schemas[1]), "Say \"1\" or '1'", fit=True, max_new_tokens=48
+    )
+    assert json.loads(result.text).keys() == {"a", "b"}
 
 
-@pytest.mark.parametrize("fit", [False, True])
-@pytest.mark.parametrize("limit", [2, 3, 5])
-def test_weighing_options_keeps_to_the_limit(make_tiny_model, embedded, limit, fit):
-    model, options = make_tiny_model(), ["a", "a b c d e f", "b c d e", "b c", "c d e f g h i"]
-    bias = torch.zeros(49152).index_fill(0, torch.tensor(embedded.tokenizer.encode(" null")), 20)
-    model.lm_head.register_forward_hook(lambda _, __, logits: logits + bias)
-    prompts = [f"Pick {count}" for count in range(6)]
-    for result in generate(model, embedded, prompts, guide=Choice(options), max_new_tokens=limit, fit=fit):
-        assert len(result.token_ids) == limit if result.finish_reason == "length" else result.text in options
-        assert len(result.token_ids) <= limit
-        assert not fit or result.finish_reason != "length"
+class Delivery(BaseModel):
+    day: datetime.date
 
 
-def test_an_overruled_model_gets_the_option_that_score_prefers_among_near_ties(smol_model, client):
-    options = ["Happy.", "Sad.", "Angry.", "Afraid."]
-    texts = ["I got the job!", "My old dog died today.", "I am sick of your lies.", "Someone is following me."]
-    prompts = [f"How does the writer feel?\n\n{text}" for text in texts]
-    plain, weighed = (generate(smol_model, client, prompts, guide=Choice(options), weigh=on) for on in (False, True))
-    assert [each.text for each in plain] != [each.text for each in weighed]
-    for prompt, result in zip(prompts, weighed, strict=True):
-        firsts = {option: client.tokenizer.tokenize(option)[0] for option in options}
-        first_scores = score(smol_model, client, prompt, firsts.values())
-        near = [
-            each for each in options if first_scores[firsts[each]].logprob > first_scores.best.logprob - math.log(2)
-        ]
-        scores, pick = score(smol_model, client, prompt, options), score(smol_model, client, prompt, near).best
-        assert result.text == (scores.best if scores.best.logprob > pick.logprob + math.log(10) else pick).option
-        assert list(stream(smol_model, client, prompt, guide=Choice(options))) == [result.text]
+def test_a_real_model_keeps_its_answers(smol_model, embedded):
+    assert generate(smol_model, embedded, "What is 2 plus 3?", guide=Json(int)).value == 5
+    assert (
+        generate(smol_model, embedded, "We deliver on 23/06/2025. When?", guide=Json(Delivery)).value.day.year == 2025
+    )
+    cities = Choice(["madrid", "paris", "oslo"])
+    result = generate(smol_model, embedded, "What is the capital of France?", guide=cities)
+    assert result.value == "paris" and result.probabilities["paris"] > 0.9
+    assert generate(smol_model, embedded, "What is the capital of France?", guide=Regex("[A-Z][a-z]+")).value == "Paris"

@@ -311,3 +311,15 @@ def test_constraints_that_pydantic_has_moved_are_an_error(monkeypatch, change):
     check_pydantic.cache_clear()
     with pytest.raises(RuntimeError, match="keeps the constraint ge where maskwire cannot find it"):
         CLIENT.compile(Json(field(int | float, ge=7)))
+
+
+def test_a_future_date_is_judged_by_the_day_on_which_its_guide_is_made(monkeypatch):
+    class Later(date):
+        @classmethod
+        def today(cls):
+            return date(2999, 1, 1)
+
+    before = Json(pydantic.FutureDate)
+    for module in ("schema_text", "pydantic.schema"):
+        monkeypatch.setattr(f"gen_client.guides.{module}.date", Later)
+    assert "2999" in Json(pydantic.FutureDate).text and "2999" not in before.text

@@ -139,3 +139,18 @@ def test_what_cannot_work_is_refused(tiny_model, make_tiny_model, embedded, gpt2
         tiny_model.generate(
             **inputs, logits_processor=[guide.logits_processor()], tokenizer=tokenizer, max_new_tokens=4, **foreign
         )
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"prompt_lookup_num_tokens": 2}], ids=str)
+def test_its_place_among_the_callers_processors_does_not_matter(tiny_model, embedded, options):
+    def flatten(input_ids, scores):
+        return scores.nan_to_num(neginf=50.0)
+
+    inputs, masks = embedded.tokenizer("Hi", return_tensors="pt"), embedded.logits_processor(Regex("[0-9]{6}"))
+    last, first = (
+        tiny_model.generate(**inputs, logits_processor=order, max_new_tokens=6, **options)[0, 1:].tolist()
+        for order in ([flatten, masks], [masks, flatten])
+    )
+    assert first == last and embedded.tokenizer.decode(first).isdigit()
+    with pytest.raises(ValueError, match="put the guide's processor last"):
+        tiny_model.generate(**inputs, logits_processor=[masks, flatten], assistant_model=tiny_model, max_new_tokens=6)

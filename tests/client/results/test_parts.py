@@ -25,7 +25,7 @@ from gen_client import (
     TokenRejected,
 )
 from gen_client.results.parts import PartReader
-from gen_client.results.values import Meaning
+from gen_client.results.values import ValueParser
 from gen_client.tokens.text import TokenText
 from gen_client.tokens.vocabulary import Vocabulary, byte_vocabulary
 from harness.walks import walk
@@ -98,7 +98,7 @@ def check_walks(client, guide, random):
         for inner in match.walk():
             if not inner.is_open:
                 check_match(inner, text)
-        Meaning(text).so_far(match)
+        ValueParser(text).so_far(match)
         with contextlib.suppress(*[InvalidOutput] * is_cut):
             value, spans = result.value, result.fields.values()
             assert (

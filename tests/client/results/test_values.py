@@ -9,7 +9,7 @@ from pydantic import BaseModel, field_validator
 
 from gen_client import AnyOf, Choice, Concat, InvalidOutput, Json, Regex, Repeat, Tag, Tagged, Text, generate
 from gen_client.results.parts import PartReader
-from gen_client.results.values import Meaning
+from gen_client.results.values import ValueParser
 from gen_client.tokens.text import TokenText
 
 
@@ -36,7 +36,7 @@ def read(guide, text, is_cut=False):
 
 
 def value(guide, text, is_cut=False):
-    return Meaning(text).value(read(guide, text, is_cut))
+    return ValueParser(text).value(read(guide, text, is_cut))
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_each_field_is_the_json_text_of_its_value():
     document = {"a/b~": [1, {"": None, 'q"': 'x\\", ]'}, [], -1.5e30], "é": {"k": True}, "z": "}"}
     line = json.dumps(document, indent=1)
     text = f"<j>{line}</j> and <j>7</j>"
-    ranges = Meaning(text).field_ranges(read(Tagged(Tag("<j>", ANY, "</j>")), text))
+    ranges = ValueParser(text).field_ranges(read(Tagged(Tag("<j>", ANY, "</j>")), text))
     assert {pointer: json.loads(text[start:end]) for pointer, (start, end) in ranges.items()} == {
         "/0": document,
         "/0/a~1b~0": document["a/b~"],

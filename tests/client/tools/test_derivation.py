@@ -9,7 +9,7 @@ from client.tools.templates import JSON, RAW, TAGGED, TEMPLATES, chat, looped, m
 from gen_client import GuideError, InvalidOutput, MaskClient, TokenRejected, ToolCall, Tools, Vocabulary
 from gen_client.prompts.history import with_calls_as
 from gen_client.results.parts import PartReader
-from gen_client.results.values import Meaning
+from gen_client.results.values import ValueParser
 from gen_client.tokens.text import TokenText
 
 PLACE = {"type": "object", "properties": {"x": {"type": "number"}, "x y": {"type": "string"}}, "required": ["x"]}
@@ -42,14 +42,14 @@ BYTES = Vocabulary([bytes([byte]) for byte in range(256)] + [b"</s>"], frozenset
 
 
 def calls_in(guide, text):
-    return Meaning(text).tool_calls(PartReader(guide, text).read(TokenText.empty(), 0, is_cut=False))
+    return ValueParser(text).tool_calls(PartReader(guide, text).read(TokenText.empty(), 0, is_cut=False))
 
 
 def rendered(client, calls):
     template = client.conventions({}).template
     message = {"role": "assistant", "tool_calls": [call.as_message() for call in calls]}
-    messages = with_calls_as([{"role": "user", "content": "Hi"}, message], template.habits)
-    text = template.apply(messages, template.habits, tokenize=False)
+    messages = with_calls_as([{"role": "user", "content": "Hi"}, message], template.quirks)
+    text = template.apply(messages, template.quirks, tokenize=False)
     return text.partition("assistant\n")[2].removesuffix("<|im_end|>\n")
 
 

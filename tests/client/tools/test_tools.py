@@ -11,7 +11,7 @@ from transformers import MistralCommonBackend
 
 from gen_client import AnyOf, GuideError, InvalidOutput, Json, MaskClient, TokenRejected, ToolCall, Tools, generate
 from gen_client.results.parts import PartReader
-from gen_client.results.values import Meaning
+from gen_client.results.values import ValueParser
 from gen_client.tokens.text import TokenText
 
 CITY = {"type": "object", "properties": {"city": {"enum": ["Lisbon", "Århus"]}}, "required": ["city"]}
@@ -67,7 +67,7 @@ def test_the_formats(client, options, text, calls):
         assert calls is None
     else:
         assert matcher.is_complete
-        assert Meaning(text).tool_calls(PartReader(guide, text).read(TokenText.empty(), 0, is_cut=False)) == calls
+        assert ValueParser(text).tool_calls(PartReader(guide, text).read(TokenText.empty(), 0, is_cut=False)) == calls
 
 
 @pytest.mark.parametrize("file", ["mistral_instruct_tokenizer_240323.model.v3", "tekken_240911.json"])

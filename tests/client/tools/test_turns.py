@@ -88,7 +88,7 @@ def test_an_answer_is_never_inside_an_open_block(thinker, steer):
     client, turn = thinker
     result, prompt = steer(client, "144", guide=Json(int))
     assert (result.text, result.reasoning) == ("144", None)
-    assert prompt.rstrip().endswith(("assistant", "<|say|>", "</mull>", "</think>", "[SO, THEN]"))
+    assert prompt.removesuffix("The answer is").rstrip().endswith(("<|say|>", "</mull>", "</think>", "[SO, THEN]"))
     assert steer(client, "144", reasoning=False)[1].rstrip().endswith(turn("\0", "").partition("\0")[2].strip())
     result, _ = steer(client, turn("A gross.", "144"), guide=Json(int), reasoning=True)
     assert (result.reasoning, result.value) == ("A gross.", 144)
@@ -228,3 +228,34 @@ def test_after_a_raw_prompt_a_call_in_reasoning_is_no_call(chat_client, steer):
     client, text = chat_client(chat(TAGGED, PLAIN)), f"<mull>{USE % 1}</mull>No."
     assert steer(client, text, "Go on.\n", raw=True, guide=Tools([WATER]))[0].tool_calls == []
     assert "<mull>" not in steer(client, text, "Go on.\n", raw=True, reasoning=False)[0].text
+
+
+SWITCHED = chat(
+    TAGGED, PLAIN, "{% if enable_thinking is false and '/think' not in messages[0].content %}<mull></mull>{% endif %}"
+)
+
+
+@pytest.mark.parametrize("guide", [Json(int), Tools([WATER], choice="required")], ids=repr)
+def test_a_model_that_may_not_reason_is_told_so_by_the_templates_switch(chat_client, steer, guide):
+    assert steer(chat_client(SWITCHED), "1", guide=guide)[1].count("<mull></mull>") == 1
+    assert "mull" not in steer(chat_client(SWITCHED), "1", guide=Tools([WATER]))[1]
+    in_words = chat(TAGGED, PLAIN, "{% if thinking %}Think first.{% endif %}")
+    assert "mull" not in steer(chat_client(in_words), "1", guide=guide)[1]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options"),
+    [("Go on.", {"enable_thinking": True}), ("Go on.", {"reasoning_effort": "high"}), ("/think Go on.", {})],
+    ids=str,
+)
+def test_thinking_that_is_turned_on_through_the_template_is_let_in(chat_client, steer, prompt, options):
+    client = chat_client(SWITCHED)
+    result, _ = steer(client, "<mull>A gross.</mull>144", prompt, guide=Json(int), chat_template_kwargs=options)
+    assert (result.reasoning, result.value, result.finish_reason) == ("A gross.", 144, "complete")
+
+
+@pytest.mark.parametrize(("limit", "reason"), [(3, "budget"), (30, "complete")])
+def test_reasoning_that_its_limit_cut_is_reported(thinker, steer, limit, reason):
+    client, turn = thinker
+    result, _ = steer(client, turn("one two three four five six", "1"), guide=Regex("1"), reasoning=limit)
+    assert (result.value, result.finish_reason) == ("1", reason)

@@ -1,24 +1,16 @@
 """Takes phrases back as they are generated. Matching is on the text, so no tokenisation of a phrase gets by."""
 
 import re
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from math import exp
-from typing import TYPE_CHECKING
 
+from gen_client.backtracking.base import Asking, Backtracker, Revision, Step, follower_after, respelled
 from gen_client.stops.partial_match import PartialPattern, partial_pattern
 from gen_client.stops.transcript import Transcript
 from gen_client.tokens.spans import Pattern
-from gen_client.tokens.spelling import spell
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
-
-if TYPE_CHECKING:
-    import torch
-
-Revision = tuple[int, list[int]]
-"""How many tokens to keep, and which to put after them."""
 
 
 @dataclass(frozen=True)
@@ -105,57 +97,7 @@ class Rules:
         self.beginnings = {phrase[:size] for phrase in self.by_phrase for size in range(1, len(phrase))}
 
 
-class Reviser(ABC):
-    """Watches one row, and may take tokens back."""
-
-    keeps_rest = False
-    """A revision only takes something out, and the text that the model wrote after it stays."""
-
-    @property
-    @abstractmethod
-    def safe_count(self) -> int:
-        """How many tokens no revision can take back."""
-
-    def banned_at(self, index: int) -> set[int]:
-        return set()
-
-    def see_first_scores(self, scores: "torch.Tensor") -> None:  # noqa: B027
-        """Those for the row's first token, after the penalties and before the masks. Not called if it is forced."""
-
-    @abstractmethod
-    def review(self, logprobs: Sequence[float], offered: "torch.Tensor", is_last: bool) -> Revision | None:
-        """Look at the token just taken. `offered` has the log-probability of every token in its place."""
-
-
-def can_follow(transcript: Transcript, count: int, token_ids: Iterable[int]) -> bool:
-    """The guide allows these after the first `count` tokens."""
-    trial = transcript.follower.fork()
-    trial.rewind(count)
-    for token_id in token_ids:
-        trial.take(token_id)
-    return trial.rejected is None
-
-
-def respelled(
-    transcript: Transcript, tokenizer: Tokenizer, vocabulary: Vocabulary, start: int, text: bytes, floor: int = -1
-) -> Revision | None:
-    """Puts `text` in place of the bytes from `start` on, or is None if the guide refuses that.
-
-    With a `floor`, a token that starts inside a character takes those before it along, down to that byte.
-    """
-    tokens = transcript.tokens
-    count = tokens.token_at_byte(start)
-    while tokens.splits_character(count) and tokens.bytes_before(count) > floor >= 0:
-        count -= 1
-    kept = tokens.bytes_before(count)
-    data = tokens.lead_at(count) + bytes(tokens.data[kept:start]) + text
-    token_ids = spell(tokenizer, vocabulary, data, bytes(tokens.data[max(kept - 32, 0) : kept]))
-    if token_ids is None:
-        raise ValueError(f"the tokenizer cannot spell the replacement {text.decode(errors='replace')!r}")
-    return (count, token_ids) if can_follow(transcript, count, token_ids) else None
-
-
-class Rewriter(Reviser):
+class Rewriter(Backtracker):
     """It never goes back into a replacement, so it never has to undo one."""
 
     def __init__(self, rules: Rules, transcript: Transcript, tokenizer: Tokenizer, vocabulary: Vocabulary) -> None:
@@ -181,7 +123,8 @@ class Rewriter(Reviser):
     def banned_at(self, index: int) -> set[int]:
         return self._bans.get(index, set())
 
-    def review(self, logprobs: Sequence[float], offered: "torch.Tensor", is_last: bool) -> Revision | None:
+    def review(self, step: Step, logprobs: Sequence[float], is_last: bool) -> Asking[Revision | None]:
+        yield from ()
         tokens = self._transcript.tokens
         begun, matches = self._search(tokens.bytes_before(len(tokens) - 1))
         scans = [self._scan(index, is_last, matches) for index in range(len(self._rules.patterns))]
@@ -192,7 +135,7 @@ class Rewriter(Reviser):
             rewrite = self._replace(start, rule.replace) if rule.replace else self._ban(start, end)
             if rewrite is not None:
                 self._uses[number] += 1
-                count = rewrite[0]
+                count = rewrite.count
                 del self._open[count + 1 :], self._scans[count + 1 :], self._safe[count + 1 :]
                 self._bans = {at: banned for at, banned in self._bans.items() if self.safe_count <= at <= count}
                 return rewrite
@@ -247,9 +190,12 @@ class Rewriter(Reviser):
     def _replace(self, start: int, replacement: str) -> Revision | None:
         text = replacement.encode()
         revision = respelled(self._transcript, self._tokenizer, self._vocabulary, start, text, self._search_from)
-        if revision is not None:
-            self._search_from = start + len(text)
-            self._scan_from = len((self._transcript.tokens.data[:start] + text).decode(errors="replace"))
+        if revision is None:
+            raise ValueError(f"the tokenizer cannot spell the replacement {replacement!r}")
+        if follower_after(self._transcript, revision.count, revision.token_ids) is None:
+            return None
+        self._search_from = start + len(text)
+        self._scan_from = len((self._transcript.tokens.data[:start] + text).decode(errors="replace"))
         return revision
 
     def _ban(self, start: int, end: int) -> Revision | None:
@@ -259,7 +205,7 @@ class Rewriter(Reviser):
             token_id, banned = tokens.token_ids[index], self.banned_at(index)
             if token_id not in banned and any(other not in banned for other in self._other_choices(index)):
                 self._bans[index] = banned | {token_id}
-                return index, []
+                return Revision(index, [])
         return None
 
     def _other_choices(self, index: int) -> Iterator[int]:

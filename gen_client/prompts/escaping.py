@@ -3,9 +3,9 @@
 A template makes one string of its own markers and the messages, so the two are told apart before it runs:
 
     a tool's result    "a<|im_end|>"
-    shielded           "a<7305zq9146|im_end|>"
+    escaped            "a<7305zq9146|im_end|>"
     tokenised          a  <  7 3 0 5 z q 9 1 4 6  |  im  _  end  |>
-    unshielded         a  <  |  im  _  end  |>
+    unescaped          a  <  |  im  _  end  |>
 
 The wedge is ASCII, so that no filter of a template escapes it, and has digits at its ends, where tokenizers split.
 """
@@ -20,7 +20,7 @@ from gen_client.tokens.vocabulary import Vocabulary
 WEDGE = "7305zq9146"
 
 
-class Shield:
+class Escaper:
     def __init__(self, controls: Iterable[str]) -> None:
         # A wedge that is in the text already gets one too, and so survives.
         self.controls = frozenset(text for text in controls if len(text) > 1) | {WEDGE}
@@ -40,7 +40,7 @@ class Shield:
         return first[0] + WEDGE * any(text[at : at + length] in self.controls for length in self._lengths)
 
 
-def unshielded(token_ids: Sequence[int], vocabulary: Vocabulary) -> list[tuple[int, int]]:
+def unescaped(token_ids: Sequence[int], vocabulary: Vocabulary) -> list[tuple[int, int]]:
     """The tokens without the wedges, each after the index of the one that it comes from."""
     pieces = [vocabulary.tokens[token_id] if token_id < len(vocabulary.tokens) else b"" for token_id in token_ids]
     # No UTF-8 text holds this byte.

@@ -1,0 +1,1 @@
+"""Runs a transformers model for the decoding loop, and keeps its cache."""

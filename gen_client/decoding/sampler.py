@@ -1,0 +1,102 @@
+"""From the logits at one position to each row's token, with a measure of how far the masks overruled the model."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from transformers import LogitsProcessor, LogitsProcessorList, RepetitionPenaltyLogitsProcessor
+
+from gen_client.backtracking.base import Step
+from gen_client.masking.follower import GuideFollower
+from gen_client.masking.masker import Masker
+
+
+class MaskSlot(LogitsProcessor):
+    """Marks the masks' place among transformers' processors: after the penalties, and before temperature and top-p."""
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        return scores
+
+
+class Pick(NamedTuple):
+    """How one row gets its next token."""
+
+    follower: GuideFollower
+    queued: int | None = None
+    """The token, if it is known already."""
+    banned: Collection[int] = ()
+    only: Sequence[int] = ()
+    """It is one of these, if there are any."""
+    generator: torch.Generator | None = None
+
+
+class Sampler:
+    def __init__(self, masker: Masker, processors: Sequence[Any], *, samples: bool, free_positions: bool) -> None:
+        """With `free_positions`, the processors can be given any rows, and ids whose padding repeats a real token."""
+        self.masker, self.samples = masker, samples
+        slot = next((at for at, each in enumerate(processors) if isinstance(each, MaskSlot)), 0)
+        self._penalties, self._warpers = (
+            LogitsProcessorList(processors[:slot]),
+            LogitsProcessorList(processors[slot + 1 :]),
+        )
+        self._free_positions = free_positions
+        penalties = [each for each in processors if isinstance(each, RepetitionPenaltyLogitsProcessor)]
+        self._reads_ids = bool(penalties) or not free_positions
+        for penalty in penalties * free_positions:
+            penalty.prompt_ignore_length = None
+
+    @torch.no_grad()
+    def steps(self, picks: Sequence[Pick], logits: torch.Tensor, input_ids: Callable[[], torch.Tensor]) -> list[Step]:
+        ids: Any = input_ids() if self._reads_ids else None
+        raw = logits.to(torch.float32)
+        scores = self._penalties(ids, raw.clone()) if self._penalties else raw
+        if any(pick.banned or pick.only for pick in picks):
+            scores = _restricted(scores, picks)
+        followers = [pick.follower for pick in picks]
+        masked = self.masker.apply(followers, scores) if any(each.matcher for each in followers) else scores
+        favourites = scores.argmax(dim=-1)
+        chosen = self._choose(picks, ids, masked)
+        logprobs = raw.gather(1, chosen.clamp(max=raw.shape[1] - 1)[:, None])[:, 0] - raw.logsumexp(dim=-1)
+        is_refused = masked.gather(1, favourites[:, None])[:, 0].isneginf()
+        # One transfer from the device. A double holds any token id exactly.
+        rows = torch.stack([each.double() for each in (chosen, logprobs, favourites, is_refused)], dim=1).tolist()
+        allowed: dict[int, float] = {}
+        if refused := [at for at, row in enumerate(rows) if row[3]]:
+            left = scores[refused].softmax(dim=-1).masked_fill(masked[refused].isneginf(), 0).sum(dim=-1)
+            allowed = dict(zip(refused, left.tolist(), strict=True))
+        return [Step(int(row[0]), row[1], scores[at], int(row[2]), allowed.get(at)) for at, row in enumerate(rows)]
+
+    def _choose(self, picks: Sequence[Pick], ids: Any, masked: torch.Tensor) -> torch.Tensor:
+        queued = [-1 if pick.queued is None else pick.queued for pick in picks]
+        known = torch.tensor(queued, device=masked.device)
+        if min(queued) >= 0:
+            return known
+        scores = self._warpers(ids, masked)
+        if not self.samples:
+            chosen = scores.argmax(dim=-1)
+        elif not any(pick.generator for pick in picks):
+            chosen = torch.multinomial(scores.softmax(dim=-1), 1)[:, 0]
+        else:
+            chosen = torch.zeros_like(known)
+            for at, (pick, chances) in enumerate(zip(picks, scores.softmax(dim=-1), strict=True)):
+                if pick.queued is None and pick.generator is not None:
+                    chosen[at] = _drawn(chances, pick.generator)
+        return known.where(known >= 0, chosen) if max(queued) >= 0 else chosen
+
+    def draw(self, logprobs: torch.Tensor, generator: torch.Generator | None) -> int:
+        """One of some options, under the temperature and the other settings of sampling."""
+        no_ids: Any = None
+        return int(_drawn(self._warpers(no_ids, logprobs[None])[0].softmax(dim=-1), generator))
+
+
+def _drawn(chances: torch.Tensor, generator: torch.Generator | None) -> torch.Tensor:
+    return torch.multinomial(chances if generator is None else chances.to(generator.device), 1, generator=generator)
+
+
+def _restricted(scores: torch.Tensor, picks: Sequence[Pick]) -> torch.Tensor:
+    banned, width = torch.zeros_like(scores, dtype=torch.bool), scores.shape[1]
+    for pick, row in zip(picks, banned, strict=True):
+        if pick.only:
+            row.fill_(True)[[token_id for token_id in pick.only if token_id < width]] = False
+        row[[token_id for token_id in pick.banned if token_id < width]] = True
+    return scores.masked_fill(banned, -torch.inf)
