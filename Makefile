@@ -167,6 +167,7 @@ bench: build $(PEERS)/installed ## Run the benchmarks on CORPUS=path, and write 
 	$(call bench,generation)
 	$(call bench,extraction)
 	$(call bench,choices)
+	$(call bench,answers)
 
 bench-containers: $(VENV)/installed ## Time the hand-written hash tables beside the standard one and tsl::robin_map
 	mkdir -p build/bench
