@@ -59,7 +59,9 @@ def test_language(text, good, bad):
     assert [one for one in good + bad if accepts(Grammar(text), one)] == good
 
 
-@pytest.mark.parametrize("rest", ["", ' | WORD "!"\nWORD: /[a-z]+/\n%ignore " "'])
+@pytest.mark.parametrize(
+    "rest", ["", ' | WORD "!"\nWORD: /[a-z]+/\n%ignore " "', ' | EITHER\nEITHER: MORE | /[0-9]+/\n%ignore " "']
+)
 def test_a_terminal_of_30000_strings(rest):
     random = Random(0)
     names = ["".join(random.choices("abcdefghijklmnopqrstuvwxyz", k=20)) for _ in range(30_000)]

@@ -34,6 +34,8 @@ from maskwire_proto.errors import GuideError, GuideTooLarge
 
 _STARTS_JSON = expressions.characters([(ord(first), ord(first)) for first in '{["-0123456789tfn'])
 _NOT_BLANK = expressions.characters([(0, 32)], negated=True)
+_SHORT_TERMINAL = 256
+"""In characters, once unrolled. Such a terminal is not compiled just to see whether it fits."""
 _MANY_WORDS = 256
 """A terminal that lists more strings is kept as a list of words, which is far smaller than its automaton."""
 _Bindings = dict[str, Body]
@@ -57,10 +59,12 @@ def _listed(expression: expressions.Expression) -> list[str] | None:
 
 
 def _too_large_for_lexing(lexical: Lexical, limits: Limits) -> Piece | None:
-    """Lexing needs a terminal as one automaton. One with counts too large for that is treated as a `%lark` is."""
-    if lexical.is_lazy or counts.is_one_lexeme(lexical.expression) or counts.unrolled(lexical.expression, limits):
+    """Lexing needs a terminal as one automaton. One that is too large for that is treated as a `%lark` is."""
+    expression = lexical.expression
+    is_short = expression.unrolled_size <= _SHORT_TERMINAL
+    if is_short or lexical.is_lazy or expression.has_assertion or counts.unrolled(expression, limits):
         return None
-    return counts.regular(lexical.expression, limits)
+    return counts.regular(expression, limits)
 
 
 def _undefined(name: str, known: Iterable[str]) -> str:
