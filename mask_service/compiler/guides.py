@@ -31,7 +31,7 @@ def compile_guide(guide: guide_pb2.Guide, limits: Limits, may_be_dead: bool = Fa
     try:
         with budget_of(limits.max_schema_steps):
             if guide.HasField("json") and not guide.json.HasField("spelling"):
-                return compile_json(_json_options(guide.json, one_line=False), limits).program
+                return compile_json(_json_options(guide.json, one_line=False), limits, may_be_dead).program
             encoded = program.encode(_Compiler(limits).piece(guide, 0, one_line=False).node)
     except RecursionError:
         raise GuideTooLarge("the guide is nested too deeply") from None

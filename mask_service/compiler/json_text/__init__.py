@@ -1,5 +1,6 @@
 """Writes a schema's shapes as the JSON texts that a model may produce. All narrowing happens here."""
 
+import re
 from typing import NamedTuple
 
 from mask_service.automata.memo import SCHEMA_CACHE_BYTES, memoised
@@ -13,18 +14,23 @@ from mask_service.compiler.schema.document import Document
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.limits import Limits
 
+_REFERENCE = re.compile(r"\$(ref|dynamicRef|recursiveRef)")
+"""A recursion with no way out is dead too."""
+
 
 class CompiledJson(NamedTuple):
     root: program.Node
     program: bytes
 
 
-def compile_json(options: JsonOptions, limits: Limits) -> CompiledJson:
+def compile_json(options: JsonOptions, limits: Limits, may_be_dead: bool = False) -> CompiledJson:
     form = NormalForm(Document(options.schema, limits), limits)
     options = with_guidance(options, form.document)
     writer = ValueWriter(form, glue_for(options.whitespace, limits), options.order, options.extra_keys, limits)
     root = writer.whole(form.document.root_term)
     encoded = program.encode(root)
+    if may_be_dead and not writer.may_have_dead_nodes and not _REFERENCE.search(options.schema):
+        return CompiledJson(root, encoded)
     if root in (dead := program.dead_among(root, encoded)):
         raise explain(form, writer)
     warned = with_warnings(root, writer.objects.written, dead, form, writer, limits)

@@ -7,12 +7,24 @@ from mask_service.compiler.json_text.glue import Glue
 from mask_service.compiler.json_text.objects import ObjectWriter, Order
 from mask_service.compiler.program import DEAD, Node
 from mask_service.compiler.schema.normal_form import NormalForm
+from mask_service.compiler.schema.presence import ALWAYS
 from mask_service.compiler.schema.shapes import Shapes
 from mask_service.compiler.schema.terms import FALSE, TRUE, Term
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError
 
 _MOST_BILLED_BYTES = 4 << 20
+
+
+def _has_conditions(shapes: Shapes) -> bool:
+    """Whether a container might have no value, though each of its members has one."""
+    for array in shapes.arrays:
+        if array.least or array.contains:
+            return True
+    for one in shapes.objects:
+        if one.least or one.most is not None or one.formula != ALWAYS or one.clauses or one.witnesses or one.names:
+            return True
+    return False
 
 
 class ValueWriter:
@@ -22,11 +34,17 @@ class ValueWriter:
         self._nodes: dict[Term, Node] = {TRUE: glue.any_value, FALSE: DEAD}
         self._scalars: dict[Shapes, list[Node]] = {}
         self._pending: list[tuple[Term, Shapes, Node]] = []
+        self._has_conditions = False
         self._arrays = ArrayWriter(form, glue, self._node, limits)
         self.objects = ObjectWriter(form, glue, self._node, order, extra_keys, limits)
 
     def whole(self, term: Term) -> Node:
         return self._finished(self._node(term))
+
+    @property
+    def may_have_dead_nodes(self) -> bool:
+        """False for most schemas without references, which saves asking the engine."""
+        return self._has_conditions or any(DEAD in one.values for one in self.objects.written)
 
     def narrowed(self, term: Term, shapes: Shapes) -> Node:
         """Only these of the term's shapes."""
@@ -48,6 +66,7 @@ class ValueWriter:
                     options += self.objects.nodes(shapes.objects)
             except GuideError as error:
                 raise self._placed(error, term) from None
+            self._has_conditions |= not options or _has_conditions(shapes)
             node.become(options[0] if len(options) == 1 else program.choice(options))
         return root
 
