@@ -6,14 +6,14 @@ import torch
 
 from gen_client.backtracking.base import Asking, Branches, Lookahead, Revision, Step
 from gen_client.backtracking.editor import Cursor, Editor
-from gen_client.backtracking.options import Options, Path, Scored, option_scorer, options_of
+from gen_client.backtracking.options import OptionSet, Path, Scored, option_scorer, options_of
 
 _PATHS_A_PASS = 48
 
 
 def option_start(cursor: Cursor) -> int:
     """Spaces before a value count as part of it, since its first token may hold one."""
-    return len(cursor.text[: cursor.value.start].rstrip(" "))
+    return len(cursor.text[: None if cursor.value.is_item_due else cursor.value.start].rstrip(" "))
 
 
 class Chooser:
@@ -28,7 +28,7 @@ class Chooser:
         self.samples = draw is not None
         self._scorer = option_scorer(editor.vocabulary)
 
-    def score_first(self, options: Options, step: Step, least: float) -> Asking[Scored | None]:
+    def score_first(self, options: OptionSet, step: Step, least: float) -> Asking[Scored | None]:
         """At the first step. None, with no pass spent, if the options' first tokens have less than `least` together."""
         editor = self._editor
         leads = (editor.tokens.lead_at(0),) if self._needs_lead else (b"", b" ")
@@ -37,7 +37,7 @@ class Chooser:
             return None
         return (yield from self._score(options, leads, 0, step.scores))
 
-    def score_at(self, options: Options, cursor: Cursor, step: Step | None) -> Asking[Scored]:
+    def score_at(self, options: OptionSet, cursor: Cursor, step: Step | None) -> Asking[Scored]:
         """From the token in which the open value begins. `step` is the one at the cursor."""
         tokens, offset = self._editor.tokens, max(cursor.offset_of(option_start(cursor)), 0)
         count = tokens.token_at_byte(offset) if offset < cursor.offset else cursor.index
@@ -50,12 +50,16 @@ class Chooser:
         options, offset = options_of(cursor.value.part, cursor.value.pointer), cursor.offset_of(option_start(cursor))
         if options is None or offset <= editor.last_start:
             return None
-        begun = cursor.text[cursor.value.start :]
+        begun = cursor.text[option_start(cursor) :].lstrip(" ")
         if (begun in options.texts or f'{begun}"' in options.texts) and not editor.wanted(cursor)[:1].isalnum():
             return None  # The option is the model's own, and only what follows it is refused.
-        return self.written(options, (yield from self.score_at(options, cursor, step)), offset, is_whole=False)
+        scored = yield from self.score_at(options, cursor, step)
+        # An array may stay empty, so its first item is written only if the model means one.
+        if cursor.text.rstrip().endswith("[") and sum(scored.probabilities) <= (step.allowed_probability or 0):
+            return None
+        return self.written(options, scored, offset, is_whole=False)
 
-    def _score(self, options: Options, leads: tuple[bytes, ...], count: int, scores: torch.Tensor) -> Asking[Scored]:
+    def _score(self, options: OptionSet, leads: tuple[bytes, ...], count: int, scores: torch.Tensor) -> Asking[Scored]:
         def read(paths: list[Path]) -> Asking[torch.Tensor]:
             if self._reads_trees:
                 return (yield Branches(count, paths))  # type: ignore[no-any-return]
@@ -66,7 +70,7 @@ class Chooser:
         most_paths = _PATHS_A_PASS if self._reads_trees else 1
         return (yield from self._scorer.score(root, len(options.texts), scores, read, most_paths))
 
-    def written(self, options: Options, scored: Scored, offset: int, *, is_whole: bool) -> Revision | None:
+    def written(self, options: OptionSet, scored: Scored, offset: int, *, is_whole: bool) -> Revision | None:
         """The likeliest option that the guide allows at that byte, or under sampling the one that is drawn."""
         ranked = sorted(range(len(options.texts)), key=lambda at: -scored.probabilities[at])
         if self._draw is not None and any(scored.probabilities):

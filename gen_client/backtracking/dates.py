@@ -12,8 +12,8 @@ from gen_client.backtracking.numbers import last_digits
 from gen_client.guides.kinds import Json
 
 _NAMES = [name.lower() for names in (*parser.parserinfo.MONTHS, *parser.parserinfo.WEEKDAYS) for name in names]
-_WORDS = {*_NAMES, "st", "nd", "rd", "th", "of", "at", "am", "pm", "a", "p", "m", "t"}
-_PIECE = re.compile(r"[a-z]+|[0-9]+|[- ,./:]|(?P<other>.)", re.DOTALL)
+_WORDS = {*_NAMES, "st", "nd", "rd", "th", "of", "at", "am", "pm", "a", "p", "m", "t", "z", "utc"}
+_PIECE = re.compile(r"[a-z]+|[0-9]+|[-+ ,./:]|(?P<other>.)", re.DOTALL)
 # What a text leaves out is told apart by parsing it under two defaults that differ there.
 _DEFAULTS = datetime(2000, 1, 1, 0), datetime(2004, 3, 2, 1)
 
@@ -60,5 +60,6 @@ def _iso_spellings(written: str, is_day_first: bool) -> list[str]:
         return []
     has_date = one.date() == other.date() and f"{one.year:04}" in written
     has_time = one.hour == other.hour
-    moments = [one.replace(tzinfo=None).isoformat(timespec="seconds")] * (has_date and has_time)
-    return moments + [one.date().isoformat()] * has_date + [f"{one:%H:%M:%S}", f"{one:%H:%M}"] * has_time
+    moments = [one.isoformat(timespec="seconds")] * (has_date and has_time)
+    times = [one.timetz().isoformat("seconds"), f"{one:%H:%M:%S}", f"{one:%H:%M}"] * has_time
+    return moments + [one.date().isoformat()] * has_date + times

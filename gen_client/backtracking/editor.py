@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gen_client.backtracking.base import Asking, Lookahead, Revision, Step, follower_after, respelled
 from gen_client.client import MaskClient
 from gen_client.matcher import Matcher
-from gen_client.results.open_value import OpenValue, open_value
+from gen_client.results.open_value import OpenValue, OpenValueFinder
 from gen_client.stops.transcript import Transcript
 from gen_client.tokens.spelling import spell
 
@@ -38,6 +38,7 @@ class Editor:
     def __init__(self, transcript: Transcript, client: MaskClient, limit: int) -> None:
         self.transcript, self.tokens, self._limit = transcript, transcript.tokens, limit
         self.tokenizer, self.vocabulary = client.tokenizer, client.vocabulary
+        self._finder = OpenValueFinder()
         self.reset()
 
     def reset(self) -> None:
@@ -51,18 +52,13 @@ class Editor:
 
     def cursor(self, index: int, step: Step | None = None) -> Cursor:
         text = self.transcript.prefix + self.tokens.text[: self.tokens.chars_before(index)]
-        value = open_value(self.transcript.reading(index), text)
+        value = self._finder.find(self.transcript.reading(index), text)
         return Cursor(index, self.tokens.bytes_before(index), text, value, [] if step is None else [step.favourite])
 
     def text_of(self, token_ids: list[int], index: int) -> str:
         """Of tokens that stand at that index. Special ones have none."""
-        data = b"".join(self.vocabulary.tokens[token_id] for token_id in token_ids if self._is_text(token_id))
+        data = b"".join(self.vocabulary.tokens[token_id] for token_id in token_ids if self.vocabulary.is_text(token_id))
         return data.removeprefix(self.tokens.lead_at(index)).decode(errors="ignore")
-
-    def _is_text(self, token_id: int) -> bool:
-        vocabulary = self.vocabulary
-        is_special = token_id in vocabulary.special_ids or token_id in vocabulary.eos_ids
-        return token_id < len(vocabulary.tokens) and not is_special
 
     def wanted(self, cursor: Cursor) -> str:
         return self.text_of(cursor.unmasked[:1], cursor.index)
@@ -72,7 +68,7 @@ class Editor:
     ) -> Asking[tuple[str, list[int]]]:
         """What the model writes unmasked from the cursor on, with its tokens. Its end of text reads as a line break."""
         most, count = most or min(_MOST_LOOKAHEAD, self._limit - cursor.index), 1
-        while self._is_text((token_ids := cursor.unmasked[:count])[-1]):
+        while self.vocabulary.is_text((token_ids := cursor.unmasked[:count])[-1]):
             if not needs_more(words := self.text_of(token_ids, cursor.index)) or count >= most:
                 return words, token_ids
             if count == len(cursor.unmasked):

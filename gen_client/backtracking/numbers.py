@@ -1,6 +1,7 @@
 """Reads a number as people write it, where the masks refuse its separators and would end it at `84` of `84,212.7`."""
 
 import re
+import string
 from collections.abc import Iterator
 
 from gen_client.backtracking.base import Asking, Revision, Step
@@ -36,10 +37,17 @@ def as_number(editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | N
     found = _DIGITS.match(begun + words)
     if found is None or len(written := found[0]) <= len(begun):
         return None
-    for spelling in _plain_spellings(written):
+    is_list = cursor.value.is_in_array and not cursor.value.is_in_string and "," in written
+    for spelling in () if is_list else _plain_spellings(written):
         if (revision := editor.revise(offset, spelling, _continuing_tokens(editor, cursor))) is not None:
             return revision
-    filled = _filled(editor, offset, re.sub("[^0-9]", "", written))
+    # Where the guide could end the number after its first group, the others are no part of it, as in 7.5 or 3-4.
+    groups = re.findall("[0-9]+", written)
+    if (after := editor.matcher_after(offset, groups[0])) is None:
+        return None
+    if not (after.forced_text() or _starting_with(editor, string.digits).issuperset(after.allowed_tokens())):
+        return None
+    filled = _filled(editor, offset, "".join(groups))
     return None if filled is None else editor.revise(offset, filled)
 
 
@@ -71,7 +79,7 @@ def _filled(editor: Editor, offset: int, digits: str) -> str | None:
         text += punctuation + digit
     if (punctuation := _forced_punctuation(editor, offset, text)) is None:
         return None
-    return None if any(editor.matcher_after(offset, text + punctuation + digit) for digit in "0123456789") else text
+    return None if any(editor.matcher_after(offset, text + punctuation + digit) for digit in string.digits) else text
 
 
 def _forced_punctuation(editor: Editor, offset: int, text: str) -> str | None:
@@ -84,9 +92,13 @@ def _forced_punctuation(editor: Editor, offset: int, text: str) -> str | None:
 def _continuing(cursor: Cursor) -> str:
     """The characters with which the open number would go on."""
     is_json_number = isinstance(cursor.value.part, Json) and not cursor.value.is_in_string
-    return "0123456789" + ".eE" * is_json_number
+    return string.digits + ".eE" * is_json_number
 
 
 def _continuing_tokens(editor: Editor, cursor: Cursor) -> set[int]:
+    return _starting_with(editor, _continuing(cursor))
+
+
+def _starting_with(editor: Editor, chars: str) -> set[int]:
     index = token_index(editor.vocabulary)
-    return {token_id for char in _continuing(cursor) for token_id in index.starting_with(char.encode())}
+    return {token_id for char in chars for token_id in index.starting_with(char.encode())}

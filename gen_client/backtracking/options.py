@@ -1,8 +1,8 @@
 """Scores the options of a guide that has few texts: a `Choice`, a boolean or an enum.
 
 Under Choice(["yes", "no"]) a model that would write "No" is left with the little that it gives "yes" and "no". So each
-option earns the model's own spellings of it. A spelling counts only where the model also ends it, or "A hammer is not
-a fruit" would count for the option "A". The spellings form a trie, of which the likeliest branches are read first.
+option earns the model's own spellings of it. A spelling counts where it is whole words, so "no" has no share in
+"nothing". The spellings form a trie, of which the likeliest branches are read first.
 """
 
 import functools
@@ -33,11 +33,12 @@ _NEGLIGIBLE = math.log(1e-4)
 """A branch with less than this share of the options' probability is not read, and counts as what it has so far."""
 _TRIE_BYTES_KEPT, _NODE_BYTES = 64 << 20, 400
 _YES, _NO = ("yes", "true", "y"), ("no", "false", "n")
-_ENDING = re.compile(rb'[ \t]*[\r\n.,;:!?)\]}"`*]')
+_ENDS_WORD = re.compile(r"[^\w\ufffd'/-]")
+_ENDS_PHRASE = re.compile(r"[ \t]*[^\w\ufffd'/ \t-]")
 Path = tuple[int, ...]
 
 
-class Options(NamedTuple):
+class OptionSet(NamedTuple):
     texts: tuple[str, ...]
     """As the guide writes them."""
     is_json: bool = False
@@ -60,13 +61,15 @@ class Options(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def options_of(part: Guide, pointer: str = "") -> Options | None:
+def options_of(part: Guide, pointer: str = "") -> OptionSet | None:
     """For a Choice, or the value at that pointer of a Json. A Json's include null, whether or not it allows that."""
     options = None
     if isinstance(part, Choice) and all(part.options):
-        options = Options(tuple(dict.fromkeys(part.options)))
+        options = OptionSet(tuple(dict.fromkeys(part.options)))
     elif isinstance(part, Json) and (values := root_place(part.text).at(pointer).values()) is not None:
-        options = Options(tuple(dict.fromkeys(json.dumps(each, ensure_ascii=False) for each in [*values, None])), True)
+        options = OptionSet(
+            tuple(dict.fromkeys(json.dumps(each, ensure_ascii=False) for each in [*values, None])), True
+        )
     return options if options and len(options.texts) <= MOST_OPTIONS else None
 
 
@@ -94,27 +97,37 @@ class _Trie(NamedTuple):
 class Scored(NamedTuple):
     probabilities: list[float]
     """Of each option, among all that the model could write."""
+    alone: list[float]
+    """The part of that in which punctuation or the end follows it, unlike the "A" of "A hammer is no fruit"."""
     spaced: list[bool]
     """The model would rather put a space before it."""
+
+    @property
+    def best(self) -> int:
+        return max(range(len(self.probabilities)), key=self.probabilities.__getitem__)
 
 
 class OptionScorer:
     """Serves one vocabulary, and keeps its tries between calls. Thread-safe."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        ends = [bool(_ENDING.match(token)) for token in vocabulary.tokens]
+        texts = [token.decode(errors="replace") for token in vocabulary.tokens]
         for token_id in vocabulary.special_ids.union(vocabulary.eos_ids):
-            ends[token_id] = True
-        self._ends, self._ending_ids = ends, torch.tensor(ends).nonzero()[:, 0]
+            texts[token_id] = "\n"
+        kinds = [[bool(ending.match(text)) for text in texts] for ending in (_ENDS_WORD, _ENDS_PHRASE)]
+        self._ends, self._endings = kinds[0], torch.tensor(kinds, dtype=torch.float32).T
+        """For each token, whether it ends the word before it; and [token, 2], that and whether it ends the phrase."""
         self._tries: Cache[object, _Trie] = Cache(_TRIE_BYTES_KEPT, lambda trie: trie.size * _NODE_BYTES)
 
-    def trie(self, options: Options, leads: tuple[bytes, ...], tokenizer: Tokenizer, vocabulary: Vocabulary) -> _Node:
+    def trie(self, options: OptionSet, leads: tuple[bytes, ...], tokenizer: Tokenizer, vocabulary: Vocabulary) -> _Node:
         """Each spelling comes after each of `leads`, the bytes with which its first token begins."""
         return self._tries.get_or_build(
             (options, leads), lambda _: self._built(options, leads, tokenizer, vocabulary)
         ).root
 
-    def _built(self, options: Options, leads: tuple[bytes, ...], tokenizer: Tokenizer, vocabulary: Vocabulary) -> _Trie:
+    def _built(
+        self, options: OptionSet, leads: tuple[bytes, ...], tokenizer: Tokenizer, vocabulary: Vocabulary
+    ) -> _Trie:
         root, spelled = _Node(()), []
         for (word, index), lead in itertools.product(options.words().items(), leads):
             escaped = json.dumps(word, ensure_ascii=False)[:-1]
@@ -142,7 +155,7 @@ class OptionScorer:
     ) -> Asking[Scored]:
         """`scores` are those at the root. `read` gives the logits after each of at most so many paths."""
         logprobs, order = {root: 0.0}, itertools.count()
-        ended: dict[_Node, float] = {}
+        ended: dict[_Node, list[float]] = {}
         frontier: list[tuple[float, int, _Node]] = []
         wave, logits = [root], scores[None]
         while True:
@@ -150,15 +163,17 @@ class OptionScorer:
             for child in (child for node in wave for child in node.children.values()):
                 if child not in wave:
                     heapq.heappush(frontier, (-logprobs[child], next(order), child))
-            found = math.log(sum(ended.values()) or math.ulp(0))
+            found = math.log(sum(mass for mass, _ in ended.values()) or math.ulp(0))
             least, wave = max(found, -frontier[0][0] if frontier else 0) + _NEGLIGIBLE, []
             while frontier and len(wave) < most_paths and -frontier[0][0] > least:
                 wave += itertools.islice(heapq.heappop(frontier)[2].subtree(), most_paths - len(wave))
             if not wave:
                 break
             logits = yield from read([node.path for node in wave])
-        masses = ended.copy()
-        for node, mass in ended.items():
+        masses, alone = {node: mass for node, (mass, _) in ended.items()}, [0.0] * option_count
+        for node, (mass, mass_alone) in ended.items():
+            assert node.spells is not None
+            alone[node.spells[0]] += mass_alone
             if node.counted_in is not None:
                 masses[node.counted_in] -= mass
         for negated, _, unread in frontier:
@@ -168,17 +183,21 @@ class OptionScorer:
         for node, mass in masses.items():
             assert node.spells is not None
             sums[node.spells[0]][node.spells[1]] += max(mass, 0)
-        return Scored([bare + spaced for bare, spaced in sums], [spaced > bare for bare, spaced in sums])
+        return Scored([bare + spaced for bare, spaced in sums], alone, [spaced > bare for bare, spaced in sums])
 
-    def _expand(self, wave: list[_Node], logits: torch.Tensor, logprobs: dict[_Node, float]) -> dict[_Node, float]:
-        """Adds the children to `logprobs`, and returns the probability that each spelling is written and then ended."""
+    def _expand(
+        self, wave: list[_Node], logits: torch.Tensor, logprobs: dict[_Node, float]
+    ) -> dict[_Node, list[float]]:
+        """Adds the children to `logprobs`, and returns each spelling's probability with either kind of ending."""
         rows = self.logprobs(logits)
         edges = [(at, token_id) for at, node in enumerate(wave) for token_id in node.children]
         along = rows[[at for at, _ in edges], [token_id for _, token_id in edges]]
-        values = torch.cat([rows[:, self._ending_ids.to(rows.device)].logsumexp(dim=1), along]).tolist()
-        for (at, token_id), logprob in zip(edges, values[len(wave) :], strict=True):
+        endings = rows[:, : len(self._ends)].exp() @ self._endings.to(rows.device)
+        values = torch.cat([endings.flatten(), along]).tolist()
+        for (at, token_id), logprob in zip(edges, values[2 * len(wave) :], strict=True):
             logprobs[wave[at].children[token_id]] = logprobs[wave[at]] + logprob
-        return {node: math.exp(logprobs[node] + end) for node, end in zip(wave, values, strict=False) if node.spells}
+        spellings = ((at, node) for at, node in enumerate(wave) if node.spells)
+        return {node: [math.exp(logprobs[node]) * end for end in values[2 * at : 2 * at + 2]] for at, node in spellings}
 
     def logprobs(self, logits: torch.Tensor) -> torch.Tensor:
         """With one for each token of the vocabulary, though the model may have fewer."""
@@ -193,6 +212,6 @@ def option_scorer(vocabulary: Vocabulary) -> OptionScorer:
     return _scorers.get(vocabulary) or _scorers.setdefault(vocabulary, OptionScorer(vocabulary))
 
 
-def names_option(options: Options) -> Callable[[str], object]:
+def names_option(options: OptionSet) -> Callable[[str], object]:
     """Tells whether a text has one of the options as a whole word."""
     return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, options.words()))})(?!\w)").search

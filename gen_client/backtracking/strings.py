@@ -14,8 +14,11 @@ from gen_client.guides.kinds import Json
 from gen_client.tokens.spelling import token_index
 
 _VALID = re.compile(r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
-_UNDECIDED = re.compile(r'"[ \t]*(?:,[ \t]*)?')
-_ENDS_STRING = re.compile(r'"[ \t]*(?:[\r\n}\]`]|//|,[ \t]*[\r\n"{}\[\]])')
+_UNDECIDED = re.compile(r'"[ \t]*(?:,[ \t]*[-\w.]*)?')
+_ENDS_STRING = re.compile(
+    # After a comma: the next member or item, a key without quotation marks, or an item that is no string.
+    r'"[ \t]*(?:[\r\n}\]`]|//|,[ \t]*(?:[\r\n"{}\[\]]|\w+:|(?:true|false|null|-?[0-9.]+)\s*[,\]\n]))'
+)
 _LACKS_CLOSE = re.compile(r'\n\s*(?:[}\]]|"\w+":|\Z)')
 _LONGEST_COPY = 2000
 """In characters. A stream waits for the end of a copy, and each of its tokens costs a search of the prompt."""
@@ -116,7 +119,7 @@ def with_source_quotes(editor: Editor, cursor: Cursor, step: Step, prompt: str) 
     restored = json.dumps(source, ensure_ascii=False)[1:-1]
     same = len(commonprefix([written, restored]))  # noqa: RUF071
     offset = cursor.offset_of(start) + len(written[:same].encode())
-    if offset < 0 or written[same] != "'":
+    if offset < 0 or written[same] != "'" or min(editor.overruled) > cursor.offset_of(start):
         return None
     before = commonprefix([plain, source])  # noqa: RUF071
     scores = (yield Lookahead(0, editor.spelled(before.removesuffix(" ")))).scores

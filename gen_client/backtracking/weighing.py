@@ -20,7 +20,8 @@ from gen_client.backtracking import dates, numbers, strings
 from gen_client.backtracking.base import Asking, Backtracker, Revision, Step
 from gen_client.backtracking.choosing import Chooser, option_start
 from gen_client.backtracking.editor import Cursor, Editor
-from gen_client.backtracking.options import Options, Scored, names_option, options_of
+from gen_client.backtracking.options import OptionSet, Scored, names_option, options_of
+from gen_client.prompts.turn import Reasoned
 
 _MOST = 0.5
 """The masks took most of the probability if they left less than this."""
@@ -37,7 +38,7 @@ class Question:
     """What a row was asked."""
 
     prompt: str
-    options: Options | None
+    options: OptionSet | None
     """Those of the caller's whole guide."""
     follow_up: str
     """Asks for the value after the model has talked. Empty if the prompt must stay as it is."""
@@ -75,8 +76,8 @@ class Weigher(Backtracker):
     def safe_count(self) -> int:
         tokens, count, block = self._tokens, len(self._tokens), self._editor.transcript.block
         if self._is_unscored:
-            start = block and block.answer_start(tokens.text)
-            return tokens.covering(start, start)[0] if (start := len(tokens.text[: start or 0].rstrip(" "))) else 0
+            reasoned = "" if block is None else tokens.text[: block.answer_start(tokens.text) or 0]
+            return tokens.covering(start := len(reasoned.rstrip(" ")), start)[0] if reasoned else 0
         if (self._may_talk and count < _TALK_WITHIN) or tokens.splits_character(count):
             return 0
         cursor = self._editor.cursor(count)
@@ -113,7 +114,7 @@ class Weigher(Backtracker):
             return (yield from strings.with_source_quotes(editor, editor.cursor(index), step, self._question.prompt))
         return None
 
-    def _choose(self, options: Options, step: Step, is_in_the_way: bool) -> Asking[Revision | None]:
+    def _choose(self, options: OptionSet, step: Step, is_in_the_way: bool) -> Asking[Revision | None]:
         """The whole answer is one option. The model talks first unless its own words would begin with one."""
         editor = self._editor
         assert editor.transcript.guide is not None
@@ -122,31 +123,32 @@ class Weigher(Backtracker):
         may_talk = self._may_talk and len(options.texts) > 1
         least = _MOST * float(step.scores.softmax(dim=0)[step.favourite])
         scored = yield from self._chooser.score_first(options, step, least * may_talk)
-        is_own_answer = scored is not None and sum(scored.probabilities) >= least
-        if scored is None or (may_talk and not is_own_answer):
+        if scored is None or (may_talk and not _is_own_answer(scored, least)):
             return (yield from self._talk(editor.cursor(0, step), names_option(options)))
         self._keep_probabilities(options, scored)
         if self._chooser.samples and not is_in_the_way:
             return None
         return self._chooser.written(options, scored, 0, is_whole=True)
 
-    def _choose_after_reasoning(self, options: Options) -> Asking[Revision | None]:
+    def _choose_after_reasoning(self, options: OptionSet) -> Asking[Revision | None]:
         """Only once the answer has ended is it certain where it began."""
         cursor = self._editor.cursor(len(self._tokens) - 1)
+        parts = self._editor.transcript.reading(cursor.index).children
+        answer = next(part for part in parts if part.label == Reasoned.ANSWER)
+        cursor.value = cursor.value._replace(start=answer.start)
         offset = max(cursor.offset_of(option_start(cursor)), 0)
         scored = yield from self._chooser.score_at(options, cursor, None)
-        best = max(probabilities := self._keep_probabilities(options, scored), key=probabilities.__getitem__)
+        self._keep_probabilities(options, scored)
         if self._chooser.samples:
             stays = all(at < offset for at in self._editor.overruled)
         else:
-            stays = cursor.text[cursor.value.start :] == best
+            stays = cursor.text[answer.start : answer.end] == options.texts[scored.best]
         return None if stays else self._chooser.written(options, scored, offset, is_whole=True)
 
-    def _keep_probabilities(self, options: Options, scored: Scored) -> dict[str, float]:
+    def _keep_probabilities(self, options: OptionSet, scored: Scored) -> None:
         total = sum(scored.probabilities)
         shares = (mass / total if total else 1 / len(options.texts) for mass in scored.probabilities)
         self.probabilities = dict(zip(options.texts, shares, strict=True))
-        return self.probabilities
 
     def _after_talk(self, editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | None]:
         if not (self._may_talk and cursor.index < _TALK_WITHIN and any(map(str.isalnum, editor.wanted(cursor)))):
@@ -175,6 +177,11 @@ class Weigher(Backtracker):
         if not (self._question.follow_up and is_ending):
             return None
         return editor.checked(Revision(cursor.index, [editor.vocabulary.eos_ids[0]]), cursor.offset, " ")
+
+
+def _is_own_answer(scored: Scored, least: float) -> bool:
+    """The options have enough probability, and the best is mostly said alone, and not as the start of a sentence."""
+    return sum(scored.probabilities) >= least and scored.alone[scored.best] >= _MOST * scored.probabilities[scored.best]
 
 
 def _in_other_case(editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | None]:

@@ -22,6 +22,7 @@ from transformers import LogitsProcessor
 
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.decoding.model.call import Model
+from gen_client.decoding.sampler import restricted
 from gen_client.guides.kinds import Concat, Regex
 from gen_client.matcher import mask_words
 from gen_client.tokens.spelling import token_index
@@ -56,7 +57,9 @@ class Healer:
     def spaced(self, prompt: HealedPrompt) -> HealedPrompt:
         """If the prompt ends in a word, the next one may bring its space."""
         last = self._vocabulary.tokens[prompt.token_ids[-1]] if prompt.token_ids else b""
-        follows_word = not prompt.token_ids or (self._is_text(prompt.token_ids[-1]) and not last[-1:].isspace())
+        follows_word = not prompt.token_ids or (
+            self._vocabulary.is_text(prompt.token_ids[-1]) and not last[-1:].isspace()
+        )
         return self.with_optional_space(prompt) if follows_word else prompt
 
     def with_optional_space(self, prompt: HealedPrompt) -> HealedPrompt:
@@ -85,9 +88,6 @@ class Healer:
             healed[at] = next(filter(None, (self._if_expected(prompts[at], n, logprobs) for n in counts[at])), None)
         return healed
 
-    def _is_text(self, token_id: int) -> bool:
-        return token_id < len(self._vocabulary.tokens) and token_id not in self._vocabulary.special_ids
-
     def _tail(self, prompt: HealedPrompt, count: int) -> bytes:
         return b"".join(self._vocabulary.tokens[token_id] for token_id in prompt.token_ids[-count:])
 
@@ -100,7 +100,7 @@ class Healer:
         if prompt.guide is not None:
             prompt.guide.matcher(prefix=prompt.prefix).fill_mask(mask)
         for count in range(min(_MOST_TAKEN_BACK, len(prompt.token_ids) - 1), 0, -1):
-            if all(map(self._is_text, prompt.token_ids[-count:])) and (tail := self._tail(prompt, count)):
+            if all(map(self._vocabulary.is_text, prompt.token_ids[-count:])) and (tail := self._tail(prompt, count)):
                 nexts = (index.first_token(rest[:1]) for rest in index.continuations(tail))
                 if any(each is None or mask[each >> 5] >> (each & 31) & 1 for each in nexts):
                     yield count
@@ -168,10 +168,6 @@ class FirstTokens(LogitsProcessor):
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if input_ids.shape[1] != self._prompt_length:
             return scores
-        banned = torch.zeros_like(scores, dtype=torch.bool)
-        for prompt, rows in zip(self._prompts, banned.chunk(len(self._prompts)), strict=True):
-            if prompt.first_tokens:
-                rows.fill_(True)[:, [token_id for token_id in prompt.first_tokens if token_id < scores.shape[1]]] = (
-                    False
-                )
-        return scores.masked_fill(banned, -torch.inf)
+        rows = len(scores) // len(self._prompts)
+        only = [prompt.first_tokens for prompt in self._prompts for _ in range(rows)]
+        return restricted(scores, only, [()] * len(only))

@@ -27,6 +27,10 @@ class ModelInput:
     starts_answer: bool = field(default=False, compare=False)
     """The prompt is a chat, and the first new token is the first of the caller's own guide."""
 
+    @property
+    def length(self) -> int:
+        return self.media.length if self.media else len(self.token_ids)
+
 
 class InputBuilder:
     def __init__(
@@ -100,7 +104,7 @@ class InputBuilder:
         return (list(run) for _, run in runs)
 
     def needs_apart(self, inputs: Sequence[ModelInput], new_tokens: int) -> bool:
-        lengths = {each.media.length if each.media else len(each.token_ids) for each in inputs}
+        lengths = {each.length for each in inputs}
         return len(inputs) > 1 and needs_rows_apart(self._model, lengths, new_tokens)
 
     def tensors(self, inputs: Sequence[ModelInput], pad_id: int) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from transformers import StoppingCriteriaList
 from gen_client.backtracking.base import Backtracker
 from gen_client.backtracking.choosing import Chooser
 from gen_client.backtracking.editor import Editor
-from gen_client.backtracking.options import Options, options_of
+from gen_client.backtracking.options import OptionSet, options_of
 from gen_client.backtracking.rewriting import Rewriter
 from gen_client.backtracking.weighing import Question, Weigher, most_extra_tokens
 from gen_client.client import CompiledGuide, MaskClient
@@ -49,15 +49,10 @@ class PreparedPrompt:
     start: Matcher | None
     """Never advanced: rows fork it."""
     may_heal: bool = False
-    options: Options | None = None
+    options: OptionSet | None = None
     """Those of the caller's guide, if they are to be scored."""
     is_bare_answer: bool = False
     """A chat asks for a value with nothing around it. A lead-in comes before that, at once or after the model talks."""
-
-    @property
-    def question(self) -> Question:
-        texts, is_json = self.options or ((), False)
-        return Question(self.input.text, self.options, follow_up(texts, is_json) if self.is_bare_answer else "")
 
 
 class Job:
@@ -106,8 +101,8 @@ class Job:
         given = None if guide is None else guide.guide
         describes = self._options["describe"]
         options = self._scored_options(guide) if guide and not prefix and self._plan.has(Feature.WEIGHING) else None
-        is_chat = not (self._encoder.is_raw(prompt) or is_token_ids(prompt))
-        is_bare = guide is not None and describes and is_chat and is_continued and self._takes_lead_in(guide)
+        starts_turn = is_continued and not prefix and self._encoder.starts_turn(prompt)
+        is_bare = guide is not None and describes and starts_turn and self._takes_lead_in(guide)
         # Shown a list of options, a small model takes the first. So those that are scored are told only if it talks.
         model_input = self._inputs.build(
             prompt,
@@ -151,9 +146,10 @@ class Job:
         healed = iter(self._healer.healed(whole))
         requests = [self._with_healed(each, next(healed)) if each.may_heal else each for each in requests]
         inputs, copies = [request.input for request in requests], self.sequences_per_prompt
-        if self._plan.has(Feature.OWN_LOOP) and copies > 1 and self._inputs.needs_apart(inputs * copies, self._limit):
+        room = self._room(requests)
+        if self._plan.has(Feature.OWN_LOOP) and copies > 1 and self._inputs.needs_apart(inputs * copies, room):
             return [self._start([request], 1) for request in requests for _ in range(copies)]
-        batches = self._inputs.batches(inputs, self._limit)
+        batches = self._inputs.batches(inputs, room)
         return [self._start([requests[at] for at in batch], copies) for batch in batches]
 
     def _start(self, requests: Sequence[PreparedPrompt], copies: int) -> DecodingLoop:
@@ -161,9 +157,7 @@ class Job:
         inputs = self._inputs.tensors([request.input for request in requests], self._pad_id)
         expanded = [request for request in requests for _ in range(copies)]
         if plan.has(Feature.OWN_LOOP):
-            # A static cache is sized by this, and must also hold what joins the prompt or is looked ahead at.
-            extra = max(most_extra_tokens(request.question) for request in requests)
-            room = self._limit + extra * plan.has(Feature.FREE_POSITIONS)
+            room = self._room(requests)  # A static cache is sized by it.
             kwargs = self._kwargs | inputs | {"num_return_sequences": copies, "max_new_tokens": room}
             processors, criteria = [*self._processors, MaskSlot()], StoppingCriteriaList(self._criteria)
             call = prepare(self._model, logits_processor=processors, stopping_criteria=criteria, **kwargs)
@@ -203,6 +197,20 @@ class Job:
         tokens = TokenText(vocabulary, continues=bool(request.prefix), lead=request.healed.lead)
         return Transcript(tokens, self._eos_ids, self._stops, follower, request.guide, request.prefix, block)
 
+    def _question(self, request: PreparedPrompt) -> Question:
+        """The model may talk before a bare value, if its context has room for that."""
+        texts, is_json = request.options or ((), False)
+        question = Question(request.input.text, request.options, follow_up(texts, is_json))
+        context = getattr(self._model.config.get_text_config(decoder=True), "max_position_embeddings", None)
+        length = request.input.length + self._limit + most_extra_tokens(question)
+        return question if request.is_bare_answer and length <= (context or length) else replace(question, follow_up="")
+
+    def _room(self, requests: Sequence[PreparedPrompt]) -> int:
+        """The most tokens that the model reads after a prompt, with what joins that or is looked ahead at."""
+        if not self._plan.has(Feature.WEIGHING):
+            return self._limit + self._plan.has(Feature.FREE_POSITIONS)
+        return self._limit + max(most_extra_tokens(self._question(request)) for request in requests)
+
     def _row(self, plan: Plan, request: PreparedPrompt, limit: int, sampler: Sampler) -> Row:
         transcript, client = self._transcript(request), self._client
         generator = self._seeds.next_generator(self._model.device)
@@ -213,7 +221,7 @@ class Job:
             draw = functools.partial(sampler.draw, generator=generator) if sampler.samples else None
             editor, needs_lead = Editor(transcript, client, limit), bool(request.healed.first_tokens)
             chooser = Chooser(editor, draw, reads_trees=plan.has(Feature.TREE_ATTENTION), needs_lead=needs_lead)
-            backtracker = Weigher(editor, chooser, request.question)
+            backtracker = Weigher(editor, chooser, self._question(request))
         joins_space = request.is_bare_answer and plan.has(Feature.FREE_POSITIONS) and not plan.rules.rules
         settings = RowSettings(client.vocabulary, limit, self._options["fit"], joins_space)
         return Row(transcript, request.healed, request.input.text, settings, backtracker, generator)
@@ -258,7 +266,7 @@ class Job:
         return is_unfinished or transcript.follower.rejected is not None
 
 
-def _valid_options(compiled: CompiledGuide) -> Options | None:
+def _valid_options(compiled: CompiledGuide) -> OptionSet | None:
     """A schema may list a value that another of its keywords rules out."""
 
     def is_valid(text: str) -> bool:

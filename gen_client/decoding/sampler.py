@@ -51,7 +51,7 @@ class Sampler:
         raw = logits.to(torch.float32)
         scores = self._penalties(ids, raw.clone()) if self._penalties else raw
         if any(pick.banned or pick.only for pick in picks):
-            scores = _restricted(scores, picks)
+            scores = restricted(scores, [pick.only for pick in picks], [pick.banned for pick in picks])
         followers = [pick.follower for pick in picks]
         masked = self.masker.apply(followers, scores) if any(each.matcher for each in followers) else scores
         favourites = scores.argmax(dim=-1)
@@ -93,10 +93,11 @@ def _drawn(chances: torch.Tensor, generator: torch.Generator | None) -> torch.Te
     return torch.multinomial(chances if generator is None else chances.to(generator.device), 1, generator=generator)
 
 
-def _restricted(scores: torch.Tensor, picks: Sequence[Pick]) -> torch.Tensor:
-    banned, width = torch.zeros_like(scores, dtype=torch.bool), scores.shape[1]
-    for pick, row in zip(picks, banned, strict=True):
-        if pick.only:
-            row.fill_(True)[[token_id for token_id in pick.only if token_id < width]] = False
-        row[[token_id for token_id in pick.banned if token_id < width]] = True
-    return scores.masked_fill(banned, -torch.inf)
+def restricted(scores: torch.Tensor, only: Sequence[Sequence[int]], banned: Sequence[Collection[int]]) -> torch.Tensor:
+    """Each row without its banned tokens, and with only those that are listed for it, if any are."""
+    is_out, width = torch.zeros_like(scores, dtype=torch.bool), scores.shape[1]
+    for row, listed, left_out in zip(is_out, only, banned, strict=True):
+        if listed:
+            row.fill_(True)[[token_id for token_id in listed if token_id < width]] = False
+        row[[token_id for token_id in left_out if token_id < width]] = True
+    return scores.masked_fill(is_out, -torch.inf)

@@ -14,7 +14,7 @@ from gen_client.decoding.inputs import InputBuilder, ModelInput
 from gen_client.decoding.model.call import Model, prepare_for_scoring
 from gen_client.decoding.model.runner import ModelRunner, Request
 from gen_client.guides.kinds import Regex
-from gen_client.prompts.encoding import Prompt, PromptEncoder, is_token_ids, listed_prompts
+from gen_client.prompts.encoding import Prompt, PromptEncoder, listed_prompts
 from gen_client.prompts.turn import TurnRequest
 
 _ANSWER = Regex(".+")
@@ -70,8 +70,9 @@ def score(
     builder = InputBuilder(model, client, encoder, {}, fetches_media=fetch_media)
     pairs = []
     for prompt in listed:
-        is_chat = not (encoder.is_raw(prompt) or is_token_ids(prompt))
-        request = TurnRequest(_ANSWER, reasoning=False if is_chat and encoder.is_told_to_think else None)
+        request = TurnRequest(
+            _ANSWER, reasoning=False if encoder.is_chat(prompt) and encoder.is_told_to_think else None
+        )
         pairs += _split(model, client, functools.partial(builder.build, prompt, request), choices)
     logprobs = _logprobs(model, builder, pairs, client.vocabulary.eos_ids[0], batch_size)
     results = []

@@ -76,6 +76,13 @@ class PromptEncoder:
     def is_raw(self, prompt: Prompt) -> bool:
         return isinstance(prompt, str) and (self._raw or not self._has_template)
 
+    def is_chat(self, prompt: Prompt) -> bool:
+        return not (self.is_raw(prompt) or is_token_ids(prompt))
+
+    def starts_turn(self, prompt: Any) -> bool:
+        """It is a chat, and the model does not go on with a message of its own."""
+        return self.is_chat(prompt) and (isinstance(prompt, str) or prompt[-1]["role"] != "assistant")
+
     def turn_after(self, text: str, request: TurnRequest) -> Turn:
         """For a prompt that is not rendered."""
         return fit_turn(self._conventions, replace(self._with_format(request), is_raw=True), text)

@@ -49,15 +49,23 @@ def value_phrase(place: Place) -> Phrase | None:
     types = place.types() - {"null"}
     if place.values() is not None:
         return Phrase("true or false") if types == {"boolean"} else None
-    if types & {"integer", "number"}:
+    # A Decimal may be a number or a string with a pattern. No one phrase is true of any other union.
+    kinds = [part for part, _ in place.parts if part.get("type") not in (None, "null")]
+    has_plain_string = any(part["type"] == "string" and not part.keys() & {"format", "pattern"} for part in kinds)
+    if len(kinds) > 1 and has_plain_string and not place.said(QUOTE):
+        return None
+    is_number = types - {"string"} <= {"integer", "number"} and types != {"string"} and bool(types)
+    if is_number and ("string" not in types or place.said("pattern")):
         bounds = [f"{word} {bound}" for word, bound in _bounds(place).items()]
         return Phrase(" ".join([_TYPES["number" if "number" in types else "integer"], *bounds]))
     if types == {"array"}:
         item = place.item()
-        inner = None if item.types() == {"array"} else value_phrase(item)
+        inner = None if "array" in item.types() else value_phrase(item)
         if inner is None:
             return Phrase("a list of strings" if item.types() == {"string"} else "a list")
         return inner._replace(text=f"a list in which each item is {inner.text}")
+    if types - {"string"}:
+        return None
     if place.said(QUOTE):
         return Phrase(_QUOTATION, is_spelling=True)
     if len(formats := place.said("format")) == 1 and isinstance(formats[0], str):

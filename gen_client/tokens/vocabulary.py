@@ -33,6 +33,10 @@ class Vocabulary:
     drops_first_space: bool = False
     """Decoding drops one leading space of the first token."""
 
+    def is_text(self, token_id: int) -> bool:
+        """It is an ordinary token. A model may have more ids than its tokenizer."""
+        return token_id < len(self.tokens) and token_id not in self.special_ids and token_id not in self.eos_ids
+
     def message(self) -> guide_pb2.Vocabulary:
         return guide_pb2.Vocabulary(
             tokens=self.tokens,

@@ -1,4 +1,5 @@
 import datetime
+import re
 from typing import Annotated, Literal
 
 import pytest
@@ -119,3 +120,12 @@ def test_a_prefix_or_a_continued_answer_gets_no_lead_in(shown):
     assert shown("Go on.", Json(int), prefix="1").endswith("assistant\n1")
     chat = [{"role": "user", "content": "Go on."}, {"role": "assistant", "content": "It is"}]
     assert shown(chat, Json(int)).endswith("assistant\nIt is")
+
+
+@pytest.mark.parametrize(
+    "schema", [int | str, datetime.date | str, {"type": ["array", "null"], "items": {"$ref": "#"}}], ids=str
+)
+def test_a_union_is_not_told_as_one_of_its_branches(shown, schema):
+    assert not {"integer", "YYYY", "answer is"} & set(
+        re.findall("integer|YYYY|answer is", shown("Go on.", Json(schema)))
+    )

@@ -62,6 +62,11 @@ MEANT = [
     (DATE, '"12/25/2026"', {}, "2026-12-25"),
     (DATE, '"March 9th, 2026"', {}, "2026-03-09"),
     (DATE, '"03/04/2025"', {"2025-0": '4-03"}'}, "2025-04-03"),
+    (STRING | {"format": "date-time"}, '"2025-06-23 14:00:00-05:00"', {}, "2025-06-23T14:00:00-05:00"),
+    (INTEGER | {"minimum": 0, "maximum": 100}, "7.5", {"7 ": "}"}, 7),
+    ({"type": "array", "items": INTEGER, "maxItems": 2}, "[100,200,300]", {"200]": "}"}, [100, 200]),
+    ({"type": "array", "items": STRING}, '["a", 5]', {'"a", "': '5"]}'}, ["a", "5"]),
+    ({"type": "array", "items": BOOLEAN}, '[true, "No"]', {", false": "]}"}, [True, False]),
     (pattern(r"\d\d:\d\d"), '"7:45 pm"', {}, "19:45"),
     (pattern(r"\d{10}"), '"617-555-0175"', {}, "6175550175"),
     (pattern(r"\d{3}-\d{4}"), '"555.0175"', {}, "555-0175"),
@@ -173,6 +178,25 @@ def test_an_option_that_begins_another_is_counted_once(scripted, embedded):
     result = both_ways(model, embedded, Choice(["Yes", "Yes, it is", "No"]))
     assert result.value == "Yes"
     assert result.probabilities == pytest.approx({"Yes": 0.4, "Yes, it is": 0.25, "No": 0.35}, abs=1e-3)
+
+
+def test_an_option_counts_though_more_words_follow_it(scripted, embedded):
+    model = scripted({"Mood:": {" good overall": 0.9, " bad.": 0.1}, TURN: {"No because": 0.9, "yes.": 0.1}})
+    result = both_ways(model, embedded, Choice(["good", "bad"]), "Mood:", raw=True)
+    assert result.probabilities == pytest.approx({"good": 0.9, "bad": 0.1}, abs=1e-3)
+    assert both_ways(model, embedded, Concat(Choice(["yes", "no"]), " because")).value == "no"
+
+
+def test_the_model_does_not_talk_past_its_context(make_tiny_model, embedded):
+    result = generate(
+        make_tiny_model("gpt2", n_positions=48), embedded, "Hi", guide=Choice(["a", "b"]), max_new_tokens=4
+    )
+    assert result.prompt.endswith(TURN) and result.is_complete
+
+
+def test_apostrophes_stay_in_a_copy_that_a_stream_has_given_out(scripted, embedded):
+    model = scripted({TURN: '{"a": "Click \'Go\' in C:\\dir"}', "\\\\dir": '"}'})
+    assert both_ways(model, embedded, fields(a=STRING), 'Click "Go" in C:\\dir').value == {"a": "Click 'Go' in C:\\dir"}
 
 
 def test_many_options_are_scored_in_one_pass(scripted, embedded):
