@@ -59,20 +59,20 @@ void TokenCounter::prefixes(const Trie& trie, std::string_view text, std::vector
 }
 
 u32 TokenCounter::tokens_in(u32 node, u32 word, u32 depth) {
-  if (auto known = suffix_counts_.find(node); known != suffix_counts_.end()) return known->second[word][depth];
-  Lists<u32> all;
-  std::vector<u32> counts, tokens;
-  for (std::string_view text : program_.words(node).items) {
-    counts.assign(text.size(), kUnbounded), counts.push_back(0);
-    for (size_t at = text.size(); at--;) {
-      prefixes(vocabulary_.trie(), text.substr(at), tokens);
-      for (u32 token : tokens)
-        counts[at] = std::min(counts[at], saturating_add(counts[at + vocabulary_.text(token).size()], 1));
+  if (const u32* known = word_numbers_.find(pair_key(node, word))) return suffix_counts_[*known][depth];
+  std::string_view text = program_.words(node).items[word];
+  const Trie& trie = vocabulary_.trie();
+  std::vector<u32> counts(text.size() + 1, kUnbounded);
+  counts.back() = 0;
+  for (size_t begin = text.size(); begin--;) {
+    u32 reached = Trie::kRoot;
+    for (size_t at = begin; at < text.size() && (reached = trie.child(reached, text[at])) != kNone; spend(4)) {
+      if (++at; token_at(trie, reached) != kNone)
+        counts[begin] = std::min(counts[begin], saturating_add(counts[at], 1));
     }
-    all.add(counts);
   }
-  bytes_ += 96 + all.bytes();
-  return (suffix_counts_[node] = std::move(all))[word][depth];
+  word_numbers_.set(pair_key(node, word), suffix_counts_.add(counts));
+  return counts[depth];
 }
 
 TokenGraph TokenCounter::build_graph(const Lexeme& lexeme) const {

@@ -32,7 +32,7 @@ class TokenCounter {
   bool spells_every_character() const { return lost_characters_.empty(); }
   bool spells(std::string_view text) const;
 
-  size_t bytes() const { return bytes_; }
+  size_t bytes() const { return bytes_ + word_numbers_.bytes() + suffix_counts_.bytes(); }
 
  private:
   u32 token_at(const Trie& trie, u32 node) const;
@@ -43,7 +43,8 @@ class TokenCounter {
   const Vocabulary& vocabulary_;
   const Program& program_;
   std::vector<std::string_view> lost_characters_;
-  std::unordered_map<u32, Lists<u32>> suffix_counts_;                  // By node, and then by word and depth.
+  FlatMap word_numbers_;                                               // By node and word.
+  Lists<u32> suffix_counts_;                                           // By word number and depth.
   std::unordered_map<u64, std::shared_ptr<const TokenGraph>> graphs_;  // By lexeme.
   size_t bytes_ = 0;
 };

@@ -77,10 +77,10 @@ BoundAutomaton::BoundAutomaton(std::string_view bytes, const Alphabet& alphabet)
   if (!alphabet.is_everything()) restrict_to(alphabet);
   for (Row& row : rows_) row.tabulate();
   for (u32 number : row_of_) rows_[number].state_count++;
-  find_states_that_take_everything();
+  find_sure_lengths();
 }
 
-void BoundAutomaton::find_states_that_take_everything() {
+void BoundAutomaton::find_sure_lengths() {
   std::vector<bool> is_full;
   for (const Row& row : rows_) {
     u32 characters = 0;
@@ -91,7 +91,7 @@ void BoundAutomaton::find_states_that_take_everything() {
   LengthGraph to_gaps = lengths_.graph();
   for (u32 state = 0; state < size(); state++) to_gaps.accepting[state] = !is_full[row_of_[state]];
   Lengths ways(std::move(to_gaps));
-  for (u32 state = 0; state < size(); state++) takes_everything_.push_back(!ways.is_live(state));
+  for (u32 state = 0; state < size(); state++) sure_lengths_.push_back(ways.least(state, {}));
 }
 
 u32 BoundAutomaton::agreement(u32 first, u32 second, u32 enough) const {
@@ -226,7 +226,7 @@ u32 BoundAutomaton::count_words(u32 state, Window window, u32 cap) const {
 }
 
 size_t BoundAutomaton::bytes() const {
-  size_t total = bytes_of(rows_) + bytes_of(row_of_) + lengths_.bytes() + takes_everything_.size() / 8;
+  size_t total = bytes_of(rows_) + bytes_of(row_of_) + lengths_.bytes() + bytes_of(sure_lengths_);
   for (const Row& row : rows_) total += bytes_of(row.ranges);
   return total;
 }

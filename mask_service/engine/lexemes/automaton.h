@@ -82,8 +82,9 @@ class BoundAutomaton {
   // A number of characters, at most `enough`, up to which every text is as live and as accepted from one state as from
   // the other. It may be less than the true number.
   u32 agreement(u32 first, u32 second, u32 enough) const;
-  // Whether every text stays alive from this state on.
-  bool takes_everything(u32 state) const { return state < takes_everything_.size() && takes_everything_[state]; }
+  // Every text of up to this many characters stays alive from the state. It is kUnbounded if every text does.
+  u32 sure_length(u32 state) const { return state < sure_lengths_.size() ? sure_lengths_[state] : 0; }
+  bool takes_everything(u32 state) const { return sure_length(state) == kUnbounded; }
 
   // How many words of a length in the window lead from the state to acceptance, or `cap` if that is less.
   u32 count_words(u32 state, Window window, u32 cap) const;
@@ -114,14 +115,14 @@ class BoundAutomaton {
     return std::ranges::lower_bound(row(state).ranges, character, {}, &Edge::last);
   }
   void restrict_to(const Alphabet& alphabet);
-  void find_states_that_take_everything();
+  void find_sure_lengths();
   template <class KeepSlots>
   void rebuild(KeepSlots keep);
 
   std::vector<Row> rows_;
   std::vector<u32> row_of_;
   Lengths lengths_;
-  std::vector<bool> takes_everything_;
+  std::vector<u32> sure_lengths_;  // Empty if they are all 0.
 };
 
 }  // namespace maskwire

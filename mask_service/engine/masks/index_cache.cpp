@@ -190,6 +190,9 @@ IndexCache::IndexPtr IndexCache::free_index(const Frontier& frontier, const Lexe
       if (similarity.characters > like->most_characters) return cache_->insert(key, like, like->bytes());
     }
   }
+  if (u32 fallback = may_be_wide ? default_state(frontier, lexeme, position.state) : kNone; fallback != kNone) {
+    if (free_index(frontier, lexeme, {fallback}, exits)->is_wide) return note_wide();
+  }
   std::optional<Walk> walk =
       walk_narrow(frontier, lexeme, position, exits, may_be_wide ? vocabulary_.mask_words() / kWordsPerNode : SIZE_MAX);
   if (!walk) return note_wide();
@@ -207,8 +210,9 @@ IndexCache::IndexPtr IndexCache::wide_index(Similarity similarity, const Frontie
                                             Position position, const FollowSet& follow_set) {
   std::string key = key_with({KeyKind::kWideIndex, frontier, lexeme, position}, follow_set);
   if (auto known = cache_->find<Index>(key)) return known;
-  if (IndexPtr derived = from_similar_state(similarity, frontier, lexeme, position, follow_set))
-    return cache_->insert(key, derived, derived->bytes());
+  IndexPtr cheap = from_similar_state(similarity, frontier, lexeme, position, follow_set);
+  if (cheap || (cheap = from_default_state(frontier, lexeme, position, follow_set)))
+    return cache_->insert(key, cheap, cheap->bytes());
   SlicePlan planned = plan(frontier, lexeme, position, follow_set, false);
   Walk walk = walk_plan(*frontier.trie, planned, lexeme, position, follow_set.bytes);
   IndexPtr index = store(key, *frontier.trie, mask_of(*frontier.trie, walk, planned.slices), std::move(walk.exits), 0);

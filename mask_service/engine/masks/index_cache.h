@@ -83,7 +83,13 @@ class IndexCache {
                       const FollowSet& follow_set);
   IndexPtr store(std::string_view key, const Trie& trie, Mask inside, std::vector<u32> exits, u32 most_characters);
 
-  // These two are in similar_states.cpp. The index is null if the similar state has none to derive it from.
+  // These are in similar_states.cpp. An index is null if there is none to derive it from.
+  // The state that loops on most letters, and to which they lead from this one, or kNone.
+  u32 default_state(const Frontier& frontier, const Lexeme& lexeme, u32 state) const;
+  IndexPtr from_default_state(const Frontier& frontier, const Lexeme& lexeme, Position position,
+                              const FollowSet& follow_set);
+  IndexPtr derived(const Index& source, const DualBitset& agreed, SlicePlan planned, const Frontier& frontier,
+                   const Lexeme& lexeme, Position position, const FollowSet& follow_set);
   Similarity last_similar(const Frontier& frontier, const Lexeme& lexeme, u32 state);
   IndexPtr from_similar_state(Similarity similarity, const Frontier& frontier, const Lexeme& lexeme, Position position,
                               const FollowSet& follow_set);

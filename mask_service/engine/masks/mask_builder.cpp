@@ -67,9 +67,9 @@ void MaskBuilder::lay_out(std::span<const Config> configs, bool first, MaskLayou
 
 // Empties the state of a traversal.
 void MaskBuilder::release() {
-  layout_ = nullptr, continuations_ = 0;
   pending_.clear(), held_.clear(), bases_.clear(), listed_.clear(), doubtful_.clear(), sets_.clear();
-  if (visited_.size()) visited_ = {}, exits_followed_ = {};
+  if (continuations_ > kContinuationsBeforeMemo) visited_ = {}, exits_followed_ = {};
+  layout_ = nullptr, continuations_ = 0;
   if (bytes_of(listed_) + bytes_of(doubtful_) > kMaxIdleScratchBytes)
     listed_.shrink_to_fit(), doubtful_.shrink_to_fit();
 }
@@ -109,7 +109,8 @@ bool MaskBuilder::is_new(const Frontier& frontier, const What& what, Trust trust
 
 void MaskBuilder::resume(const Continuation& from) {
   continuations_++;
-  if (!is_new(*from.frontier, std::array{from.stack, from.result}, from.trust)) return;
+  bool is_checked = summarises(from.trust) && from.result == kNone;  // By `include`.
+  if (!is_checked && !is_new(*from.frontier, std::array{from.stack, from.result}, from.trust)) return;
   if (summarises(from.trust) && resume_by_summaries(from)) return;
   Follow follow = pushdown_.follow(from.stack, from.result);
   if (follow.can_end && from.frontier->is_root()) add(vocabulary_.eos_ids(), Trust::kExact);
@@ -128,6 +129,7 @@ bool MaskBuilder::resume_by_summaries(const Continuation& from) {
       if (from.frontier->is_root()) sets_.push_back(eos_set_);
     } else if (auto summary = summaries_->of_frame(pushdown_.frame(id), *from.frontier, from.result)) {
       include(*summary, pushdown_.frame(id).parent);
+
     } else {
       return false;
     }
@@ -138,13 +140,16 @@ bool MaskBuilder::resume_by_summaries(const Continuation& from) {
 void MaskBuilder::include(const Summaries::Summary& summary, u32 stack) {
   if (summary.tokens != kNone) sets_.push_back(summary.tokens);
   if (summary.tokens != kNone && layout_) layout_->summarised.push_back({summary.cost, stack});
-  if (summary.exits && continuations_ > kContinuationsBeforeMemo) {
-    if (exits_followed_.find(pair_key(stack, summary.exits))) return;
-    exits_followed_.set(pair_key(stack, summary.exits), true);
-  }
+
   spend(3 * summaries_->exits(summary).size());
-  for (Summaries::Exit exit : summaries_->exits(summary))
+  for (Summaries::Exit exit : summaries_->exits(summary)) {
+    // In an ambiguous grammar most exits are repeats. Those without a barrier have a short key, and are dropped here.
+    if (exit.barrier == kNone && continuations_ > kContinuationsBeforeMemo) {
+      if (exits_followed_.find(pair_key(stack, exit.frontier))) continue;
+      exits_followed_.set(pair_key(stack, exit.frontier), true);
+    }
     pending_.push_back({&summaries_->frontier(exit), stack, exit.barrier, Trust::kExact});
+  }
 }
 
 void MaskBuilder::add(std::span<const u32> tokens, Trust trust) {

@@ -133,7 +133,7 @@ class MaskBuilder {
   std::vector<u32> doubtful_;
   std::vector<u32> sets_;  // From summaries.
   Interner<u32> visited_;
-  FlatMap exits_followed_;  // By stack node and list of exits.
+  FlatMap exits_followed_;  // By stack node and frontier.
   size_t continuations_ = 0;
 };
 

@@ -200,7 +200,15 @@ SlicePlan SlicePlanner::plan(const Frontier& frontier, const Lexeme& lexeme, u32
       }
       if (size * kWordsPerToken < inverted_index_.mask_words() && heads.count(128, 64 * u32(heads.words().size())) < 32)
         continue;
-      Chain after = chain(lexeme, lexeme.automaton().target(state, slot));
+      u32 target = lexeme.automaton().target(state, slot);
+      if (u32 sure = by_length ? 0 : lexeme.automaton().sure_length(target); sure > 1) {
+        // Under a search such as `[0-9a-f]{32}`, the state depends on every character, but no short token can die.
+        Chain all = chain_of_everything(lexeme);
+        DualBitset members = inverted_index_.no_longer_than(std::min(sure, InvertedIndex::kMaxLength - 1) + 1);
+        std::ranges::transform(members, *holders(false, heads), members.begin(), std::bit_and{});
+        settle(members, {{}, 0, all.states}, all, follow_set, by_length, plan);
+      }
+      Chain after = chain(lexeme, target);
       if (can_settle(after)) settle(*holders(false, heads), {{}, 0, after.states}, after, follow_set, by_length, plan);
     }
     return plan;
