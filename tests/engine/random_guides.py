@@ -4,7 +4,7 @@ import json
 
 from compiler.grammar.earley import random_grammar, written
 from engine import samples
-from gen_client import Choice, Concat, Grammar, Json, Regex, Repeat, Tag, Tagged
+from gen_client import Choice, Concat, Grammar, Json, Regex, Repeat, Tag, Tagged, Text
 from harness.corpus import own_grammars
 
 CLASSES = [
@@ -97,7 +97,13 @@ def grammar_with_json(random):
 
 
 def any_guide(random):
-    match random.randrange(12):
+    match random.randrange(13):
+        case 12:
+            # Searches, whose states nearly every character changes.
+            pattern = random.choice(["[0-9a-f]{5}", "[a-z]{33}", "in(ter)?n", "é[^a]{3},"])
+            keys = {"type": "object", "patternProperties": {pattern: BOOLEAN}, "additionalProperties": {"const": 1}}
+            text = Concat(Text(until=random.choice(WORDS)), Regex(random_pattern(random)))
+            return random.choice([Json(keys), Json({"type": "string", "not": {"pattern": pattern}}), text])
         case 0 | 1:
             return Concat(*(Regex(random_pattern(random)) for _ in range(random.randint(1, 3))))
         case 2:
