@@ -8,6 +8,7 @@ from .client import CompiledGuide as CompiledGuide
 from .client import MaskClient as MaskClient
 from .decoding.api import generate as generate
 from .decoding.api import stream as stream
+from .decoding.model.prompt_cache import PromptCache as PromptCache
 from .decoding.scoring import Score as Score
 from .decoding.scoring import score as score
 from .guides.base import Guide as Guide

@@ -83,7 +83,8 @@ def generate(
         fit: Close the output in time to satisfy the guide within `max_new_tokens`.
         raw: Keep strings out of the chat template.
         prefix: Text at the prompt's end that counts as already generated. It is added if the prompt lacks it.
-        jump_forward: Feed the tokens that the guide forces in one forward pass.
+        jump_forward: Feed the tokens that the guide forces, and a draft of the likely ones, in one forward pass.
+        cache: Keeps keys and values between calls, so that a prompt that begins as an earlier one reads only the rest.
         describe: Tell a chat what the guide demands, and lead in to a bare value.
         weigh: Score a choice's options, and go back where the masks overruled the model. False only masks.
         fetch_media: Open the paths and URLs that a chat's images and audio give as strings.
@@ -126,7 +127,7 @@ def generations(
 
     def loops(requests: Sequence[PreparedPrompt]) -> Iterator[DecodingLoop]:
         for start in range(0, len(requests), size):
-            for loop in job.start(requests[start : start + size]):
+            for loop in job.start(requests[start : start + size], requests[start + size : start + 2 * size]):
                 started.extend(loop.rows)
                 yield loop
 

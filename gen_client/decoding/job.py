@@ -19,11 +19,13 @@ from gen_client.decoding.healing import FirstTokens, HealedPrompt, Healer
 from gen_client.decoding.inputs import InputBuilder, ModelInput
 from gen_client.decoding.loop import DecodingLoop
 from gen_client.decoding.model.call import Model, PreparedCall, prepare, prepare_for_scoring, transformers_generate
+from gen_client.decoding.model.prefixes import Prefixes
 from gen_client.decoding.model.runner import ModelRunner
 from gen_client.decoding.plan import Feature, Plan, make_plan
 from gen_client.decoding.row import Row, RowSettings
 from gen_client.decoding.sampler import MaskSlot, Pick, Sampler
 from gen_client.decoding.seeds import Seeds
+from gen_client.drafts.drafter import Drafter, DraftRecord
 from gen_client.integrations.transformers.criteria import TranscriptCriteria
 from gen_client.integrations.transformers.generate_call import GenerateCall
 from gen_client.integrations.transformers.processor import GuideLogitsProcessor
@@ -70,6 +72,8 @@ class Job:
         self._budget = self._limit if options["fit"] else None
         self._healer = Healer(model, client, self._budget)
         self._seeds = Seeds(options["seed"])
+        self._prefixes = Prefixes(model, options["cache"], plan.config.prefill_chunk_size)
+        self._draft_record = DraftRecord(client)
         self._compile = functools.cache(client.compile)
         self._takes_lead_in = functools.cache(takes_lead_in)
         self._scored_options = functools.cache(_valid_options)
@@ -138,8 +142,11 @@ class Job:
         model_input = replace(request.input, token_ids=tuple(healed.token_ids))
         return replace(request, input=model_input, start=start, healed=healed)
 
-    def start(self, requests: Sequence[PreparedPrompt]) -> list[DecodingLoop]:
-        """One loop for a batch, or several if its rows must run apart. The rows of one prompt are adjacent."""
+    def start(self, requests: Sequence[PreparedPrompt], upcoming: Sequence[PreparedPrompt] = ()) -> list[DecodingLoop]:
+        """One loop for a batch, or several if its rows must run apart. The rows of one prompt are adjacent.
+
+        A start that the prompts share with those of the `upcoming` batch is kept for it.
+        """
         whole = [
             HealedPrompt(list(each.input.token_ids), each.guide, each.prefix) for each in requests if each.may_heal
         ]
@@ -148,11 +155,13 @@ class Job:
         inputs, copies = [request.input for request in requests], self.sequences_per_prompt
         room = self._room(requests)
         if self._plan.has(Feature.OWN_LOOP) and copies > 1 and self._inputs.needs_apart(inputs * copies, room):
-            return [self._start([request], 1) for request in requests for _ in range(copies)]
+            return [self._start([request], 1, ()) for request in requests for _ in range(copies)]
         batches = self._inputs.batches(inputs, room)
-        return [self._start([requests[at] for at in batch], copies) for batch in batches]
+        return [self._start([requests[at] for at in batch], copies, upcoming) for batch in batches]
 
-    def _start(self, requests: Sequence[PreparedPrompt], copies: int) -> DecodingLoop:
+    def _start(
+        self, requests: Sequence[PreparedPrompt], copies: int, upcoming: Sequence[PreparedPrompt]
+    ) -> DecodingLoop:
         plan = self._plan if requests[0].input.media is None else self._media_plan()
         inputs = self._inputs.tensors([request.input for request in requests], self._pad_id)
         expanded = [request for request in requests for _ in range(copies)]
@@ -163,7 +172,7 @@ class Job:
             call = prepare(self._model, logits_processor=processors, stopping_criteria=criteria, **kwargs)
             sampler = self._sampler(plan, call.processors, call.config.do_sample)
             rows = [self._row(plan, request, self._limit, sampler) for request in expanded]
-            return self._loop(plan, call, sampler, rows, any(request.options for request in requests))
+            return self._loop(plan, call, sampler, rows, expanded, upcoming)
 
         # The other modes keep no log-probabilities, or whole rows of them, so their output is scored afterwards.
         sampler, rows = self._sampler(plan, [], samples=False), []
@@ -172,24 +181,37 @@ class Job:
             rows[-1].queue.extend(token_ids)
         if copies > 1:
             inputs = self._inputs.tensors([request.input for request in expanded], self._pad_id)
-        return self._loop(plan, prepare_for_scoring(self._model, inputs, self._pad_id, self._limit), sampler, rows)
+        return self._loop(
+            plan, prepare_for_scoring(self._model, inputs, self._pad_id, self._limit), sampler, rows, expanded, ()
+        )
 
     def _sampler(self, plan: Plan, processors: Sequence[Any], samples: bool) -> Sampler:
         masker = Masker(self._client, self._extra_eos)
         return Sampler(masker, processors, samples=samples, free_positions=plan.has(Feature.FREE_POSITIONS))
 
     def _loop(
-        self, plan: Plan, call: PreparedCall, sampler: Sampler, rows: list[Row], has_options: bool = False
+        self,
+        plan: Plan,
+        call: PreparedCall,
+        sampler: Sampler,
+        rows: list[Row],
+        requests: Sequence[PreparedPrompt],
+        upcoming: Sequence[PreparedPrompt],
     ) -> DecodingLoop:
         runner = ModelRunner(
             self._model,
             call,
             moves_rows=plan.has(Feature.MOVING_ROWS),
             is_ragged=plan.has(Feature.RAGGED_ROWS),
-            expects_rewinds=has_options or bool(plan.rules.rules),
+            expects_rewinds=bool(plan.rules.rules) or any(request.options for request in requests),
         )
+        prefixes = self._prefixes if plan.has(Feature.PREFIX_REUSE) else None
+        if prefixes is not None:
+            later = [request.input.token_ids for request in upcoming if request.input.media is None]
+            prefixes.preload(runner, [request.input.token_ids for request in requests], later)
         idle = Pick(GuideFollower(None, self._client.vocabulary, self._extra_eos), queued=self._pad_id)
-        return DecodingLoop(plan, runner, sampler, call.criteria, rows, idle, is_remote=self._client.target is not None)
+        is_remote = self._client.target is not None
+        return DecodingLoop(plan, runner, sampler, call.criteria, rows, idle, is_remote=is_remote, prefixes=prefixes)
 
     def _transcript(self, request: PreparedPrompt) -> Transcript:
         vocabulary, block = self._client.vocabulary, request.input.turn.block
@@ -224,7 +246,8 @@ class Job:
             backtracker = Weigher(editor, chooser, self._question(request))
         joins_space = request.is_bare_answer and plan.has(Feature.FREE_POSITIONS) and not plan.rules.rules
         settings = RowSettings(client.vocabulary, limit, self._options["fit"], joins_space)
-        return Row(transcript, request.healed, request.input.text, settings, backtracker, generator)
+        drafter = Drafter(self._draft_record, request.input.text) if plan.has(Feature.DRAFTS) else None
+        return Row(transcript, request.healed, request.input.text, settings, backtracker, generator, drafter)
 
     def _run_transformers(self, requests: Sequence[PreparedPrompt], inputs: Mapping[str, Any]) -> list[list[int]]:
         """The new tokens of each sequence, from transformers' own loop."""

@@ -1,7 +1,7 @@
 """The decoding loop for greedy search and sampling.
 
 transformers' own loop adds exactly one token to every row at every step. Here a row asks for the logits along the
-tokens that it expects, such as forced ones, and uses them for as long as the tokens that it takes are those.
+tokens that it expects, forced or drafted, and uses them for as long as the tokens that it takes are those.
 """
 
 import functools
@@ -12,6 +12,7 @@ import torch
 from transformers import EosTokenCriteria, MaxLengthCriteria, MaxTimeCriteria
 
 from gen_client.backtracking.base import Branches
+from gen_client.decoding.model.prefixes import Prefixes
 from gen_client.decoding.model.runner import Logits, ModelRunner, Request
 from gen_client.decoding.plan import Feature, Plan
 from gen_client.decoding.row import Row
@@ -32,13 +33,14 @@ class DecodingLoop:
         idle: Pick,
         *,
         is_remote: bool,
+        prefixes: Prefixes | None = None,
     ) -> None:
         """`idle` is for a row that takes no token at a step."""
         self._runner, self._sampler, self._masker, self._idle = runner, sampler, sampler.masker, idle
         self.rows = rows
         self.is_refilled = plan.has(Feature.REFILLING)
         self._jumps, self._has_free_positions = plan.has(Feature.JUMP_FORWARD), plan.has(Feature.FREE_POSITIONS)
-        self._is_remote = is_remote
+        self._drafts, self._is_remote, self._prefixes = plan.has(Feature.DRAFTS), is_remote, prefixes
         self._criteria = [each for each in criteria if type(each) not in (MaxLengthCriteria, EosTokenCriteria)]
         self.draws_for_all_rows = sampler.samples and rows[0].generator is None
         """As transformers' loop does, ended rows included, so that `torch.manual_seed` gives the same samples."""
@@ -61,19 +63,46 @@ class DecodingLoop:
 
     def run_pass(self) -> None:
         live = self.live
-        self._prepare_masks([row for row in live if row.question is None])
-        requests = [None if row.is_over else row.request() for row in self.rows]
-        logits = self._runner.run(requests)
-        is_first = True
+        requests = self._drafted_requests(live) if self._drafts else self._requests(live)
+        logits, taken = self._runner.run(requests), 0
         while due := self._due(requests, logits):
-            self._step(min(due), due[min(due)], logits, is_first)
+            self._step(min(due), due[min(due)], logits, is_first=not taken)
             self._answer_branches()
-            is_first = False
+            taken += len(due[min(due)])
+        if self._runner.fed_tokens:
+            self._runner.throughput.count(self._runner.fed_tokens, taken)
+        for at, (row, request) in enumerate(zip(self.rows, requests, strict=True)):
+            if self._prefixes is not None and request is not None and row.is_over:
+                self._prefixes.keep(self._runner, at)
         if self._is_remote:  # A result says whether its text is complete, and each would ask in a message of its own.
             self._masker.request([row.transcript.follower for row in live if row.is_over])
             self._masker.wait()
 
-    def _prepare_masks(self, rows: Sequence[Row]) -> None:
+    def _drafted_requests(self, live: Sequence[Row]) -> list[Request | None]:
+        # Beside other rows, a token that would not pay by itself may ride in a column that does.
+        least = self._runner.throughput.least_chance(len(live)) / min(len(live), 2)
+        drafting, drafts = {row: row.drafting(least) for row in live}, {}
+        while drafting:
+            needs = {}
+            for row, steps in drafting.items():
+                try:
+                    needs[row] = next(steps)
+                    while not self._is_remote:
+                        next(steps)
+                except StopIteration as stop:
+                    drafts[row] = stop.value
+            if drafting := {row: steps for row, steps in drafting.items() if row not in drafts}:
+                self._masker.request_along(*zip(*(needs[row] for row in drafting), strict=True))
+                self._masker.wait()
+        requests = {row: row.request(drafts[row]) for row in live}
+        if self._is_remote:
+            masked = [(row.transcript.follower.matcher, requests[row]) for row in live if row.question is None]
+            along = {matcher: each.token_ids[each.first :] for matcher, each in masked if matcher is not None}
+            self._masker.request_along(list(along), list(along.values()))
+        return list(map(requests.get, self.rows))
+
+    def _requests(self, live: Sequence[Row]) -> list[Request | None]:
+        rows = [row for row in live if row.question is None]
         self._masker.request([row.transcript.follower for row in rows])
         # Looking for forced tokens now means waiting for the service in front of the pass, and not during it.
         # That is likely to save a pass only at the start, or if most rows are known to have some.
@@ -83,6 +112,7 @@ class DecodingLoop:
             self._masker.prepare_forced_meanwhile([row.transcript.follower for row in unknown])
         elif self._jumps:
             self._queue_forced_tokens(rows)
+        return [None if row.is_over else row.request() for row in self.rows]
 
     def _queue_forced_tokens(self, rows: Sequence[Row]) -> None:
         self._masker.prepare_forced([row.transcript.follower for row in rows if not row.queue])
@@ -102,7 +132,7 @@ class DecodingLoop:
 
     def _step(self, column: int, due: list[int], logits: Logits, is_first: bool) -> None:
         masked = [self.rows[at] for at in due if self.rows[at].question is None]
-        if not is_first:
+        if self._is_remote and not is_first:
             self._masker.request([row.transcript.follower for row in masked])
         self._masker.wait()
         if self._jumps:

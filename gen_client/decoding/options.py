@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from gen_client.backtracking.rewriting import Ban, Replace
+from gen_client.decoding.model.prompt_cache import PromptCache
 from gen_client.tokens.spans import Pattern
 
 
@@ -79,6 +80,7 @@ class Options(TypedDict, total=False):
     weigh: bool
     token_healing: bool
     fetch_media: bool
+    cache: PromptCache | None
     language: str
     task: str
     seed: int | None
@@ -97,6 +99,7 @@ DEFAULTS = Options(
     weigh=True,
     token_healing=True,
     fetch_media=False,
+    cache=None,
     seed=None,
     reasoning=None,
     chat_template_kwargs=None,

@@ -16,6 +16,7 @@ from transformers.generation.configuration_utils import GenerationMode
 
 from gen_client.backtracking.rewriting import Rules
 from gen_client.decoding.model.call import Model
+from gen_client.decoding.model.prompt_cache import PromptCache
 from gen_client.decoding.model.quirks import has_chunked_attention, has_state_in_modules, rope_switch
 from gen_client.decoding.options import DEFAULTS, AllOptions, Options
 
@@ -35,6 +36,9 @@ class Feature(Enum):
     RAGGED_ROWS = auto()
     """Each row is fed, and takes back, a number of tokens of its own."""
     TREE_ATTENTION = auto()
+    DRAFTS = auto()
+    PREFIX_REUSE = auto()
+    """A prompt's keys and values can come from an earlier pass over the same first tokens."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Plan:
 
 _OWN_PROCESSOR = "use model.generate() with a guide's logits_processor()"
 _REFUSED = {
-    **dict.fromkeys(("inputs_embeds", "custom_generate", "cache", "past_key_values", "synced_gpus"), _OWN_PROCESSOR),
+    **dict.fromkeys(("inputs_embeds", "custom_generate", "past_key_values", "synced_gpus"), _OWN_PROCESSOR),
     **dict.fromkeys(("output_attentions", "output_hidden_states"), _OWN_PROCESSOR),
     **dict.fromkeys(("output_scores", "output_logits"), f"read the result's logprobs, or {_OWN_PROCESSOR}"),
     **dict.fromkeys(("max_length", "max_tokens", "max_completion_tokens"), "use max_new_tokens"),
@@ -102,6 +106,8 @@ def make_plan(model: Model, given: Mapping[str, Any], *, has_media: bool = False
         off = dict.fromkeys(features, reason) | off
     if rules.rules and Feature.REWRITING in off:
         raise ValueError(f"rewrite works with greedy search and sampling, and here {off[Feature.REWRITING]}")
+    if options["cache"] is not None and Feature.PREFIX_REUSE in off and not has_media:
+        raise ValueError(f"a PromptCache would have no effect, since {off[Feature.PREFIX_REUSE]}")
     return Plan(options, rules, kwargs, config, off)
 
 
@@ -109,13 +115,14 @@ def _obstacles(
     model: Model, options: Options, kwargs: Mapping[str, Any], config: Any, has_other_inputs: bool, rules: Rules
 ) -> Iterator[tuple[str, list[Feature]]]:
     """Each reason for a feature to be off, with the features that it concerns. This is decided nowhere else."""
-    ragged = [Feature.RAGGED_ROWS, Feature.TREE_ATTENTION]
+    ragged = [Feature.RAGGED_ROWS, Feature.TREE_ATTENTION, Feature.DRAFTS]
     moving = [Feature.MOVING_ROWS, Feature.REFILLING, *ragged]
     free = [Feature.FREE_POSITIONS, Feature.WEIGHING, *moving]
     every_step = [Feature.JUMP_FORWARD, *free]
+    reuse = Feature.PREFIX_REUSE
 
     if not options["jump_forward"]:
-        yield "jump_forward is False", [Feature.JUMP_FORWARD]
+        yield "jump_forward is False", [Feature.JUMP_FORWARD, Feature.DRAFTS]
     if not options["weigh"]:
         yield "weigh is False", [Feature.WEIGHING]
     if rules.rules:
@@ -123,7 +130,7 @@ def _obstacles(
 
     mode = config.get_generation_mode(kwargs.get("assistant_model"))
     if mode not in (GenerationMode.GREEDY_SEARCH, GenerationMode.SAMPLE):
-        yield f"transformers' own loop runs {mode.value}", [Feature.OWN_LOOP, Feature.REWRITING, *every_step]
+        yield f"transformers' own loop runs {mode.value}", [Feature.OWN_LOOP, Feature.REWRITING, reuse, *every_step]
     if mode == GenerationMode.ASSISTED_GENERATION:
         yield "an assistant follows one row", [Feature.BATCHES]
     if config.guidance_scale not in (None, 1):
@@ -139,15 +146,15 @@ def _obstacles(
             yield f"weighing could bring in a token that {kind.__name__} forbids", [Feature.WEIGHING]
 
     if has_other_inputs:
-        yield "the model has inputs beside its tokens", moving
+        yield "the model has inputs beside its tokens", [reuse, *moving]
     if not _reads_plain_positions(model):
-        yield "the model does not read its positions from its inputs alone", moving
+        yield "the model does not read its positions from its inputs alone", [reuse, *moving]
     elif not (config.use_cache and config.cache_implementation in (None, "dynamic")):
-        yield "the cache is not the default one", moving
+        yield "the cache is not the default one", [reuse, *moving]
     elif not (layers := _layer_types(model)) <= {DynamicLayer, DynamicSlidingWindowLayer}:
-        yield "the model has recurrent layers", moving
+        yield "the model has recurrent layers", [reuse, *moving]
     elif layers != {DynamicLayer} or not model._supports_attention_backend:
-        yield "the model's attention may count the cache's columns, as a sliding window does", ragged
+        yield "the model's attention may count the cache's columns, as a sliding window does", [reuse, *ragged]
     if model.config._attn_implementation not in ("sdpa", "eager"):
         yield "the attention kernel takes no mask of ours", [Feature.TREE_ATTENTION]
 
@@ -191,6 +198,8 @@ def _split(model: Model, given: Mapping[str, Any]) -> tuple[Options, dict[str, A
         if (value := kwargs.pop(name, None)) is not None and value is not False:
             raise ValueError(f"generate() does not take {name}: {advice}")
     options = cast(Options, DEFAULTS | {name: kwargs.pop(name) for name in Options.__annotations__ if name in kwargs})
+    if not isinstance(options["cache"], PromptCache | None):
+        raise ValueError(f"cache must be a PromptCache. For a cache of transformers, {_OWN_PROCESSOR}")
     if options["max_new_tokens"] is None or options["max_new_tokens"] < 1:
         raise ValueError(f"max_new_tokens must be at least 1, not {options['max_new_tokens']}")
     if kwargs.get("temperature") == 0 and not given.get("do_sample"):

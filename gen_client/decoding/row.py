@@ -13,6 +13,7 @@ from gen_client.backtracking.weighing import Weigher
 from gen_client.decoding.healing import HealedPrompt
 from gen_client.decoding.model.runner import Request
 from gen_client.decoding.sampler import Pick
+from gen_client.drafts.drafter import NO_DRAFT, Draft, Drafter, Drafting
 from gen_client.matcher import Matcher
 from gen_client.results.generation import FinishReason, Generation, Refusal
 from gen_client.stops.transcript import Transcript
@@ -43,9 +44,11 @@ class Row:
         settings: RowSettings,
         backtracker: Backtracker | None = None,
         generator: torch.Generator | None = None,
+        drafter: Drafter | None = None,
     ) -> None:
         self.transcript, self._backtracker, self.generator = transcript, backtracker, generator
         self._prompt, self._prompt_text, self._settings = prompt, prompt_text, settings
+        self._drafter = drafter
         self.call_ids = secrets.randbits(64)
         self.logprobs: list[float] = []
         self.queue: deque[int] = deque()
@@ -87,13 +90,27 @@ class Row:
         path = self.question.token_ids if isinstance(self.question, Lookahead) else []
         return self._added_ids + taken[: self.question.count] + path
 
-    def request(self) -> Request:
+    def drafting(self, least: float) -> Drafting:
+        """What is likely to follow the queued tokens, with at least that chance."""
+        transcript, vocabulary = self.transcript, self._settings.vocabulary
+        if self._drafter is None or self.question is not None or not all(map(vocabulary.is_text, self.queue)):
+            return NO_DRAFT
+        matcher = transcript.follower.matcher
+        if matcher is not None and self.queue:
+            yield matcher, list(self.queue)
+            matcher = matcher.fork()
+            for token_id in self.queue:
+                matcher.advance(token_id)
+        output = bytes(transcript.tokens.data) + b"".join(map(self._bytes_of, self.queue))
+        return (yield from self._drafter.draft(output, matcher, least))
+
+    def request(self, draft: Draft = NO_DRAFT) -> Request:
         context = self.context()
         floor = len(self._added_ids) + (len(self) if self._backtracker is None else self._backtracker.rewind_floor)
         # Nothing is asked after the last token that the row can take.
-        ahead = [] if self.question else list(self.queue)[: self._settings.limit - 1 - len(self)]
-        ahead = [token_id for token_id in ahead if token_id not in self._settings.vocabulary.eos_ids]
-        return Request(context + ahead, len(context), floor)
+        known = [] if self.question else [each for each in self.queue if each not in self._settings.vocabulary.eos_ids]
+        ahead = (known + draft.token_ids)[: max(self._settings.limit - 1 - len(self), 0)]
+        return Request(context + ahead, len(context), floor, draft.chances[: max(len(ahead) - len(known), 0)])
 
     def queue_forced_tokens(self) -> None:
         matcher = None if self._prompt.first_tokens and not len(self) else self.transcript.follower.matcher

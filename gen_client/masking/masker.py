@@ -50,6 +50,13 @@ class Masker:
             self._batch.submit(matchers)
             self._is_waiting = True
 
+    def request_along(self, matchers: Sequence[Matcher], drafts: Sequence[Sequence[int]]) -> None:
+        """As `request`, with the masks along each one's draft."""
+        self.wait()
+        if matchers:
+            self._batch.submit(matchers, drafts)
+            self._is_waiting = True
+
     def wait(self) -> None:
         if (preparing := self._preparing) is not None:
             self._preparing = None

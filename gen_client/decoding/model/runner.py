@@ -9,7 +9,6 @@ a pass. Where the model allows it, the batch is ragged: the attention mask hides
 Otherwise the rows move in lockstep: a pass feeds as many tokens as every row has, and when one goes back, all do.
 """
 
-import statistics
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +21,8 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer, St
 from transformers.generation.utils import ALL_CACHE_NAMES
 
 from gen_client.decoding.model.call import Model, PreparedCall
+from gen_client.decoding.model.cost import Throughput, pass_cost
+from gen_client.decoding.model.prompt_cache import LayerStates
 from gen_client.decoding.model.quirks import rope_switch
 from gen_client.decoding.model.rewinding import Restart, layers_of, rewinding_for
 from gen_client.decoding.model.tree_attention import Path, logits_after_paths
@@ -40,6 +41,8 @@ class Request(NamedTuple):
     """Logits are wanted from this position to the one after the last token."""
     safe: int = 0
     """No later request is expected to start before this position."""
+    chances: Sequence[float] = ()
+    """For each of the last tokens, which are a draft, that the row takes it."""
 
 
 class Logits(NamedTuple):
@@ -74,6 +77,7 @@ class ModelRunner:
         expects_rewinds: bool = False,
     ) -> None:
         self._model, self._moves_rows, self._is_ragged = model, moves_rows, is_ragged
+        self.throughput = Throughput(pass_cost(model))
         self._pad_id: int = call.config.pad_token_id or 0
         self._chunk_size: int | None = call.config.prefill_chunk_size
         self._kwargs = {name: value for name, value in call.model_kwargs.items() if name not in ALL_CACHE_NAMES}
@@ -90,6 +94,8 @@ class ModelRunner:
         self._rows = [_FedRow(length, self._prompt_width) for length in self._mask.sum(dim=1).tolist()]
         self._fed = 0
         """The columns that are in the cache."""
+        self.fed_tokens = 0
+        """Those of the last pass, unless that read the prompt."""
         self._first_logits: torch.Tensor | None = None
         """Kept, since a prompt's tokens may attend to those after them, and its last cannot be fed again alone."""
         kinds = {type(layer) for layer in layers_of(self._caches)} or {object}
@@ -113,6 +119,7 @@ class ModelRunner:
     def run(self, requests: Sequence[Request | None]) -> Logits:
         """One forward pass at most, unless the cache must catch up. None stands for a row that has ended."""
         self._take_back(requests)
+        self.fed_tokens = 0
         asking = [(row, request) for row, request in zip(self._rows, requests, strict=True) if request is not None]
         is_prompt_due = self._first_logits is None
         if self._first_logits is not None and any(request.first == 0 for _, request in asking):
@@ -122,10 +129,11 @@ class ModelRunner:
             self._rewinding.remember(self._caches, self._fed, floor)
         # Counted from the pass's first new column, the first whose logits some row wants. The prompt's last is -1.
         offset = min(request.first - 1 - len(row.token_ids) for row, request in asking)
-        count = self._new_columns([len(request.token_ids) - len(row.token_ids) for row, request in asking], offset)
+        count = self._new_columns([_unfed_chances(row, request) for row, request in asking], offset)
         starts = [len(row.token_ids) + 1 + offset for row in self._rows]
         self._append(requests, count)
         values = self._feed(count - offset)
+        self.fed_tokens = 0 if is_prompt_due else count * len(self._rows)
         if is_prompt_due:
             self._first_logits = values[:, 0].clone()
         return Logits(values, [range(at, len(row.token_ids) + 1) for at, row in zip(starts, self._rows, strict=True)])
@@ -138,6 +146,30 @@ class ModelRunner:
                 mask[columns[0] :] = False
         (cache,) = self._caches.values()
         return logits_after_paths(self._model, cache, list(trees), visible, [paths for _, paths in trees.values()])
+
+    def preload(self, states: Sequence[LayerStates | None], unread: int) -> None:
+        """Before the first pass: fills all but the prompts' last columns from each row's keys and values."""
+        counts = [max(row.prompt_length - unread, 0) for row in self._rows]
+        known = [(at, own) for at, own in enumerate(states) if own is not None and counts[at]]
+        if not known:
+            return
+        self._fed = self._width - unread
+        for index, layer in enumerate(layers_of(self._caches)):
+            if (example := known[0][1][index]) is not None:
+                pair = [each.new_zeros((len(states), each.shape[0], self._fed, each.shape[2])) for each in example]
+                for at, own in known:
+                    for whole, part in zip(pair, own[index] or (), strict=True):
+                        whole[at, :, self._fed - counts[at] :] = part[:, : counts[at]]
+                layer.update(*pair)
+
+    def states_of(self, at: int) -> tuple[list[int], LayerStates]:
+        """The tokens of a row that are in the cache, with a copy of their keys and values."""
+        columns = self._mask[at, : self._fed].nonzero()[:, 0]
+        states: LayerStates = [
+            (layer.keys[at, :, columns], layer.values[at, :, columns]) if layer.is_initialized else None
+            for layer in layers_of(self._caches)
+        ]
+        return self._ids[at, columns].tolist(), states
 
     def input_ids(self, unread: int, *, fills_hidden: bool) -> torch.Tensor:
         """All columns but the last few. With `fills_hidden`, a hidden one repeats the last token of its prompt."""
@@ -237,12 +269,15 @@ class ModelRunner:
         self._caches, self._fed = self._restart.rewound(self._caches, self._fed, 0)
         self._rewinding.forget()
 
-    def _new_columns(self, unfed: list[int], offset: int) -> int:
-        """A ragged pass is as wide as half of the rows can fill, so that padding never takes most of its work."""
+    def _new_columns(self, unfed: list[list[float]], offset: int) -> int:
+        """`unfed` has for each row the chance that each of its tokens that are not in the cache is of use."""
         # New tokens in the prompt's pass would be in its snapshot, and PaliGemma's prompt sees all of itself.
         if offset < 0 and (self._snapshots_prompt or self._kwargs.get("token_type_ids") is not None):
             return 0
-        count = max(statistics.median_high(unfed), offset + 1) if self._is_ragged else min(unfed)
+        count = min(map(len, unfed))
+        if self._is_ragged:
+            prompt = [1.0] * (offset < 0)  # Its last column gives a token too.
+            count = max(self.throughput.columns([prompt + each for each in unfed]) - len(prompt), offset + 1)
         count = min(count, offset + (_MOST_LOGITS_A_PASS if self._takes_several else 1))
         if self._rope_switch is not None and not self._is_long(self._width + offset + 1):
             count = min(count, self._rope_switch - self._width)
@@ -316,6 +351,11 @@ class ModelRunner:
         logits: torch.Tensor = outputs.logits[:, -logit_count:]
         # A CUDA graph writes its next logits in the same place.
         return logits.to(self._ids.device, copy=compiled is not None)
+
+
+def _unfed_chances(row: _FedRow, request: Request) -> list[float]:
+    sure = len(request.token_ids) - len(request.chances) - len(row.token_ids)
+    return [*[1.0] * sure, *request.chances]
 
 
 def _usable(fed: list[int], request: Request) -> int:

@@ -10,7 +10,7 @@ import torch
 import transformers
 from PIL import Image
 
-from gen_client import Choice, MaskClient, Regex, generate, score, stream
+from gen_client import Choice, MaskClient, PromptCache, Regex, generate, score, stream
 from gen_client.cli.main import main
 
 VISION, SPEECH = "HuggingFaceTB/SmolVLM-256M-Instruct", "openai/whisper-tiny"
@@ -195,3 +195,11 @@ def test_a_string_is_opened_or_fetched_only_if_the_caller_says_so(vision_model, 
         with pytest.raises(ValueError, match=message):
             score(vision_model, seeing, chat(image(source), "What?"), ["a", "b"])
     assert generate(vision_model, seeing, chat(image("red.png"), "What?"), guide=WORDS, fetch_media=True) == expected
+
+
+def test_a_cache_is_never_used_across_images(vision_model, seeing):
+    cache = PromptCache()
+    for prompt in (chat("What?"), chat(image(RED), "What?"), chat(image(BLUE), "What?"), chat("What?")):
+        result = generate(vision_model, seeing, prompt, guide=WORDS, cache=cache)
+        expected = own_logprobs(vision_model, seeing.processor, prompt, result.token_ids)
+        assert result.logprobs == pytest.approx(expected, abs=1e-3)
