@@ -19,6 +19,7 @@ _GROUPED = re.compile(
     r"(?P<whole>[1-9][0-9]{0,2}(?:,[0-9]{2})*(?P<mark>[.,'’_ \u00a0\u202f])[0-9]{3}(?:(?P=mark)[0-9]{3})*)"
     r"(?:(?!(?P=mark))[.,](?P<fraction>[0-9]+))?(?![0-9])"
 )
+_LEADING_ZEROS = re.compile(r"0+(?P<number>[0-9]+(?:\.[0-9]+)?)\Z")
 _DECIMAL_COMMA = re.compile(r"(?P<whole>[0-9]+),(?P<fraction>[0-9]{1,2}\Z|(?<=\A0,)[0-9]+)")
 
 
@@ -62,8 +63,10 @@ def as_whole_number(editor: Editor, cursor: Cursor, step: Step) -> Asking[Revisi
 
 
 def _plain_spellings(written: str) -> Iterator[str]:
-    """Without its groups' marks and with a decimal point, and then also without its fraction, for an integer."""
-    if found := _GROUPED.match(written) or _DECIMAL_COMMA.match(written):
+    """With no leading zeros or groups' marks, and a decimal point. Then also without its fraction, for an integer."""
+    if found := _LEADING_ZEROS.match(written):
+        yield found["number"]
+    elif found := _GROUPED.match(written) or _DECIMAL_COMMA.match(written):
         whole = re.sub("[^0-9]", "", found["whole"])
         if found["fraction"]:
             yield f"{whole}.{found['fraction']}"

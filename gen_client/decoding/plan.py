@@ -198,6 +198,9 @@ def _split(model: Model, given: Mapping[str, Any]) -> tuple[Options, dict[str, A
         if (value := kwargs.pop(name, None)) is not None and value is not False:
             raise ValueError(f"generate() does not take {name}: {advice}")
     options = cast(Options, DEFAULTS | {name: kwargs.pop(name) for name in Options.__annotations__ if name in kwargs})
+    for name, value in options.items():
+        if isinstance(DEFAULTS.get(name), bool) and isinstance(value, str):
+            raise ValueError(f"{name} must be True or False, not {value!r}")
     if not isinstance(options["cache"], PromptCache | None):
         raise ValueError(f"cache must be a PromptCache. For a cache of transformers, {_OWN_PROCESSOR}")
     if options["max_new_tokens"] is None or options["max_new_tokens"] < 1:

@@ -58,6 +58,7 @@ class Row:
         self.question: Lookahead | Branches | None = None
         self._review: Asking[Revision | None] | None = None
         self._added_ids: list[int] = []
+        self._has_joined_space = False
         self._forced: list[bool] = []
         self._refusals: dict[int, Refusal] = {}
         self._has_looked_ahead = False
@@ -170,16 +171,21 @@ class Row:
         del self.logprobs[count:], self._forced[count:]
         self._refusals = {at: refusal for at, refusal in self._refusals.items() if at < count}
         self.queue = deque(revision.token_ids)
+        first = b"".join(map(self._bytes_of, revision.token_ids[:1]))
+        if self._has_joined_space and not count and first.startswith(b" "):
+            self._added_ids.pop()  # The new tokens bring that space again.
+            self._has_joined_space = False
         self._added_ids += revision.prompt_ids
+        self._has_joined_space = self._has_joined_space and not revision.prompt_ids
         self._has_looked_ahead, self._unbudgeted = False, None
         if self._closed_early_at is not None and self._closed_early_at >= count:
             self._closed_early_at = None
 
     def _join_space(self) -> None:
         taken, refusals = self.transcript.tokens.token_ids.copy(), self._refusals
-        if self._bytes_of(taken[0]) == b" " and self._added_ids[-1:] != taken and not self.transcript.tokens.data:
+        if self._bytes_of(taken[0]) == b" " and not self._has_joined_space and not self.transcript.tokens.data:
             self._revise(Revision(0, list(self.queue), taken))
-            self._refusals = refusals
+            self._refusals, self._has_joined_space = refusals, True
 
     def _bytes_of(self, token_id: int) -> bytes:
         tokens = self._settings.vocabulary.tokens

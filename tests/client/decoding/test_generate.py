@@ -262,6 +262,7 @@ def test_an_outage_keeps_the_finished_rows(tiny_model, smol_tokenizer):
         ({"guide": [WORDS, WORDS]}, "1 prompts but 2 guides"),
         ({"attention_mask": torch.ones(1, 2)}, "pads the prompts"),
         ({"max_new_tokens": 0}, "at least 1"),
+        ({"weigh": "no"}, "True or False"),
         ({"temprature": 1}, "temprature"),
     ],
 )

@@ -57,6 +57,7 @@ MEANT = [
     (NUMBER, "3,5", {"3.5": "}"}, 3.5),
     (INTEGER, "12 400 000", {"12400000": "}"}, 12400000),
     (INTEGER, "1,20,000", {"120000": "}"}, 120000),
+    (INTEGER, "004517", {" 4517": "}"}, 4517),
     (NUMBER, "85 cm", {"85 ": "}", "85\n": "}"}, 85),
     (DATE, '"23/06/2025"', {}, "2025-06-23"),
     (DATE, '"12/25/2026"', {}, "2026-12-25"),
@@ -141,6 +142,11 @@ def test_a_model_that_talks_first_is_asked_again_with_its_words_in_view(scripted
     assert (result.value, result.finish_reason) == (56, "complete")
     assert result.prompt.endswith("The answer is 7 times 8, so 56.\n\nAnswer: ")
     assert client.tokenizer.decode(result.token_ids[:-1]) == result.text
+
+
+def test_a_number_that_is_spelled_anew_gets_no_second_space(scripted, embedded):
+    result = both_ways(scripted({"The answer is": " 12,400.", "is 124": "00."}), embedded, Json(int))
+    assert result.prompt.endswith("The answer is ") and embedded.tokenizer.decode(result.token_ids[:-1]) == "12400"
 
 
 def test_options_are_told_once_the_model_has_talked(scripted, client):
