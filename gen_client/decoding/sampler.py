@@ -1,5 +1,6 @@
 """From the logits at one position to each row's token, with a measure of how far the masks overruled the model."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -48,45 +49,53 @@ class Sampler:
     @torch.no_grad()
     def steps(self, picks: Sequence[Pick], logits: torch.Tensor, input_ids: Callable[[], torch.Tensor]) -> list[Step]:
         ids: Any = input_ids() if self._reads_ids else None
-        raw = logits.to(torch.float32)
-        scores = self._penalties(ids, raw.clone()) if self._penalties else raw
+        own = logits.log_softmax(dim=-1, dtype=torch.float32)
+        # A penalty depends on a logit's sign. All that follows it is indifferent to a shift.
+        scores = self._penalties(ids, logits.to(torch.float32, copy=True)) if self._penalties else own
         if any(pick.banned or pick.only for pick in picks):
             scores = restricted(scores, [pick.only for pick in picks], [pick.banned for pick in picks])
         followers = [pick.follower for pick in picks]
         masked = self.masker.apply(followers, scores) if any(each.matcher for each in followers) else scores
-        favourites = scores.argmax(dim=-1)
+        favourites = _argmax(scores)
         chosen = self._choose(picks, ids, masked)
-        logprobs = raw.gather(1, chosen.clamp(max=raw.shape[1] - 1)[:, None])[:, 0] - raw.logsumexp(dim=-1)
-        is_refused = masked.gather(1, favourites[:, None])[:, 0].isneginf()
+        logprobs = own.gather(1, chosen.clamp(max=own.shape[1] - 1)[:, None])
         # One transfer from the device. A double holds any token id exactly.
-        rows = torch.stack([each.double() for each in (chosen, logprobs, favourites, is_refused)], dim=1).tolist()
+        columns = [chosen[:, None].double(), logprobs, favourites[:, None], masked.gather(1, favourites[:, None])]
+        rows = torch.cat(columns, dim=1).tolist()
         allowed: dict[int, float] = {}
-        if refused := [at for at, row in enumerate(rows) if row[3]]:
+        if refused := [at for at, row in enumerate(rows) if row[3] == -math.inf]:
             left = scores[refused].softmax(dim=-1).masked_fill(masked[refused].isneginf(), 0).sum(dim=-1)
             allowed = dict(zip(refused, left.tolist(), strict=True))
         return [Step(int(row[0]), row[1], scores[at], int(row[2]), allowed.get(at)) for at, row in enumerate(rows)]
 
     def _choose(self, picks: Sequence[Pick], ids: Any, masked: torch.Tensor) -> torch.Tensor:
         queued = [-1 if pick.queued is None else pick.queued for pick in picks]
-        known = torch.tensor(queued, device=masked.device)
         if min(queued) >= 0:
-            return known
-        scores = self._warpers(ids, masked)
+            return torch.tensor(queued, device=masked.device)
+        scores = self._warpers(ids, masked) if self._warpers else masked
         if not self.samples:
-            chosen = scores.argmax(dim=-1)
+            chosen = _argmax(scores)
         elif not any(pick.generator for pick in picks):
             chosen = torch.multinomial(scores.softmax(dim=-1), 1)[:, 0]
         else:
-            chosen = torch.zeros_like(known)
+            chosen = masked.new_zeros(len(picks), dtype=torch.long)
             for at, (pick, chances) in enumerate(zip(picks, scores.softmax(dim=-1), strict=True)):
                 if pick.queued is None and pick.generator is not None:
                     chosen[at] = _drawn(chances, pick.generator)
-        return known.where(known >= 0, chosen) if max(queued) >= 0 else chosen
+        if max(queued) < 0:
+            return chosen
+        known = torch.tensor(queued, device=masked.device)
+        return known.where(known >= 0, chosen)
 
     def draw(self, logprobs: torch.Tensor, generator: torch.Generator | None) -> int:
         """One of some options, under the temperature and the other settings of sampling."""
         no_ids: Any = None
         return int(_drawn(self._warpers(no_ids, logprobs[None])[0].softmax(dim=-1), generator))
+
+
+def _argmax(scores: torch.Tensor) -> torch.Tensor:
+    """On a CPU, NumPy's is ten times as fast as torch's."""
+    return torch.from_numpy(scores.numpy().argmax(axis=-1)) if scores.is_cpu else scores.argmax(dim=-1)
 
 
 def _drawn(chances: torch.Tensor, generator: torch.Generator | None) -> torch.Tensor:

@@ -27,7 +27,7 @@ def _is_message(item: object) -> bool:
 
 def is_token_ids(prompt: object) -> bool:
     is_list = isinstance(prompt, list | tuple) and len(prompt) > 0
-    return is_list and all(isinstance(item, Integral) and not isinstance(item, bool) for item in prompt)  # type: ignore[attr-defined]
+    return is_list and all(issubclass(kind, Integral) and kind is not bool for kind in set(map(type, prompt)))  # type: ignore[call-overload]
 
 
 def _plain(value: Any) -> Any:
