@@ -1,7 +1,7 @@
 """What watches a row and may take its tokens back, and what it may ask of the model first."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from gen_client.masking.follower import GuideFollower
@@ -20,7 +20,7 @@ class Step(NamedTuple):
     logprob: float
     """The model's own, of the token that was taken."""
     scores: "torch.Tensor"
-    """Of every token, after the penalties and before the masks."""
+    """Of every token, after the penalties and before the masks. On the CPU if a review may read them."""
     favourite: int
     allowed_probability: float | None = None
     """That of all the allowed tokens, if the masks refused the favourite."""
@@ -34,10 +34,12 @@ class Lookahead(NamedTuple):
 
 
 class Branches(NamedTuple):
-    """Asks for the logits [path, token] after the row's first `count` tokens and then each path, in one pass."""
+    """Asks about the logits [path, token] after the row's first `count` tokens and then each path, in one pass."""
 
     count: int  # type: ignore[assignment]
     paths: list[tuple[int, ...]]
+    summary: Callable[["torch.Tensor"], "torch.Tensor"]
+    """Makes the few numbers of the answer on the device, so that those of all rows leave it together."""
 
 
 class Revision(NamedTuple):
@@ -64,6 +66,11 @@ class Backtracker(ABC):
     def rewind_floor(self) -> int:
         """A bound on `safe_count` that is cheap enough for every pass."""
         return self.safe_count
+
+    @property
+    def reads_scores(self) -> bool:
+        """The next review reads the step's scores even if the masks agree with the model."""
+        return False
 
     @abstractmethod
     def banned_at(self, index: int) -> Collection[int]: ...

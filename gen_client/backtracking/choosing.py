@@ -6,7 +6,7 @@ import torch
 
 from gen_client.backtracking.base import Asking, Branches, Lookahead, Revision, Step
 from gen_client.backtracking.editor import Cursor, Editor
-from gen_client.backtracking.options import OptionSet, Path, Scored, option_scorer, options_of
+from gen_client.backtracking.options import OptionSet, Path, Scored, Summary, option_scorer, options_of
 
 _PATHS_A_PASS = 48
 
@@ -60,11 +60,11 @@ class Chooser:
         return self.written(options, scored, offset, is_whole=False)
 
     def _score(self, options: OptionSet, leads: tuple[bytes, ...], count: int, scores: torch.Tensor) -> Asking[Scored]:
-        def read(paths: list[Path]) -> Asking[torch.Tensor]:
+        def read(paths: list[Path], summary: Summary) -> Asking[list[float]]:
             if self._reads_trees:
-                return (yield Branches(count, paths))  # type: ignore[no-any-return]
+                return (yield Branches(count, paths, summary))  # type: ignore[no-any-return]
             step: Step = yield Lookahead(count, list(paths[0]))
-            return step.scores[None]
+            return summary(step.scores[None]).tolist()
 
         root = self._scorer.trie(options, leads, self._editor.tokenizer, self._editor.vocabulary)
         most_paths = _PATHS_A_PASS if self._reads_trees else 1

@@ -36,6 +36,7 @@ _YES, _NO = ("yes", "true", "y"), ("no", "false", "n")
 _ENDS_WORD = re.compile(r"[^\w\ufffd'/-]")
 _ENDS_PHRASE = re.compile(r"[ \t]*[^\w\ufffd'/ \t-]")
 Path = tuple[int, ...]
+Summary = Callable[[torch.Tensor], torch.Tensor]
 
 
 class OptionSet(NamedTuple):
@@ -150,16 +151,16 @@ class OptionScorer:
         root: _Node,
         option_count: int,
         scores: torch.Tensor,
-        read: Callable[[list[Path]], Asking[torch.Tensor]],
+        read: Callable[[list[Path], Summary], Asking[list[float]]],
         most_paths: int,
     ) -> Asking[Scored]:
-        """`scores` are those at the root. `read` gives the logits after each of at most so many paths."""
+        """`scores` are those at the root. `read` gives the summary of the logits after at most so many paths."""
         logprobs, order = {root: 0.0}, itertools.count()
         ended: dict[_Node, list[float]] = {}
         frontier: list[tuple[float, int, _Node]] = []
-        wave, logits = [root], scores[None]
+        wave, values = [root], self._summary([root], scores[None]).tolist()
         while True:
-            ended |= self._expand(wave, logits, logprobs)
+            ended |= _expand(wave, values, logprobs)
             for child in (child for node in wave for child in node.children.values()):
                 if child not in wave:
                     heapq.heappush(frontier, (-logprobs[child], next(order), child))
@@ -169,7 +170,7 @@ class OptionScorer:
                 wave += itertools.islice(heapq.heappop(frontier)[2].subtree(), most_paths - len(wave))
             if not wave:
                 break
-            logits = yield from read([node.path for node in wave])
+            values = yield from read([node.path for node in wave], functools.partial(self._summary, wave))
         masses, alone = {node: mass for node, (mass, _) in ended.items()}, [0.0] * option_count
         for node, (mass, mass_alone) in ended.items():
             assert node.spells is not None
@@ -185,24 +186,26 @@ class OptionScorer:
             sums[node.spells[0]][node.spells[1]] += max(mass, 0)
         return Scored([bare + spaced for bare, spaced in sums], alone, [spaced > bare for bare, spaced in sums])
 
-    def _expand(
-        self, wave: list[_Node], logits: torch.Tensor, logprobs: dict[_Node, float]
-    ) -> dict[_Node, list[float]]:
-        """Adds the children to `logprobs`, and returns each spelling's probability with either kind of ending."""
+    def _summary(self, wave: list[_Node], logits: torch.Tensor) -> torch.Tensor:
+        """For each node the probabilities of both kinds of ending, and then the log-probabilities of all children."""
         rows = self.logprobs(logits)
         edges = [(at, token_id) for at, node in enumerate(wave) for token_id in node.children]
-        along = rows[[at for at, _ in edges], [token_id for _, token_id in edges]]
         endings = rows[:, : len(self._ends)].exp() @ self._endings.to(rows.device)
-        values = torch.cat([endings.flatten(), along]).tolist()
-        for (at, token_id), logprob in zip(edges, values[2 * len(wave) :], strict=True):
-            logprobs[wave[at].children[token_id]] = logprobs[wave[at]] + logprob
-        spellings = ((at, node) for at, node in enumerate(wave) if node.spells)
-        return {node: [math.exp(logprobs[node]) * end for end in values[2 * at : 2 * at + 2]] for at, node in spellings}
+        return torch.cat([endings.flatten(), rows[[at for at, _ in edges], [token_id for _, token_id in edges]]])
 
     def logprobs(self, logits: torch.Tensor) -> torch.Tensor:
         """With one for each token of the vocabulary, though the model may have fewer."""
         missing = max(len(self._ends) - logits.shape[-1], 0)
         return torch.nn.functional.pad(logits.log_softmax(dim=-1, dtype=torch.float32), (0, missing), value=-math.inf)
+
+
+def _expand(wave: list[_Node], summary: list[float], logprobs: dict[_Node, float]) -> dict[_Node, list[float]]:
+    """Adds the children to `logprobs`, and returns each spelling's probability with either kind of ending."""
+    edges = [(node, child) for node in wave for child in node.children.values()]
+    for (node, child), logprob in zip(edges, summary[2 * len(wave) :], strict=True):
+        logprobs[child] = logprobs[node] + logprob
+    spellings = ((at, node) for at, node in enumerate(wave) if node.spells)
+    return {node: [math.exp(logprobs[node]) * end for end in summary[2 * at : 2 * at + 2]] for at, node in spellings}
 
 
 _scorers: "weakref.WeakKeyDictionary[Vocabulary, OptionScorer]" = weakref.WeakKeyDictionary()

@@ -89,6 +89,10 @@ class Weigher(Backtracker):
         return tokens.token_at_byte(max(cursor.offset_of(min(start for start in starts if start is not None)), 0))
 
     @property
+    def reads_scores(self) -> bool:
+        return self._is_unscored and not len(self._tokens)
+
+    @property
     def rewind_floor(self) -> int:
         return max(len(self._tokens) - _USUAL_REACH, 0)
 

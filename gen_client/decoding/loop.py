@@ -164,9 +164,13 @@ class DecodingLoop:
 
     def _answer_branches(self) -> None:
         while True:
-            asking = ((at, row) for at, row in enumerate(self.rows) if isinstance(row.question, Branches))
-            if not (rows := dict(islice(asking, _TREES_A_PASS))):
+            asking = ((at, row.question) for at, row in enumerate(self.rows) if isinstance(row.question, Branches))
+            if not (questions := dict(islice(asking, _TREES_A_PASS))):
                 return
-            trees = {at: (len(row.context()), row.question.paths) for at, row in rows.items()}  # type: ignore[union-attr]
-            for row, logits in zip(rows.values(), self._runner.run_trees(trees), strict=True):
-                row.answer(logits)
+            trees = {at: (len(self.rows[at].context()), question.paths) for at, question in questions.items()}
+            logits = self._runner.run_trees(trees)
+            answers = [question.summary(own) for question, own in zip(questions.values(), logits, strict=True)]
+            for at, answer in zip(
+                questions, torch.split(torch.cat(answers).cpu(), list(map(len, answers))), strict=True
+            ):
+                self.rows[at].answer(answer.tolist())

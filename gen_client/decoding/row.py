@@ -2,8 +2,8 @@
 
 import secrets
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from gen_client.decoding.healing import HealedPrompt
 from gen_client.decoding.model.runner import Request
 from gen_client.decoding.sampler import Pick
 from gen_client.drafts.drafter import NO_DRAFT, Draft, Drafter, Drafting
-from gen_client.matcher import Matcher
+from gen_client.matcher import Matcher, mask_words
 from gen_client.results.generation import FinishReason, Generation, Refusal
 from gen_client.stops.transcript import Transcript
 from gen_client.tokens.vocabulary import Vocabulary
@@ -119,16 +119,18 @@ class Row:
             self.queue.extend(matcher.forced_tokens())
             self._has_looked_ahead = True
 
-    def _banned(self) -> Any:
+    def _banned(self) -> Collection[int]:
         return () if self._backtracker is None else self._backtracker.banned_at(len(self))
 
     def pick(self, unmasked: Pick) -> Pick:
         if self.question is not None:
-            return unmasked._replace(queued=None, generator=self.generator)
+            return unmasked._replace(queued=None, generator=self.generator, reads_scores=True)
         only = () if len(self) else self._prompt.first_tokens
-        return Pick(
-            self.transcript.follower, self.queue[0] if self.queue else None, self._banned(), only, self.generator
+        queued, reads_scores = (
+            self.queue[0] if self.queue else None,
+            bool(self._backtracker and self._backtracker.reads_scores),
         )
+        return Pick(self.transcript.follower, queued, self._banned(), only, self.generator, reads_scores)
 
     def take(self, step: Step) -> None:
         """Take the next token, or the answer to a question. A revision may then shorten the row."""
@@ -152,7 +154,7 @@ class Row:
             self._review = self._backtracker.review(step, self.logprobs, self._has_ended)
         return self.answer(None)
 
-    def answer(self, answer: Step | torch.Tensor | None) -> None:
+    def answer(self, answer: Step | list[float] | None) -> None:
         """Let the backtracker go on with its review, up to its next question or its end."""
         try:
             if self._review is not None:
@@ -211,10 +213,11 @@ class Row:
             self._unbudgeted = self._prompt.guide.matcher(prefix=self._prompt.prefix)
         for token_id in transcript.tokens.token_ids[self._unbudgeted.token_count :]:
             self._unbudgeted.advance(token_id)
-        allowed = np.array(self._unbudgeted.allowed_tokens())
-        allowed = allowed[allowed < len(scores)]
-        favourite = int(allowed[scores.cpu().numpy()[allowed].argmax()])
-        return favourite not in matcher.allowed_tokens()
+        masks = np.empty((2, mask_words(max(len(scores), len(self._settings.vocabulary.tokens)))), np.int32)
+        self._unbudgeted.fill_mask(masks[0])
+        matcher.fill_mask(masks[1])
+        by_guide, by_budget = np.unpackbits(masks.view(np.uint8), axis=1, count=len(scores), bitorder="little")
+        return not by_budget[np.where(by_guide, scores.numpy(), -np.inf).argmax()]
 
     def _is_reasoning_cut(self) -> bool:
         """The masks refused the model's favourite between the reasoning's limit and the end of its closing marker."""

@@ -29,6 +29,8 @@ class Pick(NamedTuple):
     only: Sequence[int] = ()
     """It is one of these, if there are any."""
     generator: torch.Generator | None = None
+    reads_scores: bool = False
+    """Its Step's scores are needed on the CPU even if the masks allow its favourite."""
 
 
 class Sampler:
@@ -62,11 +64,17 @@ class Sampler:
         # One transfer from the device. A double holds any token id exactly.
         columns = [chosen[:, None].double(), logprobs, favourites[:, None], masked.gather(1, favourites[:, None])]
         rows = torch.cat(columns, dim=1).tolist()
+        refused = [at for at, row in enumerate(rows) if row[3] == -math.inf]
         allowed: dict[int, float] = {}
-        if refused := [at for at, row in enumerate(rows) if row[3] == -math.inf]:
+        if refused:
             left = scores[refused].softmax(dim=-1).masked_fill(masked[refused].isneginf(), 0).sum(dim=-1)
             allowed = dict(zip(refused, left.tolist(), strict=True))
-        return [Step(int(row[0]), row[1], scores[at], int(row[2]), allowed.get(at)) for at, row in enumerate(rows)]
+        read = [] if scores.is_cpu else [at for at, pick in enumerate(picks) if pick.reads_scores or at in allowed]
+        copied = dict(zip(read, scores[read].cpu(), strict=True)) if read else {}
+        return [
+            Step(int(token_id), logprob, copied.get(at, scores[at]), int(favourite), allowed.get(at))
+            for at, (token_id, logprob, favourite, _) in enumerate(rows)
+        ]
 
     def _choose(self, picks: Sequence[Pick], ids: Any, masked: torch.Tensor) -> torch.Tensor:
         queued = [-1 if pick.queued is None else pick.queued for pick in picks]
