@@ -168,6 +168,7 @@ bench: build $(PEERS)/installed ## Run the benchmarks on CORPUS=path, and write 
 	$(call bench,extraction)
 	$(call bench,choices)
 	$(call bench,answers)
+	$(call bench,drafts)
 
 bench-containers: $(VENV)/installed ## Time the hand-written hash tables beside the standard one and tsl::robin_map
 	mkdir -p build/bench

@@ -1,6 +1,6 @@
-"""The generation client: how its costs grow with the output, and what renaming, budgets and jump-forward give.
+"""The generation client: how its costs grow with the output, and what renaming, budgets and a full batch give.
 
-`growth` and `renaming` are timings, on the Tekken vocabulary. `budget` and `jump` are counts, on SmolLM2-135M-Instruct,
+`growth` and `renaming` are timings, on the Tekken vocabulary. `budget` is a count, on SmolLM2-135M-Instruct,
 and `refilling` times that model.
 """
 
@@ -136,37 +136,6 @@ def budget(max_new_tokens=48):
     table([f"`max_new_tokens={max_new_tokens}`", "Valid values", "`complete`", "`budget`", "`length`"], rows)
 
 
-class Customer(BaseModel):
-    first_name: str
-    last_name: str
-    age: int
-    home_city: str
-    home_country: str
-    job_title: str
-    employer_name: str
-    years_employed: int
-    number_of_children: int
-    is_married: bool
-
-
-def jump():
-    people = [
-        "Maria Lopez, 34, of Lisbon, Portugal, has been a nurse at Luz for 6 years. She is married, with 2 children.",
-        "Tom Okafor (51) lives in Leeds, England. A driver at Arriva for 20 years, he is single and has 1 child.",
-        "Ines Berg is a married teacher of 42 in Oslo, Norway. She has 3 children and 9 years at Elvebakken.",
-        "Ken Sato, aged 28, has worked as an engineer for Sony for 4 years, in Tokyo, Japan. No wife, no children.",
-    ]
-    prompts = [f"{person} Extract this as JSON." for person in people]
-    options = {"guide": Json(Customer, whitespace=""), "batch_size": 1, "fit": True, "max_new_tokens": 160}
-    passes, rows = Counter(), []
-    for jumps in (False, True):
-        with small_model().register_forward_pre_hook(lambda *_, key=jumps: passes.update([key])):
-            results = generate(small_model(), client_for(MODEL), prompts, jump_forward=jumps, **options)
-        tokens = sum(len(result.token_ids) for result in results)
-        rows.append([f"`jump_forward={jumps}`", tokens, passes[jumps], f"{1 - passes[jumps] / passes[False]:.0%}"])
-    table([f"{len(people)} compact extractions of ten fields", "Tokens", "Forward passes", "Passes saved"], rows)
-
-
 def refilling(size=8):
     """One call for each batch is what `generate` would do without it."""
     rng, client, passes = random.Random(0), client_for(MODEL), Counter()
@@ -187,7 +156,7 @@ def refilling(size=8):
 
 
 def main():
-    parts = {part.__name__: part for part in (growth, renaming, budget, jump, refilling)}
+    parts = {part.__name__: part for part in (growth, renaming, budget, refilling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     for name in parser.parse_args().only:
