@@ -10,10 +10,11 @@ from tqdm.auto import tqdm
 from typing_extensions import TypeVar
 
 from gen_client.client import CompiledGuide, MaskClient
-from gen_client.decoding.job import Job, PreparedPrompt
+from gen_client.decoding.job import Job
 from gen_client.decoding.loop import DecodingLoop
 from gen_client.decoding.model.call import Model
 from gen_client.decoding.options import AllOptions, GenerateOptions
+from gen_client.decoding.preparation import PreparedPrompt
 from gen_client.decoding.refilling import keep_full
 from gen_client.decoding.row import Row
 from gen_client.decoding.streaming import TextStream

@@ -53,6 +53,11 @@ class Plan:
     off: Mapping[Feature, str]
     """With the first reason for each."""
 
+    @property
+    def budget(self) -> int | None:
+        """The tokens within which the masks must close the output."""
+        return self.options["max_new_tokens"] if self.options["fit"] else None
+
     def has(self, feature: Feature) -> bool:
         return feature not in self.off
 

@@ -25,6 +25,8 @@ from maskwire_proto.errors import TokenRejected
 class RowSettings:
     vocabulary: Vocabulary
     limit: int
+    room: int
+    """The tokens that fit in the model's context after the prompt. No draft goes past them."""
     fit: bool = False
     joins_space: bool = False
     """A space that comes alone after the lead-in joins the prompt, so that it is no token of the answer."""
@@ -110,7 +112,8 @@ class Row:
         floor = len(self._added_ids) + (len(self) if self._backtracker is None else self._backtracker.rewind_floor)
         # Nothing is asked after the last token that the row can take.
         known = [] if self.question else [each for each in self.queue if each not in self._settings.vocabulary.eos_ids]
-        ahead = (known + draft.token_ids)[: max(self._settings.limit - 1 - len(self), 0)]
+        drafted = draft.token_ids[: max(self._settings.room - len(context) - len(known), 0)]
+        ahead = (known + drafted)[: max(self._settings.limit - 1 - len(self), 0)]
         return Request(context + ahead, len(context), floor, draft.chances[: max(len(ahead) - len(known), 0)])
 
     def queue_forced_tokens(self) -> None:

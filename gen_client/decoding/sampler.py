@@ -61,8 +61,8 @@ class Sampler:
         favourites = _argmax(scores)
         chosen = self._choose(picks, ids, masked)
         logprobs = own.gather(1, chosen.clamp(max=own.shape[1] - 1)[:, None])
-        # One transfer from the device. A double holds any token id exactly.
-        columns = [chosen[:, None].double(), logprobs, favourites[:, None], masked.gather(1, favourites[:, None])]
+        # One transfer from the device. A float holds any token id exactly.
+        columns = [chosen[:, None].float(), logprobs, favourites[:, None], masked.gather(1, favourites[:, None])]
         rows = torch.cat(columns, dim=1).tolist()
         refused = [at for at, row in enumerate(rows) if row[3] == -math.inf]
         allowed: dict[int, float] = {}

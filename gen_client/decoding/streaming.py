@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Generic, Self, TypeVar
 
-from gen_client.decoding.job import Job, PreparedPrompt
+from gen_client.decoding.job import Job
+from gen_client.decoding.preparation import PreparedPrompt
 from gen_client.decoding.row import Row
 from gen_client.guides.base import Value
 from gen_client.prompts.reasoning import answer_of

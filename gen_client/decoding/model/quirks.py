@@ -1,5 +1,6 @@
 """The ways in which a token's logits can depend on more than the tokens before it in its own row."""
 
+import sys
 import weakref
 from typing import Any
 
@@ -16,6 +17,11 @@ def rope_switch(model: Any) -> int | None:
         if isinstance(each, dict) and each.get("rope_type") == "longrope":
             return int(each["original_max_position_embeddings"])
     return None
+
+
+def context_length(model: Any) -> int:
+    """Past it, a model with learned positions raises."""
+    return getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", None) or sys.maxsize
 
 
 def has_chunked_attention(model: Any) -> bool:

@@ -10,25 +10,19 @@ Otherwise the rows move in lockstep: a pass feeds as many tokens as every row ha
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os.path import commonprefix
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch.nn.functional import pad
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer, StaticLayer
-from transformers.generation.utils import ALL_CACHE_NAMES
 
+from gen_client.decoding.model.cached_model import CachedModel, Columns, joined
 from gen_client.decoding.model.call import Model, PreparedCall
 from gen_client.decoding.model.cost import Throughput, pass_cost
 from gen_client.decoding.model.prompt_cache import LayerStates
-from gen_client.decoding.model.quirks import rope_switch
-from gen_client.decoding.model.rewinding import Restart, layers_of, rewinding_for
 from gen_client.decoding.model.tree_attention import Path, logits_after_paths
 
-_MOST_LOGITS_A_PASS = 32
-"""Each is a row of the vocabulary's size for every sequence."""
 _MOST_HIDDEN_SHARE, _HIDDEN_ALLOWANCE = 0.25, 64
 """Past so many hidden columns, closing them up costs less than attending over them."""
 
@@ -65,8 +59,6 @@ class _FedRow:
 
 
 class ModelRunner:
-    """`moves_rows` says that the model reads positions from its inputs, so that a row can move to other columns."""
-
     def __init__(
         self,
         model: Model,
@@ -76,281 +68,157 @@ class ModelRunner:
         is_ragged: bool = False,
         expects_rewinds: bool = False,
     ) -> None:
-        self._model, self._moves_rows, self._is_ragged = model, moves_rows, is_ragged
-        self.throughput = Throughput(pass_cost(model))
-        self._pad_id: int = call.config.pad_token_id or 0
-        self._chunk_size: int | None = call.config.prefill_chunk_size
-        self._kwargs = {name: value for name, value in call.model_kwargs.items() if name not in ALL_CACHE_NAMES}
-        self._caches = {name: value for name, value in call.model_kwargs.items() if name in ALL_CACHE_NAMES}
-        self._uses_cache = bool(self._kwargs["use_cache"])
-        self._mask_name = "decoder_attention_mask" if model.config.is_encoder_decoder else "attention_mask"
-        given_mask = self._kwargs.pop(self._mask_name, None)
-        self._ids = call.input_ids
-        self._mask: torch.Tensor = torch.ones_like(self._ids) if given_mask is None else given_mask
-        self._needs_mask = given_mask is not None
-        """Without one, attention has a faster kernel."""
-        self._prompt_width = self._ids.shape[1]
-        """The columns that were laid out as a prompt: the first ones, or all at the last merge."""
-        self._rows = [_FedRow(length, self._prompt_width) for length in self._mask.sum(dim=1).tolist()]
-        self._fed = 0
-        """The columns that are in the cache."""
-        self.fed_tokens = 0
-        """Those of the last pass, unless that read the prompt."""
+        self._is_ragged, self._pad_id = is_ragged, int(call.config.pad_token_id or 0)
+        may_start_over = moves_rows and not is_ragged
+        self._model = CachedModel(
+            model, call, moves_rows=moves_rows, may_start_over=may_start_over, expects_rewinds=expects_rewinds
+        )
+        self._columns = self._model.prompt
+        self._rows = [_FedRow(length, self._columns.width) for length in self._columns.mask.sum(dim=1).tolist()]
         self._first_logits: torch.Tensor | None = None
         """Kept, since a prompt's tokens may attend to those after them, and its last cannot be fed again alone."""
-        kinds = {type(layer) for layer in layers_of(self._caches)} or {object}
-        # Recurrent layers need not support several tokens on top of a state.
-        self._takes_several = not self._uses_cache or kinds <= {DynamicLayer, DynamicSlidingWindowLayer, StaticLayer}
-        self._rewinding = rewinding_for(model, self._caches, uses_cache=self._uses_cache, is_expected=expects_rewinds)
-        self._snapshots_prompt = expects_rewinds and self._uses_cache and kinds != {DynamicLayer}
-        self._rope_switch = rope_switch(model)
-        may_restart = self._rope_switch is not None or (moves_rows and not is_ragged)
-        self._restart = Restart(self._caches if may_restart else {})
-        self._is_cache_long = False
-        """Its keys were rotated as they are past `_rope_switch`."""
-        is_compiled = model._valid_auto_compile_criteria(call.model_kwargs, call.config)
-        self._compiled = model.get_compiled_call(call.config.compile_config) if is_compiled else None
-        """For passes of one token, as in transformers' own loop. Each other length would be compiled anew."""
-
-    @property
-    def _width(self) -> int:
-        return self._ids.shape[1]
+        self.throughput = Throughput(pass_cost(model))
+        self.fed_tokens = 0
+        """Those of the last pass, unless that read the prompt."""
 
     def run(self, requests: Sequence[Request | None]) -> Logits:
         """One forward pass at most, unless the cache must catch up. None stands for a row that has ended."""
         self._take_back(requests)
         self.fed_tokens = 0
         asking = [(row, request) for row, request in zip(self._rows, requests, strict=True) if request is not None]
-        is_prompt_due = self._first_logits is None
-        if self._first_logits is not None and any(request.first == 0 for _, request in asking):
-            return Logits(self._first_logits[:, None], [range(1)] * len(self._rows))
-        if not is_prompt_due:
-            floor = self._width - max(len(row.token_ids) + 1 - request.safe for row, request in asking)
-            self._rewinding.remember(self._caches, self._fed, floor)
+        if self._first_logits is not None:
+            if any(request.first == 0 for _, request in asking):
+                return Logits(self._first_logits[:, None], [range(1)] * len(self._rows))
+            reach = max(len(row.token_ids) + 1 - request.safe for row, request in asking)
+            self._model.remember(floor=self._columns.width - reach)
         # Counted from the pass's first new column, the first whose logits some row wants. The prompt's last is -1.
         offset = min(request.first - 1 - len(row.token_ids) for row, request in asking)
         count = self._new_columns([_unfed_chances(row, request) for row, request in asking], offset)
         starts = [len(row.token_ids) + 1 + offset for row in self._rows]
         self._append(requests, count)
-        values = self._feed(count - offset)
-        self.fed_tokens = 0 if is_prompt_due else count * len(self._rows)
-        if is_prompt_due:
+        values = self._model.feed(self._columns, count - offset)
+        if self._first_logits is None:
             self._first_logits = values[:, 0].clone()
+        else:
+            self.fed_tokens = count * len(self._rows)
         return Logits(values, [range(at, len(row.token_ids) + 1) for at, row in zip(starts, self._rows, strict=True)])
 
     def run_trees(self, trees: Mapping[int, tuple[int, Sequence[Path]]]) -> list[torch.Tensor]:
         """For each of these rows, the logits after each path from a position that it has had. Only if ragged."""
-        visible = self._mask[list(trees)].bool()
+        visible = self._columns.mask[list(trees)].bool()
         for mask, (at, (position, _)) in zip(visible, trees.items(), strict=True):
             if columns := self._rows[at].columns[position:]:
                 mask[columns[0] :] = False
-        (cache,) = self._caches.values()
-        return logits_after_paths(self._model, cache, list(trees), visible, [paths for _, paths in trees.values()])
+        (cache,), paths = self._model.caches.values(), [paths for _, paths in trees.values()]
+        return logits_after_paths(self._model.model, cache, list(trees), visible, paths)
 
     def preload(self, states: Sequence[LayerStates | None], unread: int) -> None:
         """Before the first pass: fills all but the prompts' last columns from each row's keys and values."""
         counts = [max(row.prompt_length - unread, 0) for row in self._rows]
-        known = [(at, own) for at, own in enumerate(states) if own is not None and counts[at]]
-        if not known:
-            return
-        self._fed = self._width - unread
-        for index, layer in enumerate(layers_of(self._caches)):
-            if (example := known[0][1][index]) is not None:
-                pair = [each.new_zeros((len(states), each.shape[0], self._fed, each.shape[2])) for each in example]
-                for at, own in known:
-                    for whole, part in zip(pair, own[index] or (), strict=True):
-                        whole[at, :, self._fed - counts[at] :] = part[:, : counts[at]]
-                layer.update(*pair)
+        self._model.preload(states, counts, self._columns.width - unread)
 
-    def states_of(self, at: int) -> tuple[list[int], LayerStates]:
+    def states_of(self, row: int) -> tuple[list[int], LayerStates]:
         """The tokens of a row that are in the cache, with a copy of their keys and values."""
-        columns = self._mask[at, : self._fed].nonzero()[:, 0]
-        states: LayerStates = [
-            (layer.keys[at, :, columns], layer.values[at, :, columns]) if layer.is_initialized else None
-            for layer in layers_of(self._caches)
-        ]
-        return self._ids[at, columns].tolist(), states
+        columns = self._columns.mask[row, : self._model.length].nonzero()[:, 0]
+        return self._columns.ids[row, columns].tolist(), self._model.states_of(row, columns)
 
     def input_ids(self, unread: int, *, fills_hidden: bool) -> torch.Tensor:
         """All columns but the last few. With `fills_hidden`, a hidden one repeats the last token of its prompt."""
-        ids, mask = self._ids[:, : self._width - unread], self._mask[:, : self._width - unread]
-        if not (fills_hidden and self._needs_mask):
-            return ids
-        ends = torch.tensor([[row.prompt_end - 1] for row in self._rows], device=ids.device)
-        return ids.where(mask.bool(), self._ids.gather(1, ends))
+        ids, mask, needs_mask, _ = self._columns
+        if fills_hidden and needs_mask:
+            ends = torch.tensor([[row.prompt_end - 1] for row in self._rows], device=ids.device)
+            ids = ids.where(mask.bool(), ids.gather(1, ends))
+        return ids[:, : self._columns.width - unread]
 
     def merge_rows(self, kept: list[int], other: "ModelRunner", added: list[int]) -> None:
         """Go on with these rows of each, aligned at their ends. Both have had a pass, and `moves_rows`."""
         parts = [(runner, rows) for runner, rows in ((self, kept), (other, added)) if rows]
-        for runner, _ in parts:
+        runners, rows = [runner for runner, _ in parts], [own for _, own in parts]
+        for runner in runners:
             runner._close_up()
-        fed_rows = [runner._rows[at] for runner, rows in parts for at in rows]
+        fed_rows = [runner._rows[at] for runner, own in parts for at in own]
         lengths = [row.prompt_length + len(row.token_ids) for row in fed_rows]
         width = max(lengths)
-
-        def joined(tensors: Iterable[Any], size: int = width, dim: int = -1) -> torch.Tensor:
-            return torch.cat([_last(each[rows], size, dim) for each, (_, rows) in zip(tensors, parts, strict=True)])
-
-        for layer, *sources in zip(*(layers_of(runner._caches) for runner, _ in [(self, kept), *parts]), strict=True):
-            if layer.is_initialized:  # One that reads another's keys has none.
-                size = min(width, layer.sliding_window - 1) if layer.is_sliding else width
-                layer.keys = joined((each.keys for each in sources), size, -2)
-                layer.values = joined((each.values for each in sources), size, -2)
-                if layer.is_sliding:
-                    layer.cumulative_length = width
-        self._ids, self._mask = joined(runner._ids for runner, _ in parts), joined(runner._mask for runner, _ in parts)
-        first_logits: Any = [runner._first_logits for runner, _ in parts]
-        self._first_logits = joined(first_logits, first_logits[0].shape[1])
+        self._model.join([(runner._model, own) for runner, own in parts], width)
+        ids, mask = (joined([runner._columns[at] for runner in runners], rows, width) for at in range(2))
+        first_logits = [runner._first_logits for runner in runners if runner._first_logits is not None]
+        self._first_logits = joined(first_logits, rows, first_logits[0].shape[1])
+        self._columns = Columns(ids, mask, min(lengths) < width, width)
         self._rows = [_aligned(row, width) for row in fed_rows]
-        self._fed = self._prompt_width = width
-        self._needs_mask = min(lengths) < width
-        self._rewinding.forget()
 
     def _close_up(self) -> None:
         """Brings every column into the cache, and moves the hidden ones in front of their row's tokens."""
-        if self._fed < self._width:
-            self._feed(1)
-        if any(row.prompt_end + len(row.columns) < self._width for row in self._rows) and self._is_ragged:
-            order = self._move_hidden_columns()
-            for layer in layers_of(self._caches):
-                if layer.is_initialized:
-                    layer.keys = layer.keys.take_along_dim(order[:, None, :, None], dim=2)
-                    layer.values = layer.values.take_along_dim(order[:, None, :, None], dim=2)
+        if self._model.length < self._columns.width:
+            self._model.feed(self._columns, 1)
+        if self._is_ragged and any(row.prompt_end + len(row.columns) < self._columns.width for row in self._rows):
+            self._model.reorder(self._move_hidden_columns())
 
     def _move_hidden_columns(self) -> torch.Tensor:
-        order = self._mask.argsort(dim=1, stable=True)
-        self._ids, self._mask = self._ids.gather(1, order), self._mask.gather(1, order)
-        self._rows = [_aligned(row, self._width) for row in self._rows]
+        ids, mask, needs_mask, _ = self._columns
+        order = mask.argsort(dim=1, stable=True)
+        self._columns = Columns(ids.gather(1, order), mask.gather(1, order), needs_mask, ids.shape[1])
+        self._rows = [_aligned(row, ids.shape[1]) for row in self._rows]
         return order
 
     def _take_back(self, requests: Sequence[Request | None]) -> None:
         """Leaves each row with the tokens that it still has, and none from before its first position."""
-        counts = {}
-        for at, (row, request) in enumerate(zip(self._rows, requests, strict=True)):
-            if request is not None and (count := _usable(row.token_ids, request)) < len(row.token_ids):
-                counts[at] = count
-        target = min((self._rows[at].columns[count] for at, count in counts.items()), default=self._width)
+        asking = {at: request for at, request in enumerate(requests) if request is not None}
+        counts = {at: _usable(self._rows[at].token_ids, request) for at, request in asking.items()}
+        gone = {at: columns for at, count in counts.items() if (columns := self._rows[at].columns[count:])}
+        target = min((columns[0] for columns in gone.values()), default=self._columns.width)
         if self._is_ragged:
-            self._hide(counts)
-            needed = [
-                row.columns[-1] + 1 for row, asks in zip(self._rows, requests, strict=True) if row.columns and asks
-            ]
-            self._cut(max(needed + [row.prompt_end for row in self._rows]))
+            self._hide(gone)
+            ends = [self._rows[at].columns[-1] + 1 for at in asking if self._rows[at].columns]
+            self._cut(max(ends + [row.prompt_end for row in self._rows]))
             longest = max(row.prompt_length + len(row.token_ids) for row in self._rows)
-            if self._width - longest > _MOST_HIDDEN_SHARE * longest + _HIDDEN_ALLOWANCE:
+            if self._columns.width - longest > _MOST_HIDDEN_SHARE * longest + _HIDDEN_ALLOWANCE:
                 self.merge_rows(list(range(len(self._rows))), self, [])
-        elif target >= self._prompt_width:
+        elif target >= self._columns.prompt_width:
             self._cut(target)
         else:
             # After a merge, going back together would cut into another row's prompt, so all are read again.
-            self._hide(counts)
+            self._hide(gone)
             self._move_hidden_columns()
-            self._start_over()
-            self._prompt_width = self._width
+            self._model.start_over()
 
-    def _hide(self, counts: Mapping[int, int]) -> None:
-        if hidden := [(at, column) for at, count in counts.items() for column in self._rows[at].columns[count:]]:
-            self._mask[tuple(torch.tensor(hidden, device=self._mask.device).T)] = 0
-            self._needs_mask = self._needs_mask or len(self._rows) > 1 or not self._is_ragged
-        for at, count in counts.items():
-            self._rows[at].keep(count)
+    def _hide(self, gone: Mapping[int, list[int]]) -> None:
+        """These last columns of each row."""
+        for at, columns in gone.items():
+            self._rows[at].keep(len(self._rows[at].columns) - len(columns))
+        # A lone row of a ragged batch loses its columns by the cut that follows.
+        if gone and (len(self._rows) > 1 or not self._is_ragged):
+            hidden = [(at, column) for at, columns in gone.items() for column in columns]
+            self._columns.mask[tuple(torch.tensor(hidden, device=self._columns.mask.device).T)] = 0
+            self._columns = self._columns._replace(needs_mask=True)
 
     def _cut(self, width: int) -> None:
-        if width < self._width:
-            self._ids, self._mask = self._ids[:, :width], self._mask[:, :width]
+        if width < self._columns.width:
+            self._columns = self._columns._replace(ids=self._columns.ids[:, :width], mask=self._columns.mask[:, :width])
             for row in self._rows:
                 row.keep(bisect_left(row.columns, width))
-        if width < self._fed:
-            self._caches, self._fed = self._rewinding.rewound(self._caches, self._fed, width)
-            if self._fed < width:
-                self._is_cache_long = self._is_long(self._fed)
-
-    def _start_over(self) -> None:
-        self._caches, self._fed = self._restart.rewound(self._caches, self._fed, 0)
-        self._rewinding.forget()
+        self._model.rewind(width)
 
     def _new_columns(self, unfed: list[list[float]], offset: int) -> int:
         """`unfed` has for each row the chance that each of its tokens that are not in the cache is of use."""
-        # New tokens in the prompt's pass would be in its snapshot, and PaliGemma's prompt sees all of itself.
-        if offset < 0 and (self._snapshots_prompt or self._kwargs.get("token_type_ids") is not None):
-            return 0
         count = min(map(len, unfed))
         if self._is_ragged:
             prompt = [1.0] * (offset < 0)  # Its last column gives a token too.
             count = max(self.throughput.columns([prompt + each for each in unfed]) - len(prompt), offset + 1)
-        count = min(count, offset + (_MOST_LOGITS_A_PASS if self._takes_several else 1))
-        if self._rope_switch is not None and not self._is_long(self._width + offset + 1):
-            count = min(count, self._rope_switch - self._width)
-        return count
+        return min(count, self._model.most_new_columns(self._columns.width, offset))
 
     def _append(self, requests: Sequence[Request | None], count: int) -> None:
-        block, lengths = [], []
+        ids, mask, needs_mask, prompt_width = self._columns
+        block = []
         for row, request in zip(self._rows, requests, strict=True):
             new = [] if request is None else request.token_ids[len(row.token_ids) :][:count]
             padded = new + [self._pad_id] * (count - len(new))
             shown = new if self._is_ragged else padded
             row.token_ids += shown
-            row.columns += range(self._width, self._width + len(shown))
+            row.columns += range(ids.shape[1], ids.shape[1] + len(shown))
             block.append([padded, [1] * len(shown) + [0] * (count - len(shown))])
-            lengths.append(len(shown))
-        ids, mask = torch.tensor(block, dtype=torch.long, device=self._ids.device).unbind(dim=1)
-        self._ids, self._mask = torch.cat([self._ids, ids], dim=1), torch.cat([self._mask, mask], dim=1)
-        self._needs_mask = self._needs_mask or min(lengths) < count
-
-    def _is_long(self, length: int) -> bool:
-        return self._rope_switch is not None and length > self._rope_switch
-
-    def _feed(self, logit_count: int) -> torch.Tensor:
-        """Brings every column into the cache, and returns the logits of the last few."""
-        unwanted = self._width - logit_count
-        if self._uses_cache:
-            while self._chunk_size and self._fed < min(self._prompt_width - 1, unwanted):
-                self._forward(min(self._fed + self._chunk_size, self._prompt_width - 1, unwanted), 1)
-            if not self._fed and self._prompt_width <= unwanted and self._kwargs.get("token_type_ids") is not None:
-                self._forward(self._prompt_width, 1)
-            while not self._takes_several and 0 < self._fed < unwanted:
-                self._forward(self._fed + 1, 1)
-        return self._forward(self._width, logit_count)
-
-    def _inputs(self, end: int) -> dict[str, Any]:
-        """Those that have a value for each token are continued to this length."""
-        kwargs = dict(self._kwargs)
-        if self._needs_mask:
-            kwargs[self._mask_name] = self._mask[:, :end]
-        if self._moves_rows:
-            kwargs["position_ids"] = (self._mask[:, :end].cumsum(dim=1) - 1).clamp(min=0)
-        elif (positions := kwargs.get("position_ids")) is not None:
-            steps = torch.arange(1, max(end - self._prompt_width, 0) + 1, device=positions.device)
-            kwargs["position_ids"] = torch.cat([positions, positions[..., -1:] + steps], dim=-1)[..., :end]
-        if (kinds := kwargs.get("mm_token_type_ids")) is not None:
-            kwargs["mm_token_type_ids"] = pad(kinds, (0, end - self._prompt_width))
-        for name in ("token_type_ids", "cross_attention_mask"):  # New tokens are like the prompt's last.
-            if (per_token := kwargs.get(name)) is not None:
-                kwargs[name] = per_token[:, torch.arange(end).clamp(max=self._prompt_width - 1)]
-        return kwargs
-
-    @torch.no_grad()
-    def _forward(self, end: int, logit_count: int) -> torch.Tensor:
-        if self._fed and self._is_long(end) != self._is_cache_long:
-            self._start_over()
-        self._is_cache_long = self._is_long(end)
-        kwargs = self._inputs(end) | self._caches
-        if "logits_to_keep" in kwargs:
-            kwargs["logits_to_keep"] = logit_count
-        inputs = self._model.prepare_inputs_for_generation(
-            self._ids[:, :end],
-            next_sequence_length=end - self._fed if self._uses_cache else None,
-            is_first_iteration=self._fed == 0,
-            **kwargs,
-        )
-        compiled = self._compiled if self._fed and end - self._fed == 1 else None
-        outputs = (compiled or self._model)(**inputs, return_dict=True)
-        if self._uses_cache:
-            self._caches.update({name: outputs[name] for name in ALL_CACHE_NAMES if name in outputs.keys()})  # noqa: SIM118
-        self._fed = end
-        logits: torch.Tensor = outputs.logits[:, -logit_count:]
-        # A CUDA graph writes its next logits in the same place.
-        return logits.to(self._ids.device, copy=compiled is not None)
+            needs_mask = needs_mask or len(shown) < count
+        new_ids, new_mask = torch.tensor(block, dtype=torch.long, device=ids.device).unbind(dim=1)
+        self._columns = Columns(torch.cat([ids, new_ids], 1), torch.cat([mask, new_mask], 1), needs_mask, prompt_width)
 
 
 def _unfed_chances(row: _FedRow, request: Request) -> list[float]:
@@ -370,8 +238,3 @@ def _aligned(row: _FedRow, width: int) -> _FedRow:
     """The row with its tokens in the last columns."""
     start = width - len(row.token_ids)
     return _FedRow(row.prompt_length, start, row.token_ids.copy(), list(range(start, width)))
-
-
-def _last(tensor: torch.Tensor, size: int, dim: int) -> torch.Tensor:
-    """Cut, or filled with zeros, at the start of that dimension, which counts from the end."""
-    return pad(tensor, (0, 0) * (-1 - dim) + (size - tensor.shape[dim], 0))

@@ -100,3 +100,11 @@ def test_the_width_of_a_pass_goes_by_its_cost_and_its_rows():
     assert Throughput(PassCost(0.2)).columns([likely]) == 4
     assert Throughput(PassCost(0.1, several=0.7)).columns([[1, 0.5]]) == 1
     assert Throughput(PassCost(0.04)).columns([likely, *[nothing] * 9]) == 1
+
+
+def test_no_draft_goes_past_the_models_context(make_tiny_model, embedded, monkeypatch):
+    monkeypatch.setattr("gen_client.decoding.model.runner.pass_cost", lambda _: PassCost(0.0001))
+    prompt = "Count: 1 2 3 4 5 6 7 8 9"
+    model = make_tiny_model("gpt2", n_positions=len(embedded.tokenizer.encode(prompt)) + 8)
+    options = {"raw": True, "token_healing": False, "stop": "1 2"}
+    assert generate(model, embedded, prompt, guide=Regex("1 2( [3-9])*"), **options).text == "1 2"

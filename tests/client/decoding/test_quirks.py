@@ -107,6 +107,6 @@ def test_a_copy_of_a_cache_holds_only_its_windows(make_tiny_model):
     runner = ModelRunner(model, call, expects_rewinds=True)
     for position in (0, 1):
         runner.run([Request([7] * position, position)])
-    [(window, full)] = [cache.layers for cache in runner._rewinding._snapshots[0]._caches.values()]
+    [(window, full)] = [cache.layers for cache in runner._model._rewinding._snapshots[0]._caches.values()]
     assert window.keys.untyped_storage().nbytes() == window.keys.nbytes
-    assert full is runner._caches["cache"].layers[1]
+    assert full is runner._model.caches["cache"].layers[1]
