@@ -75,8 +75,8 @@ class Batch:
         """
         if self._send().places is not None:
             raise ValueError("a batch with drafts, or with rows that have no guide, cannot run ahead")
-        if any(matcher.inner is not self._own[at] for at, matcher in self._submitted.with_stops):
-            self.submit(self._submitted.matchers)  # `limit` has given that row another matcher.
+        if self._has_replaced_matcher():
+            self.submit(self._submitted.matchers)
             self.wait()
         self._rows.run_ahead(token_ids)
 
@@ -134,9 +134,13 @@ class Batch:
             raise result.errors[min(result.errors)]
         return result
 
+    def _has_replaced_matcher(self) -> bool:
+        """Whether `limit` has given a row another matcher since it was submitted."""
+        return any(matcher.inner is not self._own[at] for at, matcher in self._submitted.with_stops)
+
     def _fill_at_once(self, out: Bitmask, with_stops: Sequence[tuple[int, MatcherWithStops]]) -> bool:
-        """False if some row has no mask."""
-        if not self._rows.fill(out):
+        """False if some row has no mask, or one from before `limit` gave it another matcher."""
+        if self._has_replaced_matcher() or not self._rows.fill(out):
             return False
         try:
             for at, matcher in with_stops:

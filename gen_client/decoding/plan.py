@@ -17,7 +17,7 @@ from transformers.generation.configuration_utils import GenerationMode
 from gen_client.backtracking.rewriting import Rules
 from gen_client.decoding.model.call import Model
 from gen_client.decoding.model.prompt_cache import PromptCache
-from gen_client.decoding.model.quirks import has_chunked_attention, has_state_in_modules, rope_switch
+from gen_client.decoding.model.quirks import has_chunked_attention, has_dynamic_rope, has_state_in_modules, rope_switch
 from gen_client.decoding.options import DEFAULTS, AllOptions, Options
 
 
@@ -172,7 +172,8 @@ def _reads_plain_positions(model: Model) -> bool:
         and {"position_ids", "cache"} <= inspect.signature(prepare.__self__.forward).parameters.keys()
         and prepare.__func__ is GenerationMixin._prepare_position_ids_for_generation
         and not getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
-        and not (rope_switch(model) or has_chunked_attention(model) or has_state_in_modules(model))
+        and not (rope_switch(model) or has_dynamic_rope(model))
+        and not (has_chunked_attention(model) or has_state_in_modules(model))
     )
 
 

@@ -18,7 +18,7 @@ from gen_client.matcher import Matcher, mask_words
 from gen_client.results.generation import FinishReason, Generation, Refusal
 from gen_client.stops.transcript import Transcript
 from gen_client.tokens.vocabulary import Vocabulary
-from maskwire_proto.errors import TokenRejected
+from maskwire_proto.errors import GuideTooLarge, TokenRejected
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,12 @@ class Row:
             for token_id in self.queue:
                 matcher.advance(token_id)
         output = bytes(transcript.tokens.data) + b"".join(map(self._bytes_of, self.queue))
-        return (yield from self._drafter.draft(output, matcher, least))
+        try:
+            return (yield from self._drafter.draft(output, matcher, least))
+        except GuideTooLarge:
+            # A guess met a limit on a path that the model may never take, and the next guess would pay for it again.
+            self._drafter = None
+            return NO_DRAFT
 
     def request(self, draft: Draft = NO_DRAFT) -> Request:
         context = self.context()

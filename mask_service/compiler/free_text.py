@@ -80,13 +80,19 @@ def tagged(tags: Sequence[tuple[str, Piece]], excluding: Sequence[str], limits: 
     return _led(*_leads(wholes, excluding, limits), True, _plain)
 
 
-def triggered(wholes: Sequence[tuple[str, Piece]], excluding: Sequence[str], loops: bool, limits: Limits) -> Piece:
+def triggered(
+    wholes: Sequence[tuple[str, Piece]], excluding: Sequence[str], loops: bool, takes_special: bool, limits: Limits
+) -> Piece:
     """Free text in which each trigger starts its piece. Unless it `loops`, the first such piece is the end.
 
-    Unlike in `tagged`, an excluded text may not run from the free text into a trigger, and the free text takes
+    Unlike in `tagged`, an excluded text may not run from the free text into a trigger, and the free text may take
     special tokens.
     """
-    return _led(*_leads(wholes, excluding, limits, straddling=excluding), loops, _with_special_tokens)
+    return _led(
+        *_leads(wholes, excluding, limits, straddling=excluding),
+        loops,
+        _with_special_tokens if takes_special else _plain,
+    )
 
 
 def _plain(text: Automaton) -> Piece:

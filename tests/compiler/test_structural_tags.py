@@ -160,6 +160,15 @@ def test_a_tag_may_end_in_its_own_eos_token_and_no_other(harmony, max_tokens):
         assert specials_after(harmony.compile(other), "f:1")[0] == set()
 
 
+@pytest.mark.parametrize("content", [TEXT, {"type": "triggered_tags", "triggers": ["<a"], "tags": [tag("<a>")]}])
+def test_free_text_ends_at_the_token_that_ends_its_tag(harmony, content):
+    thought = {"type": "tag", "begin": token("<|start|>"), "content": content, "end": token("<|end|>")}
+    matcher = harmony.compile(guide("sequence", elements=[thought, const("y")])).matcher()
+    for token_id in (START, ord("x"), END):
+        matcher.advance(token_id)
+    assert matcher.allowed_tokens() == [ord("y")]
+
+
 def test_free_text_and_regexes_take_special_tokens(harmony):
     browse = {"begin": "<|channel|>commentary to=browser", "content": {"type": "any_text"}, "end": "<|end|>"}
     compiled = harmony.compile(guide("triggered_tags", triggers=["<|channel|>commentary to="], tags=[browse]))

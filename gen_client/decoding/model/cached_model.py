@@ -113,7 +113,9 @@ class CachedModel:
     def states_of(self, row: int, columns: torch.Tensor) -> LayerStates:
         """A copy of the keys and values in these columns."""
         return [
-            (layer.keys[row, :, columns], layer.values[row, :, columns]) if layer.is_initialized else None
+            (layer.keys[row, :, (at := columns.to(layer.keys.device))], layer.values[row, :, at])
+            if layer.is_initialized
+            else None
             for layer in layers_of(self.caches)
         ]
 
@@ -121,8 +123,9 @@ class CachedModel:
         """Of each row's columns, under full attention."""
         for layer in layers_of(self.caches):
             if layer.is_initialized:
-                layer.keys = layer.keys.take_along_dim(order[:, None, :, None], dim=2)
-                layer.values = layer.values.take_along_dim(order[:, None, :, None], dim=2)
+                at = order.to(layer.keys.device)[:, None, :, None]  # A model may be split over devices.
+                layer.keys = layer.keys.take_along_dim(at, dim=2)
+                layer.values = layer.values.take_along_dim(at, dim=2)
 
     def join(self, parts: Sequence[tuple["CachedModel", list[int]]], width: int) -> None:
         """Its cache becomes these rows of each one's, aligned at their ends."""

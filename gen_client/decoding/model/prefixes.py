@@ -61,7 +61,8 @@ class Prefixes:
         length, prefix = self._cache.longest(self._version, row)
         if length < len(row):
             inputs: dict[str, Any] = padded_inputs(self._model, [token_ids], 0) | {
-                "prefill_chunk_size": self._chunk_size
+                "prefill_chunk_size": self._chunk_size,
+                "stop_strings": None,  # The model's own would need a tokenizer, and nothing is generated here.
             }
             runner = ModelRunner(self._model, prepare_for_scoring(self._model, inputs | {"use_cache": True}, 0, 1))
             runner.preload([prefix.states if prefix else None], len(row) - length)

@@ -21,7 +21,7 @@ _ADAPTER_SETTINGS = ("_active_adapter", "_disable_adapters", "_adapters_disabled
 
 @dataclass(frozen=True)
 class ModelVersion:
-    """Equal only for the same model with the same weights and adapters."""
+    """Equal only for the same model with the same weights, adapters and autocast."""
 
     model: "weakref.ref[Any]"
     digest: int
@@ -31,7 +31,10 @@ class ModelVersion:
         # torch counts the changes that are made in place, except to a tensor of inference mode.
         weights = [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in model.parameters()]
         adapters = [own[name] for own in map(vars, model.modules()) for name in _ADAPTER_SETTINGS if name in own]
-        return cls(weakref.ref(model), hash((tuple(weights), repr(adapters))))
+        device = model.device.type
+        autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+        precision = torch.get_autocast_dtype(device) if autocast else None
+        return cls(weakref.ref(model), hash((tuple(weights), repr(adapters), precision)))
 
 
 @dataclass(frozen=True, eq=False)

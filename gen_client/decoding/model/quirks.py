@@ -12,11 +12,19 @@ _ignores_padding: "weakref.WeakKeyDictionary[Any, bool]" = weakref.WeakKeyDictio
 
 def rope_switch(model: Any) -> int | None:
     """The length past which a pass rotates all its positions, in all its rows, by other frequencies ("longrope")."""
+    rope = _rope_of_type(model, "longrope")
+    return None if rope is None else int(rope["original_max_position_embeddings"])
+
+
+def has_dynamic_rope(model: Any) -> bool:
+    """Whether the frequencies follow the length of each pass, so that keys from one do not fit another."""
+    return _rope_of_type(model, "dynamic") is not None
+
+
+def _rope_of_type(model: Any, rope_type: str) -> dict[str, Any] | None:
     rope = getattr(model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
-    for each in [rope, *rope.values()]:
-        if isinstance(each, dict) and each.get("rope_type") == "longrope":
-            return int(each["original_max_position_embeddings"])
-    return None
+    ropes = (each for each in [rope, *rope.values()] if isinstance(each, dict))
+    return next((each for each in ropes if each.get("rope_type") == rope_type), None)
 
 
 def context_length(model: Any) -> int:

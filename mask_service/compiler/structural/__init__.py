@@ -66,7 +66,8 @@ class _FormatCompiler:
             raise error if error.pointer is not None else type(error)(error.reason, given.pointer) from None
         # A regular format may have been compiled anew from its parts' expressions.
         is_text = given.kind in ("regex", "any_text") or (piece.expression and given.kind != "grammar")
-        return pieces.with_flags(piece, program.TAKES_SPECIAL) if is_text else piece
+        # Text that took the token which ends its tag would run on past that end.
+        return pieces.with_flags(piece, program.TAKES_SPECIAL) if is_text and not around.tokens else piece
 
     def _piece(self, given: TagFormat, around: _Around) -> Piece:
         match given.kind:
@@ -115,7 +116,8 @@ class _FormatCompiler:
         rules = [(rule[0], self.piece(given.inner("rules", n, 1), around)) for n, rule in enumerate(given["rules"])]
         if given.kind == "dispatch":
             wholes = [(trigger, pieces.concat([pieces.literal(trigger), rest])) for trigger, rest in rules]
-            return free_text.triggered(wholes, [*given["excludes"], *around.texts], given["loop"], self._limits)
+            excluded = [*given["excludes"], *around.texts]
+            return free_text.triggered(wholes, excluded, given["loop"], not around.tokens, self._limits)
         call = pieces.any_of([pieces.concat([_token([trigger]), rest]) for trigger, rest in rules])
         free = _free_tokens([*(trigger for trigger, _ in rules), *given["exclude_tokens"], *around.tokens])
         return free_text.among(free, call, given["loop"])
@@ -171,7 +173,9 @@ class _FormatCompiler:
         wholes = [(trigger, self._any_tag(tags, around)) for trigger, tags in groups.items()]
         excluded = [*given["excludes"], *around.texts]
         call = pieces.any_of([whole for _, whole in wholes])
-        return _calls(given, call, lambda loops: free_text.triggered(wholes, excluded, loops, self._limits))
+        return _calls(
+            given, call, lambda loops: free_text.triggered(wholes, excluded, loops, not around.tokens, self._limits)
+        )
 
     def _token_triggered(self, given: TagFormat, around: _Around) -> Piece:
         tags, triggers = given.each("tags", "tag"), given["trigger_tokens"]
