@@ -78,6 +78,10 @@ class Sampler:
 
     def _choose(self, picks: Sequence[Pick], ids: Any, masked: torch.Tensor) -> torch.Tensor:
         queued = [-1 if pick.queued is None else pick.queued for pick in picks]
+        for pick in picks if self.samples else ():
+            if pick.queued is not None and pick.generator is not None:
+                # A forced token uses up the draw that it takes without jump_forward, so later samples stay the same.
+                _drawn(masked.new_ones(masked.shape[1]), pick.generator)
         if min(queued) >= 0:
             return torch.tensor(queued, device=masked.device)
         scores = self._warpers(ids, masked) if self._warpers else masked

@@ -54,8 +54,9 @@ def json_fields(text: str, start: int, end: int, root: str = "", since: Checkpoi
         if not is_due:
             parent, index = containers[-1], containers[-1].next_index
             if index is None:
-                if not is_open_string:
-                    pointer, is_due = f"{parent.pointer}/{pointer_step(json.loads(token[0]))}", True
+                if is_open_string:
+                    break  # All that can follow is the backslash of an unfinished escape.
+                pointer, is_due = f"{parent.pointer}/{pointer_step(json.loads(token[0]))}", True
                 continue
             pointer, containers = f"{parent.pointer}/{index}", (*containers[:-1], parent._replace(next_index=index + 1))
         since, ranges[pointer] = Checkpoint(token.start(), pointer, containers), token.span()

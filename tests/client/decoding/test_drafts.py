@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from client.decoding.scripted import Scripted
-from gen_client import Choice, Grammar, Json, Quote, Regex, Repeat, Tools, generate, stream
+from gen_client import Choice, Grammar, Json, MaskClient, Quote, Regex, Repeat, Tools, generate, stream
 from gen_client.decoding.model.cost import PassCost, Throughput
 
 TEXT = "Maria da Silva of Lisbon (maria@example.org) ordered 12 blue mugs, code AB-1234."
@@ -108,3 +108,22 @@ def test_no_draft_goes_past_the_models_context(make_tiny_model, embedded, monkey
     model = make_tiny_model("gpt2", n_positions=len(embedded.tokenizer.encode(prompt)) + 8)
     options = {"raw": True, "token_healing": False, "stop": "1 2"}
     assert generate(model, embedded, prompt, guide=Regex("1 2( [3-9])*"), **options).text == "1 2"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_forced_token_leaves_later_seeded_samples_as_they_are(make_tiny_model, embedded, seed):
+    model, options = make_tiny_model("llama"), {"raw": True, "seed": seed, "temperature": 1.0, "max_new_tokens": 8}
+    guide = Regex("[0-9]7[0-9]{4}")
+    one, other = (
+        generate(model, embedded, "N:", guide=guide, jump_forward=jumps, **options) for jumps in (True, False)
+    )
+    assert one.text == other.text
+
+
+def test_a_guess_that_meets_a_limit_ends_only_the_drafting(make_tiny_model, embedded, monkeypatch):
+    monkeypatch.setattr("gen_client.decoding.model.runner.pass_cost", lambda _: PassCost(0.005))
+    client, model = MaskClient(embedded.tokenizer, max_step_work=5_000_000), make_tiny_model("llama")
+    Scripted(model, client, {"assistant\n": "alpha."})
+    guide = Grammar('root ::= "alpha" ("." | " " e "!")\ne ::= e e | e e e | [a-z ] | "(" e ")"')
+    prompt = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho sigma tau"
+    assert generate(model, client, prompt, guide=guide, describe=False).text == "alpha."
