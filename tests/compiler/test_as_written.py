@@ -167,3 +167,11 @@ def test_base64url_is_padded_unless_its_pattern_forbids_that():
 )
 def test_a_value_that_is_no_object_is_bare_in_an_xml_style(style, schema, good, bad):
     assert [text for text in good + bad if accepts(_tag(schema, style), text)] == good
+
+
+@pytest.mark.parametrize("extra_keys", [True, False])
+def test_extra_keys_opens_the_parameters_of_a_tool_that_names_none(extra_keys):
+    tool = {"name": "f", "parameters": {"type": "object", "properties": {}}}
+    matcher = CLIENT.compile(Json(tool, extra_keys=extra_keys)).matcher()
+    matcher.advance(ord("{"))
+    assert (ord('"') in matcher.allowed_tokens()) == extra_keys

@@ -24,7 +24,7 @@ class CompiledJson(NamedTuple):
 
 
 def compile_json(options: JsonOptions, limits: Limits, may_be_dead: bool = False) -> CompiledJson:
-    form = NormalForm(Document(options.schema, limits), limits)
+    form = NormalForm(Document(options.schema, limits, options.extra_keys), limits)
     options = with_guidance(options, form.document)
     writer = ValueWriter(form, glue_for(options.whitespace, limits), options.order, options.extra_keys, limits)
     root = writer.whole(form.document.root_term)

@@ -64,10 +64,10 @@ def _parse(text: str, limits: Limits) -> Any:
 
 
 class Document:
-    def __init__(self, text: str, limits: Limits) -> None:
+    def __init__(self, text: str, limits: Limits, extra_keys: bool = False) -> None:
         self._text = text
         self._may_have_flags = bool(_REQUIRED_FLAG.search(text) or _ESCAPED_NAME.search(text))
-        self._references = References(_parse(text, limits), text)
+        self._references = References(_parse(text, limits), text, extra_keys)
         self.root = self._references.root
         self._terms: dict[Hashable, Term] = {}
         self._has_two_readings: dict[int, bool] = {}

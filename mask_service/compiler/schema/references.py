@@ -26,9 +26,9 @@ def _entries(container: Any) -> Iterator[tuple[Step, Any]]:
 
 
 class References:
-    def __init__(self, whole: Any, text: str) -> None:
+    def __init__(self, whole: Any, text: str, extra_keys: bool) -> None:
         self.root, self._root_pointer = unwrapped(whole)
-        if self._root_pointer.endswith(HOLD_PARAMETERS):
+        if self._root_pointer.endswith(HOLD_PARAMETERS) and not extra_keys:
             self.root = as_parameters(self.root)
         refuse_bare_fields(self.root, self._root_pointer)
         self.dialect = UNDECLARED

@@ -31,7 +31,7 @@ def _bytes_of(part: tuple[Piece, int]) -> int:
 @memoised(_bytes_of, SCHEMA_CACHE_BYTES)
 def _remembered(key: tuple[JsonOptions, bytes, bool], limits: Limits) -> tuple[Piece, int]:
     options, spelling, marks = key
-    document = Document(options.schema, limits)
+    document = Document(options.schema, limits, options.extra_keys)
     options = with_guidance(options, document)
     notations, exclusions = _notations((spelling, options.whitespace), limits)
     form = NarrowedForm(document, exclusions, limits)
