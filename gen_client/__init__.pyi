@@ -11,6 +11,7 @@ from .decoding.api import stream as stream
 from .decoding.model.prompt_cache import PromptCache as PromptCache
 from .decoding.scoring import Score as Score
 from .decoding.scoring import score as score
+from .decoding.streaming import Delta as Delta
 from .guides.base import Guide as Guide
 from .guides.grammar import Grammar as Grammar
 from .guides.kinds import AnyOf as AnyOf

@@ -21,7 +21,7 @@ from gen_client.backtracking.base import Asking, Backtracker, Revision, Step
 from gen_client.backtracking.choosing import Chooser, option_start
 from gen_client.backtracking.editor import Cursor, Editor
 from gen_client.backtracking.options import OptionSet, Scored, names_option, options_of
-from gen_client.prompts.turn import Reasoned
+from gen_client.guides.reasoning import Reasoned
 
 _MOST = 0.5
 """The masks took most of the probability if they left less than this."""

@@ -2,16 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from gen_client.decoding.job import Job
 from gen_client.decoding.preparation import PreparedPrompt
 from gen_client.decoding.row import Row
 from gen_client.guides.base import Value
-from gen_client.prompts.reasoning import answer_of
+from gen_client.guides.reasoning import answer_of
+from gen_client.results.content import content_of, has_markup
 from gen_client.results.generation import Generation
 from gen_client.results.parts import PartReader
 from gen_client.results.values import NO_VALUE_YET, ValueParser
+from gen_client.tools.guide import ToolCall, tools_in
+from maskwire_proto.errors import InvalidOutput
 
 _Item = TypeVar("_Item")
 _END: Any = object()
@@ -44,6 +48,71 @@ class Pulled(Iterator[_Item], AsyncIterator[_Item]):
         self._items, self._pending = iter(()), None
 
 
+@dataclass(frozen=True)
+class Delta:
+    """What an assistant's message has gained. It is false if that is nothing."""
+
+    reasoning: str = ""
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """Each comes once, when it is whole."""
+
+    def __bool__(self) -> bool:
+        return bool(self.reasoning or self.content or self.tool_calls)
+
+
+class DeltaReader:
+    """Follows one row, and parts its text into reasoning, content and calls. Joined, its deltas are the row's message.
+
+    It reads the row, so use it between the steps of the row's loop.
+    """
+
+    def __init__(self, row: Row) -> None:
+        self._row = row
+        transcript = row.transcript
+        guide = transcript.guide and transcript.guide.guide
+        self._reader = PartReader(guide, transcript.prefix) if guide and has_markup(guide) else None
+        listed = tools_in(guide) if guide else []
+        self._markers = [marker for tools in listed for marker in tools.written_as.content_closers]
+        self._reasoning, self._content = "", ""
+        self._calls: list[ToolCall] = []
+
+    def read(self) -> Delta:
+        """What has become final since the last delta, while the row goes on."""
+        transcript = self._row.transcript
+        return self._up_to(transcript.tokens.text[: transcript.kept_chars(self._row.safe_count)])
+
+    def finish(self, generation: Generation) -> Delta:
+        """The rest, once the row is over. A call that the length limit cut short is left out."""
+        try:
+            content = generation.message["content"]
+        except InvalidOutput:
+            if generation.finish_reason != "length":
+                raise
+            return self._up_to(generation.text, is_last=True)
+        return self._gain(generation.reasoning, content, generation.tool_calls if self._markers else [])
+
+    def _up_to(self, text: str, is_last: bool = False) -> Delta:
+        transcript = self._row.transcript
+        block, tokens, whole = transcript.block, transcript.tokens, transcript.prefix + text
+        match, calls = None, self._calls
+        if self._reader is not None:
+            size = len(tokens.data) if is_last else len(text.encode())
+            if (match := self._reader.read(tokens, size, is_cut=True)) is None:
+                return Delta()
+            calls = ValueParser(whole, self._row.call_ids).tool_calls(match, calls, may_go_on=True)
+        reasoning = None if block is None else block.thought(text, may_go_on=not is_last)
+        return self._gain(reasoning, content_of(whole, block, match, self._markers), calls)
+
+    def _gain(self, reasoning: str | None, content: str, calls: list[ToolCall]) -> Delta:
+        new_calls = tuple(calls[len(self._calls) :])
+        delta = Delta((reasoning or "")[len(self._reasoning) :], content[len(self._content) :], new_calls)
+        self._reasoning += delta.reasoning
+        self._content += delta.content
+        self._calls += new_calls
+        return delta
+
+
 class TextStream(Pulled[str], Generic[Value]):
     """Pieces of text that are final."""
 
@@ -58,6 +127,29 @@ class TextStream(Pulled[str], Generic[Value]):
     def values(self) -> Pulled[Any]:
         """The value so far, each time it grows, and last the generation's `value`. Open JSON is plain data."""
         return Pulled(self._values())
+
+    def deltas(self) -> Pulled[Delta]:
+        """The reasoning, the content and the calls apart, without markers. Joined, they are the generation's `message`.
+
+        Like that, it raises InvalidOutput if the length limit ended the text where a call could still have come.
+        """
+        return Pulled(self._deltas())
+
+    def _deltas(self) -> Iterator[Delta]:
+        reader = None
+        try:
+            for _ in self:
+                assert self._row is not None
+                reader = reader or DeltaReader(self._row)
+                if self.generation is None and (delta := reader.read()):
+                    yield delta
+        except GeneratorExit:
+            self.close()
+            raise
+        if self._row is not None and self.generation is not None:
+            if delta := (reader or DeltaReader(self._row)).finish(self.generation):
+                yield delta
+            self.generation.message  # noqa: B018
 
     def _generate(self, job: Job) -> Iterator[str]:
         (loop,) = job.start([self._request])

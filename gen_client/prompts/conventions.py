@@ -3,11 +3,11 @@
 from functools import cached_property
 from typing import Any
 
+from gen_client.prompts.derivation import derived_format
 from gen_client.prompts.escaping import Escaper
 from gen_client.prompts.history import Message
 from gen_client.prompts.reasoning import TurnMarkers, turn_markers
 from gen_client.prompts.template import ChatTemplate
-from gen_client.tools.derivation import derived_format
 from gen_client.tools.formats import ToolFormat
 
 

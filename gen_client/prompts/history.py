@@ -5,14 +5,15 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
+
+from gen_client.tools.arguments import without_decimals
+from gen_client.tools.formats import SHORT_ID
 
 Message = Mapping[str, Any]
 THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
 """Where templates look for a past turn's reasoning."""
-SHORT_ID = "[0-9A-Za-z]{9}"
 RESULT_TAGS = ("<tool_response>", "</tool_response>")
 """Around a result, where the template has no place for one."""
 
@@ -25,18 +26,6 @@ class TemplateQuirks(NamedTuple):
     """It refuses an id that is not a `SHORT_ID`."""
     named_ids: bool = False
     """It writes a call's id and not its name, so the id must hold the name."""
-
-
-def without_decimals(value: Any) -> Any:
-    """For JSON: each Decimal is a number if that keeps its digits, and else a string."""
-    if isinstance(value, Decimal):
-        text = str(value)
-        if re.fullmatch("-?[0-9]{1,100}", text):
-            return int(text)
-        return float(text) if value.is_finite() and repr(float(text)) == text else text
-    if isinstance(value, Mapping):
-        return {key: without_decimals(inner) for key, inner in value.items()}
-    return list(map(without_decimals, value)) if isinstance(value, list) else value
 
 
 def _arguments(function: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from gen_client.guides.markup import MARKER, common_end, common_start
 from gen_client.prompts.history import THOUGHT_KEYS, with_calls_as
-from gen_client.prompts.markup import MARKER, common_end, common_start
 from gen_client.prompts.template import ANSWER, ARGUMENTS, NAMES, ChatTemplate, calling
 
 _THOUGHT = "zqthought"
@@ -23,40 +23,6 @@ class TurnMarkers(NamedTuple):
     """What stands around an answer that is text."""
     close_starts_turns: bool = False
     """`close` also stands before the reasoning, so a prompt that ends with it has closed nothing."""
-
-
-class ReasoningBlock(NamedTuple):
-    """Reasoning starts a turn, and ends at the first `close`, as the `Text` that guides it does."""
-
-    open: str
-    close: str
-    is_open: bool
-    """The prompt has opened it."""
-    prefix: str = ""
-    answer_open: str = ""
-    max_tokens: int | None = None
-    """After so many the masks force `close`."""
-
-    def thought(self, text: str) -> str | None:
-        whole = (self.prefix + text).lstrip()
-        if not (self.is_open or whole.startswith(self.open)):
-            return None
-        return whole.removeprefix(self.open).partition(self.close)[0].strip()
-
-    def answer_start(self, text: str) -> int | None:
-        """The text's length while the answer has not begun, and None while the block may yet open."""
-        whole = self.prefix + text
-        start = whole.lstrip()[: len(self.open)]
-        if not self.is_open and start != self.open:
-            return None if self.open.startswith(start) else 0
-        return max(len(text) - len(whole.partition(self.close)[2].lstrip()), 0)
-
-
-def answer_of(text: str, block: ReasoningBlock | None) -> str:
-    if block is None:
-        return text
-    answer = text[block.answer_start(text) :]
-    return "" if block.answer_open.startswith(answer) else answer.removeprefix(block.answer_open)
 
 
 def usual_markers(text: str) -> TurnMarkers | None:

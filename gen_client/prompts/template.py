@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
+from gen_client.guides.markup import common_start
 from gen_client.prompts.escaping import Escaper
 from gen_client.prompts.history import RESULT_TAGS, Message, TemplateQuirks, with_calls_as
-from gen_client.prompts.markup import common_start
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
 
 SWITCHES = ("enable_thinking", "thinking")

@@ -7,21 +7,16 @@ where it leaves the reasoning block, the caller's settings by whether they want 
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gen_client.guides.base import Guide, all_parts, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Regex, Repeat, Tag, Tagged, Text
+from gen_client.guides.reasoning import Reasoned, ReasoningBlock
 from gen_client.prompts.conventions import Conventions
-from gen_client.prompts.reasoning import ReasoningBlock, TurnMarkers, usual_markers
+from gen_client.prompts.reasoning import TurnMarkers, usual_markers
 from gen_client.tools.guide import Tools, tools_in
 
 _GAP = Regex(r"[ \n]{0,4}")
-
-
-class Reasoned(Concat[Any]):
-    """What the template puts before an answer, the answer, and what it puts after."""
-
-    ANSWER = 1
 
 
 @dataclass(frozen=True)

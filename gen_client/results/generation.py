@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, cast
 
 from gen_client.guides.base import Guide, Value, brief
-from gen_client.prompts.reasoning import ReasoningBlock, answer_of
-from gen_client.prompts.turn import Reasoned
+from gen_client.guides.reasoning import Reasoned, ReasoningBlock, answer_of
 from gen_client.results.captures import capture_ranges
+from gen_client.results.content import content_of, has_markup
 from gen_client.results.json_fields import open_fields
 from gen_client.results.parts import ParseNode, PartReader
 from gen_client.results.values import ValueParser, may_lack_calls
@@ -131,10 +131,8 @@ class Generation(Generic[Value]):
     @property
     def message(self) -> dict[str, Any]:
         """The assistant's turn, to append to the chat. Raises InvalidOutput if a call may have been cut short."""
-        content = answer_of(self._prefix + self.text, self._block and self._block._replace(prefix=""))
         calls = self.tool_calls if self._guide is not None and tools_in(self._guide) else []
-        if calls or isinstance(self._guide, Reasoned):
-            content = self._parser.content(self._match)
+        content = content_of(self._prefix + self.text, self._block, self._match if has_markup(self._guide) else None)
         message: dict[str, Any] = {"role": "assistant", "content": content}
         if self.reasoning is not None:
             message["reasoning_content"] = self.reasoning

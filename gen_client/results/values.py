@@ -4,11 +4,11 @@ import contextlib
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 
 from gen_client.guides.kinds import AnyOf, Choice, Concat, Json, Regex, Repeat, Tag, Tagged, Text
-from gen_client.prompts.turn import Reasoned
+from gen_client.guides.reasoning import Reasoned
 from gen_client.results.json_fields import json_fields, pointer_step
 from gen_client.results.parts import ParseNode, Part, empty_match
 from gen_client.tools.arguments import Member, SpelledJson
@@ -56,6 +56,14 @@ def _rank(part: Part) -> _Rank:
 
 def _calls(match: ParseNode) -> Iterator[ParseNode]:
     return (inner for inner in match.walk() if isinstance(inner.part, Call))
+
+
+def _settled_calls(match: ParseNode) -> Iterator[ParseNode]:
+    """The calls that no later text can extend. Until its closer is read, a call may get another parameter."""
+    for group in match.walk():
+        if isinstance(group.part, Calls):
+            begun = [call for call in _calls(group) if call.end > call.start]
+            yield from begun[:-1] if group.is_open else begun
 
 
 def _can_call(part: Part) -> bool:
@@ -217,29 +225,21 @@ class ValueParser:
         found = (self.field_ranges(item, inner, keeps_open=keeps_open) for inner, item in items)
         return {key: span for ranges in found for key, span in ranges.items()}
 
-    def tool_calls(self, match: ParseNode) -> list[ToolCall]:
-        """A call keeps the id that the model gave it, unless an earlier one has that."""
-        calls: dict[str, ToolCall] = {}
-        for call in match.walk():
+    def tool_calls(
+        self, match: ParseNode, known: Sequence[ToolCall] = (), *, may_go_on: bool = False
+    ) -> list[ToolCall]:
+        """The calls that have ended. The first are `known` from an earlier reading, and are not parsed again.
+
+        A call keeps the id that the model gave it, unless an earlier one has that.
+        """
+        calls = {call.id: call for call in known}
+        for call in list(_settled_calls(match) if may_go_on else _calls(match))[len(known) :]:
             if isinstance(call.part, Call) and not call.is_open:
                 written = [self._text[one.start : one.end] for one in call.walk() if isinstance(one.part, CallId)]
                 made = hashlib.sha256(f"{self._id_seed} {call.start}".encode()).hexdigest()[:9]
                 key = written[0] if written and written[0] not in calls else made
                 calls[key] = ToolCall(call.part.name, self._arguments(call, call.part.decimals), key)
         return list(calls.values())
-
-    def content(self, match: ParseNode) -> str:
-        """The answer's text, without reasoning, calls and their markers."""
-        if isinstance(match.part, Reasoned):
-            answers = self._items(match)
-            return self.content(answers[0]) if answers else ""
-        pieces, start = [], match.start
-        for inner in match.walk():
-            if isinstance(inner.part, Calls):
-                pieces.append(self._text[start : inner.start - len(inner.part.trigger)])
-                start = inner.end
-        pieces.append(self._text[start : match.end])
-        return pieces[0] if len(pieces) == 1 else "\n".join(filter(None, map(str.strip, pieces)))
 
     def so_far(self, match: ParseNode) -> object:
         """The value as far as it is written, or NO_VALUE_YET. Open JSON is plain data, without an open number."""

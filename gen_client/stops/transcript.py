@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 from gen_client.client import CompiledGuide
 from gen_client.guides.base import Guide
 from gen_client.guides.kinds import Repeat
+from gen_client.guides.reasoning import ReasoningBlock
 from gen_client.masking.follower import GuideFollower
-from gen_client.prompts.reasoning import ReasoningBlock
 from gen_client.results.parts import ParseNode, PartReader
 from gen_client.stops.search import Stops, StopState, kept_chars, skipped_to
 from gen_client.tokens.text import TokenText

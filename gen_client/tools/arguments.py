@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from gen_client.guides.base import Guide
@@ -117,3 +118,15 @@ def _json_token(token: re.Match[str]) -> str:
     if token.lastgroup == "escaped":
         return json.dumps(ast.literal_eval(token[0]))
     return json.dumps(token[token.lastgroup]) if token.lastgroup else _CONSTANTS.get(token[0], token[0])
+
+
+def without_decimals(value: Any) -> Any:
+    """For JSON: each Decimal is a number if that keeps its digits, and else a string."""
+    if isinstance(value, Decimal):
+        text = str(value)
+        if re.fullmatch("-?[0-9]{1,100}", text):
+            return int(text)
+        return float(text) if value.is_finite() and repr(float(text)) == text else text
+    if isinstance(value, Mapping):
+        return {key: without_decimals(inner) for key, inner in value.items()}
+    return list(map(without_decimals, value)) if isinstance(value, list) else value

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gen_client.prompts.history import SHORT_ID
-from gen_client.prompts.markup import MARKER
+from gen_client.guides.markup import MARKER
 from gen_client.tools.arguments import Spelling
 from maskwire_proto.errors import GuideError
 
+SHORT_ID = "[0-9A-Za-z]{9}"
 SLOT = re.compile(r"(\{(?:name|arguments|id|index)\})")
 
 
@@ -56,6 +56,11 @@ class ToolFormat:
             if len(trigger) > 2 and all(other.lstrip().startswith(trigger) for other in self.other_leads)
             else ""
         )
+
+    @property
+    def content_closers(self) -> list[str]:
+        """What may end a stretch of free text."""
+        return [self.trigger, self.turn_end]
 
     def write(self, calls: Sequence[Mapping[str, Any]], first_index: int = 0) -> str:
         """The text of calls in OpenAI's form, with arguments that are dicts."""

@@ -9,8 +9,7 @@ from typing import Any, Self, cast
 
 from gen_client.guides.base import Guide, Value, all_parts, brief, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Json, KeyOrder, Regex, Repeat, Tag, Tagged, Text
-from gen_client.prompts.history import without_decimals
-from gen_client.tools.arguments import SpelledJson
+from gen_client.tools.arguments import SpelledJson, without_decimals
 from gen_client.tools.definitions import DECIMALS, ToolChoice, functions_of, tool_choice
 from gen_client.tools.formats import NAMED_FORMATS, SLOT, ToolFormat
 from maskwire_proto.envelopes import as_parameters

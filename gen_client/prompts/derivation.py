@@ -11,12 +11,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from gen_client.prompts.history import SHORT_ID, TemplateQuirks
-from gen_client.prompts.markup import MARKER, common_end, common_start
+from gen_client.guides.markup import MARKER, common_end, common_start
+from gen_client.prompts.history import TemplateQuirks
 from gen_client.prompts.reasoning import TurnMarkers
 from gen_client.prompts.template import ANSWER, ARGUMENTS, IDS, KEYS, NAMES, VALUES, ChatTemplate, calling
 from gen_client.tools.arguments import Parameters, Spelling
-from gen_client.tools.formats import NAMED_FORMATS, ToolFormat
+from gen_client.tools.formats import NAMED_FORMATS, SHORT_ID, ToolFormat
 from maskwire_proto.errors import GuideError
 
 _NAME, _ARGUMENTS, _ID, _INDEX, _KEY, _VALUE = map(chr, range(0xE000, 0xE006))

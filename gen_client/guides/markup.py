@@ -19,3 +19,16 @@ def common_start(*texts: str) -> str:
 
 def common_end(*texts: str) -> str:
     return _shared(texts, -1)
+
+
+def before_partial(text: str, *markers: str) -> str:
+    """The text without its longest ending that is one of the markers, or the start of one."""
+    first = max(len(text) - max(map(len, markers), default=0), 0)
+    starts = (at for at in range(first, len(text)) if any(marker.startswith(text[at:]) for marker in markers))
+    return text[: next(starts, None)]
+
+
+def without_closer(text: str, closer: str) -> str:
+    """The text without the closer that ends it. The closer may be cut short anywhere after its first marker."""
+    kept = before_partial(text, closer)
+    return kept if text[len(kept) :] == closer or MARKER.search(text, len(kept)) else text
