@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 from jinja2 import TemplateError
 from rich.console import Console
 from tqdm import tqdm
 
+from gen_client.cli.loading import load_model, loaders
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.decoding.api import generations, stream
 from gen_client.decoding.job import Job
@@ -60,34 +60,12 @@ def run(args: argparse.Namespace, guide: Guide | None, connection: dict[str, Any
     elif args.prompts_format is not None:
         raise ValueError("--prompts-format goes with --prompts")
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    kind, reader = _loaders(args.model, any(has_media(line.prompt) for line in lines or ()))
+    kind, reader = loaders(args.model, any(has_media(line.prompt) for line in lines or ()))
     with MaskClient(reader.from_pretrained(args.model), **connection) as client:
         compiled = None if guide is None else client.compile(guide)
-        command = _Command(args, _load_model(args.model, kind, args.device), client, compiled)
+        command = _Command(args, load_model(args.model, kind, args.device, args.dtype), client, compiled)
         succeeded = command.run_one(args.prompt) if lines is None else command.run_lines(lines)
     return 0 if succeeded else 1
-
-
-def _loaders(name: str, needs_media: bool) -> tuple[Any, Any]:
-    """For the model, and for its tokenizer or processor. Text alone loads no more of a model than it needs."""
-    config = transformers.AutoConfig.from_pretrained(name)
-    kind: Any = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
-    if needs_media or type(config) not in kind._model_mapping:
-        if type(config) in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
-            return transformers.AutoModelForMultimodalLM, transformers.AutoProcessor
-        if type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING:
-            return transformers.AutoModelForSpeechSeq2Seq, transformers.AutoProcessor
-    return kind, transformers.AutoTokenizer
-
-
-def _load_model(name: str, kind: Any, device: str | None) -> Model:
-    try:
-        place = torch.device(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        torch.empty(0, device=place)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"cannot use the device {device!r}: {error}") from error
-    # Half precision is several times slower on most CPUs.
-    return kind.from_pretrained(name, dtype=torch.float32 if place.type == "cpu" else "auto").to(place)
 
 
 class _Command:

@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     generate.add_argument("--seed", type=int, metavar="N", help="make sampling repeatable")
     generate.add_argument("--batch-size", type=_positive, default=8, metavar="N", help="default: 8")
-    generate.add_argument("--device", help="a torch device; default: the accelerator, if there is one")
+    _add_device_options(generate)
     _add_service_options(generate, required=False)
 
     check = commands.add_parser("check", help="say whether a guide compiles, and where a text leaves it")
@@ -96,6 +96,15 @@ def _parser() -> argparse.ArgumentParser:
     _add_json_options(warm)
     _add_service_options(warm, required=True)
     return parser
+
+
+def _add_device_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="a torch device; default: the accelerator, if there is one")
+    parser.add_argument(
+        "--dtype",
+        choices=["auto", "float32", "bfloat16", "float16"],
+        help="auto is the one that the model was saved in; default: float32 on a CPU, and auto elsewhere",
+    )
 
 
 def _add_service_options(parser: argparse.ArgumentParser, required: bool) -> None:

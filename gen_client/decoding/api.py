@@ -144,7 +144,7 @@ def generations(
                 started.popleft()
                 left -= 1
     except ServiceUnavailable as error:
-        kept = [row.generation() if row.transcript.is_over else None for row in started]
+        kept = [row.generation() if row.transcript.is_over and not row.error else None for row in started]
         raise GenerationInterrupted(str(error), kept + [None] * (left - len(kept))) from error
 
 

@@ -14,7 +14,7 @@ from gen_client.backtracking.rewriting import Rewriter
 from gen_client.backtracking.weighing import Weigher
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.decoding.healing import FirstTokens
-from gen_client.decoding.loop import DecodingLoop
+from gen_client.decoding.loop import DecodingLoop, Sampling
 from gen_client.decoding.model.call import Model, PreparedCall, prepare, prepare_for_scoring, transformers_generate
 from gen_client.decoding.model.prefixes import Prefixes
 from gen_client.decoding.model.quirks import context_length
@@ -48,6 +48,8 @@ class Job:
         self._inputs, self._limit = self._preparer.inputs, options["max_new_tokens"]
         self._seeds = Seeds(options["seed"])
         self._prefixes = Prefixes(model, options["cache"], plan.config.prefill_chunk_size)
+        self.cached_tokens = 0
+        """Those that the cache has spared the first prompt of each batch."""
         self._draft_record = DraftRecord(client)
         config, stop = plan.config, options["stop"]
         stop_strings = [config.stop_strings] if isinstance(config.stop_strings, str) else config.stop_strings or []
@@ -138,10 +140,11 @@ class Job:
         prefixes = self._prefixes if plan.has(Feature.PREFIX_REUSE) else None
         if prefixes is not None:
             later = [request.input.token_ids for request in upcoming if request.input.media is None]
-            prefixes.preload(runner, [request.input.token_ids for request in requests], later)
+            self.cached_tokens += prefixes.preload(runner, [request.input.token_ids for request in requests], later)
         idle = Pick(GuideFollower(None, self._client.vocabulary, self._extra_eos), queued=self._pad_id)
         is_remote = self._client.target is not None
-        return DecodingLoop(plan, runner, sampler, call.criteria, rows, idle, is_remote=is_remote, prefixes=prefixes)
+        sampling = Sampling((plan.generate_kwargs, self._extra_eos), sampler)
+        return DecodingLoop(plan, runner, sampling, call.criteria, rows, idle, is_remote=is_remote, prefixes=prefixes)
 
     def _transcript(self, request: PreparedPrompt) -> Transcript:
         vocabulary, block = self._client.vocabulary, request.input.turn.block

@@ -2,11 +2,15 @@
 
 transformers' own loop adds exactly one token to every row at every step. Here a row asks for the logits along the
 tokens that it expects, forced or drafted, and uses them for as long as the tokens that it takes are those.
+
+Rows of different calls can share a loop, since each row has its own guide, stops, limit, seed and sampler. A row whose
+guide fails at a step ends with that error, and the others go on.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 from transformers import EosTokenCriteria, MaxLengthCriteria, MaxTimeCriteria
@@ -17,9 +21,18 @@ from gen_client.decoding.model.runner import Logits, ModelRunner, Request
 from gen_client.decoding.plan import Feature, Plan
 from gen_client.decoding.row import Row
 from gen_client.decoding.sampler import Pick, Sampler
+from maskwire_proto.errors import GuideError, ServiceUnavailable, TokenRejected, VocabularyError
 
 _TREES_A_PASS = 8
 """Each node of each takes a row of logits."""
+_MASK_ERRORS = (GuideError, TokenRejected, VocabularyError)
+"""These come of one row's guide and tokens."""
+
+
+class Sampling(NamedTuple):
+    settings: object
+    """Samplers with equal settings do the same, so their rows can be sampled together."""
+    sampler: Sampler
 
 
 class DecodingLoop:
@@ -27,7 +40,7 @@ class DecodingLoop:
         self,
         plan: Plan,
         runner: ModelRunner,
-        sampler: Sampler,
+        sampling: Sampling,
         criteria: Sequence[object],
         rows: Sequence[Row],
         idle: Pick,
@@ -36,24 +49,29 @@ class DecodingLoop:
         prefixes: Prefixes | None = None,
     ) -> None:
         """`idle` is for a row that takes no token at a step."""
-        self._runner, self._sampler, self._masker, self._idle = runner, sampler, sampler.masker, idle
+        self._runner, self._masker, self._idle = runner, sampling.sampler.masker, idle
         self.rows = rows
+        self._sampling = dict.fromkeys(rows, sampling)
+        """Of the rows that have not moved to another loop."""
         self.is_refilled = plan.has(Feature.REFILLING)
         self._jumps, self._has_free_positions = plan.has(Feature.JUMP_FORWARD), plan.has(Feature.FREE_POSITIONS)
         self._drafts, self._is_remote, self._prefixes = plan.has(Feature.DRAFTS), is_remote, prefixes
         self._criteria = [each for each in criteria if type(each) not in (MaxLengthCriteria, EosTokenCriteria)]
-        self.draws_for_all_rows = sampler.samples and rows[0].generator is None
-        """As transformers' loop does, ended rows included, so that `torch.manual_seed` gives the same samples."""
+        self._logits_width = 0
+        """It is known once the loop has had a pass."""
 
     @property
     def live(self) -> list[Row]:
-        return [row for row in self.rows if not row.is_over]
+        return [row for row in self._sampling if not row.is_over]
 
-    def merge_rows(self, other: "DecodingLoop", rows: Sequence[Row]) -> None:
-        """Drop the rows that are over, and add these of the other loop. Both have had a pass."""
+    def move_rows(self, other: "DecodingLoop", rows: Sequence[Row]) -> None:
+        """Drop the rows that are not live, and take over these of the other loop. Both have had a pass."""
         kept = self.live
         self._runner.merge_rows(list(map(self.rows.index, kept)), other._runner, list(map(other.rows.index, rows)))
-        self.rows = [*kept, *rows]
+        self.rows, self._sampling = [*kept, *rows], {row: self._sampling[row] for row in kept}
+        for row in rows:
+            own = other._sampling.pop(row)
+            self._sampling[row] = next((each for each in self._sampling.values() if each.settings == own.settings), own)
 
     def run(self) -> Iterator[None]:
         """Generate every row, pausing after each forward pass."""
@@ -62,9 +80,34 @@ class DecodingLoop:
             yield
 
     def run_pass(self) -> None:
-        live = self.live
+        while live := self.live:
+            if self.is_refilled and self._logits_width and len(live) < len(self.rows):
+                self.move_rows(self, [])
+            try:
+                self._run_pass(live)
+                return
+            except _MASK_ERRORS:
+                # Masks are made for the whole batch, and their error does not say whose it is.
+                scores = torch.zeros(1, self._logits_width)
+                for row in self.live if self._logits_width else ():
+                    self._attempt(row, self._masker.apply, [row.transcript.follower], scores)
+                if self.live == live:
+                    raise
+
+    @staticmethod
+    def _attempt(row: Row, action: Callable[..., object], *arguments: object) -> None:
+        """An error ends just this row, unless it is an outage, for which each row would wait in turn."""
+        try:
+            action(*arguments)
+        except ServiceUnavailable:
+            raise
+        except Exception as error:
+            row.abort(error)
+
+    def _run_pass(self, live: Sequence[Row]) -> None:
         requests = self._drafted_requests(live) if self._drafts else self._requests(live)
         logits, taken = self._runner.run(requests), 0
+        self._logits_width = logits.values.shape[2]
         while due := self._due(requests, logits):
             self._step(min(due), due[min(due)], logits, is_first=not taken)
             self._answer_branches()
@@ -117,7 +160,7 @@ class DecodingLoop:
     def _queue_forced_tokens(self, rows: Sequence[Row]) -> None:
         self._masker.prepare_forced([row.transcript.follower for row in rows if not row.queue])
         for row in rows:
-            row.queue_forced_tokens()
+            self._attempt(row, row.queue_forced_tokens)
 
     def _due(self, requests: Sequence[Request | None], logits: Logits) -> dict[int, list[int]]:
         """For each column of the logits, the rows that wait for just what it holds."""
@@ -137,17 +180,26 @@ class DecodingLoop:
         self._masker.wait()
         if self._jumps:
             self._queue_forced_tokens(masked)
-        is_whole = len(due) == len(self.rows) or not self._has_free_positions or (is_first and self.draws_for_all_rows)
+        by_sampler: dict[Sampler, list[int]] = {}
+        for at in due:
+            if not (row := self.rows[at]).is_over:
+                by_sampler.setdefault(self._sampling[row].sampler, []).append(at)
+        for sampler, rows in by_sampler.items():
+            self._sample(sampler, column, rows, logits)
+
+    def _sample(self, sampler: Sampler, column: int, due: list[int], logits: Logits) -> None:
+        is_whole = len(due) == len(self.rows) or not self._has_free_positions
         shown = list(range(len(self.rows))) if is_whole else due
         selection = slice(None) if is_whole else due
         unread = logits.values.shape[1] - 1 - column
         all_ids = functools.partial(self._runner.input_ids, unread, fills_hidden=self._has_free_positions)
         picks = [self.rows[at].pick(self._idle) if at in due else self._idle for at in shown]
-        steps = self._sampler.steps(picks, logits.values[selection, column], lambda: all_ids()[selection])
+        steps = sampler.steps(picks, logits.values[selection, column], lambda: all_ids()[selection])
         lengths = [len(self.rows[at]) for at in due]
         for at, step in zip(shown, steps, strict=True):
             if at in due:
-                self.rows[at].take(step)
+                self.rows[at].note_alternatives(logits.values[at, column])
+                self._attempt(self.rows[at], self.rows[at].take, step)
         if self._criteria:
             chosen = torch.full((len(self.rows), 1), self._idle.queued or 0)
             chosen[shown, 0] = torch.tensor([step.token_id for step in steps])
@@ -173,4 +225,4 @@ class DecodingLoop:
             for at, answer in zip(
                 questions, torch.split(torch.cat(answers).cpu(), list(map(len, answers))), strict=True
             ):
-                self.rows[at].answer(answer.tolist())
+                self._attempt(self.rows[at], self.rows[at].answer, answer.tolist())

@@ -109,6 +109,8 @@ def make_plan(model: Model, given: Mapping[str, Any], *, has_media: bool = False
     off: dict[Feature, str] = {}
     for reason, features in _obstacles(model, options, kwargs, config, has_media or bool(model_inputs), rules):
         off = dict.fromkeys(features, reason) | off
+    if rules.rules and Feature.RAGGED_ROWS in off:
+        off.setdefault(Feature.REFILLING, "rows in lockstep would all read their prompts again at each rewrite")
     if rules.rules and Feature.REWRITING in off:
         raise ValueError(f"rewrite works with greedy search and sampling, and here {off[Feature.REWRITING]}")
     if options["cache"] is not None and Feature.PREFIX_REUSE in off and not has_media:
@@ -131,7 +133,7 @@ def _obstacles(
     if not options["weigh"]:
         yield "weigh is False", [Feature.WEIGHING]
     if rules.rules:
-        yield "rewrite has the say over what is taken back", [Feature.WEIGHING, Feature.REFILLING]
+        yield "rewrite has the say over what is taken back", [Feature.WEIGHING]
 
     mode = config.get_generation_mode(kwargs.get("assistant_model"))
     if mode not in (GenerationMode.GREEDY_SEARCH, GenerationMode.SAMPLE):

@@ -53,10 +53,15 @@ class Row:
         self._drafter = drafter
         self.call_ids = secrets.randbits(64)
         self.logprobs: list[float] = []
+        self.alternative_count = 0
+        self.alternatives: dict[int, list[tuple[int, float]]] = {}
+        """By a token's index, the `alternative_count` likeliest tokens there, with the model's log-probabilities."""
         self.queue: deque[int] = deque()
         """Tokens that are known to come next. Each is taken when a forward pass has given its log-probability."""
         self.halted: FinishReason | None = None
         """Set when one of the caller's own stopping criteria ends the row."""
+        self.error: Exception | None = None
+        """What ended the row, if it failed."""
         self.question: Lookahead | Branches | None = None
         self._review: Asking[Revision | None] | None = None
         self._added_ids: list[int] = []
@@ -84,6 +89,15 @@ class Row:
         if self.question is not None:
             return 0
         return len(self) if self._backtracker is None else self._backtracker.safe_count
+
+    @property
+    def was_closed_early(self) -> bool:
+        """Under `fit`, the budget kept the model from a token that it wanted and the guide allowed."""
+        return self._closed_early_at is not None
+
+    def abort(self, error: Exception | None = None) -> None:
+        """End the row where it is, since it has failed or is no longer wanted."""
+        self.halted, self.error, self.question, self._review = "length", error, None, None
 
     def context(self) -> list[int]:
         """The tokens after the prompt whose next logits the row waits for."""
@@ -139,6 +153,12 @@ class Row:
             bool(self._backtracker and self._backtracker.reads_scores),
         )
         return Pick(self.transcript.follower, queued, self._banned(), only, self.generator, reads_scores)
+
+    def note_alternatives(self, logits: torch.Tensor) -> None:
+        """From the logits of the step that the row is about to take."""
+        if self.alternative_count and self.question is None:
+            logprobs, token_ids = logits.log_softmax(dim=-1, dtype=torch.float32).topk(self.alternative_count)
+            self.alternatives[len(self)] = list(zip(token_ids.tolist(), logprobs.tolist(), strict=True))
 
     def take(self, step: Step) -> None:
         """Take the next token, or the answer to a question. A revision may then shorten the row."""
@@ -236,12 +256,14 @@ class Row:
         return any(block.max_tokens <= at < end for at in self._refusals)
 
     def generation(self) -> Generation:
+        if self.error is not None:
+            raise self.error
         transcript, count = self.transcript, self.transcript.kept_count
         reason: FinishReason = self.halted or "length"
         if transcript.is_stopped:
             reason = "stop"
         elif transcript.has_eos:
-            reason = "budget" if self._closed_early_at is not None or self._is_reasoning_cut() else "complete"
+            reason = "budget" if self.was_closed_early or self._is_reasoning_cut() else "complete"
         added = b"".join(map(self._bytes_of, self._added_ids)).decode(errors="replace")
         return Generation(
             transcript.text,

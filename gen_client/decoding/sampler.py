@@ -92,7 +92,7 @@ class Sampler:
         else:
             chosen = masked.new_zeros(len(picks), dtype=torch.long)
             for at, (pick, chances) in enumerate(zip(picks, scores.softmax(dim=-1), strict=True)):
-                if pick.queued is None and pick.generator is not None:
+                if pick.queued is None:
                     chosen[at] = _drawn(chances, pick.generator)
         if max(queued) < 0:
             return chosen

@@ -29,8 +29,11 @@ class Prefixes:
     def _version(self) -> ModelVersion:
         return ModelVersion.of(self._model) if self._is_given else ModelVersion(weakref.ref(self._model), 0)
 
-    def preload(self, runner: ModelRunner, prompts: Sequence[Sequence[int]], upcoming: Sequence[Sequence[int]]) -> None:
-        """`prompts` are those of the runner's rows, and `upcoming` those of the next batch."""
+    def preload(self, runner: ModelRunner, prompts: Sequence[Sequence[int]], upcoming: Sequence[Sequence[int]]) -> int:
+        """`prompts` are those of the runner's rows, and `upcoming` those of the next batch.
+
+        Returns how many tokens of the first prompt were in the cache already, and are not read again.
+        """
         rows = [np.array(prompt, dtype=np.int64) for prompt in prompts]
         found = [self._cache.longest(self._version, row) for row in rows]
         shared = _shared_lengths([*prompts, *upcoming])
@@ -49,6 +52,7 @@ class Prefixes:
         runner.preload(
             [prefix.states if prefix else None for _, prefix in found], _unread(rows, [each for each, _ in found])
         )
+        return max(len(rows[0]) - unread, 0)
 
     def keep(self, runner: ModelRunner, row: int) -> None:
         """For a row that has ended."""

@@ -57,13 +57,16 @@ def shared_length(one: npt.NDArray[np.int64], other: npt.NDArray[np.int64]) -> i
 class PromptCache:
     """Pass it as `cache` to `generate` and `stream`. It keeps what each sequence read and wrote, on the model's device.
 
-    The least recently used go once they take more than `max_bytes`. Thread-safe.
+    The least recently used go once they take more than `max_bytes`, or are more than `max_sequences`. A look-up reads
+    every sequence, so that limit suits a cache that lives long. Thread-safe.
     """
 
-    def __init__(self, max_bytes: int = 1 << 30) -> None:
+    def __init__(self, max_bytes: int = 1 << 30, *, max_sequences: int | None = None) -> None:
         if not isinstance(max_bytes, int) or max_bytes < 1:
             raise ValueError(f"max_bytes must be a positive integer, not {max_bytes!r}")
-        self.max_bytes = max_bytes
+        if max_sequences is not None and (not isinstance(max_sequences, int) or max_sequences < 1):
+            raise ValueError(f"max_sequences must be a positive integer or None, not {max_sequences!r}")
+        self.max_bytes, self.max_sequences = max_bytes, max_sequences
         self._prefixes: list[Prefix] = []
         """The most recently used last."""
         self._lock = threading.Lock()
@@ -102,7 +105,7 @@ class PromptCache:
                     each for each in self._prefixes if each.version.model() is not None and not _begins(prefix, each)
                 ]
                 total = prefix.size_bytes + sum(each.size_bytes for each in kept)
-                while total > self.max_bytes:
+                while total > self.max_bytes or len(kept) == self.max_sequences:
                     total -= kept.pop(0).size_bytes
                 self._prefixes = [*kept, prefix]
 
