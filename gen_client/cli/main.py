@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import io
 import os
 import shlex
@@ -18,6 +19,7 @@ from gen_client.guides.grammar import Grammar
 from gen_client.guides.kinds import Json, Regex
 from gen_client.matcher import Matcher
 from gen_client.prompts.file import decoded
+from gen_client.server.limits import ServerLimits
 from gen_client.tokens.vocabulary import Tokenizer, byte_vocabulary
 from maskwire_proto.errors import GuideError, GuideWarning, MaskError, TokenRejected
 
@@ -28,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A model writes any character, and a pipe on Windows or in the C locale would refuse most.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        return {"check": _check, "generate": _generate, "warm": _warm}[args.command](args)
+        return {"check": _check, "generate": _generate, "serve": _serve, "warm": _warm}[args.command](args)
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would fail again when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -83,6 +85,8 @@ def _parser() -> argparse.ArgumentParser:
     _add_device_options(generate)
     _add_service_options(generate, required=False)
 
+    _add_serve_options(commands.add_parser("serve", help="answer OpenAI's chat completions with a model"))
+
     check = commands.add_parser("check", help="say whether a guide compiles, and where a text leaves it")
     _add_guide_options(check, required=True)
     text = check.add_mutually_exclusive_group()
@@ -96,6 +100,22 @@ def _parser() -> argparse.ArgumentParser:
     _add_json_options(warm)
     _add_service_options(warm, required=True)
     return parser
+
+
+def _add_serve_options(serve: argparse.ArgumentParser) -> None:
+    serve.add_argument("--model", required=True, metavar="NAME", help="a Hugging Face model's name or folder")
+    serve.add_argument("--served-model-name", metavar="NAME", help="what clients call it; default: as in --model")
+    serve.add_argument("--listen", default="127.0.0.1:8000", metavar="HOST:PORT", help="default: %(default)s")
+    serve.add_argument("--api-key", metavar="KEY", help="needed beyond loopback; default: $MASKWIRE_API_KEY")
+    serve.add_argument("--https-cert", metavar="FILE", help="serve HTTPS with this certificate")
+    serve.add_argument("--https-key", metavar="FILE", help="its key")
+    _add_device_options(serve)
+    limits = serve.add_argument_group("limits")
+    for limit in dataclasses.fields(ServerLimits):
+        flag, about = "--" + limit.name.replace("_", "-"), f"{limit.metadata['about']}; default: {limit.default}"
+        kind = _positive if limit.metadata["least"] else _count
+        limits.add_argument(flag, type=kind, default=limit.default, metavar="N", help=about)
+    _add_service_options(serve, required=False)
 
 
 def _add_device_options(parser: argparse.ArgumentParser) -> None:
@@ -121,6 +141,12 @@ def _add_service_options(parser: argparse.ArgumentParser, required: bool) -> Non
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
     return int(text)
 
 
@@ -178,6 +204,14 @@ def _generate(args: argparse.Namespace) -> int:
     except ModuleNotFoundError as error:
         raise ValueError(f"generating needs {error.name}: install maskwire with its `client` extra") from error
     return run(args, guide, _connection(args))
+
+
+def _serve(args: argparse.Namespace) -> int:
+    try:
+        from gen_client.cli.serve import run
+    except ModuleNotFoundError as error:
+        raise ValueError(f"serving needs {error.name}: install maskwire with its `serve` extra") from error
+    return run(args, _connection(args))
 
 
 def _connection(args: argparse.Namespace) -> dict[str, Any]:

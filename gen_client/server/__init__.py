@@ -1,0 +1,1 @@
+"""`maskwire serve`: OpenAI's chat completions over the decoding loop of `generate`."""

@@ -1,0 +1,122 @@
+"""Who may ask, what is refused, and that one request's trouble is no other's."""
+
+import contextlib
+import json
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gen_client.cli.main import main
+from harness.chat_server import ChatServer
+from harness.fleet import wait_until
+
+SECRET = "Rumpelstiltskin"
+SHORT = {"messages": [{"role": "user", "content": f"My name is {SECRET}."}], "max_tokens": 30}
+ENDLESS = SHORT | {"max_tokens": 8000, "structured_outputs": {"regex": "[0-9]{7900}"}}
+RUNNING, WAITING = "maskwire_server_running_requests", "maskwire_server_waiting_requests"
+
+
+@pytest.fixture(scope="module")
+def small(tiny_folder, service_target):
+    """With a key, low limits and a mask service."""
+    limits = {"batch_size": 2, "max_queue": 1, "max_batch_tokens": 4000, "max_request_bytes": 10_000}
+    env = {"MASKWIRE_API_KEY": "sesame", "OMP_NUM_THREADS": "1"}
+    with ChatServer(tiny_folder, target=service_target, env=env, **limits) as server:
+        yield server
+
+
+def test_it_does_not_listen_beyond_loopback_without_a_key(capsys, monkeypatch):
+    monkeypatch.delenv("MASKWIRE_API_KEY", raising=False)
+    assert main(["serve", "--model", "absent", "--listen", "0.0.0.0:0"]) == 2
+    assert "MASKWIRE_API_KEY" in capsys.readouterr().err
+
+
+def test_with_a_key_only_the_health_page_is_open(small):
+    wrong = {"Authorization": "Bearer sésame"}
+    assert small.ask(SHORT, headers=wrong)[1]["error"]["code"] == "invalid_api_key"
+    statuses = [small.ask(None, path, wrong)[0] for path in ("/v1/models", "/metrics", "/health")]
+    assert statuses == [401, 401, 200]
+    assert small.ask(SHORT, headers={"Host": "worker:8000"})[0] == 200
+
+
+def test_without_a_key_web_pages_are_refused(server):
+    for headers in {"Origin": "https://example.com"}, {"Origin": "null"}, {"Host": "example.com:8000"}:
+        assert server.ask(SHORT, headers=headers)[0] == 403
+    assert server.ask(SHORT, headers={"Origin": "http://localhost:3000", "Host": "[::1]:8000"})[0] == 200
+
+
+def test_other_models_and_routes_are_not_found(server):
+    assert server.ask(SHORT | {"model": "gpt"})[1]["error"]["code"] == "model_not_found"
+    assert [server.ask(None, path)[0] for path in ("/v1/responses", "/v1/chat/completions")] == [404, 405]
+
+
+def test_a_large_body_is_refused_before_it_has_come(small):
+    assert small.ask(b"", headers={"Content-Length": "10001"})[0] == 413
+    assert small.ask(iter([b" " * 6000] * 2))[0] == 413
+
+
+def test_a_full_queue_is_a_429_until_clients_leave(small):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.closing(small.send(b"{", headers={"Content-Length": "50"})))
+        for body in ENDLESS, ENDLESS | {"stream": True}, ENDLESS:
+            stack.enter_context(contextlib.closing(small.send(body)))
+        wait_until(lambda: (small.metric(RUNNING), small.metric(WAITING)) == (2, 1))
+        response = small.send(SHORT).getresponse()
+        assert (response.status, response.headers["Retry-After"]) == (429, "1")
+    wait_until(lambda: small.metric("maskwire_server_requests_total", status="499") == 4)
+    wait_until(lambda: small.metric(RUNNING) + small.metric(WAITING) == 0, seconds=5)
+    assert small.ask(SHORT)[0] == 200
+
+
+def test_a_long_prompt_waits_for_a_batch_that_it_would_pad(small):
+    with contextlib.closing(small.send(ENDLESS)):
+        wait_until(lambda: small.metric(RUNNING) == 1)
+        long = small.send({"messages": [{"role": "user", "content": " a" * 2100}], "max_tokens": 1})
+        wait_until(lambda: small.metric(WAITING) == 1)
+    assert long.getresponse().status == 200
+
+
+def test_bad_and_abandoned_requests_fail_no_other_and_no_prompt_is_logged(server):
+    good = [SHORT | {"max_tokens": 60 + count} for count in range(6)]
+    alone = [server.ask(body)[1]["choices"] for body in good]
+    bad = [
+        (b"", 400),
+        (b"[1]", 400),
+        (b'{"messages": "\xff"}', 400),
+        (b"[" * 100_000, 400),
+        (json.dumps(SHORT).replace("My", "\\ud800"), 400),
+        (json.dumps(SHORT | {"temperature": float("nan")}), 400),
+        (b" " * (9 << 20), 413),
+        (SHORT | {"structured_outputs": {"regex": f"({SECRET}"}}, 400),
+        (SHORT | {"stop_regex": r"(?s)(.|.|.){30}(?<=\x00)"}, 400),
+        (SHORT | {"ban_regex": r"(?s)(.|.|.)*\x00\x01"}, 400),
+    ]
+
+    def abandon(body):
+        with contextlib.closing(server.send(body | {"stream": True})) as connection:
+            connection.getresponse().readline()
+
+    with ThreadPoolExecutor(32) as pool:
+        abandoned = [pool.submit(abandon, ENDLESS) for _ in range(3)]
+        refused, served = pool.map(server.ask, [body for body, _ in bad]), pool.map(server.ask, good)
+        with socket.create_connection(server.address.split(":")) as raw:
+            raw.sendall(f"{SECRET}\r\n\r\n".encode())
+        assert [status for status, _ in refused] == [status for _, status in bad]
+        assert [answer["choices"] for _, answer in served] == alone
+        assert not any(each.exception() for each in abandoned)
+    wait_until(lambda: server.metric(RUNNING) == 0, seconds=5)
+    assert ": 400 after" in server.output()
+    assert SECRET not in server.output()
+    assert "Traceback" not in server.output()
+
+
+def test_sigterm_lets_requests_end_for_a_while(tiny_folder):
+    with ChatServer(tiny_folder, drain_seconds=5, env={"OMP_NUM_THREADS": "1"}) as server:
+        endless = server.send(ENDLESS | {"stream": True, "n": 8}).getresponse()
+        short = server.send(SHORT | {"stream": True}).getresponse()
+        server.process.send_signal(signal.SIGTERM)
+        assert '"finish_reason":"length"' in short.read().decode()
+        assert "the server is shutting down" in endless.read().decode().splitlines()[-4]
+        assert server.process.wait(30) == 0
