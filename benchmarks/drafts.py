@@ -1,12 +1,15 @@
 """Forward passes and processor time for whole generations, on one thread, beside transformers' own loop.
 
-`extraction` races llguidance's masks, `poem` is text that drafts cannot guess, and `tools` races the unguided model on
-the Berkeley Function Calling Leaderboard, whose data is in the bfcl-eval package: give its folder as --bfcl.
+`extraction` races llguidance's masks, `poem` is text that drafts cannot guess, and `overhead` is the time between the
+passes. `tools` races the unguided model on the Berkeley Function Calling Leaderboard, whose data is in the bfcl-eval
+package: give its folder as --bfcl.
 """
 
 import argparse
 import contextlib
+import functools
 import json
+import random
 import re
 import time
 from collections import Counter
@@ -16,7 +19,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.extraction.task import SCHEMAS, documents, prompt
-from benchmarks.transformers_loop import TransformersLoop, counted_passes
+from benchmarks.kinds.cases import KINDS
+from benchmarks.transformers_loop import TransformersLoop, counted_passes, seconds_outside_passes
 from gen_client import InvalidOutput, Json, MaskClient, Tools, generate
 from harness.tables import table
 
@@ -80,12 +84,29 @@ def extraction(race, arguments):
 def poem(race, arguments):
     guide = Json({"type": "object", "properties": {"poem": {"type": "string"}}, "required": ["poem"]})
     sides = {"With drafts": Counter(), "`jump_forward=False`": Counter()}
-    for topic in ("the sea", "autumn", "an old bicycle", "a city at night"):
+    topics = ("the sea", "autumn", "an old bicycle", "a city at night")
+    asked = [f'Write a poem about {topic}, as JSON with the key "poem".' for topic in topics]
+    for at in range(0, len(asked), race.size):
         for totals, jumps in zip(sides.values(), (True, False), strict=True):
             with race.measured(totals):
-                asked = f'Write a poem about {topic}, as JSON with the key "poem".'
-                totals["tokens"] += len(race.ours(asked, guide, jump_forward=jumps).token_ids)
-    report("4 poems in a JSON string", sides)
+                results = race.ours(asked[at : at + race.size], guide, jump_forward=jumps)
+                totals["tokens"] += sum(len(each.token_ids) for each in results)
+    report(f"4 poems in a JSON string, {race.size} at a time", sides)
+
+
+def overhead(race, arguments):
+    """The model is asked to write a text of each kind again, with and without its guide."""
+    rng, rows = random.Random(0), []
+    for name, make in KINDS.items():
+        cases, costs = [make(rng, False) for _ in range(race.size * 4)], []
+        asked = [f"Write this again, exactly:\n\n{case.text}" for case in cases]
+        for guides in ([race.client.compile(case.guide) for case in cases], [None] * len(cases)):
+            run = functools.partial(generate, race.model, race.client, do_sample=False, max_new_tokens=48)
+            run(asked[0], guide=guides[0])  # The first use builds what a process keeps for its vocabulary.
+            later = functools.partial(run, asked[1:], guide=guides[1:], batch_size=race.size)
+            costs.append(seconds_outside_passes(race.model, later) * 1e6)
+        rows.append([name, *(f"{cost:.0f}" for cost in costs), f"{costs[0] / costs[1]:.1f}"])
+    table(["Outside the passes, µs a token", "Guided", "Unguided", "Ratio"], rows)
 
 
 def bfcl_cases(folder, every):
@@ -93,7 +114,7 @@ def bfcl_cases(folder, every):
         return list(map(json.loads, path.read_text(encoding="utf-8").splitlines())) if path.exists() else []
 
     for category in CATEGORIES:
-        (questions,) = Path(folder).glob(f"data/BFCL_v*_{category}.json")
+        (questions,) = Path(folder).glob(f"data/BFCL_v?_{category}.json")
         answers = {
             each["id"]: each["ground_truth"] for each in lines(questions.parent / "possible_answer" / questions.name)
         }
@@ -152,7 +173,7 @@ def tools(race, arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (extraction, poem, tools)}
+    parts = {part.__name__: part for part in (extraction, poem, overhead, tools)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts)
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import time
 from typing import NamedTuple
 
 import torch
@@ -83,3 +84,17 @@ class _Masks:
             row_scores.masked_fill_(allowed[: len(row_scores)] == 0, -torch.inf)
         self._has_begun = True
         return scores
+
+
+def seconds_outside_passes(model, run):
+    """Processor time for each token of the results of `run`, with sampling and the call's own work."""
+    clock = []
+
+    def note(*_):
+        clock.append(time.thread_time())
+
+    with model.register_forward_pre_hook(note), model.register_forward_hook(note):
+        note()
+        results = run()
+        note()
+    return (sum(clock[1::2]) - sum(clock[::2])) / sum(len(result.token_ids) for result in results)

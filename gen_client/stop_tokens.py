@@ -24,8 +24,12 @@ def with_stops(start: Start, max_tokens: int | None, vocabulary: Vocabulary, tok
     return MatcherWithStops(start, max_tokens, vocabulary, stops) if stops else start(max_tokens, ())
 
 
+def _allows(mask: Bitmask, token_id: int) -> bool:
+    return bool(int(mask[token_id // 32]) >> token_id % 32 & 1)
+
+
 class MatcherWithStops:
-    """A stop token is allowed exactly where EOS is, even if the guide would take its text."""
+    """A stop token is allowed exactly where the text is complete, even if the guide would take its text."""
 
     def __init__(self, start: Start, max_tokens: int | None, vocabulary: Vocabulary, stops: frozenset[int]) -> None:
         # A budget could plan on a stop token that is ordinary text. Telling the engine of those takes a program of its
@@ -44,9 +48,10 @@ class MatcherWithStops:
         self._taken: tuple[tuple[int, int], ...] = ()
         """The count before each stop token that was taken, and its id."""
 
-    def overlay(self, mask: Bitmask) -> None:
-        """Turn a mask of the inner matcher into this one's."""
-        if int(mask[self._eos_id // 32]) >> self._eos_id % 32 & 1:
+    def overlay(self, mask: Bitmask, draft: Sequence[int] = ()) -> None:
+        """Turn the inner matcher's mask after the draft into this one's."""
+        # EOS may also be allowed as the text that ends a structural tag, for which no other token can stand.
+        if _allows(mask, self._eos_id) and self._is_complete_after(draft):
             mask[self._words] |= self._bits
             return
         had_stops = (mask[self._words] & self._bits).any()
@@ -61,10 +66,19 @@ class MatcherWithStops:
         self.overlay(out)
 
     def fill_draft_masks(self, draft: Sequence[int], out: Bitmask) -> int:
-        count = self.inner.fill_draft_masks([self._eos_id if token in self.stops else token for token in draft], out)
-        for mask in out[: count + 1]:
-            self.overlay(mask)
+        inner_draft = [self._eos_id if token in self.stops else token for token in draft]
+        count = self.inner.fill_draft_masks(inner_draft, out)
+        for at, mask in enumerate(out[: count + 1]):
+            self.overlay(mask, inner_draft[:at])
+            if at < count and not _allows(mask, draft[at]):
+                return at
         return count
+
+    def _is_complete_after(self, draft: Sequence[int]) -> bool:
+        matcher = self.inner.fork() if draft else self.inner
+        for token_id in draft:
+            matcher.advance(token_id)
+        return matcher.is_complete
 
     def allowed_tokens(self) -> list[int]:
         mask = np.empty(mask_words(len(self._vocabulary.tokens)), np.int32)

@@ -17,6 +17,7 @@ import xgrammar
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from benchmarks.kinds.cases import KINDS, trigger, triggered
+from benchmarks.transformers_loop import seconds_outside_passes
 from gen_client import MaskClient, generate
 from harness.fleet import Service
 from harness.tables import print_header, print_row
@@ -107,17 +108,9 @@ def processed(client, pairs):
 
 
 def generated(model, client, pairs):
-    """Seconds for a token outside the forward passes, with sampling and results. The model's weights are random."""
-    guides, clock = [case and client.compile(case.guide) for case, _ in pairs], []
-
-    def note(*_):
-        clock.append(time.perf_counter())
-
-    with model.register_forward_pre_hook(note), model.register_forward_hook(note):
-        note()
-        results = generate(model, client, ["x\n"] * ROWS, guide=guides, raw=True, max_new_tokens=32, batch_size=ROWS)
-        note()
-    return (sum(clock[1::2]) - sum(clock[::2])) / sum(len(result.token_ids) for result in results)
+    """The model's weights are random, so the masks overrule it at nearly every step."""
+    guides, options = [case and client.compile(case.guide) for case, _ in pairs], {"raw": True, "max_new_tokens": 32}
+    return seconds_outside_passes(model, lambda: generate(model, client, ["x\n"] * ROWS, guide=guides, **options))
 
 
 def measure(client, remote, runs, with_xgrammar):

@@ -22,6 +22,8 @@ class Step(NamedTuple):
     scores: "torch.Tensor"
     """Of every token, after the penalties and before the masks. On the CPU if a review may read them."""
     favourite: int
+    favourite_probability: float
+    """The model's own."""
     allowed_probability: float | None = None
     """That of all the allowed tokens, if the masks refused the favourite."""
 

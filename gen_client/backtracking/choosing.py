@@ -1,12 +1,13 @@
 """Picks an option by the scores of all of them, for a whole guide or for one value within it."""
 
+import functools
 from collections.abc import Callable
 
 import torch
 
 from gen_client.backtracking.base import Asking, Branches, Lookahead, Revision, Step
 from gen_client.backtracking.editor import Cursor, Editor
-from gen_client.backtracking.options import OptionSet, Path, Scored, Summary, option_scorer, options_of
+from gen_client.backtracking.options import OptionScorer, OptionSet, Path, Scored, Summary, option_scorer, options_of
 
 _PATHS_A_PASS = 48
 
@@ -26,14 +27,18 @@ class Chooser:
         """
         self._editor, self._draw, self._reads_trees, self._needs_lead = editor, draw, reads_trees, needs_lead
         self.samples = draw is not None
-        self._scorer = option_scorer(editor.vocabulary)
+
+    @functools.cached_property
+    def _scorer(self) -> OptionScorer:
+        """The first for a vocabulary reads every token, so a row that scores no option makes none."""
+        return option_scorer(self._editor.vocabulary)
 
     def score_first(self, options: OptionSet, step: Step, least: float) -> Asking[Scored | None]:
         """At the first step. None, with no pass spent, if the options' first tokens have less than `least` together."""
         editor = self._editor
         leads = (editor.tokens.lead_at(0),) if self._needs_lead else (b"", b" ")
         root = self._scorer.trie(options, leads, editor.tokenizer, editor.vocabulary)
-        if float(self._scorer.logprobs(step.scores)[list(root.children)].exp().sum()) < least:
+        if float(self._scorer.probabilities(step.scores)[list(root.children)].sum()) < least:
             return None
         return (yield from self._score(options, leads, 0, step.scores))
 

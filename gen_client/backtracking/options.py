@@ -188,15 +188,15 @@ class OptionScorer:
 
     def _summary(self, wave: list[_Node], logits: torch.Tensor) -> torch.Tensor:
         """For each node the probabilities of both kinds of ending, and then the log-probabilities of all children."""
-        rows = self.logprobs(logits)
+        rows = self.probabilities(logits)
         edges = [(at, token_id) for at, node in enumerate(wave) for token_id in node.children]
-        endings = rows[:, : len(self._ends)].exp() @ self._endings.to(rows.device)
-        return torch.cat([endings.flatten(), rows[[at for at, _ in edges], [token_id for _, token_id in edges]]])
+        endings = rows[:, : len(self._ends)] @ self._endings.to(rows.device)
+        return torch.cat([endings.flatten(), rows[[at for at, _ in edges], [token_id for _, token_id in edges]].log()])
 
-    def logprobs(self, logits: torch.Tensor) -> torch.Tensor:
+    def probabilities(self, logits: torch.Tensor) -> torch.Tensor:
         """With one for each token of the vocabulary, though the model may have fewer."""
-        missing = max(len(self._ends) - logits.shape[-1], 0)
-        return torch.nn.functional.pad(logits.log_softmax(dim=-1, dtype=torch.float32), (0, missing), value=-math.inf)
+        own, missing = logits.softmax(dim=-1, dtype=torch.float32), len(self._ends) - logits.shape[-1]
+        return torch.nn.functional.pad(own, (0, missing)) if missing > 0 else own
 
 
 def _expand(wave: list[_Node], summary: list[float], logprobs: dict[_Node, float]) -> dict[_Node, list[float]]:

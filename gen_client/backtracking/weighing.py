@@ -125,7 +125,7 @@ class Weigher(Backtracker):
         if editor.transcript.guide.guide.inner():
             return (yield from self._choose_after_reasoning(options)) if editor.transcript.has_eos else None
         may_talk = self._may_talk and len(options.texts) > 1
-        least = _MOST * float(step.scores.softmax(dim=0)[step.favourite])
+        least = _MOST * step.favourite_probability
         scored = yield from self._chooser.score_first(options, step, least * may_talk)
         if scored is None or (may_talk and not _is_own_answer(scored, least)):
             return (yield from self._talk(editor.cursor(0, step), names_option(options)))
@@ -193,6 +193,6 @@ def _in_other_case(editor: Editor, cursor: Cursor, step: Step) -> Asking[Revisio
     yield from ()
     wanted = editor.wanted(cursor)
     spellings = [each for each in dict.fromkeys([wanted.lower(), wanted.title(), wanted.upper()]) if each != wanted]
-    if not spellings or float(step.scores.softmax(dim=0)[step.favourite]) <= (step.allowed_probability or 0):
+    if not spellings or step.favourite_probability <= (step.allowed_probability or 0):
         return None
     return next(filter(None, (editor.revise(cursor.offset, each) for each in spellings)), None)

@@ -60,20 +60,21 @@ class Sampler:
         masked = self.masker.apply(followers, scores) if any(each.matcher for each in followers) else scores
         favourites = _argmax(scores)
         chosen = self._choose(picks, ids, masked)
-        logprobs = own.gather(1, chosen.clamp(max=own.shape[1] - 1)[:, None])
+        logprobs = own.gather(1, torch.stack([chosen.clamp(max=own.shape[1] - 1), favourites], dim=1))
         # One transfer from the device. A float holds any token id exactly.
         columns = [chosen[:, None].float(), logprobs, favourites[:, None], masked.gather(1, favourites[:, None])]
         rows = torch.cat(columns, dim=1).tolist()
-        refused = [at for at, row in enumerate(rows) if row[3] == -math.inf]
+        refused = [at for at, row in enumerate(rows) if row[-1] == -math.inf]
         allowed: dict[int, float] = {}
         if refused:
-            left = scores[refused].softmax(dim=-1).masked_fill(masked[refused].isneginf(), 0).sum(dim=-1)
-            allowed = dict(zip(refused, left.tolist(), strict=True))
+            whole = (scores[at] if scores is own else scores[at].log_softmax(dim=0) for at in refused)
+            shares = torch.cat([_allowed_share(each, masked[at]) for each, at in zip(whole, refused, strict=True)])
+            allowed = dict(zip(refused, shares.tolist(), strict=True))
         read = [] if scores.is_cpu else [at for at, pick in enumerate(picks) if pick.reads_scores or at in allowed]
         copied = dict(zip(read, scores[read].cpu(), strict=True)) if read else {}
         return [
-            Step(int(token_id), logprob, copied.get(at, scores[at]), int(favourite), allowed.get(at))
-            for at, (token_id, logprob, favourite, _) in enumerate(rows)
+            Step(int(token_id), logprob, copied.get(at, scores[at]), int(favourite), math.exp(best), allowed.get(at))
+            for at, (token_id, logprob, best, favourite, _) in enumerate(rows)
         ]
 
     def _choose(self, picks: Sequence[Pick], ids: Any, masked: torch.Tensor) -> torch.Tensor:
@@ -108,6 +109,12 @@ class Sampler:
 def _argmax(scores: torch.Tensor) -> torch.Tensor:
     """On a CPU, NumPy's is ten times as fast as torch's."""
     return torch.from_numpy(scores.numpy().argmax(axis=-1)) if scores.is_cpu else scores.argmax(dim=-1)
+
+
+def _allowed_share(logprobs: torch.Tensor, masked: torch.Tensor) -> torch.Tensor:
+    """The probability of all the allowed tokens: that of the best of them, over its share among them."""
+    best = _argmax(masked[None])
+    return (logprobs[best] - masked.log_softmax(dim=0)[best]).exp()
 
 
 def _drawn(chances: torch.Tensor, generator: torch.Generator | None) -> torch.Tensor:

@@ -49,16 +49,21 @@ class DraftRecord:
         self.tokenizer, self.vocabulary = client.tokenizer, client.vocabulary
         self._hits: Counter[Basis] = Counter()
         self._tries: Counter[Basis] = Counter()
+        self._all_hits = self._expected_hits = float(_PRIOR_WEIGHT)
         self.mask = np.empty(mask_words(len(self.vocabulary.tokens)), np.int32)
         self.greedy = functools.lru_cache(4096)(functools.partial(spell, None, self.vocabulary))
         self.any_word = np.array([token_index(self.vocabulary).first_token(text) or 0 for text in _ANY_WORD])
 
     def chance(self, basis: Basis) -> float:
-        return (self._hits[basis] + basis.prior * _PRIOR_WEIGHT) / (self._tries[basis] + _PRIOR_WEIGHT)
+        # Only a guess after right ones is ever judged, so where guesses fail, the untried bases lose their credit too.
+        prior = basis.prior * min(self._all_hits / self._expected_hits, 1)
+        return (self._hits[basis] + prior * _PRIOR_WEIGHT) / (self._tries[basis] + _PRIOR_WEIGHT)
 
     def count(self, basis: Basis, is_hit: bool) -> None:
         self._tries[basis] += 1
         self._hits[basis] += is_hit
+        self._all_hits += is_hit
+        self._expected_hits += basis.prior
 
     def allowed(self, token_ids: np.ndarray) -> np.ndarray:
         """Which of these the last mask that was written allows."""

@@ -25,7 +25,7 @@ _OPENS_VALUE = re.compile(rb"(?:\A|[\"'(\[=>]|: )\Z")
 _USUAL_GAPS = (b'": "', b'": ', b'", "', b', "', b'"}', b"}", b'": {"', b'": [', b'"]', b"]", b'{"', b'{\n  "', b", ")
 """JSON's usual layout, until the text has shown its own."""
 _LONGEST_MATCH, _TELLING_MATCH = 48, 12
-_MOST_GAPS, _MOST_PLACES, _KEY_WITHIN = 12, 8, 256
+_MOST_GAPS, _MOST_PLACES, _KEY_WITHIN, _MOST_INSIDE_WORDS = 12, 8, 256, 256
 
 
 class Basis(Enum):
@@ -150,7 +150,10 @@ _NOT_WORD = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 
 
 def _last_at_word_start(source: bytes, text: bytes, stop: int) -> int:
-    at = source.rfind(text, 0, stop)
-    while at > 0 and source[at - 1] not in _NOT_WORD:
-        at = source.rfind(text, 0, at + len(text) - 1)
-    return at
+    """Among the last few places, since a long run of one letter has as many places as letters."""
+    for _ in range(_MOST_INSIDE_WORDS):
+        at = source.rfind(text, 0, stop)
+        if at <= 0 or source[at - 1] in _NOT_WORD:
+            return at
+        stop = at + len(text) - 1
+    return -1

@@ -1,10 +1,12 @@
 import json
 import random
 
+import numpy as np
 import pytest
 
 from compiler.texts import CLIENT, accepts, random_text
 from gen_client import Concat, GuideError, MaskClient, Repeat, StructuralTag, TokenRejected, Vocabulary
+from gen_client.matcher import tokens_in
 from harness.walks import walk
 
 INTEGER = {"type": "json_schema", "json_schema": {"type": "integer"}}
@@ -158,6 +160,15 @@ def test_a_tag_may_end_in_its_own_eos_token_and_no_other(harmony, max_tokens):
     unfinished = guide("sequence", elements=[call | {"end": "<|call|>"}, {"type": "const_string", "value": "!"}])
     for other in (unfinished, Concat("f:1", "<|call|>")):
         assert specials_after(harmony.compile(other), "f:1")[0] == set()
+
+
+def test_a_stop_token_does_not_stand_for_the_eos_that_ends_a_tag(harmony):
+    compiled = harmony.compile(guide("tag", begin="f:", content=const("1"), end=["<|call|>", "."]))
+    matcher, masks = compiled.matcher(stop_token_ids=[START]), np.zeros((6, 9), np.int32)
+    assert matcher.fill_draft_masks([*b"f:1", START], masks) == 3
+    assert tokens_in(masks[3]) == [*b".<", CALL]
+    assert matcher.fill_draft_masks([*b"f:1.", START], masks) == 5
+    assert tokens_in(masks[4]) == [CALL, RETURN, START]
 
 
 @pytest.mark.parametrize("content", [TEXT, {"type": "triggered_tags", "triggers": ["<a"], "tags": [tag("<a>")]}])

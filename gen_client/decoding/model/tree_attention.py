@@ -21,7 +21,8 @@ def logits_after_paths(
     model: Model, cache: Any, rows: list[int], visible: torch.Tensor, paths: Sequence[Sequence[Path]]
 ) -> list[torch.Tensor]:
     """For each of these rows of the cache, [path, token]. `visible` says which of its columns the paths follow."""
-    tries = [list(dict.fromkeys(path[:end] for path in own for end in range(1, len(path) + 1))) for own in paths]
+    # The paths come first and their other ancestors after them, so that their logits need no copy.
+    tries = [list(dict.fromkeys([*own, *(path[:end] for path in own for end in range(1, len(path)))])) for own in paths]
     size = max(map(len, tries))
     ids, depths = torch.zeros((2, len(rows), size), dtype=torch.long)
     sees = torch.eye(size, dtype=torch.bool).repeat(len(rows), 1, 1)
@@ -42,7 +43,7 @@ def logits_after_paths(
         use_cache=True,
         return_dict=True,
     ).logits
-    return [each[[place[path] for path in own]] for each, place, own in zip(logits, places, paths, strict=True)]
+    return [each[: len(own)] for each, own in zip(logits, paths, strict=True)]
 
 
 def _rows_of(cache: Any, rows: list[int]) -> Any:

@@ -36,7 +36,8 @@ def with_guidance(options: JsonOptions, document: Document) -> JsonOptions:
         raise refusal(f"`{GUIDANCE}` must be an object, not {shown(given)}")
     for name, value in given.items():
         is_pattern = name == "whitespace_pattern" and isinstance(value, str)
-        if value is not None and not is_pattern and value not in _FOLLOWED_VALUES.get(name, ()):
+        is_followed = isinstance(value, bool | str) and value in _FOLLOWED_VALUES.get(name, ())
+        if value is not None and not is_pattern and not is_followed:
             reason = f"`{name}` of {shown(value)} is not supported; of `{GUIDANCE}`, whitespace can be set"
             raise refusal(f"{reason} with `whitespace_flexible` and `whitespace_pattern`", name)
     if (pattern := given.get("whitespace_pattern")) is not None:
