@@ -16,6 +16,8 @@ import urllib.request
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from mask_service.server.metrics import PUBLISH_SECONDS
+
 SERVICE_COMMAND = (sys.executable, "-m", "mask_service.cli")
 
 
@@ -122,6 +124,7 @@ class Service(Process):
 
     def samples(self, name, **labels):
         """The values of the series with this name and these labels."""
+        time.sleep(2 * PUBLISH_SECONDS)
         url = f"http://{self.events('listening')[0]['metrics_address']}/metrics"
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
             families = text_string_to_metric_families(response.read().decode())

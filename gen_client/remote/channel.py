@@ -59,15 +59,16 @@ class Channel:
         stream = self._ready_stream()
         return stream.connection if stream else self.io.run(self._connect)
 
-    def send(self, request: _remote.StepRequest) -> PendingStep:
-        return (self._ready_stream() or self.io.run(self._best_stream)).send(request)
+    def stream(self) -> StepStream:
+        """The one for the next request."""
+        return self._ready_stream() or self.io.run(self._best_stream)
 
     def step(
         self, request: _remote.StepRequest, sent: PendingStep | None, deadline: Deadline
     ) -> tuple[dict[int, bytes], Connection]:
         """Send the request, unless it is `sent`. Return each failed row's serialized Error, and who answered."""
         # What a parent process sent before a fork is never answered in its child.
-        step = sent if sent and sent.stream.connection.io is self.io else self.send(request)
+        step = sent if sent and sent.stream.connection.io is self.io else self.stream().send(request)
         while not step.wait(_HELD_UP_SECONDS):
             if step.stream.oldest() in (None, step) or (stream := self.io.run(self._idle_stream)) is None:
                 break

@@ -14,6 +14,8 @@ from gen_client.remote.connection import CallFailed, Connection
 from gen_client.remote.io_thread import Future, in_background
 from maskwire_proto.v1.mask_service_pb2 import Error, StepRequest
 
+_HAND_OVER_SECONDS = 0.001
+
 
 class PendingStep(Future[dict[int, bytes]]):
     """A request that has been sent. Its result is the serialized Error of each row that failed."""
@@ -40,6 +42,7 @@ class StepStream:
         self._unsent: SimpleQueue[PendingStep | None] = SimpleQueue()
         self._unanswered: deque[PendingStep] = deque()
         self._lock = threading.Lock()  # Keeps a step from becoming unanswered once `is_open` is false.
+        self._taken = threading.Lock()  # Released whenever gRPC's thread has taken a request.
         self.is_open = True
         try:
             self._call = connection.open_steps(self._requests(opening.SerializeToString()))
@@ -54,6 +57,15 @@ class StepStream:
         if self.ended:  # The reader may have emptied the queue for the last time, so nobody would answer.
             step = PendingStep(self, request)
             step.set_exception(self.failure)
+        return step
+
+    def send_now(self, request: _remote.StepRequest) -> PendingStep:
+        """For a caller that will not wait next. gRPC's sending thread needs the GIL, which that caller would keep."""
+        is_next = self.is_idle()
+        self._taken.acquire(blocking=False)
+        step = self.send(request)
+        if is_next:
+            self._taken.acquire(timeout=_HAND_OVER_SECONDS)
         return step
 
     def oldest(self) -> PendingStep | None:
@@ -93,6 +105,9 @@ class StepStream:
                     step.set_exception(self.failure)
                     return
                 self._unanswered.append(step)
+            # The caller then waits for the GIL, which this thread keeps until it is inside gRPC's own code.
+            if self._taken.locked():
+                self._taken.release()
             # Serialized messages merge when they are joined, so the opening goes in front of the first request.
             yield opening + step.request.message
             opening = b""

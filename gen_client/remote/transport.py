@@ -95,7 +95,7 @@ class RemoteTransport:
             return None
         try:
             request = self._step_request(cursors, drafts)
-            return self._channel().send(request) if request else None
+            return self._channel().stream().send_now(request) if request else None
         except (CallFailed, ServiceUnavailable):
             return None
 

@@ -11,6 +11,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable
+from types import CoroutineType
 from typing import Any
 
 from mask_service import _engine
@@ -60,10 +61,19 @@ class EngineThreads:
             self._untidy.clear()
             await asyncio.to_thread(self._budget.tidy)
 
-    async def run(self, start: Callable[..., bool], *arguments: Any) -> Any:
-        """`start` is a method of Worker. Cancelling stops the task, whose arguments must not be used again."""
+    def start(self, method: Callable[..., bool], *arguments: Any) -> Any:
+        """Calls a method of Worker. Returns its result, or a coroutine for that if the task has not ended yet.
+
+        Cancelling the coroutine stops the task, whose arguments must not be used again.
+        """
         worker, ticket = self._idle.pop() if self._idle else self._new_worker()
-        is_demoted = not start(worker, *arguments) and await self._wait(worker, ticket)
+        return self._result(worker, ticket) if method(worker, *arguments) else self._later_result(worker, ticket)
+
+    async def run(self, method: Callable[..., bool], *arguments: Any) -> Any:
+        result = self.start(method, *arguments)
+        return await result if isinstance(result, CoroutineType) else result
+
+    def _result(self, worker: _engine.Worker, ticket: int, is_demoted: bool = False) -> Any:
         if not is_demoted and len(self._idle) < _MAX_IDLE_THREADS:
             self._idle.append((worker, ticket))
         if self._budget.is_untidy:
@@ -74,8 +84,7 @@ class EngineThreads:
         ticket = next(self._tickets) % (1 << 32)
         return _engine.Worker(self._descriptor, ticket, _PATIENCE_MICROSECONDS), ticket
 
-    async def _wait(self, worker: _engine.Worker, ticket: int) -> bool:
-        """Wait for the worker's task to end, and say whether its thread was demoted."""
+    async def _later_result(self, worker: _engine.Worker, ticket: int) -> Any:
         ending = self._endings[ticket] = asyncio.get_running_loop().create_future()
         started = time.monotonic()
         try:
@@ -88,7 +97,7 @@ class EngineThreads:
             del self._endings[ticket]
         if time.monotonic() - started > _DEMOTIONS[0][0]:
             metrics.SLOW_TASKS.inc()
-        return is_demoted
+        return self._result(worker, ticket, is_demoted)
 
     def _hear_endings(self) -> None:
         for (ticket,) in _TICKET.iter_unpack(self._reader.recv(1024 * _TICKET.size)):

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import random
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, TypeVar
 
 import grpc
@@ -77,7 +77,7 @@ class MaskService:
         self._limits = settings.limits
         self._stream_seconds = settings.stream_seconds
         self._lifetimes: set[_Lifetime] = set()
-        self._step_seconds = metrics.REQUEST_SECONDS.labels("Step")
+        self._tally = metrics.StepTally()
 
     def handler(self) -> grpc.GenericRpcHandler:
         return grpc.method_handlers_generic_handler(
@@ -122,9 +122,10 @@ class MaskService:
                         raise rpc.refusal(Error.BAD_REQUEST, "a Compile's `start` takes no rows")
                     request.start.MergeFrom(StepRequest(vocabulary_id=vocabulary.id, rows=[Row(guide_id=guide_id)]))
                     session = _engine.StepSession(1, self._limits.max_response_bytes)
-                    response.start.MergeFromString(
-                        await self._answer(session, request.start.SerializeToString(), model)
-                    )
+                    started, rows = time.perf_counter(), self._read(session, request.start.SerializeToString())
+                    answer = self._answer(session, model)
+                    response.start.MergeFromString(answer if isinstance(answer, bytes) else await answer)
+                    self._tally.add(session, model, rows, time.perf_counter() - started)
         return response.SerializeToString()
 
     async def _step(self, _requests: Any, context: Any) -> None:
@@ -137,14 +138,16 @@ class MaskService:
                 async with self._lifetime() as lifetime:
                     while not lifetime.is_up and (request := await context.read()) is not grpc.aio.EOF:
                         lifetime.is_answering, started = True, time.perf_counter()
-                        response = await self._answer(session, request, model)
-                        metrics.STEP_BYTES.inc(len(request) + len(response))
-                        self._step_seconds.observe(time.perf_counter() - started)
+                        rows = self._read(session, request)
+                        answer = self._answer(session, model)
+                        response = answer if isinstance(answer, bytes) else await answer
+                        size = len(request) + len(response)
+                        self._tally.add(session, model, rows, time.perf_counter() - started, size)
                         await context.write(response)
                         lifetime.is_answering = False
 
-    async def _answer(self, session: _engine.StepSession, request: bytes, model: str) -> bytes:
-        started = time.perf_counter()
+    def _read(self, session: _engine.StepSession, request: bytes) -> int:
+        """Gives the session a StepRequest, and returns the number of its rows."""
         try:
             rows = session.start(request)
         except ValueError as error:
@@ -152,19 +155,22 @@ class MaskService:
         if rows > (max_rows := self._limits.max_batch_rows):
             reason = f"the request has {rows:,} rows, and max_batch_rows is {max_rows:,}"
             raise rpc.Refusal(Error(kind=Error.REQUEST_TOO_LARGE, reason=reason, max_rows=max_rows))
+        return rows
 
+    def _answer(self, session: _engine.StepSession, model: str) -> bytes | Awaitable[bytes]:
+        """Nearly every request is answered at once, and then it costs no coroutine."""
+        vocabulary = self._vocabularies.loaded(session.vocabulary_id)
+        if vocabulary is None or session.find_guides(self._guides, vocabulary.engine):
+            return self._restore_and_answer(session, model)
+        answer: bytes | Awaitable[bytes] = self._threads.start(_engine.Worker.answer, session)
+        return answer
+
+    async def _restore_and_answer(self, session: _engine.StepSession, model: str) -> bytes:
         vocabulary = await self._vocabularies.get(session.vocabulary_id)
         if missing := session.find_guides(self._guides, vocabulary.engine):
             await self._restore(vocabulary, missing, model)
             session.find_guides(self._guides, vocabulary.engine)
         response: bytes = await self._threads.run(_engine.Worker.answer, session)
-
-        for kind in session.failed_kinds():
-            metrics.REFUSALS.labels(Error.Kind.Name(Error.Kind.ValueType(kind))).inc()
-        metrics.ROWS.inc(rows)
-        by_model = metrics.of_model(model, vocabulary.id)
-        by_model.rows.inc(rows)
-        by_model.step_seconds.observe(time.perf_counter() - started)
         return response
 
     async def _stream_masks(self, serialized: bytes, context: Any) -> None:

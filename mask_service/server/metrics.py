@@ -1,16 +1,22 @@
 """Prometheus metrics. With several serving processes, each figure is their sum."""
 
+import asyncio
 import socket
+from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, start_http_server
 
+from mask_service import _engine
 from mask_service.server.settings import Endpoint
 from maskwire_proto import rpc
 from maskwire_proto.v1.mask_service_pb2 import Error
 
 _SECONDS = (0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
+PUBLISH_SECONDS = 0.02
+"""The most by which the metrics of steps lag behind them."""
 
 REQUEST_SECONDS = Histogram(
     "maskwire_request_seconds", "Time to answer a call, or one Step message.", ["method"], buckets=_SECONDS
@@ -59,6 +65,42 @@ def of_model(name: str, vocabulary_id: bytes) -> ModelMetrics:
     if label not in _models:
         _models[label] = ModelMetrics(label)
     return _models[label]
+
+
+@dataclass
+class _Answers:
+    rows: int = 0
+    message_bytes: int = 0
+    seconds: list[float] = field(default_factory=list)
+
+
+class StepTally:
+    """Publishes answers together, since Prometheus's calls would cost a small message a sixth of its time."""
+
+    def __init__(self) -> None:
+        self._answers: defaultdict[tuple[str, bytes, bool], _Answers] = defaultdict(_Answers)
+
+    def add(self, session: _engine.StepSession, model: str, rows: int, seconds: float, message_bytes: int = 0) -> None:
+        """For the request that the session has just answered. `message_bytes` is 0 if a Compile carried it."""
+        if not self._answers:
+            asyncio.get_running_loop().call_later(PUBLISH_SECONDS, self._publish)
+        answers = self._answers[model, session.vocabulary_id, message_bytes > 0]
+        answers.rows += rows
+        answers.message_bytes += message_bytes
+        answers.seconds.append(seconds)
+        for kind in session.failed_kinds():
+            REFUSALS.labels(Error.Kind.Name(Error.Kind.ValueType(kind))).inc()
+
+    def _publish(self) -> None:
+        for (model, vocabulary_id, is_step), answers in self._answers.items():
+            by_model = of_model(model, vocabulary_id)
+            by_model.rows.inc(answers.rows)
+            ROWS.inc(answers.rows)
+            STEP_BYTES.inc(answers.message_bytes)
+            for histogram in [by_model.step_seconds, *[REQUEST_SECONDS.labels("Step")] * is_step]:
+                for seconds in answers.seconds:
+                    histogram.observe(seconds)
+        self._answers.clear()
 
 
 def start_at_zero() -> None:

@@ -85,29 +85,29 @@ class Vocabularies:
 
     async def put(self, serialized: bytes) -> bytes:
         vocabulary_id = rpc.vocabulary_id(serialized)
-        if self._use(vocabulary_id):
+        if self.loaded(vocabulary_id):
             return vocabulary_id
         async with self._loading:
-            if self._use(vocabulary_id) is None:
+            if self.loaded(vocabulary_id) is None:
                 await self._load(vocabulary_id, serialized)
                 if self._redis is not None:
                     self._redis.put("vocabulary", vocabulary_id, serialized)
         return vocabulary_id
 
     async def get(self, vocabulary_id: bytes) -> ServedVocabulary:
-        if served := self._use(vocabulary_id):
+        if served := self.loaded(vocabulary_id):
             return served
         metrics.count_lookup("memory", "vocabulary", False)
         if self._redis is not None and len(vocabulary_id) == 32:
             async with self._loading:
-                if served := self._use(vocabulary_id):
+                if served := self.loaded(vocabulary_id):
                     return served
                 [serialized] = await self._redis.get("vocabulary", [vocabulary_id], patient=True)
                 if serialized is not None and rpc.vocabulary_id(serialized) == vocabulary_id:
                     return await self._load(vocabulary_id, serialized)
         raise rpc.refusal(Error.UNKNOWN_VOCABULARY, "this replica lacks the vocabulary: call PutVocabulary")
 
-    def _use(self, vocabulary_id: bytes) -> ServedVocabulary | None:
+    def loaded(self, vocabulary_id: bytes) -> ServedVocabulary | None:
         if served := self._served.get(vocabulary_id):
             self._served.move_to_end(vocabulary_id)
         return served

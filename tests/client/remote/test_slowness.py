@@ -21,12 +21,16 @@ WITH_SLOW_ROWS = """
 import asyncio, os
 from mask_service import cli
 from mask_service.server.handlers import MaskService
-answer = MaskService._answer
-async def slowly(self, session, request, model):
-    while b"slowly" in request and not os.path.exists(os.environ["GATE"]):
+read, slow_sessions = MaskService._read, []
+def note_slow(self, session, request):
+    if b"slowly" in request:
+        slow_sessions.append(session)
+    return read(self, session, request)
+async def slowly(self, session, model):
+    while session in slow_sessions and not os.path.exists(os.environ["GATE"]):
         await asyncio.sleep(0.01)
-    return await answer(self, session, request, model)
-MaskService._answer = slowly
+    return await self._restore_and_answer(session, model)
+MaskService._read, MaskService._answer = note_slow, slowly
 cli.main()
 """
 
