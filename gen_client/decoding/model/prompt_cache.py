@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ LayerStates = list[tuple[torch.Tensor, torch.Tensor] | None]
 
 _ADAPTER_SETTINGS = ("_active_adapter", "_disable_adapters", "_adapters_disabled", "scaling")
 """Those of PEFT's layers, which change what a model computes and leave its weights as they are."""
+_SAMPLES_A_TENSOR = 31
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,25 @@ class ModelVersion:
 
     @classmethod
     def of(cls, model: Model) -> "ModelVersion":
-        # torch counts the changes that are made in place, except to a tensor of inference mode.
-        weights = [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in model.parameters()]
+        parameters = list(model.parameters())
+        weights = [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in parameters]
         adapters = [own[name] for own in map(vars, model.modules()) for name in _ADAPTER_SETTINGS if name in own]
         device = model.device.type
         autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         precision = torch.get_autocast_dtype(device) if autocast else None
-        return cls(weakref.ref(model), hash((tuple(weights), repr(adapters), precision)))
+        return cls(weakref.ref(model), hash((tuple(weights), _sampled_values(parameters), repr(adapters), precision)))
+
+
+def _sampled_values(parameters: Sequence[torch.Tensor]) -> tuple[bytes, ...]:
+    """torch's version counter misses a write through `.data`, by a fused optimizer or in inference mode.
+
+    Training and merging change nearly every value of a tensor, so a few of each show it, in one transfer from a device.
+    """
+    samples = defaultdict(list)
+    for each in (parameter.data for parameter in parameters):
+        if type(each) is torch.Tensor and not each.is_meta and each.is_contiguous():
+            samples[each.device, each.dtype].append(each.view(-1)[:: each.numel() // _SAMPLES_A_TENSOR + 1])
+    return tuple(torch.cat(views).cpu().view(torch.uint8).numpy().tobytes() for views in samples.values())
 
 
 @dataclass(frozen=True, eq=False)

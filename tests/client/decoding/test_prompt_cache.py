@@ -63,7 +63,7 @@ def test_it_keeps_to_its_bytes(tiny_model, embedded):
     assert cache.size_bytes == 0
 
 
-@pytest.mark.parametrize("change", ["another model", "new weights", "an adapter"])
+@pytest.mark.parametrize("change", ["another model", "new weights", "a write through data", "an adapter"])
 def test_it_is_never_used_with_what_computes_otherwise(make_tiny_model, embedded, change):
     model, cache, chat = make_tiny_model(), PromptCache(), [SYSTEM, {"role": "user", "content": "Hi"}]
     layer = model.model.layers[0].self_attn.v_proj
@@ -72,6 +72,8 @@ def test_it_is_never_used_with_what_computes_otherwise(make_tiny_model, embedded
     generate(model, embedded, chat, guide=WORDS, cache=cache)
     if change == "an adapter":
         layer._active_adapter = "other"
+    elif change == "a write through data":
+        layer.weight.data.mul_(3)
     else:
         model = make_tiny_model() if change == "another model" else model
         with torch.no_grad():
