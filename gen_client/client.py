@@ -18,7 +18,7 @@ from gen_client.prompts.template import ChatTemplate
 from gen_client.stop_tokens import with_stops
 from gen_client.tokens.forced import ForcedSplitter
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary, vocabulary_of
-from gen_client.tools.guide import with_format
+from gen_client.tools.guide import with_format, with_tool_named
 from gen_client.transport import BoundGuide, Transport
 from maskwire_proto.errors import GuideError, GuideTooLarge, GuideWarning
 
@@ -128,7 +128,10 @@ class MaskClient:
             message = guide.message()
         except (RecursionError, DecodeError):
             raise GuideTooLarge("guides are nested deeper than a message allows, about 50 levels") from None
-        bound = self._transport.compile(message)
+        try:
+            bound = self._transport.compile(message)
+        except GuideError as error:
+            raise with_tool_named(error, guide, self._transport.compile) from None
         for text in bound.warnings:
             warnings.warn(text, GuideWarning, stacklevel=2)
         return CompiledGuide(self, guide, bound)

@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from gen_client.tools.arguments import without_decimals
+from gen_client.tools.custom import INPUT
 from gen_client.tools.formats import SHORT_ID
 
 Message = Mapping[str, Any]
@@ -37,6 +38,13 @@ def _arguments(function: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(arguments, Mapping):
         raise ValueError(f"the arguments of a past call of {function['name']!r} are not an object")
     return dict(without_decimals(arguments))
+
+
+def _as_function_call(call: Any) -> Any:
+    """A custom tool is shown to the model as a function."""
+    if not isinstance(call, Mapping) or not isinstance(custom := call.get("custom"), Mapping):
+        return call
+    return {"id": call.get("id"), "function": {"name": custom.get("name"), "arguments": {INPUT: custom.get(INPUT, "")}}}
 
 
 def _id(given: str, name: str, index: int, quirks: TemplateQuirks) -> str:
@@ -72,7 +80,7 @@ def with_calls_as(messages: Sequence[Message], quirks: TemplateQuirks) -> list[M
             calls and message["content"]
         ):
             message = dict.fromkeys(THOUGHT_KEYS, thought) | message
-        for call in calls or ():
+        for call in map(_as_function_call, calls or ()):
             function = call.get("function", call) if isinstance(call, Mapping) else None
             if not isinstance(function, Mapping) or not isinstance(name := function.get("name"), str):
                 raise ValueError(f'a past call must be like {{"function": {{"name": ...}}}}, not {call!r:.80}')

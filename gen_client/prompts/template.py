@@ -26,6 +26,7 @@ _TOOLS = [
 ]
 _ASKED = {"role": "user", "content": QUESTION}
 _BAR = re.compile("[|\uff5c]")
+_ENCODED_TWICE = re.compile(rf"""\\"{KEYS[0]}|'\{{"{KEYS[0]}""")
 _CONTENTS: tuple[Any, ...] = ("kept", "absent", "null")
 _RESTORE_NULLS = (
     "{% set restored = namespace(messages=[]) %}{% for each in messages %}"
@@ -175,7 +176,10 @@ class ChatTemplate:
             quirks = TemplateQuirks(string_arguments, content, named_ids=named_ids)
             turn = self.turn_under(quirks, calling(ARGUMENTS))
             if NAMES[0] in turn or VALUES[0] in turn:
-                is_whole = NAMES[0] in turn and VALUES[0] in turn and f'\\"{KEYS[0]}' not in turn
+                # Where JSON text is quoted once more, the template encodes the arguments itself.
+                if string_arguments and _ENCODED_TWICE.search(turn) and written:
+                    continue
+                is_whole = NAMES[0] in turn and VALUES[0] in turn
                 written.append((is_whole, quirks))
                 # A template that prints a dict as Python does may expect JSON text.
                 if is_whole and f"{{'{KEYS[0]}'" not in turn:

@@ -131,7 +131,7 @@ class Generation(Generic[Value]):
     @property
     def message(self) -> dict[str, Any]:
         """The assistant's turn, to append to the chat. Raises InvalidOutput if a call may have been cut short."""
-        calls = self.tool_calls if self._guide is not None and tools_in(self._guide) else []
+        calls = self._calls(is_typed=False) if self._guide is not None and tools_in(self._guide) else []
         content = content_of(self._prefix + self.text, self._block, self._match if has_markup(self._guide) else None)
         message: dict[str, Any] = {"role": "assistant", "content": content}
         if self.reasoning is not None:
@@ -140,12 +140,13 @@ class Generation(Generic[Value]):
 
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
-        """Raises InvalidOutput if the output was cut short where a call may be missing."""
-        if self._guide is None:
-            return []
+        """Raises InvalidOutput if the output was cut short where a call may be missing, or a validator refuses one."""
+        return [] if self._guide is None else self._calls(is_typed=True)
+
+    def _calls(self, is_typed: bool) -> list[ToolCall]:
         if not self.is_complete or (self._is_cut and may_lack_calls(self._match)):
             raise self._parser.cut_short(self._match)
-        return self._parser.tool_calls(self._match)
+        return self._parser.tool_calls(self._match, is_typed=is_typed)
 
     @cached_property
     def fields(self) -> dict[str, Span]:

@@ -6,12 +6,15 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
+from typing import Any
 
 from gen_client.guides.kinds import AnyOf, Choice, Concat, Json, Regex, Repeat, Tag, Tagged, Text
 from gen_client.guides.reasoning import Reasoned
 from gen_client.results.json_fields import json_fields, pointer_step
 from gen_client.results.parts import ParseNode, Part, empty_match
 from gen_client.tools.arguments import Member, SpelledJson
+from gen_client.tools.custom import INPUT, GrammarInput
+from gen_client.tools.functions import Signature
 from gen_client.tools.guide import Call, CallId, Calls, ToolCall, Tools, tools_in
 from maskwire_proto.errors import InvalidOutput
 
@@ -49,7 +52,7 @@ def _rank(part: Part) -> _Rank:
         return max(map(_rank, part.inner()))
     if isinstance(part, str) or _is_blank(part):
         return _Rank.GLUE
-    if isinstance(part, Json | SpelledJson | Repeat | Tagged | Tools):
+    if isinstance(part, Json | SpelledJson | GrammarInput | Repeat | Tagged | Tools):
         return _Rank.STRUCTURE
     return _Rank.FREE_TEXT if isinstance(part, Text) else _Rank.PATTERN
 
@@ -164,12 +167,29 @@ class ValueParser:
             return {member.key: text if member.is_raw else parse(text) for member, text in texts}
         return parse(self._text[source.start : source.end])
 
-    def _arguments(self, call: ParseNode, decimals: str) -> object:
-        if not decimals:
+    def _arguments(self, call: ParseNode, signature: Signature | None) -> Any:
+        """As plain data, but for a Python tool's Decimals."""
+        for inner in call.walk():
+            if isinstance(inner.part, GrammarInput):
+                try:
+                    return {INPUT: inner.part.parse(self._text[inner.start : inner.end])}
+                except ValueError as error:
+                    raise InvalidOutput(f"the output cannot be read ({error})", self._text) from error
+        if signature is None or not signature.decimals:
             return self._data(self._source(call), float)
         from gen_client.guides.pydantic.decimals import DecimalKeeper, Digits
 
-        return DecimalKeeper(decimals).with_decimals(self._data(self._source(call), Digits))
+        return DecimalKeeper(signature.decimals).with_decimals(self._data(self._source(call), Digits))
+
+    def _tool_call(self, match: ParseNode, call: Call, key: str, is_typed: bool) -> ToolCall:
+        signature = call.takes.signature
+        written = self._arguments(match, signature)
+        if signature is None or not is_typed:
+            return ToolCall(call.name, written, key, is_custom=call.takes.is_custom)
+        try:
+            return ToolCall(call.name, signature.typed(written), key, _written=written)
+        except ValueError as error:
+            raise InvalidOutput(f"the call of {call.name!r} fails validation ({error})", self._text) from error
 
     def _members(self, source: ParseNode) -> Iterator[Member]:
         """Of arguments that are tagged parameters."""
@@ -226,7 +246,7 @@ class ValueParser:
         return {key: span for ranges in found for key, span in ranges.items()}
 
     def tool_calls(
-        self, match: ParseNode, known: Sequence[ToolCall] = (), *, may_go_on: bool = False
+        self, match: ParseNode, known: Sequence[ToolCall] = (), *, may_go_on: bool = False, is_typed: bool = True
     ) -> list[ToolCall]:
         """The calls that have ended. The first are `known` from an earlier reading, and are not parsed again.
 
@@ -238,7 +258,7 @@ class ValueParser:
                 written = [self._text[one.start : one.end] for one in call.walk() if isinstance(one.part, CallId)]
                 made = hashlib.sha256(f"{self._id_seed} {call.start}".encode()).hexdigest()[:9]
                 key = written[0] if written and written[0] not in calls else made
-                calls[key] = ToolCall(call.part.name, self._arguments(call, call.part.decimals), key)
+                calls[key] = self._tool_call(call, call.part, key, is_typed)
         return list(calls.values())
 
     def so_far(self, match: ParseNode) -> object:

@@ -60,6 +60,14 @@ class Spelling:
             fields["parameters"]["values"] = {kind: {"open": start, "close": end} for kind, start, end in values}
         return guide_pb2.Spelling(**fields)
 
+    @property
+    def string_close(self) -> str | None:
+        """What ends a parameter that is a raw string. None if strings are quoted as in JSON."""
+        if self.parameters is None or not self.parameters.raw_strings:
+            return self.quote or None
+        close = next(close for kind, _, close in self.parameters.values if kind == "string")
+        return close.strip() or close
+
     def write(self, arguments: Mapping[str, Any]) -> str:
         if (parameters := self.parameters) is None:
             return self._text(arguments)

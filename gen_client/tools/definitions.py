@@ -1,13 +1,15 @@
 """Tools and `tool_choice` in the forms that people have them, brought to one: OpenAI's for chats."""
 
 import contextlib
-import inspect
 import json
-import typing
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from gen_client.guides.grammar import Grammar
 from gen_client.guides.schema_text import schema_text
+from gen_client.tools.custom import custom_function
+from gen_client.tools.functions import Signature, described, name_of
 from maskwire_proto.envelopes import TOOL_LISTS, exact_float, unwrapped
 from maskwire_proto.errors import GuideError
 from maskwire_proto.keywords import APPLICATORS, ASSERTIONS, OBJECT_KEYWORDS
@@ -28,13 +30,20 @@ _DESCRIBE_ONLY |= {"outputSchema", "output_schema", "response", "responseJsonSch
 _DESCRIBE_ONLY |= {"behavior", "cache_control", "defer_loading", "input_examples", "return"}
 _TYPE_NAMES = {"dict": "object", "list": "array", "tuple": "array", "str": "string", "int": "integer"}
 _TYPE_NAMES |= {"float": "number", "double": "number", "bool": "boolean", "none": "null", "nonetype": "null"}
+_JAVA_TYPES = {
+    "integer": ("long", "short", "byte", "bigint", "biginteger"),
+    "number": ("bigdecimal",),
+    "string": ("char", "character"),
+    "array": ("arraylist", "linkedlist", "set", "hashset", "collection", "queue", "stack"),
+    "object": ("map", "hashmap", "treemap", "hashtable"),
+}
+_GENERIC_TYPE = re.compile(r"(?P<outer>\w+)<(?P<inner>.+)>|(?P<item>.+)\[\]")
 _ANY_TYPE = {"any", "type_unspecified"}
 _HOLD_MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _HOLD_SCHEMAS = {"items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"}
 _HOLD_SCHEMAS |= {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"}
 _OF_OBJECTS = OBJECT_KEYWORDS | APPLICATORS | {"type", "then", "else", "nullable", "definitions"}
 _ANNOTATIONS = {"title", "description", "default", "example", "examples", "deprecated", "strict", "id"}
-DECIMALS = "decimals"
 _COUNTS = {f"{bound}{what}" for bound in ("min", "max") for what in ("Items", "Length", "Properties")}
 
 
@@ -60,18 +69,34 @@ def _listed(tools: Any) -> Iterator[Any]:
             yield from _listed(tool)
 
 
-def functions_of(tools: Any) -> dict[str, dict[str, Any]]:
-    """By name: each tool's `name`, and its `description` and `parameters` if it has them.
+class ToolInput(NamedTuple):
+    """What is known of a tool's arguments beside their schema."""
 
-    A Python tool also has its `decimal_places`, under `DECIMALS`.
-    """
-    functions: dict[str, dict[str, Any]] = {}
+    signature: Signature | None = None
+    """For a Python tool."""
+    is_custom: bool = False
+    """It takes one text, which the model writes as the parameter `input`."""
+    grammar: Grammar | None = None
+    """Of that text."""
+
+
+def functions_of(tools: Any) -> dict[str, tuple[dict[str, Any], ToolInput]]:
+    """By name: each tool's `name`, and its `description` and `parameters` if it has them."""
+    functions: dict[str, tuple[dict[str, Any], ToolInput]] = {}
     for index, tool in enumerate(_listed(tools)):
-        function = _from_python(tool) if callable(tool) else _from_mapping(tool, index)
-        if functions.setdefault(name := function["name"], function) is not function:
+        if callable(tool):
+            function, signature = described(tool)
+            function["parameters"] = _parameters(function["name"], function["parameters"])
+            takes = ToolInput(signature)
+        elif isinstance(tool, Mapping) and tool.get("type") == "custom" and "input_schema" not in tool:
+            # Anthropic's API has the same name for a tool with a schema.
+            function, grammar = custom_function(tool, index)
+            takes = ToolInput(is_custom=True, grammar=grammar)
+        else:
+            function, takes = _from_mapping(tool, index), ToolInput()
+        if (name := function["name"]) in functions:
             raise GuideError(f"two tools are named {name!r}")
-    if not functions:
-        raise GuideError("Tools needs at least one tool")
+        functions[name] = function, takes
     return functions
 
 
@@ -143,6 +168,19 @@ def _move_enum_to_items(array: dict[str, Any]) -> None:
         array["items"] = items | {"enum": [one for one in listed["enum"] if one in items.get("enum", [one])]}
 
 
+def _type_name(name: str) -> str:
+    return next((kind for kind, names in _JAVA_TYPES.items() if name in names), _TYPE_NAMES.get(name, name))
+
+
+def _generic_type(found: re.Match[str]) -> dict[str, Any]:
+    """The schema of `String[]`, `List<String>` or `Map<String, Long>`."""
+    kind = "array" if found["item"] else _type_name(found["outer"])
+    inner = found["item"] or (found["inner"].partition(",")[2] if kind == "object" else found["inner"])
+    # In Java, any value is an Object.
+    schema = {} if inner.strip() in ("object", "?", "") else _standard({"type": inner.strip()})
+    return {"type": kind, "additionalProperties" if kind == "object" else "items": schema}
+
+
 def _standard(schema: Any) -> Any:
     """Without the nulls, the names of types and the snake case that SDKs and Python put in schemas."""
     if isinstance(schema, list):
@@ -164,9 +202,12 @@ def _standard(schema: Any) -> Any:
             value = value.replace("#/defs/", "#/$defs/")
         elif key == "type" and isinstance(value, str | list):
             names = [str(name).lower() for name in (value if isinstance(value, list) else [value])]
+            if len(names) == 1 and (generic := _GENERIC_TYPE.fullmatch(names[0])):
+                standard |= _generic_type(generic) | standard
+                continue
             if _ANY_TYPE.intersection(names):
                 continue
-            names = list(dict.fromkeys(_TYPE_NAMES.get(name, name) for name in names))
+            names = list(dict.fromkeys(map(_type_name, names)))
             value = names if isinstance(value, list) else names[0]
         standard[key] = value
     kinds = standard.get("type", "string")
@@ -175,41 +216,6 @@ def _standard(schema: Any) -> Any:
     if isinstance(kinds, str | list) and "string" not in kinds and isinstance(standard.get("enum"), list):
         standard["enum"] = list(map(_enum_option, standard["enum"]))
     return standard
-
-
-def _from_python(tool: Any) -> dict[str, Any]:
-    from docstring_parser import parse
-
-    from gen_client.guides.pydantic.decimals import decimal_places
-
-    if not isinstance(name := getattr(tool, "__name__", None), str) or not name.isidentifier():
-        raise GuideError(f"the tool {tool!r} has no name: define it with `def`")
-    docstring = parse(inspect.cleandoc(tool.__doc__ or ""))
-    model = tool if isinstance(tool, type) else _model_of(tool, name)
-    schema = json.loads(schema_text(model)[0])
-    for parameter in docstring.params:
-        if parameter.description and isinstance(inner := schema.get("properties", {}).get(parameter.arg_name), dict):
-            inner.setdefault("description", parameter.description)
-    schema = {key: value for key, value in schema.items() if key not in ("title", "description")}
-    head = {"name": name, "description": (docstring.description or "").strip()}
-    return head | {"parameters": _parameters(name, schema), DECIMALS: decimal_places(model)}
-
-
-def _model_of(function: Any, name: str) -> Any:
-    from pydantic import ConfigDict, Field, create_model
-
-    try:
-        hints = typing.get_type_hints(function, include_extras=True)
-    except NameError as error:
-        raise GuideError(f"an annotation of the tool {name!r} cannot be resolved: {error}") from None
-    fields: dict[str, Any] = {}
-    for key, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise GuideError(f"the tool {name!r} has the parameter `{parameter}`, which a call cannot name")
-        default = ... if parameter.default is parameter.empty else parameter.default
-        # A parameter may have a name that no field can, such as `schema` or `_id`.
-        fields[f"field{len(fields)}"] = (Annotated[hints.get(key, Any), Field(alias=key)], default)
-    return create_model(name, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
 
 
 class ToolChoice(NamedTuple):
@@ -221,11 +227,11 @@ class ToolChoice(NamedTuple):
 
 _MODES = {"auto": "auto", "validated": "auto", "required": "required", "any": "required", "none": "none"}
 _CHOICE_KEYS = {"type", "mode", "name", "tools", "allowedFunctionNames", "disableParallelToolUse"}
-_HOLD_CHOICES = {"function", "tool", "allowedTools", "functionCallingConfig"}
+_HOLD_CHOICES = {"function", "custom", "tool", "allowedTools", "functionCallingConfig"}
 
 
 def tool_choice(choice: Any, names: tuple[str, ...]) -> ToolChoice:
-    given, choice = choice, getattr(choice, "__name__", None) or _plain("auto" if choice is None else choice)
+    given, choice = choice, name_of(choice) or _plain("auto" if choice is None else choice)
     if isinstance(choice, str):
         choice = {"name" if choice in names and choice not in ("auto", "required") else "mode": choice}
     fields = _choice_fields(choice) if isinstance(choice, Mapping) else {"": choice}
@@ -239,6 +245,10 @@ def tool_choice(choice: Any, names: tuple[str, ...]) -> ToolChoice:
         raise GuideError(f'choice must be "auto", "required", "none" or name some of the tools, not {given!r}')
     if fields.get("tools") == []:
         raise GuideError('choice allows none of the tools: use "none"')
+    if not names:
+        if mode == "required":
+            raise GuideError("choice asks for a call, and the list of tools is empty")
+        mode = "none"
     is_single = "name" in fields or bool(fields.get("disableParallelToolUse"))
     return ToolChoice(mode, tuple(dict.fromkeys(listed)) or names, is_single)
 

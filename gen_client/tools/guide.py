@@ -10,10 +10,11 @@ from typing import Any, Self, cast
 from gen_client.guides.base import Guide, Value, all_parts, brief, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Json, KeyOrder, Regex, Repeat, Tag, Tagged, Text
 from gen_client.tools.arguments import SpelledJson, without_decimals
-from gen_client.tools.definitions import DECIMALS, ToolChoice, functions_of, tool_choice
+from gen_client.tools.custom import INPUT, input_arguments
+from gen_client.tools.definitions import ToolChoice, ToolInput, functions_of, tool_choice
 from gen_client.tools.formats import NAMED_FORMATS, SLOT, ToolFormat
 from maskwire_proto.envelopes import as_parameters
-from maskwire_proto.errors import GuideError
+from maskwire_proto.errors import GuideError, GuideTooLarge
 from maskwire_proto.v1 import guide_pb2
 
 _SLOT_OR_ID_KEY = re.compile(r'(,\s*"\w*id":\s*"\{id\}"|' + SLOT.pattern[1:])
@@ -23,12 +24,18 @@ _SLOT_OR_ID_KEY = re.compile(r'(,\s*"\w*id":\s*"\{id\}"|' + SLOT.pattern[1:])
 class ToolCall:
     name: str
     arguments: Any
+    """A Python function's have its parameters' types. A custom tool's text is under "input"."""
     id: str = field(default="", compare=False)
     """For the `tool_call_id` of the message with its result."""
+    is_custom: bool = field(default=False, compare=False, repr=False, kw_only=True)
+    _written: Any = field(default=None, compare=False, repr=False, kw_only=True)
+    """The arguments as plain data, where `arguments` has Python's types."""
 
     def as_message(self) -> dict[str, Any]:
-        function = {"name": self.name, "arguments": without_decimals(self.arguments)}
-        return {"id": self.id, "type": "function", "function": function}
+        if self.is_custom:
+            return {"id": self.id, "type": "custom", "custom": {"name": self.name, INPUT: self.arguments[INPUT]}}
+        arguments = without_decimals(self.arguments if self._written is None else self._written)
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": arguments}}
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -36,11 +43,14 @@ class Call(Concat[Any]):
     """One call, from its first slot to its last."""
 
     name: str
-    decimals: str
-    """The `decimal_places` of its arguments."""
+    takes: ToolInput
 
-    def __init__(self, name: str, decimals: str, *parts: Guide | str) -> None:
-        vars(self).update(name=name, decimals=decimals, parts=parts)
+    def __init__(self, name: str, takes: ToolInput, *parts: Guide | str) -> None:
+        vars(self).update(name=name, takes=takes, parts=parts)
+
+    @property
+    def arguments(self) -> Guide:
+        return next(part for part in self.parts if isinstance(part, Json | SpelledJson | Concat))
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -68,16 +78,17 @@ class Tools(Guide[list[ToolCall]]):
 
     `format` is that of the client's chat template unless one is named. `choice` is "auto" (text, calls or both),
     "required" (calls only), "none", a tool's name (exactly one call of it), or any of those APIs' `tool_choice`.
-    `order` is that of `Json`, for the arguments.
+    `order` and `extra_keys` are those of `Json`, for the arguments.
     """
 
     format: str | ToolFormat | None
     choice: Any = field(compare=False)
     parallel: bool
     order: KeyOrder
+    extra_keys: bool
     allowed: ToolChoice
     _definitions: str
-    _decimals: tuple[tuple[str, str], ...]
+    _inputs: tuple[tuple[str, ToolInput], ...]
     written_as: ToolFormat
     """Without `format`, that of the last template that the guide met."""
     excluding: tuple[str, ...]
@@ -91,13 +102,15 @@ class Tools(Guide[list[ToolCall]]):
         choice: Any = "auto",
         parallel: bool = True,
         order: KeyOrder = "required",
+        extra_keys: bool = False,
     ) -> None:
         written_as = format if isinstance(format, ToolFormat) else NAMED_FORMATS.get(str(format or "hermes"))
         if written_as is None:
             raise GuideError(f"the tool format {format!r} is unknown: use one of {', '.join(NAMED_FORMATS)}")
         functions = functions_of(tools)
-        vars(self).update(_decimals=tuple((name, each.pop(DECIMALS, "")) for name, each in functions.items()))
-        definitions = json.dumps([{"type": "function", "function": function} for function in functions.values()])
+        inputs = tuple((name, takes) for name, (_, takes) in functions.items())
+        vars(self).update(_inputs=inputs, extra_keys=bool(extra_keys))
+        definitions = json.dumps([{"type": "function", "function": function} for function, _ in functions.values()])
         vars(self).update(format=format, choice=choice, parallel=parallel, order=order, _definitions=definitions)
         vars(self).update(allowed=tool_choice(choice, tuple(functions)), written_as=written_as, excluding=())
         _ = self.expansion
@@ -131,10 +144,8 @@ class Tools(Guide[list[ToolCall]]):
         form, trigger = self.written_as, self.written_as.trigger
         if self.allowed.mode == "none":
             return self._text()
-        start, *slots, end = _SLOT_OR_ID_KEY.split(form.call)
-        functions = {tool["function"]["name"]: tool["function"] for tool in self.definitions}
-        decimals = dict(self._decimals)
-        call: Guide = AnyOf(*(self._call(functions[name], decimals[name], slots) for name in self.allowed.names))
+        start, *_, end = _SLOT_OR_ID_KEY.split(form.call)
+        call: Guide = AnyOf(*self._calls)
         calls = Repeat(call, separator=f"{end}{form.separator}{start}") if self.is_parallel else call
         leads = [form.lead, *form.other_leads]
         close = _one_of((end + form.close).rstrip(), end + form.close)
@@ -155,6 +166,8 @@ class Tools(Guide[list[ToolCall]]):
     def _text(self) -> Guide:
         """Text that is no call. Where nothing marks a call, it does not start as one does."""
         form = self.written_as
+        if not self._inputs:
+            return Text(excluding=self.excluding)
         if form.trigger:
             return Text(excluding=[form.trigger, *self.excluding])
         leads = [lead.strip() for lead in (form.lead, *form.other_leads)]
@@ -164,14 +177,28 @@ class Tools(Guide[list[ToolCall]]):
             starts += [tool["function"]["name"] + after for tool in self.definitions]
         return Regex(rf"(?s)(?!\s*(?:{'|'.join(map(re.escape, [*starts, *self.excluding]))})).*")
 
-    def _call(self, function: dict[str, Any], decimals: str, slots: list[str]) -> Call:
-        form, name = self.written_as, function["name"]
-        schema = as_parameters({"type": "object", **(function.get("parameters") or {"properties": {}})})
-        order = "any" if form.sorts_keys and self.order == "required" else self.order
-        arguments: Guide = Json(schema, order=order)
-        if form.spelling is not None:
-            spaced = Json(schema, order=order, whitespace="" if form.spelling.quote else None)
-            arguments = SpelledJson(spaced, form.spelling)
+    @cached_property
+    def _calls(self) -> list[Call]:
+        slots, inputs = _SLOT_OR_ID_KEY.split(self.written_as.call)[1:-1], dict(self._inputs)
+        functions = {tool["function"]["name"]: tool["function"] for tool in self.definitions}
+        return [self._call(functions[name], inputs[name], slots) for name in self.allowed.names]
+
+    def _arguments(self, function: dict[str, Any], takes: ToolInput) -> Guide:
+        form, spelling = self.written_as, self.written_as.spelling
+        if takes.grammar is not None:
+            return input_arguments(takes.grammar, spelling)
+        schema = {"type": "object", **(function.get("parameters") or {"properties": {}})}
+        extra_keys = self.extra_keys and not takes.is_custom
+        json_arguments = Json(
+            schema if extra_keys else as_parameters(schema),
+            order="any" if form.sorts_keys and self.order == "required" else self.order,
+            whitespace="" if spelling and spelling.quote else None,
+            extra_keys=extra_keys,
+        )
+        return json_arguments if spelling is None else SpelledJson(json_arguments, spelling)
+
+    def _call(self, function: dict[str, Any], takes: ToolInput, slots: list[str]) -> Call:
+        form, name, arguments = self.written_as, function["name"], self._arguments(function, takes)
         guides = {"{arguments}": arguments, "{id}": CallId(form.id_pattern), "{index}": Regex("[0-9]{1,4}")}
         parts: list[Guide | str] = []
         for place, piece in enumerate(slots):
@@ -186,7 +213,7 @@ class Tools(Guide[list[ToolCall]]):
                 parts[-1] += part
             elif part:
                 parts.append(part)
-        return Call(name, decimals, *parts)
+        return Call(name, takes, *parts)
 
 
 def with_format(guide: Guide[Value], derive: Callable[[], ToolFormat]) -> Guide[Value]:
@@ -195,10 +222,26 @@ def with_format(guide: Guide[Value], derive: Callable[[], ToolFormat]) -> Guide[
     def change(part: Guide) -> Guide | None:
         if not isinstance(part, Tools):
             return None
-        return part if part.format is not None else part.in_format(derive())
+        return part if part.format is not None or not part._inputs else part.in_format(derive())
 
     return rewritten(guide, change)
 
 
 def tools_in(guide: Guide) -> list[Tools]:
     return [part for part in all_parts(guide) if isinstance(part, Tools)]
+
+
+def with_tool_named(error: GuideError, guide: Guide, compile_: Callable[[guide_pb2.Guide], object]) -> GuideError:
+    """The compiler knows schemas and not tools, so the one at fault is found by compiling each alone.
+
+    A whole set may be too large where no tool is. Then only those that the error points to are worth another compile.
+    """
+    calls = [part for part in all_parts(guide) if isinstance(part, Call)]
+    suspects = [call for call in calls if call.name in error.reason]
+    others = [] if isinstance(error, GuideTooLarge) else [call for call in calls if call.name not in error.reason]
+    for call in [*suspects, *others]:
+        try:
+            compile_(call.arguments.message())
+        except GuideError as own:
+            return type(own)(f"{own.reason} (in the tool {call.name!r})", own.pointer)
+    return error

@@ -16,6 +16,7 @@ from mask_service.compiler.json_text.objects import Order
 from mask_service.compiler.marks import ProgramWithMarks, marked, with_marks
 from mask_service.compiler.pieces import Piece
 from mask_service.compiler.spelled import spelled_part
+from mask_service.compiler.spelled.escapes import escaped
 from mask_service.compiler.structural import structural_tag
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError, GuideTooLarge
@@ -97,7 +98,8 @@ class _Compiler:
             case "json":
                 return Piece(json_part(_json_options(guide.json, one_line), self._limits))
             case "grammar":
-                return self._grammars.piece(guide.grammar.text, guide.grammar.syntax, guide.grammar.start)
+                piece = self._grammars.piece(guide.grammar.text, guide.grammar.syntax, guide.grammar.start)
+                return escaped(piece) if guide.grammar.escaped else piece
             case "choice":
                 return pieces.options(guide.choice.options)
             case "fsm":

@@ -8,6 +8,7 @@ Any words after the nodes are the ids of stop tokens, on which a token budget mu
 """
 
 import functools
+import json
 import re
 import struct
 from array import array
@@ -138,6 +139,23 @@ def json_string(text: Node) -> Node:
     if text.kind == LEXEME:
         return respelled(text, _OPENS_QUOTE, _TERSE_JSON)
     return sequence([quote := words([b'"']), respelled(text, spelling=_JSON_PART), quote])
+
+
+def escaped_leaf(leaf: Node) -> Node:
+    """The same lexeme or words as they stand inside a JSON string, with the same barrier."""
+    payload, barrier = leaf.head[_HEAD.size :], _HEAD.unpack_from(leaf.head)[0] >> 8
+    if leaf.kind == WORDS:
+        texts = payload[4:].split(_END)[:-1]
+        plain = words(json.dumps(text.decode(), ensure_ascii=False)[1:-1].encode() for text in texts)
+    else:
+        flags, *bounds, _ = _LEXEME_HEAD.unpack_from(payload)
+        plain = Node(LEXEME, _pack((flags & ~_LITERAL, *bounds, _JSON_PART)) + payload[_LEXEME_HEAD.size :])
+    return with_barrier(plain, barrier) if barrier else plain
+
+
+def is_bare_text(leaf: Node) -> bool:
+    """Whether it is words, or a lexeme that decodes no escapes."""
+    return leaf.kind == WORDS or (leaf.kind == LEXEME and _LEXEME_HEAD.unpack_from(leaf.head, _HEAD.size)[-1] == _BARE)
 
 
 def with_barrier(leaf: Node, barrier: int) -> Node:

@@ -25,6 +25,7 @@ _FIELDS = {
     "Repeat.separator_guide": 1,
     "Tagged.excluding": 1,
     "Guide.stop_token_ids": 2,
+    "Grammar.escaped": 2,
 }
 # The same for words in the text of a schema, a grammar or a structural tag.
 _WORDS = {"x-guidance": 2}

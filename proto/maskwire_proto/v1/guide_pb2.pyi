@@ -382,19 +382,23 @@ class Grammar(google.protobuf.message.Message):
     TEXT_FIELD_NUMBER: builtins.int
     SYNTAX_FIELD_NUMBER: builtins.int
     START_FIELD_NUMBER: builtins.int
+    ESCAPED_FIELD_NUMBER: builtins.int
     text: builtins.str
     syntax: builtins.str
     """"gbnf" or "lark". When empty, it is read from the text."""
     start: builtins.str
     """The rule that matches the whole text. When empty: `root` in GBNF, and `start` in Lark."""
+    escaped: builtins.bool
+    """The text is written as between the quotes of a JSON string, with escapes."""
     def __init__(
         self,
         *,
         text: builtins.str = ...,
         syntax: builtins.str = ...,
         start: builtins.str = ...,
+        escaped: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["start", b"start", "syntax", b"syntax", "text", b"text"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["escaped", b"escaped", "start", b"start", "syntax", b"syntax", "text", b"text"]) -> None: ...
 
 Global___Grammar: typing_extensions.TypeAlias = Grammar
 

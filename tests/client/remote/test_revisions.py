@@ -87,4 +87,4 @@ def test_a_new_field_of_a_guide_comes_with_a_new_revision():
 
     assert needed_revision(guide_pb2.Guide(json=guide_pb2.Json(schema='{"x-guidance": {}}'))) == (2, "x-guidance")
     fields = count(guide_pb2.DESCRIPTOR.message_types_by_name.values())
-    assert (GUIDE_REVISION, fields) == (2, 73), "enter the field in maskwire_proto/revisions.py, and then here"
+    assert (GUIDE_REVISION, fields) == (2, 74), "enter the field in maskwire_proto/revisions.py, and then here"

@@ -120,7 +120,7 @@ def test_tools_combine_with_a_schema_and_reach_the_chat_template(tiny_model, emb
 @pytest.mark.parametrize(
     ("tools", "options", "message"),
     [
-        ([], {}, "at least one"),
+        ([], {"choice": "required"}, "list of tools is empty"),
         (TOOLS * 2, {}, "two tools"),
         ([{"type": "function"}], {}, "tool 0"),
         (TOOLS, {"choice": "get_date"}, "get_date"),
