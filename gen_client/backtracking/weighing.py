@@ -16,7 +16,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from gen_client.backtracking import dates, numbers, strings
+from gen_client.backtracking import calls, dates, numbers, strings
 from gen_client.backtracking.base import Asking, Backtracker, Revision, Step
 from gen_client.backtracking.choosing import Chooser, option_start
 from gen_client.backtracking.editor import Cursor, Editor
@@ -57,6 +57,7 @@ class Weigher(Backtracker):
         """Of the whole guide's options, by their texts."""
         self._may_talk = bool(question.follow_up)
         self._mends = (
+            calls.as_answer,
             strings.as_string,
             chooser.as_option,
             dates.as_date,
