@@ -1,5 +1,6 @@
 # Two replicas and their Redis. Clients use target="127.0.0.1:50051,127.0.0.1:50052" and the same token.
 #   MASK_SERVICE_TOKEN=$(openssl rand -hex 16) docker compose --file deploy/compose.yaml up --build
+# With `--profile worker` and MASKWIRE_API_KEY, `maskwire serve` answers at http://127.0.0.1:8000/v1 too. MODEL names its model.
 name: maskwire
 
 x-confined: &confined
@@ -31,12 +32,36 @@ services:
   masks-2:
     <<: *replica
     ports: ["127.0.0.1:50052:50051"]
+  worker:
+    <<: *confined
+    profiles: [worker]
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+      target: worker
+    command:
+      - --model=${MODEL:-ibm-granite/granite-4.0-350m}
+      - --listen=0.0.0.0:8000
+      - --target=masks-1:50051,masks-2:50051
+      - --allow-insecure
+    environment:
+      # It refuses to start without one. Compose would demand a required variable even when the profile is off.
+      MASKWIRE_API_KEY: ${MASKWIRE_API_KEY:-}
+      MASK_SERVICE_TOKEN: ${MASK_SERVICE_TOKEN}
+    depends_on: [masks-1, masks-2]
+    ports: ["127.0.0.1:8000:8000"]
+    tmpfs: [/tmp]
+    volumes: ["models:/models"]
+    stop_grace_period: 40s
   redis:
     <<: *confined
     image: redis:7.2-alpine
     user: "999:999"
     command: [redis-server, --save, "", --maxmemory, 512mb, --maxmemory-policy, allkeys-lru]
     networks: [cache]
+
+volumes:
+  models:
 
 networks:
   cache:

@@ -9,15 +9,18 @@ import json
 import os
 import shlex
 import shutil
+import ssl
 import subprocess
 import sys
 from pathlib import Path
 
 import grpc
+import openai
 import pytest
 import yaml
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from harness.chat_server import SERVE_COMMAND, ChatServer
 from harness.fleet import Process, Redis, Service, free_port
 from mask_service.server.settings import parse_settings
 
@@ -36,8 +39,11 @@ from gen_client.integrations.serving.startup import start_client
 tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
 start_client(tokenizer, None, len(tokenizer)).close()
 """
+SERVE = "from gen_client.cli.main import main; raise SystemExit(main())"
+WORKER = ["worker.enabled=true", "worker.image=worker", "worker.model=HuggingFaceTB/SmolLM2-135M-Instruct"]
+OWN_SECRETS = ["auth.existingSecret=token", "redis.bundled.existingSecret=redis", "worker.existingSecret=key"]
 VARIANTS = {
-    "default": ["exampleWorker.enabled=true", "exampleWorker.image=worker"],
+    "default": ["exampleWorker.enabled=true", "exampleWorker.image=worker", *WORKER],
     "mutual-tls": [
         "tls.existingSecret=server-tls",
         "tls.mutual=true",
@@ -47,6 +53,12 @@ VARIANTS = {
         "exampleWorker.enabled=true",
         "exampleWorker.image=worker",
         "exampleWorker.tlsSecret=client-tls",
+        *WORKER,
+        "worker.tlsSecret=client-tls",
+        "worker.httpsSecret=worker-tls",
+        "worker.modelVolume.persistentVolumeClaim.claimName=models",
+        "worker.flags.cache-bytes=2000000000",
+        "worker.env[0].name=HF_HUB_OFFLINE,worker.env[0].value=yes",
     ],
     "bare": [
         "auth.enabled=false",
@@ -54,6 +66,7 @@ VARIANTS = {
         "auth.allowInsecure=true",
         "redis.mode=none",
         "autoscaling.enabled=false",
+        *WORKER,
     ],
 }
 
@@ -141,6 +154,28 @@ class Cluster(Process):
             env[variable["name"]] = variable["value"]
         return container | {"env": env}
 
+    def mount(self, namespace, name, folder):
+        """Writes the Secrets and ConfigMaps that the workload mounts under the folder, as the kubelet would."""
+        pod = self.get(namespace, name)["spec"]["template"]["spec"]
+        places = {mount["name"]: folder / mount["mountPath"][1:] for mount in pod["containers"][0]["volumeMounts"]}
+        for volume in pod["volumes"]:
+            files = {}
+            if "secret" in volume:
+                data = self.get(namespace, f"secret/{volume['secret']['secretName']}")["data"]
+                files = {key: base64.b64decode(encoded).decode() for key, encoded in data.items()}
+            elif "configMap" in volume:
+                files = self.get(namespace, f"configmap/{volume['configMap']['name']}")["data"]
+            places[volume["name"]].mkdir(parents=True)
+            for key, text in files.items():
+                (places[volume["name"]] / key).write_text(text)
+
+
+def on_loopback(container, folder):
+    """Its flags, with the files that `mount` wrote under the folder. Only the addresses change."""
+    flags = dict(argument.removeprefix("--").split("=", 1) for argument in container["args"])
+    flags = {name.replace("-", "_"): f"{folder}{value}" if value[0] == "/" else value for name, value in flags.items()}
+    return flags | {name: f"127.0.0.1:{free_port()}" for name in flags if name.endswith("listen")}
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
@@ -179,22 +214,62 @@ def test_chart_installs_at_the_restricted_level(cluster, variant):
 
 
 def test_upgrade_keeps_the_secrets(cluster):
-    cluster.install("upgraded", [])
-    before = cluster.container("upgraded", "deployment/masks")["env"]
-    certificate = cluster.get("upgraded", "secret/masks-tls")["data"]
-    cluster.install("upgraded", ["flags.max-batch-rows=2000000"])
-    after = cluster.container("upgraded", "deployment/masks")
-    assert len(before["MASK_SERVICE_TOKEN"]) == 40
-    assert after["env"] == before
-    assert cluster.get("upgraded", "secret/masks-tls")["data"] == certificate
-    assert "--max-batch-rows=2000000" in after["args"]
+    def secrets():
+        names = ["secret/masks-tls", "configmap/masks-ca", "secret/masks-worker-tls", "configmap/masks-worker-ca"]
+        envs = [cluster.container("upgraded", f"deployment/{name}")["env"] for name in ("masks", "masks-worker")]
+        return [*envs, *(cluster.get("upgraded", name)["data"] for name in names)]
+
+    cluster.install("upgraded", WORKER)
+    before = secrets()
+    cluster.install("upgraded", [*WORKER, "flags.max-batch-rows=2000000"])
+    assert secrets() == before
+    assert len(before[0]["MASK_SERVICE_TOKEN"]) == len(before[1]["MASKWIRE_API_KEY"]) == 40
+    assert [data.keys() for data in before[2:]] == [{"tls.crt", "tls.key"}, {"ca.crt"}] * 2
+    assert "--max-batch-rows=2000000" in cluster.container("upgraded", "deployment/masks")["args"]
+
+    # The chart once kept the authority in the Secret, where the clients of that time still read it.
+    moved = {"data": {"ca.crt": base64.b64encode(before[3]["ca.crt"].encode()).decode()}}
+    run(*cluster.kubectl, "delete", "configmap/masks-ca", "--namespace=upgraded")
+    with pytest.raises(AssertionError, match="masks-ca is gone"):
+        cluster.install("upgraded", WORKER)
+    run(*cluster.kubectl, "patch", "secret/masks-tls", "--namespace=upgraded", f"--patch={json.dumps(moved)}")
+    cluster.install("upgraded", WORKER)
+    assert secrets() == [*before[:2], before[2] | moved["data"], *before[3:]]
 
 
-def render(*values):
+def test_helm_may_create_the_namespace(cluster):
+    flags = ["--namespace=new", "--create-namespace", "--set=image.repository=maskwire"]
+    run(*cluster.helm, "install", "masks", DEPLOY / "chart", *flags)
+    assert cluster.get("new", "secret/masks-token")["data"]["token"]
+
+
+def render(*values, secrets=(*OWN_SECRETS, "tls.issuerRef.name=my-ca")):
     """The chart's objects by kind and name, without a cluster."""
-    flags = [f"--set={value}" for value in ["image.repository=maskwire", *values]]
+    flags = [f"--set={value}" for value in ["image.repository=maskwire", *secrets, *values]]
     objects = yaml.safe_load_all(run("helm", "template", "masks", DEPLOY / "chart", "--kube-version=1.27", *flags))
     return {f"{each['kind']}/{each['metadata']['name']}": each for each in objects if each}
+
+
+def test_without_a_cluster_it_renders_the_same_or_names_the_secret_that_it_lacks():
+    secrets = [*OWN_SECRETS, "tls.existingSecret=server-tls", "worker.httpsSecret=worker-tls"]
+    assert render(*WORKER, secrets=secrets) == render(*WORKER, secrets=secrets)
+    for lacking in secrets:
+        with pytest.raises(AssertionError, match=f"would change at each render: set .*{lacking.partition('=')[0]}"):
+            render(*WORKER, secrets=set(secrets) - {lacking})
+
+
+def test_pod_monitors_name_the_pods_and_their_ports():
+    assert not [name for name in render() if name.startswith("PodMonitor")]
+    objects = render(*WORKER, "podMonitor.enabled=true", "podMonitor.labels.release=prometheus")
+    for name, number in ("masks", 9090), ("masks-worker", 8000):
+        monitor, pod = objects[f"PodMonitor/{name}"], objects[f"Deployment/{name}"]["spec"]["template"]
+        [endpoint] = monitor["spec"]["podMetricsEndpoints"]
+        assert monitor["metadata"]["labels"]["release"] == "prometheus"
+        assert monitor["spec"]["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        assert {"name": endpoint["port"], "containerPort": number} in pod["spec"]["containers"][0]["ports"]
+    certificate = objects["Certificate/masks-worker"]["spec"]
+    assert endpoint["tlsConfig"]["serverName"] in certificate["dnsNames"]
+    assert endpoint["tlsConfig"]["ca"]["secret"]["name"] == certificate["secretName"]
 
 
 @pytest.mark.parametrize(
@@ -203,17 +278,17 @@ def render(*values):
         (["tls.enabled=false"], "in the clear"),
         (["auth.enabled=false"], "any client"),
         (["tls.mutual=true"], "tls.mutual needs"),
-        (["resources.limits.memory=4Gi"], "below the"),
-        (["resources.limits.memory=8G", "flags.max-cache-bytes=1GiB"], "below the"),
+        (["tls.existingSecret=tls", "resources.limits.memory=4Gi"], "below the"),
+        (["tls.existingSecret=tls", "resources.limits.memory=8G", "flags.max-cache-bytes=1GiB"], "below the"),
     ],
 )
 def test_chart_refuses_what_is_unsafe(values, reason):
     with pytest.raises(AssertionError, match=reason):
-        render(*values)
+        render(*values, secrets=OWN_SECRETS)
 
 
 def test_cert_manager_issues_the_secret_that_is_mounted():
-    objects = render("tls.issuerRef.name=my-ca", "tls.mutual=true")
+    objects = render("tls.mutual=true")
     certificate = objects["Certificate/masks"]["spec"]
     assert "masks" in certificate["dnsNames"]
     assert "Secret/masks-tls" not in objects
@@ -250,7 +325,21 @@ def test_image_has_no_torch(installed):
     assert not packages & {"torch", "transformers"}
 
 
-def test_installed_service_serves_the_example_worker_with_the_rendered_arguments(cluster, installed, tmp_path):
+def ask_chat_worker(cluster, folder, resolving):
+    worker = cluster.container("running", "deployment/masks-worker")
+    command = [sys.executable, "-c", resolving + SERVE, "serve"]
+    trust = ssl.create_default_context(cadata=cluster.get("running", "configmap/masks-worker-ca")["data"]["ca.crt"])
+    with ChatServer(command=command, env=worker["env"], **on_loopback(worker, folder)) as server:
+        # The client connects to loopback, and checks the certificate for the Service's name.
+        hooks = {"request": [lambda request: request.extensions.update(sni_hostname="masks-worker.running")]}
+        http = openai.DefaultHttpxClient(verify=trust, event_hooks=hooks, trust_env=False)
+        client = openai.OpenAI(base_url=f"https://{server.address}/v1", api_key=server.key, http_client=http)
+        messages, fields = [{"role": "user", "content": "Is it day?"}], {"structured_outputs": {"regex": "yes|no"}}
+        answer = client.chat.completions.create(model=server.model, messages=messages, extra_body=fields)
+    return answer.choices[0].message.content
+
+
+def test_installed_service_serves_both_workers_with_the_rendered_arguments(cluster, installed, tmp_path):
     cluster.install("running", VARIANTS["default"])
     cache = cluster.container("running", "deployment/masks-redis")
     masks = cluster.container("running", "deployment/masks")
@@ -258,25 +347,24 @@ def test_installed_service_serves_the_example_worker_with_the_rendered_arguments
 
     cache_arguments = [part.replace("$(REDIS_PASSWORD)", cache["env"]["REDIS_PASSWORD"]) for part in cache["args"]]
     with Redis(*cache_arguments) as redis:
-        # Only the addresses change, to stay on loopback.
-        flags = dict(argument.removeprefix("--").split("=", 1) for argument in masks["args"])
-        assert flags["health-listen"].endswith(f":{masks['readinessProbe']['grpc']['port']}")
-        flags = {name.replace("-", "_"): value for name, value in flags.items()}
-        flags |= {name: f"127.0.0.1:{free_port()}" for name in flags if name.endswith("listen")} | {"redis": redis.url}
-        for name, encoded in cluster.get("running", "secret/masks-tls")["data"].items():
-            (tmp_path / name).write_bytes(base64.b64decode(encoded))
-        flags |= {name: tmp_path / Path(flags[name]).name for name in ("tls_cert", "tls_key")}
+        assert f"--health-listen=0.0.0.0:{masks['readinessProbe']['grpc']['port']}" in masks["args"]
+        for name in "masks", "masks-example", "masks-worker":
+            cluster.mount("running", f"deployment/{name}", tmp_path / name)
+        flags = on_loopback(masks, tmp_path / "masks") | {"redis": redis.url}
         with Service(command=[installed / "bin/mask-service"], env=masks["env"], **flags) as service:
             with grpc.insecure_channel(flags["health_listen"]) as channel:
                 probe = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
             assert probe.status == health_pb2.HealthCheckResponse.SERVING
 
             # The worker keeps the Service's name, which the certificate must have.
-            env = worker["env"] | {"HOME": str(Path.home()), "MASKWIRE_TLS_CA": str(tmp_path / "ca.crt")}
-            script = RESOLVE_TO_LOOPBACK.format(port=service.target.rpartition(":")[2]) + PLUG_IN_START
+            resolving = RESOLVE_TO_LOOPBACK.format(port=service.target.rpartition(":")[2])
+            authority = f"{tmp_path}/masks-example{worker['env']['MASKWIRE_TLS_CA']}"
+            env = worker["env"] | {"HOME": str(Path.home()), "MASKWIRE_TLS_CA": authority}
             assert worker["command"] == ["vllm", "serve"]
-            run(sys.executable, "-c", script, worker["args"][0], env=os.environ | env)
-            assert service.metric("maskwire_rows_total") > 0
+            run(sys.executable, "-c", resolving + PLUG_IN_START, worker["args"][0], env=os.environ | env)
+            assert (rows := service.metric("maskwire_rows_total")) > 0
+            assert ask_chat_worker(cluster, tmp_path / "masks-worker", resolving) in ("yes", "no")
+            assert service.metric("maskwire_rows_total") > rows
         assert "maskwire:" in run("redis-cli", "-p", redis.port, "-a", cache["env"]["REDIS_PASSWORD"], "--scan")
 
 
@@ -284,3 +372,17 @@ def test_compose_file_is_valid():
     env = os.environ | {"MASK_SERVICE_TOKEN": "secret"}
     compose = json.loads(run("docker-compose", f"--file={DEPLOY}/compose.yaml", "config", "--format=json", env=env))
     assert compose["services"]["masks-1"]["environment"]["MASK_SERVICE_TOKEN"] == "secret"
+    assert "worker" not in compose["services"]
+
+
+def test_the_compose_files_worker_runs_with_its_own_arguments():
+    env = os.environ | {"MASK_SERVICE_TOKEN": "secret", "MASKWIRE_API_KEY": "key", "MODEL": WORKER[-1].split("=")[1]}
+    command = ["docker-compose", f"--file={DEPLOY}/compose.yaml", "--profile=worker", "config", "--format=json"]
+    worker = json.loads(run(*command, env=env))["services"]["worker"]
+    assert f" AS {worker['build']['target']}\n" in (DEPLOY / "Dockerfile").read_text()
+    *arguments, switch = worker["command"]
+    with Service(env={"MASK_SERVICE_TOKEN": "secret"}) as service:
+        flags = on_loopback({"args": arguments}, "") | {"target": service.target}
+        with ChatServer(command=[*SERVE_COMMAND, switch], env=worker["environment"], **flags) as server:
+            assert server.ask(None, "/v1/models")[1]["data"][0]["id"] == env["MODEL"]
+        assert service.metric("maskwire_rows_total") > 0

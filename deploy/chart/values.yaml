@@ -30,6 +30,8 @@ disruptionBudget:
 # A new pod counts as available, and an old one stops serving, only this long after DNS has changed.
 dnsCacheSeconds: 30
 
+# The chart can keep the secrets that it makes only if it can read them back from the cluster. Rendered without one, as
+# by `helm template` or Argo CD, it refuses to make any, and names the value with which to give your own.
 auth:
   # Require a bearer token.
   enabled: true
@@ -39,6 +41,7 @@ auth:
   allowInsecure: false
 
 # By default the chart makes an authority and a certificate for ten years, and keeps them across upgrades.
+# Clients read the authority from the ConfigMap RELEASE-ca, which holds no key.
 tls:
   enabled: true
   # Or cert-manager issues and renews it, as with `{name: my-ca, kind: ClusterIssuer}`.
@@ -60,6 +63,8 @@ redis:
     # And these, such as 26379 for Sentinels.
     otherPorts: []
   bundled:
+    # A Secret with the key `password`. When empty, the chart makes one.
+    existingSecret: ""
     image: redis:7.2-alpine
     maxMemory: 512mb
     resources:
@@ -68,7 +73,7 @@ redis:
 
 networkPolicy:
   enabled: true
-  # NetworkPolicy peers that may call the service, and that may read its metrics.
+  # NetworkPolicy peers that may call the service and the worker, and that may read their metrics.
   clients:
     - namespaceSelector: {}
       podSelector:
@@ -77,8 +82,42 @@ networkPolicy:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
 
+# For the Prometheus Operator, whose definition of PodMonitor must be in the cluster. It covers the worker too.
+podMonitor:
+  enabled: false
+  # Those by which your Prometheus selects monitors, such as `release: prometheus`.
+  labels: {}
+  interval: 30s
+
 nodeSelector: {}
 tolerations: []
+
+# `maskwire serve`, which answers OpenAI's chat completions with masks from the service, as the Service RELEASE-worker.
+worker:
+  enabled: false
+  replicas: 1
+  # Build deploy/Dockerfile with `--target worker`.
+  image: ""
+  model: ibm-granite/granite-4.0-350m
+  # More flags of `maskwire serve`, as in `batch-size: 32`.
+  flags: {}
+  # More variables, such as HF_TOKEN.
+  env: []
+  # A Secret with the key `api-key`. When empty, the chart makes one.
+  existingSecret: ""
+  # With tls.enabled it serves HTTPS, with a certificate from tls.issuerRef or one whose authority is in the ConfigMap
+  # RELEASE-worker-ca. Or name a Secret with tls.crt and tls.key, and with ca.crt for a PodMonitor.
+  httpsSecret: ""
+  # For its calls to the service: a Secret with ca.crt and, for mutual TLS, the client's tls.crt and tls.key.
+  tlsSecret: ""
+  # Keeps the downloaded model, as in `persistentVolumeClaim: {claimName: models}`. When empty, each pod downloads it.
+  modelVolume: {}
+  # These suit the default model on a CPU.
+  resources:
+    requests: {cpu: "2", memory: 8Gi}
+    limits: {memory: 8Gi}
+  nodeSelector: {}
+  tolerations: []
 
 # A vLLM Deployment on GPUs that takes its masks from the service, to copy from.
 exampleWorker:

@@ -60,10 +60,7 @@ spec:
             {{- if .Values.auth.allowInsecure }}
             - --allow-insecure
             {{- end }}
-            {{- range $flag, $value := .Values.flags }}
-            {{- /* toJson, because Go prints a large number as 1e+06. */}}
-            - {{ printf "--%s=%s" $flag (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
-            {{- end }}
+            {{- include "maskwire.flags" .Values.flags | trim | nindent 12 }}
           env:
             {{- if .Values.auth.enabled }}
             - name: MASK_SERVICE_TOKEN
@@ -73,7 +70,7 @@ spec:
             {{- if eq .Values.redis.mode "bundled" }}
             - name: MASK_SERVICE_REDIS_PASSWORD
               valueFrom:
-                secretKeyRef: {name: {{ $name }}-redis, key: password}
+                secretKeyRef: {name: {{ include "maskwire.redisSecret" . }}, key: password}
             {{- else if eq .Values.redis.mode "external" }}
             - name: MASK_SERVICE_REDIS
               valueFrom:

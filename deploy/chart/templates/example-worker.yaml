@@ -62,13 +62,6 @@ spec:
         - {name: tmp, emptyDir: {}}
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: 2Gi}}
         {{- if .Values.tls.enabled }}
-        - name: tls
-          {{- if or .Values.tls.mutual .Values.exampleWorker.tlsSecret }}
-          secret: {secretName: {{ required "set exampleWorker.tlsSecret" .Values.exampleWorker.tlsSecret }}}
-          {{- else }}
-          secret:
-            secretName: {{ include "maskwire.tlsSecret" . }}
-            items: [{key: ca.crt, path: ca.crt}]
-          {{- end }}
+        - {{- include "maskwire.clientTlsVolume" (list . .Values.exampleWorker.tlsSecret "exampleWorker.tlsSecret") | nindent 10 }}
         {{- end }}
 {{- end }}

@@ -1,8 +1,10 @@
 {{- if eq .Values.redis.mode "bundled" }}
 {{- $name := printf "%s-redis" (include "maskwire.name" .) }}
 {{- $labels := include "maskwire.labels" (list . "redis") }}
-{{ include "maskwire.randomSecret" (list . $name "password") }}
+{{- if not .Values.redis.bundled.existingSecret }}
+{{ include "maskwire.randomSecret" (list . $name "password" "redis.bundled.existingSecret") }}
 ---
+{{- end }}
 # It is only a cache, so it has one pod and no disk.
 apiVersion: apps/v1
 kind: Deployment
@@ -35,7 +37,7 @@ spec:
           env:
             - name: REDIS_PASSWORD
               valueFrom:
-                secretKeyRef: {name: {{ $name }}, key: password}
+                secretKeyRef: {name: {{ include "maskwire.redisSecret" . }}, key: password}
           ports:
             - {name: redis, containerPort: 6379}
           readinessProbe:
