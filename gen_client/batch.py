@@ -10,10 +10,12 @@ from maskwire_proto.errors import MaskError
 
 
 class BatchResult(NamedTuple):
+    """What `Batch.collect` found out about each row, beside its masks."""
+
     accepted: list[int]
     """For each submitted row, how many of its draft's leading tokens are allowed."""
     errors: dict[int, MaskError]
-    """By row. Such a row's masks allow only EOS."""
+    """The error of each row that failed, by its index. Such a row's masks allow only EOS."""
 
 
 class _Submitted(NamedTuple):
@@ -25,7 +27,11 @@ class _Submitted(NamedTuple):
 
 
 class Batch:
-    """Rows may join and leave between steps. Use it from one thread at a time."""
+    """Gets the masks of many matchers together, in one message if a service computes them. `MaskClient.batch` makes
+    one.
+
+    Rows may join and leave between steps. Use it from one thread at a time.
+    """
 
     def __init__(self, rows: Rows, eos_id: int) -> None:
         self._rows = rows
@@ -37,9 +43,10 @@ class Batch:
         """A submission that the transport may not have, as after an interrupt. The next call sends it again."""
 
     def submit(self, matchers: Sequence[Matcher | None], drafts: Sequence[Sequence[int]] | None = None) -> None:
-        """Ask for the masks without waiting, once the sampled tokens are advanced. Move none until `collect`.
+        """Ask for the matchers' next masks without waiting. Do not advance any of them until `collect`.
 
-        None stands for a row without a guide. With `drafts`, one for each row, a row also gets the masks along its own.
+        None stands for a row without a guide. With `drafts`, which has a list of tokens for each row, a row also gets
+        the mask after each token of its draft.
         """
         matchers, drafts = list(matchers), [] if drafts is None else [list(draft) for draft in drafts]
         if drafts and len(drafts) != len(matchers):
@@ -65,13 +72,16 @@ class Batch:
 
     @property
     def stop_token_ids(self) -> list[int]:
-        """Those of any submitted matcher."""
+        """The `stop_token_ids` of all the submitted matchers."""
         return [token for _, matcher in self._submitted.with_stops for token in matcher.stops]
 
     def run_ahead(self, token_ids: Sequence[int]) -> None:
-        """After `collect`, advance each row and ask for its next mask, without waiting. Use no matcher until `wait`.
+        """After `collect`, advance each row and ask for its next mask, so that the masks are built while the model
+        runs.
 
-        A row's mask must allow its token, which is none of `stop_token_ids`. A row with -1 stays where it is.
+        It takes the place of `advance` and `submit`. Use no matcher until `wait` or `collect`. A row's mask must allow
+        its token, which must not be one of `stop_token_ids`, and a row with -1 stays where it is. The batch must have
+        no drafts and no row without a guide.
         """
         if self._send().places is not None:
             raise ValueError("a batch with drafts, or with rows that have no guide, cannot run ahead")
@@ -81,7 +91,7 @@ class Batch:
         self._rows.run_ahead(token_ids)
 
     def wait(self) -> Mapping[int, MaskError]:
-        """Wait for the answer, and return the errors that it has for rows. The others need no call for their masks."""
+        """Wait for the masks without writing them, and return the error of each row that failed, by its index."""
         places, failed = self._send().places, self._rows.wait()
         return failed if places is None else {places[at]: error for at, error in failed.items()}
 
@@ -90,11 +100,12 @@ class Batch:
         self._rows.prepare_forced([m.inner if type(m) is MatcherWithStops else m for m in matchers])
 
     def collect(self, out: Bitmask, starts: Sequence[int] | None = None, *, raise_errors: bool = True) -> BatchResult:
-        """Wait, and write the masks into the 2-D array.
+        """Wait for the masks, and write them into a 2-D int32 array.
 
-        A row takes one line of it, and one more for each token of its draft: from its entry of `starts`, or else after
-        the row before. None allows every token, and a line past a draft's allowed tokens only EOS. The first row's
-        error is raised once all are written, unless `raise_errors` is false.
+        A row takes one line of the array, and one more for each token of its draft. Its lines begin at its entry of
+        `starts`, or else after those of the row before. A row without a guide allows every token. A row that failed
+        allows only EOS, and so does a line past a draft's allowed tokens. Once all are written, the first row's error
+        is raised, unless `raise_errors` is false.
         """
         matchers, drafts, places, with_stops = self._send()
         result = BatchResult([0] * len(matchers), {})

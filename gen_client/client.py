@@ -31,11 +31,7 @@ _TEMPLATES_KEPT = 8
 
 
 class CompiledGuide(Generic[Value]):
-    """A guide bound to a client's vocabulary. Thread-safe.
-
-    `prefix` is text at the prompt's end that counts as already generated. With `max_tokens`, the output is always
-    complete within that many tokens, EOS included.
-    """
+    """A guide bound to a client's vocabulary. It is thread-safe, and serves any number of sequences."""
 
     def __init__(self, client: "MaskClient", guide: Guide[Value], bound: BoundGuide) -> None:
         self.client = client
@@ -51,7 +47,14 @@ class CompiledGuide(Generic[Value]):
     def matcher(
         self, prefix: str = "", max_tokens: int | None = None, *, stop_token_ids: Iterable[int] = ()
     ) -> Matcher:
-        """`stop_token_ids` end this sequence too, and are allowed exactly where EOS is."""
+        """Start one sequence.
+
+        Args:
+            prefix: Text at the prompt's end that counts as already generated.
+            max_tokens: A budget. The output is always complete within that many tokens, EOS included.
+            stop_token_ids: More tokens that end this sequence. They are allowed exactly where EOS is, and never as
+                text. If the guide can go on only with one of them, that step raises GuideError.
+        """
         if not isinstance(prefix, str):
             raise TypeError(f"prefix must be a str, not {type(prefix).__name__}")
         budget = checked_budget(max_tokens)
@@ -68,14 +71,22 @@ class CompiledGuide(Generic[Value]):
         return self.client._transport.compile(message).matcher(prefix, max_tokens)
 
     def logits_processor(self, prefix: str = "", max_tokens: int | None = None) -> "GuideLogitsProcessor":
+        """Make a processor for transformers' `model.generate`. `prefix` and `max_tokens` are as for `matcher`."""
         return self.client.logits_processor(self, prefix=prefix, max_tokens=max_tokens)
 
 
 class MaskClient:
-    """Thread-safe, and a context manager. Made from a transformers processor, it lets prompts hold images and audio.
+    """Compiles guides for one tokenizer, and computes their masks here or through a mask service.
 
-    Without `target` the engine runs in this process, and `options` are fields of `mask_service.limits.Limits`. With
-    it they are fields of `gen_client.remote.options.ConnectionOptions`.
+    It is thread-safe and a context manager. It pickles as its tokenizer and options, without caches or connections.
+
+    Args:
+        tokenizer: A transformers tokenizer or a Vocabulary. A transformers processor lets prompts hold images and
+            audio.
+        target: The service's `HOST:PORT`. Without it the engine runs in this process.
+        eos_token_ids: The tokens that end an output, in place of the tokenizer's own EOS.
+        options: Without `target`, limits such as `max_cache_bytes`. With it, options of the connection, such as
+            `timeout_seconds`.
     """
 
     def __init__(
@@ -118,7 +129,7 @@ class MaskClient:
         return rebuild, (self.vocabulary if self.tokenizer is None else self.processor or self.tokenizer,)
 
     def compile(self, guide: Guide[_Value] | CompiledGuide[_Value]) -> CompiledGuide[_Value]:
-        """Raises GuideError if the guide is malformed, unsupported, unsatisfiable or too large."""
+        """Compile a guide, or find it in the cache. A malformed, unsupported or unsatisfiable one raises GuideError."""
         if isinstance(guide, CompiledGuide):
             return guide if guide.client is self else self.compile(guide.guide)
         if not isinstance(guide, Guide):
@@ -151,7 +162,7 @@ class MaskClient:
         prefix: str | Sequence[str] = "",
         max_tokens: int | None = None,
     ) -> "GuideLogitsProcessor":
-        """One guide for all prompts, or one guide or None for each."""
+        """Make a processor for `model.generate`, with one guide for all prompts, or a guide or None for each."""
         from gen_client.integrations.transformers.processor import GuideLogitsProcessor
 
         listed = guides if isinstance(guides, Sequence) and not isinstance(guides, str) else [guides]
@@ -159,9 +170,11 @@ class MaskClient:
         return GuideLogitsProcessor(self, compiled, prefix=prefix, max_tokens=max_tokens)
 
     def batch(self) -> Batch:
+        """Make a Batch, for a decode loop of your own."""
         return Batch(self._transport.rows(), self.vocabulary.eos_ids[0])
 
     def close(self) -> None:
+        """End the client's connections and compile workers."""
         self._transport.close()
 
     def __enter__(self) -> Self:

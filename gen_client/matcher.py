@@ -23,26 +23,36 @@ def mask_words(token_count: int) -> int:
 
 
 class Matcher(Protocol):
-    """Follows one sequence through a compiled guide. Use it from one thread at a time."""
+    """Follows one sequence through a compiled guide. `CompiledGuide.matcher` makes one.
+
+    Use it from one thread at a time, and give each other thread a `fork`. Calls that would disturb each other raise
+    RuntimeError.
+    """
 
     def fill_mask(self, out: Bitmask) -> None:
-        """Write the allowed tokens, EOS included. Words past the vocabulary become zero."""
+        """Write the allowed tokens, EOS included, into a 1-D int32 array.
 
-    def allowed_tokens(self) -> list[int]: ...
+        Bit `t % 32` of word `t // 32` allows token `t`, as in vLLM and SGLang. Words past the vocabulary become zero.
+        """
+
+    def allowed_tokens(self) -> list[int]:
+        """The ids of the tokens that may come next, EOS included."""
 
     def advance(self, token_id: int) -> None:
-        """Raise TokenRejected, and change nothing, if the token is not allowed. After EOS only EOS is."""
+        """Take one token. If it is not allowed, raise TokenRejected and change nothing. Only EOS may follow EOS."""
 
-    def rollback(self, count: int) -> None: ...
+    def rollback(self, count: int) -> None:
+        """Take back the last `count` tokens, as speculative decoding needs."""
 
     def limit(self, max_tokens: int | None) -> None:
-        """Finish within this many more tokens, EOS included. Raise GuideError, and change nothing, if that cannot be.
+        """Finish within this many more tokens, EOS included. None lifts the budget.
 
-        Rolling back past this point brings the earlier budget back.
+        If no ending fits, it raises GuideError and changes nothing. Rolling back past this point brings the earlier
+        budget back.
         """
 
     def fork(self) -> Self:
-        """An independent copy, in constant time."""
+        """Make an independent copy, in constant time."""
 
     def forced_text(self) -> bytes:
         """The bytes with which every completion starts."""
@@ -60,23 +70,28 @@ class Matcher(Protocol):
         """
 
     @property
-    def token_count(self) -> int: ...
+    def token_count(self) -> int:
+        """How many tokens the matcher has taken."""
 
     @property
     def mask_id(self) -> int:
-        """A 64-bit name of the current mask's content, the same for all guides of one vocabulary in this process."""
+        """A 64-bit name of the current mask's content, to use as the key of your own cache.
+
+        Equal masks have one name under all guides of a vocabulary in this process, and a guide's author cannot make two
+        names collide.
+        """
 
     @property
     def is_complete(self) -> bool:
-        """The text so far satisfies the guide."""
+        """Whether the text so far satisfies the guide."""
 
     @property
     def is_finished(self) -> bool:
-        """EOS has been taken."""
+        """Whether EOS has been taken."""
 
     @property
     def budget_binds(self) -> bool:
-        """`max_tokens` masks a token here that the guide alone allows."""
+        """Whether the token budget refuses a token here that the guide alone would allow."""
 
 
 def checked_budget(max_tokens: int | None) -> int | None:

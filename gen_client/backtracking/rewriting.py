@@ -15,10 +15,13 @@ from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
 
 @dataclass(frozen=True)
 class Replace:
-    """Continue from `replace` wherever the model writes `find`, which is literal text or a list of it.
+    """Continues from `replace` wherever the model writes `find`, which is literal text or a list of such texts.
 
-    A match counts if its first token is among the new tokens `skip_tokens` to `max_new_tokens_for_replace`
-    (exclusive), and the model gave that token a probability of at most `max_prob`.
+    Args:
+        max_replacements: The most times that the rule is used in one output.
+        skip_tokens: A match counts only if it starts after this many new tokens.
+        max_new_tokens_for_replace: A match counts only if it starts within this many new tokens.
+        max_prob: A match counts only if the model gave its first token at most this probability.
     """
 
     find: str | Sequence[str]
@@ -42,7 +45,10 @@ class Replace:
 
 @dataclass(frozen=True)
 class Ban:
-    """Go back to the start of any of these, and choose another token there. A str is literal; `re.compile` a regex."""
+    """Keeps phrases out of the text. At a match, generation goes back to its start and chooses another token.
+
+    A string is literal text, and a compiled pattern is a regex.
+    """
 
     phrases: Pattern | Sequence[Pattern]
     _: KW_ONLY

@@ -24,11 +24,14 @@ _Tokens = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Score:
+    """How likely the model finds one option."""
+
     option: str
+    """The option's text."""
     logprob: float
-    """That the model's text begins with the option."""
+    """The log-probability that the model's text begins with the option."""
     probability: float
-    """Among the options, which sum to 1."""
+    """The option's share among all the options, which sum to 1."""
 
 
 class Scores(list[Score]):
@@ -55,10 +58,13 @@ def score(
     batch_size: int = 8,
     chat_template_kwargs: Mapping[str, Any] | None = None,
 ) -> Any:
-    """The Scores of the options after a prompt, or a list of them for a list of prompts.
+    """Score each option as the continuation of a prompt, without generating.
 
-    "Answer: " and "Yes" are tokenised together, into "Answer", ":" and " Yes", and the tokens are scored from the
-    first at which the prompt and any option's text differ. A chat that ends with an assistant's message continues it.
+    It returns a list of Score in the options' order, which also takes an option's text as an index and has the
+    likeliest as `best`. For a list of prompts it returns a list of those.
+
+    "Answer: " and "Yes" are tokenised together, into "Answer", ":" and " Yes", and the tokens are scored from the first
+    at which the prompt and any option's text differ. A chat that ends with an assistant's message continues it.
     """
     choices = [] if isinstance(options, str) else list(options)
     if not choices or not all(choices) or len(set(choices)) < len(choices):

@@ -28,6 +28,8 @@ def brief(value: object) -> str:
 
 @dataclass(frozen=True)
 class Guide(Generic[Value]):
+    """The base of all guides. A guide is an immutable value that describes a set of texts."""
+
     def message(self) -> guide_pb2.Guide:
         """The guide as the mask service takes it."""
         raise NotImplementedError

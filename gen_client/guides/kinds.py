@@ -43,7 +43,7 @@ class _JsonKeywords(TypedDict, total=False):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Regex(Guide[str]):
-    """What `re.fullmatch` matches."""
+    """Matches what `re.fullmatch` matches. The pattern is a string or a compiled pattern, with its flags."""
 
     pattern: str
 
@@ -56,12 +56,15 @@ class Regex(Guide[str]):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Json(Guide[Value]):
-    """A JSON value under a schema: a dict, JSON text, a Pydantic model or any type that Pydantic describes.
+    """Matches a JSON value that satisfies a schema.
 
-    `whitespace` is a regex for each gap between JSON tokens. A key may come once every required key listed before it
-    has come; `order="schema"` fixes the order of all keys, and `"any"` frees it. `extra_keys` allows unnamed keys in
-    objects whose schema lists `properties` and says nothing of others. `documents` maps URIs to the other schemas
-    that references may name.
+    Args:
+        schema: A JSON Schema as a dict, text or bytes, a Pydantic model, or any type that Pydantic describes.
+        whitespace: A regex that is matched once in each gap between JSON tokens.
+        order: Under "required", a key may come once every required key listed before it has come. "schema" fixes the
+            order of all keys, and "any" frees it.
+        extra_keys: Allow unnamed keys in objects whose schema lists `properties` and says nothing of others.
+        documents: The other schemas that references may name, by their URIs.
     """
 
     text: str
@@ -134,7 +137,10 @@ class Json(Guide[Value]):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Choice(Guide[Value]):
-    """One of the strings, or of an Enum's members, each written as its value if that is a str, or else its name."""
+    """Matches one of the strings, or one of an Enum's members.
+
+    A member is written as its value if that is a string, and otherwise as its name.
+    """
 
     options: tuple[str, ...]
     members: tuple[Enum | None, ...] = field(repr=False)
@@ -172,7 +178,7 @@ def _spelling(member: Enum) -> str:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Fsm(Guide[str]):
-    """What an `interegular.FSM` accepts."""
+    """Matches what an `interegular.FSM` accepts."""
 
     _encoded: bytes = field(repr=False)
 
@@ -204,7 +210,7 @@ class _Parts(Guide[Value]):
 
 
 class Concat(_Parts[Value]):
-    """Each part in turn. A str is a literal."""
+    """Matches each part in turn. A part that is a string is a literal."""
 
     @overload
     def __init__(self, lead: "_Lead", answer: Json[Value], /) -> None: ...
@@ -220,7 +226,7 @@ class Concat(_Parts[Value]):
 
 
 class AnyOf(_Parts[Value]):
-    """Any one part. A str is a literal."""
+    """Matches any one of the parts. A part that is a string is a literal."""
 
     @overload
     def __init__(self: "AnyOf[_First | _Second]", a: Guide[_First], b: Guide[_Second], /) -> None: ...
@@ -239,7 +245,7 @@ class AnyOf(_Parts[Value]):
 
 @dataclass(frozen=True, repr=False)
 class Repeat(Guide[list[Value]]):
-    """`part`, from `min` to `max` times, with `separator` between. With `endless`, EOS is never allowed."""
+    """Matches `part` from `min` to `max` times, with `separator` between. With `endless`, EOS is never allowed."""
 
     part: Guide[Value] | str
     separator: Guide | str = field(default="", kw_only=True)
@@ -272,7 +278,7 @@ class Repeat(Guide[list[Value]]):
 
 @dataclass(frozen=True, repr=False)
 class Text(Guide[str]):
-    """Free text that holds none of `excluding`, up to and including the first `until`.
+    """Matches free text that holds none of `excluding`, up to and including the first `until`.
 
     After `max_tokens` tokens, whatever follows the free text is forced.
     """
@@ -299,7 +305,7 @@ _Lead = Text | Regex | str
 
 @dataclass(frozen=True, repr=False)
 class Tag(Guide[Value]):
-    """Exactly once: `open`, `body`, `close`."""
+    """Matches `open`, then `body`, then `close`, exactly once."""
 
     open: str
     body: Guide[Value] | str
@@ -319,7 +325,7 @@ class Tag(Guide[Value]):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Tagged(Guide[list[Value]]):
-    """Free text in which each tag's `open` must be followed by its body and `close`, any number of times."""
+    """Matches free text in which each tag's `open` must be followed by its body and `close`, any number of times."""
 
     tags: tuple[Tag, ...]
     excluding: tuple[str, ...] = field(default=(), repr=False)

@@ -16,7 +16,8 @@ Logits = TypeVar("Logits", "torch.Tensor", "np.ndarray[Any, Any]")
 def apply_masks(logits: Logits, masks: "torch.Tensor | np.ndarray[Any, Any]") -> Logits:
     """Set the logits of masked tokens to -inf, in place, and return them.
 
-    Both have one row for each sequence, or are one row. Tokens past the masks' end are masked. If a row's allowed
+    `logits` is a tensor on any device, or a NumPy array. On CUDA it uses Triton, or torch where Triton cannot run. Both
+    arguments have one row for each sequence, or are one row. Tokens past the masks' end are masked. If a row's allowed
     tokens are all banned already, they get 0, since greedy search would otherwise take token 0.
     """
     rows, bits = (array[None] if array.ndim == 1 else array for array in (logits, masks))

@@ -16,8 +16,11 @@ class Span:
     """The fewest tokens, `start` to `end` exclusive, that cover `text`. The first and last may hold more than that."""
 
     start: int
+    """The index of the first token."""
     end: int
+    """The index after the last token."""
     text: str
+    """The text that matched."""
     logprob: float | None = None
     """The sum over the tokens, or None where their log-probabilities are unknown."""
     _groups: Mapping[int | str, "Span | None"] = field(default_factory=dict, repr=False, compare=False)
@@ -79,7 +82,7 @@ def find_spans(
 def find_token_positions_for_regex(
     sequence: Iterable[int], tokenizer: Tokenizer, regex_pattern: Pattern
 ) -> list[tuple[int, int]]:
-    """`find_spans`, as (start, end) pairs."""
+    """The spans of `find_spans`, as (start, end) pairs."""
     return [(span.start, span.end) for span in find_spans(sequence, tokenizer, regex_pattern)]
 
 

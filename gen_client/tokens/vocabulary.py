@@ -24,14 +24,16 @@ _SPACE_MARK = "▁"
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """Shared between clients, so never change `tokens`."""
+    """A tokenizer's tokens as bytes. Clients share it, so never change `tokens`."""
 
     tokens: list[bytes] = field(repr=False)
     """What each token adds to the text, by id. A special token has its own text, and an unused id none."""
     special_ids: frozenset[int] = field(repr=False)
+    """The tokens that no regex or JSON string may spell, such as a chat's role markers."""
     eos_ids: tuple[int, ...]
+    """The tokens that end an output."""
     drops_first_space: bool = False
-    """Decoding drops one leading space of the first token."""
+    """Whether decoding drops one leading space of the first token, as SentencePiece does."""
 
     def is_text(self, token_id: int) -> bool:
         """It is an ordinary token. A model may have more ids than its tokenizer."""

@@ -69,10 +69,11 @@ def shared_length(one: npt.NDArray[np.int64], other: npt.NDArray[np.int64]) -> i
 
 
 class PromptCache:
-    """Pass it as `cache` to `generate` and `stream`. It keeps what each sequence read and wrote, on the model's device.
+    """Keeps the keys and values of what each sequence read and wrote, so that a later prompt reads only what is new.
 
-    The least recently used go once they take more than `max_bytes`, or are more than `max_sequences`. A look-up reads
-    every sequence, so that limit suits a cache that lives long. Thread-safe.
+    Pass it as `cache` to `generate` and `stream`. It lives on the model's device, and is thread-safe. The least
+    recently used sequences go once they take more than `max_bytes`, or are more than `max_sequences`. A look-up reads
+    every sequence, so that limit suits a cache that lives long.
     """
 
     def __init__(self, max_bytes: int = 1 << 30, *, max_sequences: int | None = None) -> None:
@@ -90,9 +91,11 @@ class PromptCache:
 
     @property
     def size_bytes(self) -> int:
+        """The memory that the entries take now."""
         return sum(prefix.size_bytes for prefix in self._prefixes)
 
     def clear(self) -> None:
+        """Free every entry."""
         with self._lock:
             self._prefixes = []
 
