@@ -181,7 +181,10 @@ bench = $(PEERS)/bin/python -m benchmarks.$(1) $(2) > build/bench/$(1).md && cat
 SERVERS ?= vllm sglang
 PORT ?= 8000
 SCHEMAS ?= 200
-.PHONY: serve-vllm serve-sglang check-serving bench-serving
+EARLIER_vllm := 0.34.0 0.35.0
+EARLIER_sglang := 0.5.22 0.5.23
+check_classes = serving/run $(1) python -m pytest -q --noconftest serving/classes/test_$(1).py
+.PHONY: check-plug-ins check-releases serve-vllm serve-sglang check-serving bench-serving
 .PRECIOUS: build/serving/%/installed
 
 build/serving/%/installed: serving/install serving/gpu-packages.txt | $(VENV)/installed
@@ -199,8 +202,22 @@ serve-vllm: build build/serving/vllm/plugged ## Run vLLM with the plug-in and a 
 serve-sglang: build build/serving/sglang/plugged ## The same with SGLang
 	serving/run sglang $(PORT)
 
-check-serving: build redis-server $(SERVERS:%=build/serving/%/plugged) ## Test and time both plug-ins in their servers, on CORPUS=path if given
-	SERVERS="$(SERVERS)" CORPUS="$(CORPUS)" SCHEMAS=$(SCHEMAS) $(BIN)/pytest -s serving
+check-plug-ins: build $(SERVERS:%=build/serving/%/plugged) ## Test both plug-ins against the makers' own classes, with no server
+	$(foreach server,$(SERVERS),$(call check_classes,$(server)) &&) true
+
+check-releases: check-plug-ins ## The same on the two releases before
+	$(foreach server,$(SERVERS),for version in $(EARLIER_$(server)); do \
+		release=$(abspath build/serving)/$(server)-$$version; \
+		{ test -d $$release || serving/install $(server) $$version; } && RELEASE=$$release $(call check_classes,$(server)) || exit; \
+	done;)
+
+build/serving/clients/installed: | $(VENV)/installed
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet openai instructor langchain-openai 'pydantic-ai-slim[openai]'
+	touch $@
+
+check-serving: check-releases redis-server build/serving/clients/installed ## Test and time both plug-ins in their servers, on CORPUS=path if given
+	SERVERS="$(SERVERS)" CORPUS="$(CORPUS)" SCHEMAS=$(SCHEMAS) $(BIN)/pytest -s serving --ignore=serving/classes
 	$(MAKE) bench-serving
 
 bench-serving: build $(SERVERS:%=build/serving/%/plugged) ## Only time them, beside the stock back ends

@@ -9,6 +9,7 @@ from gen_client.matcher import MASK_ID_KEY, Bitmask, Matcher, checked_budget
 from gen_client.per_process import PerProcess
 from gen_client.tokens.forced import ForcedSplitter
 from gen_client.tokens.vocabulary import Vocabulary
+from gen_client.transport import Status
 from mask_service import _engine, version
 from mask_service.compiler import (
     compile_for_reading,
@@ -226,7 +227,7 @@ class EmbeddedTransport:
                 raise ValueError(f"{name} has an effect only on worker processes: pass compile_workers too")
         checked = Limits(**limits)
         self._compiler = _GuideCompiler(checked, compile_workers)
-        self._engine, _ = _new_engine(vocabulary, checked)
+        self._engine, self._budget = _new_engine(vocabulary, checked)
         self._splitter = splitter
         self._guides: Cache[bytes, tuple[EmbeddedGuide, int]] = Cache(
             checked.max_cache_bytes // _GUIDES_SHARE, lambda entry: entry[1]
@@ -241,6 +242,12 @@ class EmbeddedTransport:
 
     def rows(self) -> EmbeddedRows:
         return EmbeddedRows()
+
+    def prepare_fallback(self) -> None:
+        pass
+
+    def status(self) -> Status:
+        return Status(self._budget.used_bytes)
 
     def close(self) -> None:
         self._compiler.close()

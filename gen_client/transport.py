@@ -1,10 +1,10 @@
 """How a client reaches the engine."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from gen_client.matcher import Bitmask, Matcher
-from maskwire_proto.errors import MaskError
+from maskwire_proto.errors import MaskError, ServiceUnavailable
 from maskwire_proto.v1 import guide_pb2
 
 
@@ -33,11 +33,23 @@ class Rows(Protocol):
         """After `wait`. Row i gets the i-th matcher's present mask. False if they cannot all be had at once."""
 
 
+class Status(NamedTuple):
+    cache_bytes: int
+    """What this process keeps of states and masks."""
+    fallback_cause: ServiceUnavailable | None = None
+    """Why the fallback is answering in place of the service, while it is."""
+
+
 class Transport(Protocol):
     """Serves one vocabulary. Thread-safe."""
 
     def compile(self, guide: guide_pb2.Guide) -> BoundGuide: ...
 
     def rows(self) -> Rows: ...
+
+    def prepare_fallback(self) -> None:
+        """Build the fallback's engine now, if there is a fallback, so that no step has to wait for that."""
+
+    def status(self) -> Status: ...
 
     def close(self) -> None: ...

@@ -3,10 +3,11 @@
 import contextlib
 import json
 import re
+from typing import Literal
 
 import openai
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from serving.outcomes import count_outcomes, is_valid
 from serving.servers import together
@@ -15,13 +16,15 @@ POEMS = {"type": "array", "items": {"type": "string"}, "minItems": 3}
 CITY = {"type": "object", "properties": {"city": {"enum": ["Lisbon", "Oslo"]}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY, "strict": True}}]
 BACK_REFERENCE = {"type": "object", "properties": {"a": {"type": "string", "pattern": r"(a)\1"}}}
+GUESTS = {"type": "object", "properties": {"guests": {"type": "integer", "minimum": 1, "maximum": 8}}}
+GUESTS |= {"required": ["guests"]}
 FIT = {"maskwire_fit": 1}
 UNKNOWN_TYPE = {"properties": {"a": {"type": "text"}}}
 
 
 class Person(BaseModel):
-    name: str
-    age: int
+    name: Literal["Maria", "Tom"]
+    age: int = Field(ge=0, le=120)
 
 
 class RequestForms:
@@ -29,7 +32,7 @@ class RequestForms:
         assert "maskwire serves structured outputs" in server.output()
 
     def test_a_pydantic_model(self, server):
-        request = server.request("Maria is 34", response_format=Person)
+        request = server.request("Maria is 34", response_format=Person, max_tokens=64)
         assert isinstance(server.client.chat.completions.parse(**request).choices[0].message.parsed, Person)
 
     def test_a_json_object(self, server):
@@ -113,10 +116,65 @@ class RequestForms:
             server.ask(tools=tools, tool_choice="required", max_tokens=32).message.tool_calls[0].function.name == "now"
         )
 
-    @pytest.mark.parametrize("choice", ["auto", "none"])
-    def test_an_optional_tool_call(self, server, choice):
-        message = server.ask(tools=TOOLS, tool_choice=choice, max_tokens=4).message
-        assert not message.tool_calls
+    def test_auto_leaves_free_text_as_it_is(self, server):
+        free, auto = (server.text(tools=TOOLS, tool_choice=each, max_tokens=6, fit=False) for each in ("none", "auto"))
+        assert free and auto == free
+
+    def test_a_tool_without_strict_is_enforced_beside_one_that_cannot_be(self, server):
+        schemas = {"book": GUESTS, "echo": BACK_REFERENCE}
+        tools = [{"type": "function", "function": {"name": name, "parameters": schemas[name]}} for name in schemas]
+        before = server.metric("maskwire_plugin_unenforced_tools_total")
+        options = {"tools": tools, "max_tokens": 48, "logit_bias": server.eagerness("book") | server.eagerness("9")}
+        call = server.ask("Book for 99", tool_choice="required", **options).message.tool_calls[0].function
+        assert call.name == "book" and is_valid(call.arguments, GUESTS)
+        assert server.metric("maskwire_plugin_unenforced_tools_total") == before + 1
+        assert "lets the tool 'echo' take any object" in server.output()
+
+    def test_auto_beside_a_response_format_allows_a_call_or_the_answer(self, server):
+        # XGrammar refuses `not`.
+        options = {"tools": TOOLS, "schema": {"enum": [7, 8], "not": {"const": 8}}, "max_tokens": 40}
+        assert server.text(logit_bias=server.eagerness("7"), **options) == "7"
+        calls = server.ask(logit_bias=server.eagerness("<"), parallel_tool_calls=False, **options).message.tool_calls
+        assert [is_valid(call.function.arguments, CITY) for call in calls] == [True]
+
+    def test_parallel_calls_can_be_turned_off(self, server):
+        options = {"tools": TOOLS, "tool_choice": "required", "max_tokens": 90, "fit": False}
+        eager = server.eagerness("<") | dict.fromkeys(server.eagerness_to_stop(), -100)
+        choice = server.ask(logit_bias=eager, parallel_tool_calls=False, **options)
+        assert (len(choice.message.tool_calls), choice.finish_reason) == (1, "tool_calls")
+
+    @pytest.mark.parametrize("stream", [False, True])
+    def test_an_output_that_fit_narrowed_says_length(self, server, stream):
+        def answer(room):
+            options = {"regex": "[0-9]{1,7}", "max_tokens": room, "logit_bias": server.eagerness("5")}
+            options["extra"] = {"skip_special_tokens": False}
+            if not stream:
+                return (choice := server.ask(**options)).message.content, choice.finish_reason
+            choices = [chunk.choices[0] for chunk in server.create(stream=True, **options) if chunk.choices]
+            return "".join(choice.delta.content or "" for choice in choices), choices[-1].finish_reason
+
+        before = server.metric("maskwire_plugin_budgets_bound_total", part="answer")
+        assert [answer(4), answer(20)] == [("555", "length"), ("5555555", "stop")]
+        assert server.metric("maskwire_plugin_budgets_bound_total", part="answer") == before + 1
+
+    def test_a_stop_string_is_refused_beside_fit_and_cuts_without_it(self, server):
+        with pytest.raises(openai.BadRequestError, match="could cut the output"):
+            server.ask(regex="a,b", stop=",")
+        assert server.text(regex="a,b", stop=",", fit=False) == "a"
+
+    def test_a_refusal_is_logged_and_counted_and_a_compile_is_timed(self, server):
+        def counts():
+            refusals = server.metric("maskwire_plugin_refusals_total", cause="guide")
+            return refusals, server.metric("maskwire_plugin_compile_seconds_count")
+
+        refusals, compiles = counts()
+        for _ in range(2):
+            with pytest.raises(openai.BadRequestError):
+                server.ask(grammar="root ::= not-written-anywhere")
+        server.ask(regex="timed")
+        assert counts() == (refusals + 2, compiles + 1)
+        assert "not-written-anywhere" in server.output()
+        assert server.metric("maskwire_plugin_cache_bytes") > 0
 
     def test_auto_is_guided(self, server):
         tools = [{"type": "function", "function": {"name": "f", "parameters": BACK_REFERENCE, "strict": True}}]
@@ -137,7 +195,7 @@ class RequestForms:
             return server.ask("Write poems", schema=POEMS if room % 4 else None, max_tokens=room, temperature=1)
 
         guided = [choice for room, choice in enumerate(together(ask, range(9, 17)), 9) if room % 4]
-        assert all(choice.finish_reason == "stop" and is_valid(choice.message.content, POEMS) for choice in guided)
+        assert all(is_valid(choice.message.content, POEMS) for choice in guided)
 
     def test_without_fit_an_output_may_be_cut(self, server):
         assert server.ask(schema=POEMS, max_tokens=2, fit=False).finish_reason == "length"
@@ -195,7 +253,7 @@ class RequestForms:
     def test_min_tokens_holds_until_the_guide_ends(self, server):
         if server.kind == "vllm":
             pytest.skip("vLLM's sampler does this, and it is stood in for")
-        eager = {str(server.tokens("<|im_end|>" if server.is_smol else "<|endoftext|>")[0]): 100}
+        eager = server.eagerness_to_stop()
 
         def digits(least):
             return server.text(regex="[0-9]( [a-c]){0,5}", fit=False, logit_bias=eager, extra={"min_tokens": least})
@@ -211,12 +269,23 @@ class Reasoning:
             return server.ask("Tell a story", schema=POEMS, thinks=True, max_tokens=room, temperature=temperature)
 
         choices = together(ask, [0, 1, 1, 1])
-        assert all(choice.finish_reason == "stop" and is_valid(choice.message.content, POEMS) for choice in choices)
+        assert all(is_valid(choice.message.content, POEMS) for choice in choices)
         assert any(map(choices[0].message.model_extra.get, ["reasoning", "reasoning_content"]))
 
     def test_reasoning_never_stops_before_the_answer(self, server):
-        choice = server.ask("Say OK", regex="[0-9]{3}", thinks=True, fit=False, max_tokens=16)
-        assert choice.finish_reason == "length" or re.fullmatch("[0-9]{3}", choice.message.content)
+        eager = server.eagerness_to_stop() | {str(server.tokens(" so")[0]): 50}
+        answer = server.create(regex="[0-9]{3}", thinks=True, fit=False, max_tokens=8, logit_bias=eager)
+        assert (answer.choices[0].finish_reason, answer.usage.completion_tokens) == ("length", 8)
+
+    def test_a_model_that_skips_reasoning_follows_the_guide_and_stops(self, server):
+        answer = server.create(regex="5{3}", thinks=True, opens=False, fit=False, logit_bias=server.eagerness("5"))
+        assert (answer.choices[0].finish_reason, answer.usage.completion_tokens) == ("stop", 4)
+
+    def test_a_model_may_open_its_reasoning_itself(self, server):
+        eager = dict.fromkeys(map(str, server.tokens(server.opener)), 100)
+        answer = server.create(regex="abc", thinks=True, opens=False, max_tokens=20, logit_bias=eager)
+        assert answer.choices[0].message.content == "abc"
+        assert answer.usage.completion_tokens > 10
 
     def test_a_refusal_says_how_much_room_is_enough(self, server):
         with pytest.raises(openai.BadRequestError, match="max_tokens is 2,") as refusal:
@@ -229,4 +298,5 @@ class ManySchemas:
     def test_many_schemas(self, server):
         counts = count_outcomes(server, type(self).__name__, fit=True)
         assert set(counts) <= {"valid", "does not fit", "refused"}
+        assert counts["valid"] >= 0.8 * counts.total()
         assert counts["refused"] <= 0.03 * counts.total()

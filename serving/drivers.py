@@ -7,16 +7,24 @@ for the whole batch, and `accept` hands over the sampled tokens and returns the 
 import itertools
 import os
 
+from gen_client import GuideError
+
 STOCK = ("xgrammar", "llguidance")
+
+
+class Refused(Exception):
+    """The back end does not take this guide. Any other error is a fault."""
 
 
 class VllmDriver:
     def __init__(self, model, back_end):
         from vllm.engine.arg_utils import EngineArgs
+        from vllm.exceptions import VLLMValidationError
         from vllm.sampling_params import SamplingParams
         from vllm.v1.structured_output import StructuredOutputManager
 
         os.environ["MASKWIRE"] = "embedded" if back_end in STOCK else back_end
+        self._refusals = (VLLMValidationError, ValueError, RuntimeError) if back_end in STOCK else (GuideError,)
         self._config = EngineArgs(model=model, max_model_len=1024, enforce_eager=True).create_engine_config()
         self._validate, init = SamplingParams._validate_structured_outputs, StructuredOutputManager.__init__
         if back_end in STOCK:
@@ -27,6 +35,12 @@ class VllmDriver:
         self._requests, self._names = {}, map(str, itertools.count())
 
     def admit(self, field, guide):
+        try:
+            return self._admit(field, guide)
+        except self._refusals as error:
+            raise Refused from error
+
+    def _admit(self, field, guide):
         from vllm.sampling_params import SamplingParams, StructuredOutputsParams
         from vllm.v1.request import Request
 
@@ -56,8 +70,10 @@ class SglangDriver:
         from sglang.srt.sampling.grammar_mask import build_grammar_mask
         from transformers import AutoTokenizer
 
+        from gen_client.integrations.serving.settings import read_settings
         from gen_client.integrations.serving.startup import start_client
-        from gen_client.integrations.sglang.backend import SglangBackend
+        from gen_client.integrations.serving.terms import Terms
+        from gen_client.integrations.sglang.backend import SglangBackend, TextOnTerms
 
         tokenizer = AutoTokenizer.from_pretrained(model)
         self._build, self._size, eos_ids = build_grammar_mask, len(tokenizer), [tokenizer.eos_token_id]
@@ -66,19 +82,22 @@ class SglangDriver:
         elif back_end == "llguidance":
             self._backend = GuidanceBackend(tokenizer, n_vocab=self._size, eos_token_ids=eos_ids)
         else:
-            os.environ["MASKWIRE"] = back_end
-            self._backend = SglangBackend(start_client(tokenizer, eos_ids, self._size))
+            settings = read_settings(os.environ | {"MASKWIRE": back_end})
+            self._backend = SglangBackend(
+                start_client(tokenizer, eos_ids, self._size, settings.client_options), settings
+            )
+        self._keyed = str if back_end in STOCK else lambda text: TextOnTerms(text, Terms())
 
     def admit(self, field, guide):
         if field == "choice":  # As SGLang's users write one.
             field, guide = "regex", "|".join(guide)
-        key = self._backend.get_request_grammar_key(
-            ("ebnf" if field == "grammar" else field, guide), input_ids=(), thinking_budget=None
-        )
+        key = "ebnf" if field == "grammar" else field, self._keyed(guide)
         found, is_cached = self._backend.get_cached_or_future_value(key, False)
         grammar = found if is_cached else found.result()
         if hasattr(grammar, "error_message"):
-            raise ValueError(grammar.error_message)
+            raise Refused(grammar.error_message)
+        if failure := getattr(grammar, "failure", None):
+            raise failure
         self._backend.set_cache(key, grammar.copy())
         return grammar
 

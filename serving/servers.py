@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openai
+from prometheus_client.parser import text_string_to_metric_families
 
 from harness.fleet import Process, free_port
 
@@ -25,7 +26,8 @@ class InferenceServer(Process):
     def __init__(self, kind, *options, masks="embedded", **variables):
         self.kind, self.port = kind, free_port()
         self.is_smol = "MODEL" not in variables
-        idle = ["--sleep-on-idle", "--skip-server-warmup"] if kind == "sglang" else []
+        self.opener = "~" if kind == "vllm" else "<think>" if self.is_smol else "[THINK]"
+        idle = ["--sleep-on-idle", "--skip-server-warmup", "--enable-metrics"] if kind == "sglang" else []
         command = [HERE / "run", kind, self.port, "--served-model-name=model", *idle, *options]
         super().__init__(command, {"MASKWIRE": masks} | variables)
         self.client = openai.OpenAI(base_url=f"http://127.0.0.1:{self.port}/v1", api_key="none", max_retries=0)
@@ -35,8 +37,15 @@ class InferenceServer(Process):
             has_started = "Application startup complete" in self.output()
             return has_started and probe.connect_ex(("127.0.0.1", self.port)) == 0
 
-    def request(self, prompt="Go.", *, fit=True, thinks=False, extra=None, **options):
-        """The arguments of a chat completion. `regex`, `choice` and `grammar` are put where this server reads them."""
+    def request(self, prompt="Go.", *, fit=True, thinks=False, opens=True, extra=None, **options):
+        """The arguments of a chat completion. `regex`, `choice` and `grammar` are put where this server reads them.
+
+        With `thinks` the prompt `opens` the reasoning, since these models would never do so by themselves.
+        """
+        if thinks and opens and self.opener == "[THINK]":  # Mistral's parser looks for it in the output alone.
+            options["logit_bias"] = options.get("logit_bias", {}) | {str(self.tokens(self.opener)[0]): 60}
+        elif thinks and opens:
+            prompt += self.opener
         body = {"chat_template_kwargs": {"enable_thinking": thinks}} | (extra or {})
         guide = {name: options.pop(name) for name in ("regex", "choice", "grammar") if name in options}
         if self.kind == "vllm":
@@ -92,6 +101,19 @@ class InferenceServer(Process):
 
     def tokens(self, text):
         return self.client.post("/../tokenize", body={"model": "model", "prompt": text}, cast_to=object)["tokens"]
+
+    def eagerness(self, text):
+        """A `logit_bias` for the first token of the text."""
+        return {str(self.tokens(text)[0]): 100}
+
+    def eagerness_to_stop(self):
+        return self.eagerness("<|im_end|>" if self.is_smol else "<|endoftext|>")
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.client.get("/../metrics", cast_to=str))
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        (sample,) = (sample for sample in samples if labels.items() <= sample.labels.items())
+        return sample.value
 
     def pieces(self, *prompt, **options):
         chunks = self.create(*prompt, stream=True, **options)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -84,18 +85,6 @@ class TestAnotherTokenizer(RequestForms, Reasoning):
         with InferenceServer(kind, *reasoning, *drafts, MODEL=model, **fleet.variables) as server:
             yield server
 
-    def test_optional_reasoning_leaves_room_for_the_answer(self, server):
-        if server.kind == "vllm":
-            pytest.skip("vLLM's reasoning has no opener")
-        opens = {str(server.tokens("[THINK]")[0]): 100}
-
-        def outcome(room):
-            with contextlib.suppress(openai.BadRequestError):
-                choice = server.ask(regex="abc", thinks=True, max_tokens=room, logit_bias=opens)
-                return choice.finish_reason, choice.message.content
-
-        assert [outcome(room) for room in range(2, 8)] == [None] * 2 + [("stop", "abc")] * 4
-
     def test_the_second_server_compiles_nothing(self, served, server, fleet):
         def compiles_for(asked):
             before = total(fleet, "maskwire_compile_seconds_count"), total(fleet, "maskwire_rows_total")
@@ -119,6 +108,9 @@ def test_losing_one_replica_then_all_then_redis_changes_no_token(served, fleet):
 
     assert texts_beside_bad_guides(served, "disturbed", kill_busiest, kill_busiest, fleet.redis.kill) == calm
     assert served.output().count("going on with the embedded engine") > fallbacks_before
+    wait_until(lambda: served.metric("maskwire_plugin_fallback_active") == 1)
+    if served.kind == "vllm":
+        assert re.search(r"WARNING .*\[fallback.py:\d+\] going on with", served.output())
 
 
 def test_without_a_fallback_an_outage_is_a_503_and_passes(kind, tmp_path):
@@ -126,6 +118,7 @@ def test_without_a_fallback_an_outage_is_a_503_and_passes(kind, tmp_path):
     variables = {"MODEL": model, "MASKWIRE_FALLBACK": "none", "MASKWIRE_TIMEOUT_SECONDS": "1"}
     with PatientService() as service, InferenceServer(kind, masks=service.target, **variables) as server:
         assert service.metric("maskwire_model_rows_total", model="model")
+        assert server.metric("maskwire_plugin_fallback_active") == 0
         service.kill()
         for route, stream in itertools.product(server.routes(), [False, True]):
             with pytest.raises(openai.InternalServerError, match="no replica") as failure:

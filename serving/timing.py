@@ -21,7 +21,7 @@ from gen_client import GuideError, MaskClient
 from harness import workload
 from harness.fleet import PatientService
 from harness.tables import table
-from serving.drivers import DRIVERS, STOCK
+from serving.drivers import DRIVERS, STOCK, Refused
 from serving.tiny_model import tiny_model
 
 ROWS = 64
@@ -55,7 +55,7 @@ def admitted(driver, cases):
     rows, seconds = [], []
     for case in cases:
         started = time.perf_counter()
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Refused):
             driver.masks([row := driver.admit(case.field, case.guide)])
             seconds.append(time.perf_counter() - started)
             rows.append((row, case))
@@ -96,6 +96,8 @@ def cell(seconds):
 def measure(driver, cases, forward_seconds):
     """The cells of a row, and the cases that passed. A case's first replay is cold, and its second warm."""
     rows, first = admitted(driver, cases)
+    if len(rows) < len(cases) / 2:
+        raise RuntimeError(f"the back end took only {len(rows)} of {len(cases)} guides")
     cold = replay(driver, rows, forward_seconds)
     warm = replay(driver, admitted(driver, cold.passed)[0], forward_seconds)
     cells = [len(rows), cell(cold.seconds), cell(warm.seconds), cell(first), f"{1e6 * cold.processor_seconds:,.0f}"]

@@ -88,7 +88,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_serve_options(commands.add_parser("serve", help="answer OpenAI's chat completions with a model"))
 
     check = commands.add_parser("check", help="say whether a guide compiles, and where a text leaves it")
-    _add_guide_options(check, required=True)
+    _add_guide_options(check, required=True).add_argument(
+        "--requests", metavar="FILE", help="a log in JSON Lines: say which requests vLLM and SGLang would refuse"
+    )
     text = check.add_mutually_exclusive_group()
     text.add_argument("--tokenizer", metavar="NAME", help="compile for this one, as a grammar that names tokens needs")
     text.add_argument("text", nargs="?", metavar="TEXT")
@@ -150,7 +152,8 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> None:
+def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> Any:
+    """Return the group of which one option names the guide."""
     kind = parser.add_mutually_exclusive_group(required=required)
     kind.add_argument("--schema", metavar="FILE[#/POINTER]", help="a JSON Schema, in JSON or YAML")
     kind.add_argument("--type", metavar="MODULE:CLASS", help="a Pydantic model, a dataclass or another type")
@@ -158,6 +161,7 @@ def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> None:
     kind.add_argument("--grammar", type=Path, metavar="FILE", help="a grammar in GBNF or Lark")
     parser.add_argument("--start", metavar="RULE", help="the grammar's first rule; default: root or start")
     _add_json_options(parser)
+    return kind
 
 
 def _add_json_options(parser: argparse.ArgumentParser) -> None:
@@ -245,7 +249,18 @@ def _tokenizer(name: str) -> Tokenizer:
     return AutoTokenizer.from_pretrained(name)
 
 
+def _check_requests(args: argparse.Namespace) -> int:
+    from gen_client.cli.requests import check_requests
+
+    if _guide(args) is not None or args.text is not None or args.text_file is not None:
+        raise ValueError("--requests takes no text")
+    log = sys.stdin.buffer.read() if args.requests == "-" else Path(args.requests).read_bytes()
+    return check_requests(decoded(log, args.requests), _tokenizer(args.tokenizer) if args.tokenizer else None)
+
+
 def _check(args: argparse.Namespace) -> int:
+    if args.requests is not None:
+        return _check_requests(args)
     try:
         guide = _guide(args)
         assert guide is not None

@@ -17,7 +17,7 @@ from gen_client.remote.addresses import Address
 from gen_client.remote.io_thread import Future, IoThread, in_background
 from gen_client.remote.options import ConnectionOptions, TlsFiles
 from maskwire_proto import rpc
-from maskwire_proto.errors import ServiceUnavailable
+from maskwire_proto.errors import AccessDenied, ServiceUnavailable
 from maskwire_proto.v1.mask_service_pb2 import CompileResponse, Error
 
 T = TypeVar("T")
@@ -130,7 +130,7 @@ class Connection:
         elif status.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
             error = Error(kind=too_large, reason=f"past the service's max_message_bytes: {status.details()}")
         elif status.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
-            return ServiceUnavailable(f"{self.address.authority} refused this client: {status.details()}")
+            return AccessDenied(f"{self.address.authority} refused this client: {status.details()}")
         else:
             return self.failure(f"{status.code().name}: {status.details()}")
         return CallFailed(f"{self.address.target}: {error.reason}", self, error)

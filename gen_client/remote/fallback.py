@@ -45,16 +45,23 @@ class Fallback:
         self._service_answers = weakref.WeakMethod(service_answers)
         self._active_process = 0  # A forked child has no thread that probes, so it starts with the service again.
         self._streams = threading.local()
+        self.cause: ServiceUnavailable | None = None
+        """Why it last took over."""
 
     @property
     def is_active(self) -> bool:
         return self._active_process != 0 and self._active_process == os.getpid()
 
+    def prepare(self) -> None:
+        """Build the engine, which takes most of a second."""
+        _ = self._service
+
     def take_over(self, cause: ServiceUnavailable) -> None:
         def activate() -> None:
             if not self.is_active:
                 _log.warning("going on with the embedded engine: %s", cause)
-                _ = self._service
+                self.cause = cause
+                self.prepare()
                 in_background(self._wait_for_service)
                 self._active_process = os.getpid()
 

@@ -15,6 +15,7 @@ from gen_client.remote.matcher import RemoteGuide, RemoteRows
 from gen_client.remote.options import ConnectionOptions
 from gen_client.remote.stream import PendingStep
 from gen_client.tokens.forced import ForcedSplitter
+from gen_client.transport import Status
 from maskwire_proto import rpc
 from maskwire_proto.caching import Cache
 from maskwire_proto.errors import GuideError, GuideTooLarge, MaskError, ServiceUnavailable
@@ -76,6 +77,14 @@ class RemoteTransport:
 
     def rows(self) -> RemoteRows:
         return RemoteRows(self)
+
+    def prepare_fallback(self) -> None:
+        if self._fallback:
+            self._fallback.prepare()
+
+    def status(self) -> Status:
+        fallback = self._fallback
+        return Status(self._cache.bytes, fallback.cause if fallback and fallback.is_active else None)
 
     def close(self) -> None:
         self._is_closed = True

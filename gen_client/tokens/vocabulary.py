@@ -155,7 +155,10 @@ def _spelling(tokenizer: Tokenizer) -> tuple[Callable[[str], bytes], bool]:
     if hasattr(tokenizer, "backend_tokenizer"):
         decoder = tokenizer.backend_tokenizer.decoder
         if decoder is not None:
-            return _decoder_spelling(json.loads(decoder.__getstate__()))
+            if isinstance(state := decoder.__getstate__(), bytes):
+                return _decoder_spelling(json.loads(state))
+            # fastokens stands in for the backend, and describes only the whole tokenizer.
+            return _decoder_spelling(json.loads(tokenizer.backend_tokenizer.to_str())["decoder"])
     elif hasattr(tokenizer, "sp_model"):
         return _speller([(_SPACE_MARK, " ")], _byte_fallback), True
     elif hasattr(tokenizer, "byte_decoder"):

@@ -85,3 +85,7 @@ class MalformedData(MaskError):
 
 class ServiceUnavailable(MaskError):
     """No replica of the mask service answered in time."""
+
+
+class AccessDenied(ServiceUnavailable):
+    """The mask service answered, and refused this client's token."""

@@ -17,6 +17,7 @@ from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 class Sequence:
     tokens: list[int]
     temperature: float
+    logit_bias: dict[int, float]
     unscheduled: int
     """The prompt's tokens that the scheduler has yet to count. All are computed with its last chunk."""
     cached: int = 0
@@ -71,7 +72,8 @@ class StandInWorker(WorkerBase):
         for new in step.scheduled_new_reqs:
             prompt = list(new.prefill_token_ids)
             unscheduled = len(prompt) - new.num_computed_tokens
-            self.sequences[new.req_id] = Sequence(prompt, new.sampling_params.temperature, unscheduled)
+            sampling = new.sampling_params
+            self.sequences[new.req_id] = Sequence(prompt, sampling.temperature, sampling.logit_bias or {}, unscheduled)
         self.step = step
         return None if step.total_num_scheduled_tokens else EMPTY_MODEL_RUNNER_OUTPUT
 
@@ -114,6 +116,8 @@ class StandInWorker(WorkerBase):
     def _sample(self, sequence, draft, scores, masks):
         taken = []
         for at, logits in enumerate(scores):
+            for token, bias in sequence.logit_bias.items():
+                logits[token] += bias
             if masks is not None:
                 bits = np.unpackbits(masks[at].view(np.uint8), count=len(logits), bitorder="little")
                 logits = logits.masked_fill(torch.from_numpy(bits == 0), -torch.inf)

@@ -5,9 +5,11 @@ import re
 from pathlib import Path
 
 import pytest
+from prometheus_client import REGISTRY
 from ruamel.yaml import YAML
 
 from gen_client import Json, MaskClient
+from gen_client.integrations.serving.metrics import engine_metrics, unenforced_tools
 from gen_client.tokens.vocabulary import byte_vocabulary
 from harness.fleet import PatientService
 from mask_service.server.metrics import MAX_LABELLED_MODELS
@@ -42,10 +44,13 @@ def test_a_name_stays_text_of_a_bounded_length(busy_service):
 
 
 def test_the_dashboard_and_the_alerts_name_series_that_exist(busy_service):
+    engine_metrics(), unenforced_tools()
+    of_plug_ins = {sample.name for family in REGISTRY.collect() for sample in family.samples}
     panels = json.loads((DEPLOY / "dashboard.json").read_text())["panels"]
     (group,) = YAML(typ="safe").load(DEPLOY / "alerts.yaml")["groups"]
     for query in [*(target for panel in panels for target in panel["targets"]), *group["rules"]]:
         selectors = re.findall(r"(maskwire_\w+)(\{.*?\})?", query["expr"])
         assert selectors, query
         for name, matchers in selectors:
-            assert busy_service.samples(name, **dict(re.findall(r'(\w+)="(.*?)"', matchers))), query
+            labels = dict(re.findall(r'(\w+)="(.*?)"', matchers))
+            assert name in of_plug_ins if "_plugin_" in name else busy_service.samples(name, **labels), query

@@ -1,39 +1,20 @@
-"""One request on its way through its guide. Once it is admitted nothing here raises, since the engine's loop calls it.
+"""One request on its way through its guide. Nothing here raises, since the engine's loop calls it."""
 
-With `maskwire_fit`, 100 tokens of room and `</think>` as one token, the answer's reserve is 25. If the model still
-reasons after 74 tokens, `</think>` is forced. If it stops after 10, the answer gets the other 90.
-"""
-
-import contextlib
 import logging
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from http import HTTPStatus
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from gen_client._kernels import TokenTray
-from gen_client.client import CompiledGuide
-from gen_client.matcher import Bitmask, Matcher, allow, mask_words
+from gen_client.integrations.serving.metrics import engine_metrics
+from gen_client.integrations.serving.terms import Terms
+from gen_client.matcher import Bitmask, Matcher, allow
 from maskwire_proto.errors import GuideError, ServiceUnavailable, TokenRejected
 
-FIT = "maskwire_fit"
-# Of the room. The reserve is the first of these that the answer fits.
-_RESERVED_SHARES = (1 / 4, 1 / 2, 3 / 4)
 _log = logging.getLogger("maskwire")
-
-
-class Terms(NamedTuple):
-    """What a request asks beside its guide."""
-
-    stop_token_ids: tuple[int, ...] = ()
-    room: int | None = None
-    """With `maskwire_fit`, how many tokens it may generate."""
-    reasoning_end_length: int | None = None
-    """If it may reason first, the tokens that it takes to end that, and to begin it if the model must."""
-    min_tokens: int = 0
-    """If the masks must keep it from stopping sooner, since the server would leave it no token at the guide's end."""
 
 
 def status_of(error: BaseException) -> HTTPStatus:
@@ -44,57 +25,9 @@ def status_of(error: BaseException) -> HTTPStatus:
     return HTTPStatus.SERVICE_UNAVAILABLE if is_outage else HTTPStatus.INTERNAL_SERVER_ERROR
 
 
-def wants_fit(extra_arguments: Mapping[str, Any] | None) -> bool:
-    value = (extra_arguments or {}).get(FIT, False)
-    if value not in (0, 1):
-        raise GuideError(f"{FIT} must be true or false, or 1 or 0, not {value!r}")
-    return bool(value)
-
-
-def fit_in(body: Mapping[str, Any]) -> dict[str, bool]:
-    """As extra arguments, what a request's body says of FIT: at its top, or where either server takes them."""
-    places = (body, body.get("vllm_xargs"), body.get("custom_params"))
-    values = {wants_fit(place) for place in places if isinstance(place, Mapping) and FIT in place}
-    if len(values) > 1:
-        raise GuideError(f"{FIT} is given as both true and false")
-    return {FIT: values.pop()} if values else {}
-
-
-def refuse_stops_in_reasoning(stop_token_ids: Iterable[int], end_ids: Iterable[int]) -> None:
-    if both := set(stop_token_ids).intersection(end_ids):
-        raise GuideError(f"stop_token_ids holds {min(both)}, which ends the reasoning, so the answer would never come")
-
-
-def admit(compiled: CompiledGuide[Any], terms: Terms) -> tuple[Matcher, int | None]:
-    """The request's matcher, with its first mask known, and its budget. It may be slow, and raises GuideError."""
-
-    def start(budget: int | None) -> tuple[Matcher, int | None]:
-        matcher = compiled.matcher(max_tokens=budget, stop_token_ids=terms.stop_token_ids)
-        matcher.fill_mask(np.empty(mask_words(len(compiled.client.vocabulary.tokens)), np.int32))
-        return matcher, budget
-
-    if terms.room is None or terms.reasoning_end_length is None:
-        return start(terms.room)
-    room = terms.room - terms.reasoning_end_length
-    for share in _RESERVED_SHARES:
-        with contextlib.suppress(GuideError):
-            return start(int(room * share))
-    try:
-        admitted = start(max(room, 1))
-    except GuideError as error:
-        if error.tokens_needed is None:
-            raise
-        needed = error.tokens_needed
-    else:
-        if room >= 1:
-            return admitted
-        needed = 1
-    needed += terms.reasoning_end_length
-    raise GuideError(
-        f"max_tokens is {terms.room}, but the shortest known output takes {needed} tokens or more, "
-        "EOS and the end of reasoning included",
-        tokens_needed=needed,
-    )
+def report_refusal(name: str, error: BaseException) -> None:
+    engine_metrics().refused(error)
+    _log.warning("maskwire refuses request %r: %.500r", name, str(error))
 
 
 class Steps(Protocol):
@@ -103,6 +36,7 @@ class Steps(Protocol):
     tray: TokenTray
     failed: "weakref.WeakSet[GuidedRequest]"
     outage: ServiceUnavailable | None
+    has_budgets: bool
 
     def send_ahead(self) -> None: ...
 
@@ -111,6 +45,10 @@ class Steps(Protocol):
 
 class GuidedRequest:
     """After a failure its masks allow only `last_token`, which it then refuses, so that the server ends it."""
+
+    bound_at: int | None = None
+    """How many tokens the answer had when its budget first narrowed a mask. The model may have wanted to say more."""
+    is_reasoning_cut = False
 
     def __init__(self, steps: Steps, matcher: Matcher, budget: int | None, terms: Terms, last_token: int):
         self.steps = steps
@@ -124,6 +62,8 @@ class GuidedRequest:
         self.has_ended = False
         self.failure: Exception | None = None
         self.earlier_outage = steps.outage
+        if budget is not None:
+            steps.has_budgets = True
 
     @property
     def matcher(self) -> Matcher:
@@ -136,7 +76,7 @@ class GuidedRequest:
             self.steps.failed.add(self)
             if isinstance(error, ServiceUnavailable):
                 self.steps.outage = error
-            _log.error("a request fails, as it has no mask: %r", error)
+            _log.error("maskwire ends a request, as it has no mask: %.500r", error)
 
     def goes_on(self) -> bool:
         """An outage ends every request from before it, as each would hold up the loop for a timeout of its own."""
@@ -165,6 +105,7 @@ class GuidedRequest:
         matcher = self.matcher
         try:
             if self.goes_on():
+                self.watch_budget()
                 matcher.advance(token)
         except TokenRejected:
             return False
@@ -175,6 +116,19 @@ class GuidedRequest:
             self.steps.send_ahead()
         return self.failure is None
 
+    def watch_budget(self) -> None:
+        """Call it where the matcher is at a place whose mask is known."""
+        if self.budget is not None and self.bound_at is None and self.lagging_matcher.budget_binds:
+            self.bound_at = self.lagging_matcher.token_count
+
+    def count_budget(self) -> bool:
+        """Once the output is complete. True if it must be reported as cut by `max_tokens`."""
+        if self.is_reasoning_cut:
+            engine_metrics().bound("reasoning")
+        if self.bound_at is not None:
+            engine_metrics().bound("answer")
+        return self.bound_at is not None
+
     def advance_late(self, token: int) -> None:
         try:
             self.lagging_matcher.advance(token)
@@ -183,6 +137,28 @@ class GuidedRequest:
 
     def fill(self, out: Bitmask) -> None:
         self._attempt(lambda matcher: matcher.fill_mask(out))
+        self._attempt(lambda _: self.watch_budget())
+        if self.failure is not None:
+            allow_only(out, self.last_token)
+
+    def fill_opening(self, out: Bitmask, written: Sequence[int]) -> None:
+        """The mask after an output that has not opened the reasoning: it goes on as the opener or as the answer."""
+
+        def fill(matcher: Matcher) -> None:
+            answer, opener = matcher.fork(), self.terms.opener
+            if self.terms.room is not None:
+                answer.limit(self.terms.room)
+            is_opening = tuple(written) == opener[: len(written)]
+            try:
+                for token in written:
+                    answer.advance(token)
+                answer.fill_mask(out)
+            except TokenRejected:
+                out.fill(0 if is_opening else -1)  # A row after a draft's forbidden token is never sampled.
+            if is_opening:
+                allow(out, opener[len(written)])
+
+        self._attempt(fill)
         if self.failure is not None:
             allow_only(out, self.last_token)
 
@@ -198,6 +174,7 @@ class GuidedRequest:
         if self.terms.room is not None and self.budget is not None:
             overdue = tokens_used - max(self.terms.room - self.budget - len(end_ids), 0)
             if 0 <= overdue < len(end_ids):
+                self.is_reasoning_cut = True
                 return allow_only(out, end_ids[overdue])
         return forbid(out, (token for token in (*self.terms.stop_token_ids, *banned) if token not in end_ids))
 

@@ -29,6 +29,8 @@ class BatchSteps:
         self.failed: weakref.WeakSet[GuidedRequest] = weakref.WeakSet()
         self.outage: ServiceUnavailable | None = None
         """The last that the loop met."""
+        self.has_budgets = False
+        """Some request has had one. Until then a step does not look at its rows one by one."""
         self._batch = client.batch()
         self._eos_ids = list(client.vocabulary.eos_ids)
         self._sends_ahead = sends_ahead
@@ -85,11 +87,22 @@ class BatchSteps:
             errors = dict.fromkeys(range(len(requests)), error)
         for at, cause in errors.items():
             requests[at].fail(cause)
+        if self.has_budgets:
+            self._watch_budgets(requests)
         if self._sends_ahead:
             self._requests, self._matchers = requests, matchers
             self.tray.open(requests, out, starts, [*self._eos_ids, *self._batch.stop_token_ids])
         if errors:
             self._end_failed(requests, out, starts, drafts)
+
+    @staticmethod
+    def _watch_budgets(requests: Sequence[GuidedRequest]) -> None:
+        for request in requests:
+            if request.budget is not None and request.failure is None:
+                try:
+                    request.watch_budget()
+                except Exception as error:
+                    request.fail(error)
 
     def _end_failed(
         self,

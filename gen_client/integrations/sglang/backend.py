@@ -1,91 +1,163 @@
 """SGLang's grammar back end: its keys become guides, and its cache holds matchers at their start.
 
-A back end never sees a request, and a matcher needs its stop ids and its room. So GrammarManager's
-`process_req_with_grammar` is wrapped to note those terms, and they become a third part of the key. A matcher is then
-made off the engine's loop, and a later request on the same terms gets a fork of it.
+A back end never sees a request, and a matcher needs its stop ids and its room. So the text in a key carries those
+terms. A matcher is then made off the engine's loop, and a later request on the same terms gets a fork of it.
 """
 
-import functools
 import json
-import logging
-from collections.abc import Sequence
-from concurrent.futures import Future
-from typing import Any
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
-from sglang.srt.constrained.base_grammar_backend import BaseGrammarBackend, InvalidGrammarObject
-from sglang.srt.constrained.grammar_manager import GrammarManager
+import torch
+from sglang.srt.constrained.base_grammar_backend import BaseGrammarBackend, InvalidGrammarObject, create_grammar_backend
 from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarBackend
 from sglang.srt.constrained.torch_ops.token_filter_torch_ops import set_token_filter_torch
-from sglang.srt.managers.req_types import FINISH_ABORT
 from sglang.srt.parser.reasoning_parser import ReasoningParser
-from sglang.srt.runtime_context import get_serving
-from sglang.srt.sampling.sampling_params import get_request_reasoning_end_token_ids, get_request_reasoning_in_grammar
+from sglang.srt.runtime_context import get_parallel, get_serving
 
-from gen_client.client import CompiledGuide, MaskClient
+from gen_client import apply_masks
+from gen_client.client import MaskClient
 from gen_client.guides.base import Guide
 from gen_client.guides.grammar import Grammar
 from gen_client.guides.kinds import Json, Regex
 from gen_client.guides.structural_tag import StructuralTag
-from gen_client.integrations.serving.request import Terms, admit, refuse_stops_in_reasoning, status_of, wants_fit
+from gen_client.integrations.serving.metrics import engine_metrics
+from gen_client.integrations.serving.settings import Settings, read_settings
 from gen_client.integrations.serving.startup import start_client
 from gen_client.integrations.serving.steps import BatchSteps
+from gen_client.integrations.serving.terms import Terms, admit, tokens_of_marker
 from gen_client.integrations.sglang.grammar import (
     SglangRequest,
     SglangRequestWithMinimum,
     allocate_masks,
-    apply_to_logits,
     move_masks,
     reasoning_first,
 )
+from gen_client.integrations.sglang.ranks import Ranks, guided_in
 from maskwire_proto.errors import GuideError
 
-_Key = tuple[Any, ...]
+_Key = tuple[str, str]
 _ANY_JSON = "$$ANY$$"
+_FORMATS = {"json": "json_schema", "regex": "regex", "ebnf": "grammar"}
 
 
-class KeyedByTerms(BaseGrammarBackend):
-    terms = Terms()
-    """Of the request that the scheduler is taking in."""
+class TextOnTerms(str):
+    terms: Terms
 
-    def reasoning_end_length(self, own_end_ids: Sequence[int] | None) -> int | None:
-        return None
+    def __new__(cls, text: str, terms: Terms) -> Self:
+        self = super().__new__(cls, text)
+        self.terms = terms
+        return self
 
-    def get_request_grammar_key(self, key: _Key, **request: Any) -> _Key:
-        return *super().get_request_grammar_key(key, **request), self.terms
+    def __eq__(self, other: object) -> bool:
+        return getattr(other, "terms", None) == self.terms and super().__eq__(other)
+
+    def __hash__(self) -> int:
+        return hash((super().__hash__(), self.terms))
 
 
-class SglangBackend(KeyedByTerms):
+class Refusal(InvalidGrammarObject):
+    """SGLang caches it, and answers it with a 400 that quotes it."""
+
+    def __init__(self, cause: GuideError) -> None:
+        super().__init__(str(cause))
+        self.cause = cause.with_traceback(None)
+
+
+_TRY_AGAIN = InvalidGrammarObject("the last attempt failed")
+
+
+class OwnsCache(BaseGrammarBackend):
+    """The outermost back end. A failure that may pass, such as an outage, is never served from its cache."""
+
+    maskwire: "SglangBackend"
+
+    def set_cache(self, key: _Key, value: Any) -> None:
+        if isinstance(value, Refusal):
+            engine_metrics().refused(value.cause)
+        if (guided := guided_in(value)) is None or guided.failure is None:
+            super().set_cache(key, value)
+        elif not self.maskwire.ranks.is_alone:
+            super().set_cache(key, _TRY_AGAIN)
+
+    def get_cached_or_future_value(self, key: _Key, require_reasoning: bool) -> tuple[Any, bool]:
+        # Other ranks have this key, and a rank that alone put the request in its queue would wait for them for ever.
+        if (cached := self.cache.get(key)) is _TRY_AGAIN:
+            self.set_cache(key, (grammar := self._init_value_dispatch(key, require_reasoning)).copy())
+            return grammar, True
+        if isinstance(cached, Refusal):
+            engine_metrics().refused(cached.cause)
+        found: tuple[Any, bool] = super().get_cached_or_future_value(key, require_reasoning)
+        return found
+
+
+class SglangBackend(OwnsCache):
     is_support_token_filter = True
     set_token_filter = staticmethod(set_token_filter_torch)
     allocate_vocab_mask = staticmethod(allocate_masks)
     move_vocab_mask = staticmethod(move_masks)
-    apply_vocab_mask = staticmethod(apply_to_logits)
 
-    def __init__(self, client: MaskClient, whitespace: str | None = None) -> None:
+    def __init__(self, client: MaskClient, settings: Settings, whitespace: str | None = None) -> None:
         super().__init__()
+        self.maskwire = self
         self.client = client
+        self.settings = settings
+        self.ranks = Ranks()
         self._whitespace = whitespace
         self._steps = BatchSteps(client)
-        vocabulary = client.vocabulary
-        # After a prefill SGLang takes EOS for a clean stop before it asks the grammar, so a failure ends on a space.
-        self._last_token = vocabulary.tokens.index(b" ") if b" " in vocabulary.tokens else vocabulary.eos_ids[0]
+        self._placeholder = client.compile(Json({"type": "string"})).matcher()
+        engine_metrics().watch(client)
+
+    def apply_vocab_mask(self, logits: torch.Tensor, vocab_mask: torch.Tensor) -> None:
+        if self.ranks.groups:
+            self.ranks.agree(self._steps.failed)
+        apply_masks(logits, vocab_mask)
 
     def _init_value_dispatch(self, key: _Key, require_reasoning: bool) -> Any:
-        """SGLang answers an InvalidGrammarObject, which it caches, with a 400 that quotes it."""
-        kind, text, terms = key
+        kind, text = key
+        if not isinstance(text, TextOnTerms):
+            raise RuntimeError("maskwire did not see this request, so this release of SGLang cannot use it")
+        if isinstance(guided := self._admit(lambda: self._guide(kind, str(text)), text.terms), SglangRequest):
+            guided.key = key
+        return guided
+
+    def compile_framed_grammar(self, grammar: SglangRequest, frame: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:
+        """For models whose answer is one message of several. The frame holds the reasoning too."""
+        if grammar.failure is not None:
+            return grammar
+        kind, text = grammar.key[0], str(grammar.key[1])
+        content: dict[str, Any] = {"type": _FORMATS[kind]}
+        if kind == "json":
+            content |= {"json_schema": self.settings.json({} if text == _ANY_JSON else text).schema}
+            content |= {"max_whitespace_cnt": 0} if self._whitespace == "" else {}
+        else:
+            content["pattern" if kind == "regex" else "grammar"] = text
+        terms = grammar.terms._replace(reasoning_end_length=None, opener=())
+        return self._admit(lambda: StructuralTag(frame(content)), terms)
+
+    def _admit(self, guide: Callable[[], Guide[Any]], terms: Terms) -> Any:
+        """It never raises. SGLang would answer that with a 400, and in some releases on this rank alone."""
+        started, eos_ids = time.perf_counter(), self.client.vocabulary.eos_ids
+        request_type = SglangRequestWithMinimum if terms.min_tokens else SglangRequest
+        last_token = eos_ids[0] if self.ranks.failure_token is None else self.ranks.failure_token
         try:
-            compiled: CompiledGuide[Any] = self.client.compile(self._guide(kind, text))
-            request_type = SglangRequestWithMinimum if terms.min_tokens else SglangRequest
-            guided = request_type(self._steps, *admit(compiled, terms), terms, self._last_token)
+            guided = request_type(self._steps, *admit(self.client.compile(guide()), terms), terms, last_token)
+            engine_metrics().compiled(time.perf_counter() - started)
         except GuideError as error:
-            return InvalidGrammarObject(str(error))
-        guided.eos_ids = self.client.vocabulary.eos_ids
+            return Refusal(error)
+        except Exception as error:
+            guided = SglangRequest(self._steps, self._placeholder.fork(), None, terms, last_token)
+            guided.failure = error  # `fail` would take an outage for the loop's, and end the running requests too.
+            self._steps.failed.add(guided)
+        guided.eos_ids, guided.apply_vocab_mask = eos_ids, self.apply_vocab_mask
         return guided
 
     def _guide(self, kind: str, text: str) -> Guide[Any]:
         match kind:
             case "json":
-                return Json({} if text == _ANY_JSON else text, whitespace=self._whitespace)
+                return self.settings.json({} if text == _ANY_JSON else text, self._whitespace)
             case "regex":
                 return Regex(text)
             case "ebnf" | "full_assistant_ebnf":
@@ -111,100 +183,19 @@ def _structural_tag(text: str) -> StructuralTag:
     return StructuralTag(spec) if has_gaps else tag
 
 
-class _OnTerms:
-    """The back end, for a wrapper that passes on two parts of a key. The text carries the third."""
-
-    def __init__(self, backend: SglangBackend) -> None:
-        self._backend = backend
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._backend, name)
-
-    def _init_value_dispatch(self, key: tuple[str, "_TextOnTerms"], require_reasoning: bool) -> Any:
-        return self._backend._init_value_dispatch((key[0], str(key[1]), key[1].terms), require_reasoning)
-
-
-class _TextOnTerms(str):
-    terms: Terms
-
-
-class SglangReasoningBackend(KeyedByTerms, ReasonerGrammarBackend):
+class SglangReasoningBackend(OwnsCache, ReasonerGrammarBackend):
     def __init__(self, backend: SglangBackend, parser: Any, tokenizer: Any, is_strict: bool) -> None:
-        super().__init__(_OnTerms(backend), parser, tokenizer, enable_strict_thinking=is_strict)
-
-    def reasoning_end_length(self, own_end_ids: Sequence[int] | None) -> int:
-        """Where reasoning is optional, as for Mistral, the token that opens it may come first."""
-        return len(own_end_ids or self.think_end_ids) + (self.think_start_id is not None)
-
-    def _init_value_dispatch(self, key: _Key, reasoning: bool) -> Any:
-        text = _TextOnTerms(key[1])
-        text.terms = key[2]
-        return super()._init_value_dispatch((key[0], text), reasoning)
+        super().__init__(backend, parser, tokenizer, enable_strict_thinking=is_strict)
+        self.maskwire = backend
+        self.opener: Sequence[int] = tokens_of_marker(backend.client, tokenizer, parser.detector.think_start_token)
 
     def _make_grammar_object(self, grammar: Any, reasoning: bool) -> Any:
         wrapper = super()._make_grammar_object(grammar, reasoning)
-        wrapper.__class__ = reasoning_first(wrapper.__class__)
+        if grammar is not None:
+            wrapper.__class__ = reasoning_first(wrapper.__class__)
+            wrapper.think_start_id = None  # SGLang knows an optional opener for one parser, and the terms for all.
+            wrapper.maybe_init_reasoning(reasoning)
         return wrapper
-
-
-def _take_terms(req: Any, backend: KeyedByTerms) -> Terms:
-    sampling = req.sampling_params
-    extra = sampling.custom_params if isinstance(sampling.custom_params, dict) else None
-    stops = {*(sampling.stop_token_ids or ()), *(getattr(req.tokenizer, "additional_stop_token_ids", None) or ())}
-    # For `n` samples, a request with no room first puts the prompt in the cache.
-    room = sampling.max_new_tokens if wants_fit(extra) and sampling.max_new_tokens else None
-    reasons = req.require_reasoning and not (sampling.ebnf_full_assistant or get_request_reasoning_in_grammar(extra))
-    own_end_ids = get_request_reasoning_end_token_ids(extra) if reasons else None
-    end_length = backend.reasoning_end_length(own_end_ids) if reasons else None
-    min_tokens = 0
-    if any(
-        guide is not None for guide in (sampling.json_schema, sampling.regex, sampling.ebnf, sampling.structural_tag)
-    ):
-        min_tokens, sampling.min_new_tokens = sampling.min_new_tokens, 0
-        if reasons and isinstance(backend, SglangReasoningBackend):
-            refuse_stops_in_reasoning(sampling.stop_token_ids or (), own_end_ids or backend.think_end_ids)
-    return Terms(tuple(sorted(stops)), room, end_length, min_tokens)
-
-
-@functools.cache
-def _note_terms() -> None:
-    stock = GrammarManager.process_req_with_grammar
-
-    @functools.wraps(stock)
-    def process_req_with_grammar(manager: Any, req: Any) -> Any:
-        if isinstance(backend := manager.grammar_backend, KeyedByTerms):
-            try:
-                backend.terms = _take_terms(req, backend)
-            except (GuideError, TypeError) as error:
-                req.set_finish_with_abort(str(error))
-                return False
-        return stock(manager, req)
-
-    GrammarManager.process_req_with_grammar = process_req_with_grammar
-
-
-@functools.cache
-def _blame_only_bad_guides() -> None:
-    """SGLang answers an exception of the back end with a 400, which no client retries. A bad guide raises none."""
-    stock = GrammarManager.get_ready_grammar_requests
-
-    @functools.wraps(stock)
-    def get_ready_grammar_requests(manager: Any) -> Any:
-        futures = {id(req): req.grammar for req in manager.grammar_queue}
-        ready = stock(manager)
-        for req in ready:
-            future = futures[id(req)]
-            if (
-                isinstance(future, Future)
-                and future.done()
-                and not future.cancelled()
-                and (cause := future.exception())
-            ):
-                status = status_of(cause)
-                req.request_finish(FINISH_ABORT(f"maskwire: {cause}", status, status.phrase))
-        return ready
-
-    GrammarManager.get_ready_grammar_requests = get_ready_grammar_requests
 
 
 def _whitespace(serving: Any) -> str | None:
@@ -216,15 +207,23 @@ def _whitespace(serving: Any) -> str | None:
     return pattern
 
 
-def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: set[int] | None) -> KeyedByTerms:
-    serving = get_serving()
-    _note_terms()
-    _blame_only_bad_guides()
-    client = start_client(tokenizer, eos_token_ids, vocab_size, model=serving.served_model_name)
-    backend = SglangBackend(client, _whitespace(serving))
-    logging.getLogger("maskwire").info("maskwire serves structured outputs: %r", backend.client)
-    if serving.reasoning_parser:
-        parser = ReasoningParser(model_type=serving.reasoning_parser, stream_reasoning=False, tokenizer=tokenizer)
-        if parser.detector.get_think_end_token_ids(tokenizer):
-            return SglangReasoningBackend(backend, parser, tokenizer, serving.enable_strict_thinking)
-    return backend
+def _reasoning(tokenizer: Any) -> tuple[Any, list[int]]:
+    """The server's reasoning parser, and the tokens that end reasoning. Without them a guide applies at once."""
+    if not (name := get_serving().reasoning_parser):
+        return None, []
+    parser = ReasoningParser(model_type=name, stream_reasoning=False, tokenizer=tokenizer)
+    return parser, parser.detector.get_think_end_token_ids(tokenizer)
+
+
+def create_stock_backend(server_args: Any, tokenizer: Any, vocab_size: int, eos_token_ids: set[int] | None) -> Any:
+    return create_grammar_backend(server_args, tokenizer, vocab_size, eos_token_ids, _reasoning(tokenizer)[1])
+
+
+def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: set[int] | None) -> OwnsCache:
+    serving, parallel = get_serving(), get_parallel()
+    # Every rank compiles every guide, so each gets only the workers that keep a heavy one from holding up the rest.
+    settings = read_settings(os.environ, compile_workers=4 if parallel.tp_size * parallel.pp_size == 1 else 2)
+    client = start_client(tokenizer, eos_token_ids, vocab_size, settings.client_options, serving.served_model_name)
+    backend = SglangBackend(client, settings, _whitespace(serving))
+    parser, end_ids = _reasoning(tokenizer)
+    return SglangReasoningBackend(backend, parser, tokenizer, serving.enable_strict_thinking) if end_ids else backend

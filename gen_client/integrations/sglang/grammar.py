@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 
-from gen_client import apply_masks
-from gen_client.integrations.serving.request import GuidedRequest, forbid, status_of
+from gen_client.integrations.serving.request import GuidedRequest, forbid
 from gen_client.integrations.serving.steps import BatchSteps
 from gen_client.matcher import Bitmask, mask_words
 
@@ -37,18 +36,16 @@ _memory = _MaskMemory()
 
 
 def allocate_masks(vocab_size: int, batch_size: int, device: Any) -> torch.Tensor:
-    # A copy to the GPU waits for it unless the memory is pinned. Torch keeps such memory for reuse by itself.
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        return torch.full((batch_size, mask_words(vocab_size)), -1, dtype=torch.int32, pin_memory=True)
-    return _memory.lend(batch_size, mask_words(vocab_size))
+    """`device` says "cpu" for a tree of drafts, whose masks are moved later."""
+    if not torch.accelerator.is_available():
+        return _memory.lend(batch_size, mask_words(vocab_size))
+    # A copy to the device may still be reading the last masks, and on a GPU it waits unless the memory is pinned.
+    is_pinned = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return torch.full((batch_size, mask_words(vocab_size)), -1, dtype=torch.int32, device="cpu", pin_memory=is_pinned)
 
 
 def move_masks(vocab_mask: torch.Tensor, device: Any) -> torch.Tensor:
     return vocab_mask if device == "cpu" else vocab_mask.to(device, non_blocking=True)
-
-
-def apply_to_logits(logits: torch.Tensor, vocab_mask: torch.Tensor) -> None:
-    apply_masks(logits, vocab_mask)
 
 
 class SglangRequest(GuidedRequest, BaseGrammarObject):
@@ -57,17 +54,22 @@ class SglangRequest(GuidedRequest, BaseGrammarObject):
     grammar_stats = None
     current_token: int | None = None
     eos_ids: Sequence[int] = ()
+    key: tuple[str, str]
+    agreed_failure: Exception | None = None
+    """A failure of any rank, once all know of it."""
 
     allocate_vocab_mask = staticmethod(allocate_masks)
     move_vocab_mask = staticmethod(move_masks)
-    apply_vocab_mask = staticmethod(apply_to_logits)
+    apply_vocab_mask: Callable[[torch.Tensor, torch.Tensor], None]
 
     def accept_token(self, token: int) -> None:
-        """ValueError is the one exception that SGLang turns into the end of a request. The routes read the status."""
+        """After a failure it takes any token, since the request must end on all ranks together."""
         awaited = self.offer(self, token)  # As `take`, without the cost of its call.
         if awaited <= 0 and not self.finish_taking(token, awaited):
-            cause = self.failure or RuntimeError(f"the guide does not allow token {token}")
-            raise ValueError(f"maskwire {status_of(cause).value}: {cause}")
+            stands_for_failure = token == self.last_token and token not in self.eos_ids
+            if not (self.failure or self.agreed_failure or stands_for_failure):
+                raise ValueError(f"the guide does not allow token {token}")
+            self.has_ended = token in self.eos_ids or token in self.terms.stop_token_ids
         self.current_token = token
 
     def try_accept_tokens(self, tokens: Sequence[int]) -> bool:
@@ -81,6 +83,8 @@ class SglangRequest(GuidedRequest, BaseGrammarObject):
     def rollback(self, k: int) -> None:
         self.matcher.rollback(min(k, self.matcher.token_count))
         self.has_ended = self.matcher.is_finished
+        if self.bound_at is not None and self.bound_at > self.matcher.token_count:
+            self.bound_at = None
 
     def is_terminated(self) -> bool:
         return self.has_ended
@@ -129,7 +133,8 @@ def _fill_batch(entries: Sequence[tuple[int, Any]], vocab_mask: torch.Tensor) ->
         return
     rows, places = [], []
     for place, grammar in entries:
-        if (row := grammar if isinstance(grammar, SglangRequest) else grammar.plain_answer()) is None:
+        row = grammar.plain_answer() if isinstance(grammar, ReasoningFirst) else grammar
+        if not isinstance(row, SglangRequest):
             grammar.fill_vocab_mask(vocab_mask, place)
         else:
             rows.append(row)
@@ -144,23 +149,60 @@ def _fill_batch(entries: Sequence[tuple[int, Any]], vocab_mask: torch.Tensor) ->
 class ReasoningFirst:
     """Mixed into SGLang's ReasonerGrammarObject, which lets EOS end reasoning and knows of no budget or batch."""
 
+    tokens_taken = 0
+    skipped_at: int | None = None
+    """The index of the token that left the opener, and so made the whole output the answer."""
+
+    def _may_skip(self: Any) -> bool:
+        return self.skipped_at is None and self.tokens_taken < len(self.grammar.terms.opener)
+
+    def _guide_waits(self: Any) -> bool:
+        return not (self._is_generation() or getattr(self, "reasoning_in_grammar", False))
+
     def plain_answer(self: Any) -> SglangRequest | None:
         """The inner grammar, if its mask is all that this step needs."""
         is_plain = self._is_generation() and getattr(self, "think_open_id", None) is None
         return self.grammar if is_plain else None
 
     def accept_token(self: Any, token: int) -> None:
-        if self.grammar is not None and self.grammar.failure is not None:
-            self.grammar.accept_token(token)
-        was_answering = self._is_generation()
-        super().accept_token(token)  # type: ignore[misc]
-        if self.grammar is not None and not (was_answering or self.reasoning_in_grammar) and self._is_generation():
-            self.grammar.begin_answer(self._num_accepted)
+        inner, accept = self.grammar, super().accept_token  # type: ignore[misc]
+        if self._may_skip() and token != inner.terms.opener[self.tokens_taken]:
+            self.skipped_at = self.tokens_taken
+            self.maybe_init_reasoning(False)
+            inner.begin_answer(0)
+            for earlier in inner.terms.opener[: self.tokens_taken]:
+                accept(earlier)
+        was_waiting = self._guide_waits()
+        accept(token)
+        self.tokens_taken += 1
+        if was_waiting and self._is_generation():
+            inner.begin_answer(self.tokens_taken)
+
+    def rollback(self: Any, k: int) -> None:
+        kept = self.tokens_taken - k
+        if self.skipped_at is None or kept > self.skipped_at:
+            super().rollback(k)  # type: ignore[misc]
+        else:
+            super().rollback(self.tokens_taken)  # type: ignore[misc]
+            self.skipped_at = None
+            self.maybe_init_reasoning(True)
+            for earlier in self.grammar.terms.opener[:kept]:
+                super().accept_token(earlier)  # type: ignore[misc]
+        self.tokens_taken = kept
+
+    def copy(self: Any) -> Any:
+        fork = super().copy()  # type: ignore[misc]
+        fork.__class__, fork.tokens_taken, fork.skipped_at = type(self), self.tokens_taken, self.skipped_at
+        return fork
 
     def fill_vocab_mask(self: Any, vocab_mask: torch.Tensor, idx: int) -> None:
+        inner, out = self.grammar, vocab_mask.numpy()[idx]
+        if self._may_skip():
+            inner.fill_opening(out, inner.terms.opener[: self.tokens_taken])
+            return
         super().fill_vocab_mask(vocab_mask, idx)  # type: ignore[misc]
-        if (inner := self.grammar) is not None and self._is_thinking() and not self.reasoning_in_grammar:
-            inner.restrict_reasoning(vocab_mask.numpy()[idx], self._num_accepted, self.think_end_ids, inner.eos_ids)
+        if self._guide_waits():
+            inner.restrict_reasoning(out, self.tokens_taken, self.think_end_ids, inner.eos_ids)
 
     def fill_vocab_mask_batched(self, entries: Sequence[tuple[int, Any]], vocab_mask: torch.Tensor) -> None:
         _fill_batch(entries, vocab_mask)

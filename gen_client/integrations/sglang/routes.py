@@ -4,9 +4,7 @@ A guide's refusal reaches a stream as an output like any other. Here it is raise
 and each route waits for its first output before it sends a status.
 """
 
-import copy
 import functools
-import re
 from collections.abc import AsyncGenerator, Callable
 from contextvars import ContextVar
 from http import HTTPStatus
@@ -15,54 +13,63 @@ from typing import Any
 from fastapi import HTTPException
 from fastapi.responses import JSONResponse, StreamingResponse
 from sglang.srt.entrypoints import http_server
-from sglang.srt.entrypoints.openai.protocol import ResponsesRequest, ToolChoice
+from sglang.srt.entrypoints.openai.protocol import ResponsesRequest
 from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.entrypoints.openai.serving_completions import OpenAIServingCompletion
 from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses
-from sglang.srt.function_call.function_call_parser import FunctionCallParser
 
-from gen_client.integrations.serving.request import FIT, fit_in
+from gen_client.integrations.serving.startup import convenience, wrap
 from gen_client.integrations.serving.streams import after_first_result, peek, started
+from gen_client.integrations.serving.terms import FIT, fit_in
+from gen_client.integrations.serving.tools import ToolSchemas
 from maskwire_proto.errors import GuideError
 
 _GUIDE_FIELDS = ("json_schema", "regex", "ebnf", "structural_tag")
 # How the scheduler's and the back end's messages begin when a request has produced nothing.
 _REFUSALS = ("Failed to compile", "maskwire")
-# The scheduler gives any failure of a running request a 500.
-_LATE_FAILURE = re.compile(r"Grammar accept_token failed: maskwire (\d{3}): ")
 _Route = Callable[..., Any]
 _response_fit: ContextVar[dict[str, bool]] = ContextVar("response_fit")
 """A ResponsesRequest has no field that could hold it."""
 
 
 def adapt_routes(tokenizer_manager: Any) -> None:
-    # The chat route leaves some tool calls unconstrained unless the back end reads XGrammar's structural tags.
-    stock_value, stock_abort = tokenizer_manager.config_value, tokenizer_manager._handle_abort_finish_reason
+    with convenience("guides for some formats of tool calls"):
+        # The chat route leaves those calls unconstrained unless the back end reads XGrammar's structural tags.
+        wrap(tokenizer_manager, "config_value")(
+            lambda stock, name: "xgrammar" if name == "grammar_backend" else stock(name)
+        )
+    with convenience("early refusals of streams"):
 
-    def handle_abort(out: Any, state: Any, is_stream: bool) -> Any:
-        reason = out["meta_info"]["finish_reason"]
-        message = str(reason.get("message"))
-        if late := _LATE_FAILURE.match(message):
-            status = HTTPStatus(int(late[1]))
-            reason.update(message=f"maskwire: {message[late.end() :]}", status_code=status, err_type=status.phrase)
-        return stock_abort(out, state, is_stream and not message.startswith(_REFUSALS))
+        @wrap(tokenizer_manager, "_handle_abort_finish_reason")
+        def handle_abort(stock: _Route, out: Any, state: Any, is_stream: bool) -> Any:
+            is_refusal = str(out["meta_info"]["finish_reason"].get("message")).startswith(_REFUSALS)
+            return stock(out, state, is_stream and not is_refusal)
 
-    tokenizer_manager.config_value = lambda name: "xgrammar" if name == "grammar_backend" else stock_value(name)
-    tokenizer_manager._handle_abort_finish_reason = handle_abort
-    tokenizer_manager.sampling_params_class = _refusing_empty_guides(tokenizer_manager.sampling_params_class)
-    _wrap_routes()
+    with convenience("refusing empty guides"):
+        tokenizer_manager.sampling_params_class = _refusing_empty_guides(tokenizer_manager.sampling_params_class)
+    _wrap_classes()
 
 
 @functools.cache
-def _wrap_routes() -> None:
+def _wrap_classes() -> None:
     """The routes of chats and completions already wait for their first output."""
-    for serving in (OpenAIServingChat, OpenAIServingCompletion):
-        serving.handle_request = _with_fit(serving.handle_request)
+    schemas = ToolSchemas()
+    with convenience("enforcing tools without `strict`, beside a response format or one at a time"):
+        from gen_client.integrations.sglang.tools import enforce_tools
+
+        enforce_tools(schemas)
+    with convenience("other spellings of maskwire_fit in chats and completions"):
+        for serving in (OpenAIServingChat, OpenAIServingCompletion):
+            serving.handle_request = _with_fit(serving.handle_request, schemas)
+    with convenience("its changes to /generate"):
+        http_server.serve_generate_request = _generate(http_server.serve_generate_request)
+    with convenience("its changes to /v1/responses"):
+        _wrap_responses(OpenAIServingResponses, schemas)
+
+
+def _wrap_responses(responses: Any, schemas: ToolSchemas) -> None:
     ResponsesRequest.to_sampling_params = _with_response_fit(ResponsesRequest.to_sampling_params)
-    FunctionCallParser.get_structure_constraint = _of_named_tool(FunctionCallParser.get_structure_constraint)
-    http_server.serve_generate_request = _generate(http_server.serve_generate_request)
-    responses = OpenAIServingResponses
-    responses.create_responses = _responses(responses.create_responses)
+    responses.create_responses = _responses(responses.create_responses, schemas)
     responses.responses_full_generator = _keeping_status(responses.responses_full_generator)
     for name in ("responses_stream_generator", "responses_stream_generator_non_harmony"):
         setattr(responses, name, after_first_result(getattr(responses, name), lambda _, sampling: _is_guided(sampling)))
@@ -86,20 +93,6 @@ def _refusing_empty_guides(create: _Route) -> _Route:
     return create_or_refuse
 
 
-def _of_named_tool(constraint: _Route) -> _Route:
-    """SGLang's legacy tag lists every tool, whichever is named."""
-
-    @functools.wraps(constraint)
-    def narrowed(parser: Any, tool_choice: Any, *arguments: Any, **options: Any) -> Any:
-        if isinstance(tool_choice, ToolChoice):
-            parser = copy.copy(parser)
-            named = [tool for tool in parser.tools if tool.function.name == tool_choice.function.name]
-            parser.tools = named or parser.tools
-        return constraint(parser, tool_choice, *arguments, **options)
-
-    return narrowed
-
-
 async def _fit_of(raw_request: Any) -> dict[str, bool]:
     """From the body, since SGLang drops the fields that it does not know."""
     is_json = raw_request is not None and "json" in raw_request.headers.get("content-type", "").lower()
@@ -111,7 +104,7 @@ def _adding(fit: dict[str, bool], sampling: dict[str, Any] | None) -> dict[str, 
     return sampling | {"custom_params": (sampling.get("custom_params") or {}) | fit_in(sampling | fit)}
 
 
-def _with_fit(handle: _Route) -> _Route:
+def _with_fit(handle: _Route, schemas: ToolSchemas) -> _Route:
     @functools.wraps(handle)
     async def handle_or_refuse(serving: Any, request: Any, raw_request: Any) -> Any:
         try:
@@ -119,6 +112,7 @@ def _with_fit(handle: _Route) -> _Route:
                 request.custom_params = (request.custom_params or {}) | fit
         except GuideError as error:
             return serving.create_error_response(str(error))
+        await schemas.prepare(getattr(request, "tools", None))
         return await handle(serving, request, raw_request)
 
     return handle_or_refuse
@@ -155,13 +149,14 @@ def _generate(serve: _Route) -> _Route:
     return serve_or_refuse
 
 
-def _responses(create: _Route) -> _Route:
+def _responses(create: _Route, schemas: ToolSchemas) -> _Route:
     @functools.wraps(create)
     async def create_or_refuse(serving: Any, request: Any, raw_request: Any = None) -> Any:
         try:
             _response_fit.set(await _fit_of(raw_request))
         except GuideError as error:
             return serving.create_error_response(str(error))
+        await schemas.prepare(request.tools)
         events = await create(serving, request, raw_request)
         try:
             return (await started(events))[1] if isinstance(events, AsyncGenerator) else events

@@ -5,7 +5,7 @@ import os
 
 def register() -> None:
     """vLLM calls this in each of its processes, wherever maskwire is installed. What it raises stops the server."""
-    if os.environ.get("MASKWIRE", "").strip():
+    if os.environ.get("MASKWIRE", "").strip().lower() not in ("", "off"):
         from gen_client.integrations.vllm.attach import attach
 
         attach()

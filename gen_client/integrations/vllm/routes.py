@@ -4,12 +4,15 @@ import functools
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
-from gen_client.integrations.serving.request import fit_in
 from gen_client.integrations.serving.streams import after_first_result, peek, started
+from gen_client.integrations.serving.terms import fit_in
+from gen_client.integrations.serving.tools import ToolSchemas
 from maskwire_proto.errors import GuideError
 
 
-def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], Any]) -> Callable[..., Any]:
+def refusing_early(
+    create: Callable[..., Any], error_response: Callable[[Any], Any], schemas: ToolSchemas
+) -> Callable[..., Any]:
     """A guided stream's status waits for its first event, so that a bad guide is a 400 and an outage a 503."""
 
     @functools.wraps(create)
@@ -19,6 +22,7 @@ def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], A
             return error_response(_refusal(message))
         if (refusal := _pass_on_fit(request)) is not None:
             return error_response(refusal)
+        await schemas.prepare(getattr(request, "tools", None))
         events = await create(serving, request, raw_request)
         is_guided = any(getattr(request, name, None) for name in ("response_format", "structured_outputs", "tools"))
         if not (is_guided and isinstance(events, AsyncGenerator)) or _keeps_alive(raw_request):
@@ -29,7 +33,7 @@ def refusing_early(create: Callable[..., Any], error_response: Callable[[Any], A
     return create_or_refuse
 
 
-def refusing_responses_early(serving_class: Any, error_response: Callable[[Any], Any]) -> None:
+def refusing_responses_early(serving_class: Any, error_response: Callable[[Any], Any], schemas: ToolSchemas) -> None:
     """The Responses API raises a refusal, and the app answers it as it does without a stream."""
     create = serving_class.create_responses
 
@@ -37,6 +41,7 @@ def refusing_responses_early(serving_class: Any, error_response: Callable[[Any],
     async def create_or_refuse(serving: Any, request: Any, raw_request: Any = None) -> Any:
         if (refusal := _pass_on_fit(request)) is not None:
             return error_response(refusal)
+        await schemas.prepare(getattr(request, "tools", None))
         events = await create(serving, request, raw_request)
         return (await started(events))[1] if isinstance(events, AsyncGenerator) else events
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import enum
 import importlib.metadata
 import json
+import logging
+import os
 import random
-import re
 import sys
 import tomllib
 from pathlib import Path
@@ -16,16 +18,21 @@ import pytest
 
 from gen_client import GuideError, Json, MaskClient, Regex, ServiceUnavailable
 from gen_client.integrations import vllm
-from gen_client.integrations.serving.startup import client_options, start_client
+from gen_client.integrations.serving.settings import read_settings
+from gen_client.integrations.serving.startup import convenience, start_client
+from gen_client.integrations.serving.terms import missing_opener
+from gen_client.integrations.serving.tools import ToolSchemas
 from gen_client.integrations.vllm.manager import ManagerCalls, guide_of
 from gen_client.integrations.vllm.routes import refusing_early
 from gen_client.matcher import tokens_in
 from harness.fleet import PatientService, wait_until
+from maskwire_proto.errors import AccessDenied
 
 POEMS = {"type": "array", "items": {"type": "string"}, "minItems": 3}
 THINK_END, CALL_START, EOS = 10, 11, 2
 """Special tokens of SmolLM2."""
 GUIDE_FIELDS = ("json", "json_object", "regex", "choice", "grammar", "structural_tag", "whitespace_pattern")
+Status = enum.Enum("Status", "RUNNING FINISHED_STOPPED FINISHED_LENGTH_CAPPED")
 
 
 class Manager:
@@ -47,26 +54,33 @@ class Manager:
             scheduler_config=SimpleNamespace(max_num_seqs=8),
             structured_outputs_config=SimpleNamespace(disable_any_whitespace=False),
             reasoning_config=SimpleNamespace(reasoning_end_token_ids=[THINK_END]),
-            num_spec_tokens_for_verification=drafts,
+            num_speculative_tokens=drafts,
         )
-        self.calls = ManagerCalls(self)
+        self.calls = ManagerCalls(self, read_settings(os.environ))
         self.calls.take_over()
 
     def close(self):
         self.calls.client.close()
 
     def _get_reasoner(self, request):
-        return SimpleNamespace(implicit_reasoning_end_token_ids={CALL_START})
+        return SimpleNamespace(
+            implicit_reasoning_end_token_ids={CALL_START},
+            reasoning_start_str=request.opener,
+            reasoning_end_str=self.tokenizer.decode(THINK_END),
+        )
 
     def _get_constraint_bounds(self, request, tokens, is_committed=False):
         after_end = tokens.index(THINK_END) + 1 if THINK_END in tokens else len(tokens) + 1
         return Bounds([0 if request.structured_output_request.reasoning_ended else after_end] * 2)
 
-    def add(self, *, room=None, reasons=False, stops=(), **guide):
+    def add(self, *, room=None, reasons=False, stops=(), stop=None, opener=None, **guide):
         params = SimpleNamespace(**dict.fromkeys(GUIDE_FIELDS) | guide, disable_any_whitespace=False)
         request = SimpleNamespace(
             sampling_params=SimpleNamespace(
-                structured_outputs=params, all_stop_token_ids={EOS, *stops}, extra_args={"maskwire_fit": bool(room)}
+                structured_outputs=params,
+                all_stop_token_ids={EOS, *stops},
+                stop=stop,
+                extra_args={"maskwire_fit": bool(room)},
             ),
             structured_output_request=(wanted := SimpleNamespace(reasoning_ended=not reasons)),
             request_id=str(len(self.requests)),
@@ -74,6 +88,9 @@ class Manager:
             num_prompt_tokens=5,
             num_output_tokens=0,
             tokens=[],
+            prompt_token_ids=[500] * 5,
+            opener=opener,
+            status=Status.RUNNING,
         )
         self.grammar_init(request)
         wanted._grammar = wanted.grammar.result(0)
@@ -88,6 +105,7 @@ class Manager:
     def take(self, request, tokens):
         request.tokens += tokens
         request.num_output_tokens += len(tokens)
+        request.status = Status.FINISHED_STOPPED if tokens[-1:] == [EOS] else request.status
         return self.accept_tokens(request, tokens)
 
     def run(self, rng):
@@ -136,6 +154,44 @@ def test_every_answer_fits_its_room_after_any_reasoning(manager):
         assert len(request.tokens) <= request.max_tokens
 
 
+@pytest.mark.parametrize("manager", [0, 3], indirect=True)
+@pytest.mark.parametrize(("room", "status"), [(4, Status.FINISHED_LENGTH_CAPPED), (9, Status.FINISHED_STOPPED)])
+def test_an_output_that_its_budget_narrowed_ends_as_cut(manager, room, status):
+    request, digit = manager.add(regex="[0-9]{1,7}", room=room), manager.tokenizer.encode("5")
+    while digit[0] in tokens_in(manager.masks()["0"][0]):
+        assert manager.take(request, list(digit))
+    assert manager.take(request, last := [EOS])
+    assert (request.status, last) == (status, [EOS] * (status == Status.FINISHED_STOPPED))
+
+
+@pytest.mark.parametrize("manager", [0, 3], indirect=True)
+def test_without_an_open_block_the_output_is_the_opener_or_the_answer(manager):
+    """The opener and the answer share their first token."""
+    (less, think, more), (one,) = map(manager.tokenizer.encode, ["<think>", "1"])
+    skipping, thinking = (manager.add(regex="<1", reasons=True, opener="<think>", room=20) for _ in range(2))
+    rows = manager.masks({"0": [less, one][: manager.stride - 1]})["0"]
+    assert list(map(tokens_in, rows[:3])) == [[less], sorted([think, one]), [EOS]][: len(rows)]
+    assert all(manager.take(request, [less]) for request in (skipping, thinking))
+    assert manager.take(skipping, [one]) and manager.take(thinking, [think])
+    assert [tokens_in(rows[0]) for rows in manager.masks().values()] == [[EOS], [more]]
+    assert manager.take(thinking, [more])
+    free = tokens_in(manager.masks()["1"][0])
+    assert one in free and EOS not in free
+    assert manager.take(thinking, [THINK_END])
+    assert tokens_in(manager.masks()["1"][0]) == [less]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "is_open"),
+    [("Hi", False), ("Hi<think>\n", True), ("<think>" + " so" * 200, True), ("<think>a</think>" + " so" * 200, False)],
+    ids=range(4),
+)
+def test_a_prompt_opens_a_block_by_its_text(manager, prompt, is_open):
+    tokens, opener, end = map(manager.tokenizer.encode, [prompt, "<think>", "</think>"])
+    found = missing_opener(manager.calls.client.vocabulary, [10**6, *tokens], opener, end)
+    assert found == (() if is_open else tuple(opener))
+
+
 def test_short_reasoning_leaves_the_answer_the_rest(manager):
     request = manager.add(regex="[0-9]*", room=20, reasons=True)
     digit = manager.tokenizer.encode("1")
@@ -159,6 +215,7 @@ def test_reasoning_cannot_stop_or_start_what_the_guide_refuses(manager):
         ({"regex": "123", "room": 4, "reasons": True}, "max_tokens is 4, but the shortest known output takes 5 "),
         ({"regex": "1?", "room": 1, "reasons": True}, "max_tokens is 1, but the shortest known output takes 2 "),
         ({"regex": "1", "reasons": True, "stops": [THINK_END]}, "ends the reasoning"),
+        ({"regex": "a,b", "room": 9, "stop": ["<|im_end|>", ","]}, "stop string ',' could cut"),
         ({"json_object": False}, "json_object"),
     ],
 )
@@ -174,7 +231,7 @@ def test_a_row_without_a_mask_ends_its_own_request_alone(manager):
     assert [manager.take(request, [one]) for request in (stuck, other)] == [True, True]
     assert [tokens_in(rows[0]) for rows in manager.masks().values()] == [[EOS], [two]]
     assert [manager.take(stuck, [EOS]), manager.take(other, [two])] == [False, True]
-    assert isinstance(cause := manager.failures.pop(stuck.request_id), GuideError) and "stop_token_ids" in str(cause)
+    assert isinstance(cause := manager.failures.pop(stuck.request_id)[1], GuideError) and "stop_token_ids" in str(cause)
 
 
 def test_masks_that_were_built_ahead_are_those_of_a_plain_matcher(manager, smol_tokenizer):
@@ -187,7 +244,9 @@ def test_masks_that_were_built_ahead_are_those_of_a_plain_matcher(manager, smol_
                 stops = stop if rng.random() < 0.1 else ()
                 request = manager.add(room=14, stops=stops, **rng.choice(guides))
                 guide = guide_of(
-                    request.sampling_params.structured_outputs, manager.vllm_config.structured_outputs_config
+                    request.sampling_params.structured_outputs,
+                    manager.vllm_config.structured_outputs_config,
+                    read_settings({}),
                 )
                 plain[str(len(plain))] = oracle.compile(guide).matcher(max_tokens=14, stop_token_ids=stops)
             running = rng.sample(running, rng.randint(5, 8)) if rng.random() < 0.2 else running
@@ -293,7 +352,7 @@ def test_any_spelling_of_fit_takes_effect_or_is_refused(fields, expected):
     async def create(serving, request, raw_request):
         return request.vllm_xargs
 
-    route = refusing_early(create, lambda refusal: refusal["error"]["code"])
+    route = refusing_early(create, lambda refusal: refusal["error"]["code"], ToolSchemas())
     assert asyncio.run(route(None, SimpleNamespace(model_extra=fields, vllm_xargs={"a": 1}))) == expected
 
 
@@ -302,7 +361,9 @@ def test_beam_search_is_refused_only_with_a_guide():
         return "served"
 
     def answer(**fields):
-        return asyncio.run(refusing_early(create, dict)(None, SimpleNamespace(use_beam_search=True, **fields)))
+        return asyncio.run(
+            refusing_early(create, dict, ToolSchemas())(None, SimpleNamespace(use_beam_search=True, **fields))
+        )
 
     assert answer(response_format=SimpleNamespace(type="text"), tool_choice="auto") == "served"
     assert answer(response_format=SimpleNamespace(type="json_object"))["error"]["code"] == 400
@@ -312,34 +373,57 @@ def test_beam_search_is_refused_only_with_a_guide():
 def test_variables_become_options():
     variables = {"MASKWIRE": "masks:1", "MASKWIRE_TLS": "True", "MASKWIRE_TOKEN": "7", "MASKWIRE_TIMEOUT_SECONDS": ".5"}
     expected = {"target": "masks:1", "fallback": "embedded", "tls": True, "token": "7", "timeout_seconds": 0.5}
-    assert client_options(variables) == expected | {"compile_workers": 4}
-    assert client_options({"MASKWIRE": "embedded", "MASKWIRE_MAX_NESTING": "9"})["max_nesting"] == 9
+    assert read_settings(variables).client_options == expected | {"compile_workers": 4}
+    assert read_settings({"MASKWIRE": "embedded", "MASKWIRE_MAX_NESTING": "9"}).client_options["max_nesting"] == 9
 
 
-@pytest.mark.parametrize(
-    "variable", ["MASKWIRE_TLS", "MASKWIRE_MAX_CACHE_BYTES", "MASKWIRE_MAX_NESTING", "MASKWIRE_FALBACK"]
-)
-def test_a_variable_that_cannot_take_effect_is_refused(variable):
-    with pytest.raises(ValueError, match=variable):
-        client_options({"MASKWIRE": "masks:1", variable: "much"})
+def test_variables_set_the_defaults_of_requests():
+    settings = read_settings({"MASKWIRE_FIT": "1", "MASKWIRE_ORDER": "any", "MASKWIRE_EXTRA_KEYS": "true"})
+    assert (settings.fit, settings.json(POEMS)) == (True, Json(POEMS, order="any", extra_keys=True))
 
 
-def test_masks_fit_a_model_with_fewer_logits_than_tokens(smol_tokenizer, monkeypatch):
-    monkeypatch.setenv("MASKWIRE_COMPILE_WORKERS", "0")
-    with start_client(smol_tokenizer, [0], 3200) as client:
+@pytest.mark.parametrize("name", ["", "_TLS", "_MAX_CACHE_BYTES", "_MAX_NESTING", "_FALBACK", "_ORDER", "_X", "_PORT"])
+def test_a_variable_that_cannot_take_effect_is_refused(name):
+    with pytest.raises(ValueError, match=f"MASKWIRE{name} "):
+        read_settings({"MASKWIRE": "masks:1"} | {f"MASKWIRE{name}": "much"})
+
+
+def test_the_variables_that_kubernetes_sets_for_a_service_are_no_settings():
+    links = {"_PORT": "tcp://10.0.0.1:50051", "_SERVICE_HOST": "10.0.0.1", "_REDIS_PORT_6379_TCP_ADDR": "10.0.0.2"}
+    links |= {"_SERVICE_PORT_GRPC": "50051", "_PORT_50051_TCP_PORT": "50051"}
+    assert read_settings({f"MASKWIRE{name}": value for name, value in links.items()}) == read_settings({})
+
+
+def test_a_refused_token_stops_the_start_and_an_outage_does_not(smol_tokenizer):
+    with PatientService(env={"MASK_SERVICE_TOKEN": "right"}) as service:
+        options = {"target": service.target, "fallback": "embedded", "token": "wrong"}
+        with pytest.raises(AccessDenied, match="MASKWIRE_TOKEN"):
+            start_client(smol_tokenizer, None, len(smol_tokenizer), options)
+        with start_client(smol_tokenizer, None, len(smol_tokenizer), options | {"token": "right"}) as client:
+            assert client._transport.status().fallback_cause is None
+            assert "_service" in vars(client._transport._fallback), "a step would have to build it"
+    with start_client(smol_tokenizer, None, len(smol_tokenizer), options) as client:
+        assert client._transport.status().fallback_cause is not None
+
+
+def test_a_patch_that_is_a_convenience_drops_out_with_a_warning(caplog):
+    with convenience("its statuses"):
+        json.no_such_method  # noqa: B018
+    assert caplog.record_tuples[0][1] == logging.WARNING and "without its statuses" in caplog.text
+
+
+def test_masks_fit_a_model_with_fewer_logits_than_tokens(smol_tokenizer):
+    with start_client(smol_tokenizer, [0], 3200, {}) as client:
         client.compile(Regex("[a-z]*")).matcher().fill_mask(mask := np.zeros(100, np.int32))
         assert {0, EOS} < set(tokens_in(mask))
         assert client.compile(Json(POEMS)).matcher().allowed_tokens()
 
 
-def test_the_vllm_plug_in_is_off_by_default_and_refuses_an_unknown_version(monkeypatch):
-    monkeypatch.setattr(importlib.metadata, "version", lambda _: "0.37.0")
-    monkeypatch.delenv("MASKWIRE", raising=False)
+@pytest.mark.parametrize("value", ["", "off"])
+def test_the_vllm_plug_in_is_off_unless_it_is_asked_for(monkeypatch, value):
+    monkeypatch.setenv("MASKWIRE", value)
     vllm.register()
-    assert "vllm" not in sys.modules
-    monkeypatch.setenv("MASKWIRE", "embedded")
-    with pytest.raises(RuntimeError, match=re.escape("works with vllm 0.36, and this is 0.37.0")):
-        vllm.register()
+    assert "gen_client.integrations.vllm.attach" not in sys.modules
 
 
 def test_the_entry_points_load_without_their_servers():
