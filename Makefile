@@ -169,6 +169,7 @@ bench: build $(PEERS)/installed ## Run the benchmarks on CORPUS=path, and write 
 	$(call bench,choices)
 	$(call bench,answers)
 	$(call bench,drafts)
+	$(call bench,server)
 
 bench-containers: $(VENV)/installed ## Time the hand-written hash tables beside the standard one and tsl::robin_map
 	mkdir -p build/bench

@@ -1,6 +1,7 @@
 """Generation workers that replay token streams through the real client. `--host` is the service's target.
 
-A "step" is the time that one decode step of the whole batch adds to its forward pass.
+A "step" is the time that one decode step of the whole batch adds to its forward pass. `Chatting` goes through
+`maskwire serve` instead, at `--chat-url`.
 """
 
 import grpc.experimental.gevent
@@ -9,11 +10,13 @@ import grpc.experimental.gevent
 grpc.experimental.gevent.init_gevent()
 
 import itertools  # noqa: E402
+import json  # noqa: E402
+import os  # noqa: E402
 import random  # noqa: E402
 import time  # noqa: E402
 from pathlib import Path  # noqa: E402
 
-from locust import User, events, task  # noqa: E402
+from locust import HttpUser, User, events, task  # noqa: E402
 
 from gen_client import GuideError, MaskClient, MaskError  # noqa: E402
 from loadtests import workload  # noqa: E402
@@ -28,6 +31,7 @@ def add_options(parser):
     parser.add_argument("--tokenizer", default="tekken")
     parser.add_argument("--rows", type=int, default=16, help="sequences in each worker's batch")
     parser.add_argument("--forward-seconds", type=float, default=0.02)
+    parser.add_argument("--chat-url", default="http://127.0.0.1:8000/v1", help="its key is read from MASKWIRE_API_KEY")
 
 
 @events.init.add_listener
@@ -115,3 +119,30 @@ class Pathological(User):
             pass
         except MaskError as error:
             self.masks.report("unserved", 0, error)
+
+
+class Chatting(HttpUser):
+    """Streams answers under the popular schemas. An output that is not JSON is a failure."""
+
+    @task
+    def chat(self):
+        schema = random.choice(self.environment.popular).guide.text
+        messages = [{"role": "user", "content": f"Describe item {next(seeds)}."}]
+        body = {"messages": messages, "structured_outputs": {"json": schema}, "fit": True, "max_tokens": 200}
+        url = f"{self.environment.parsed_options.chat_url}/chat/completions"
+        headers = {"Authorization": f"Bearer {os.environ.get('MASKWIRE_API_KEY') or 'none'}"}
+        started, error = time.perf_counter(), None
+        options = {"json": body | {"stream": True}, "headers": headers, "stream": True}
+        response = self.client.post(url, name="first chunk (ms)", **options)
+        lines = [line.removeprefix(b"data: ") for line in response.iter_lines() if line.startswith(b"data: {")]
+        try:
+            json.loads("".join(json.loads(line)["choices"][0]["delta"].get("content", "") for line in lines))
+        except (KeyError, ValueError) as caught:
+            error = caught
+        events.request.fire(
+            request_type="POST",
+            name="whole answer (ms)",
+            response_time=(time.perf_counter() - started) * 1e3,
+            response_length=0,
+            exception=error,
+        )

@@ -1,12 +1,15 @@
 """Runs each locust scenario against a new local service and Redis, and writes the figures and locust's reports."""
 
 import argparse
+import contextlib
 import csv
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from harness import workload
+from harness.chat_server import ChatServer, save_tiny_model
 from harness.fleet import Redis, Service
 from harness.tables import markdown
 
@@ -14,6 +17,7 @@ SCENARIOS = {
     "warm": ["WarmDecoding"],
     "new-schemas": ["NewSchemas"],
     "mixed": ["WarmDecoding", "NewSchemas", "Pathological"],
+    "chat": ["Chatting"],
 }
 
 
@@ -23,15 +27,17 @@ def main():
     parser.add_argument("--seconds", type=int, default=20, help="for each scenario")
     parser.add_argument("--users", type=int, default=8)
     parser.add_argument("--rows", type=int, default=16, help="sequences in each user's batch")
+    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
+    parser.add_argument("--model", help="for `maskwire serve` in the chat scenario; default: a tiny one")
     parser.add_argument("--output", type=Path, default=Path("build/loadtest"))
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
 
     header, rows = ["Scenario", "User", "Request", "p50", "p99", "p99.9", "Each second", "Failures"], []
     failed = False
-    for scenario, users in SCENARIOS.items():
+    for scenario in arguments.scenarios:
         stem = arguments.output / scenario
-        with Redis() as redis, Service(redis=redis.url) as service:
+        with Redis() as redis, Service(redis=redis.url) as service, contextlib.ExitStack() as stack:
             flags = {
                 "locustfile": Path(__file__).with_name("locustfile.py"),
                 "host": service.target,
@@ -45,7 +51,10 @@ def main():
                 "html": f"{stem}.html",
                 "loglevel": "WARNING",
             }
-            command = [sys.executable, "-m", "locust", "--headless", "--only-summary", *users]
+            if scenario == "chat":
+                model = arguments.model or save_tiny_model(stack.enter_context(tempfile.TemporaryDirectory()))
+                flags["chat-url"] = stack.enter_context(ChatServer(model, target=service.target)).url
+            command = [sys.executable, "-m", "locust", "--headless", "--only-summary", *SCENARIOS[scenario]]
             command += [f"--{flag}={value}" for flag, value in flags.items()]
             done = subprocess.run(command, capture_output=True, text=True, timeout=arguments.seconds + 300)
         if done.returncode != 0:

@@ -15,7 +15,8 @@ def examples(name):
     return re.findall(r"^```python\n(.*?)^```", PAGES[name].read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("name", list(filter(examples, PAGES)))
+# Those of server.md need a server, and run among its tests.
+@pytest.mark.parametrize("name", [name for name in PAGES if examples(name) and name != "server.md"])
 def test_examples_run(name, smol_model, smol_tokenizer, service_target):
     with MaskClient(smol_tokenizer) as client:
         namespace = {"__name__": "__main__", "model": smol_model, "tokenizer": smol_tokenizer, "client": client}

@@ -14,6 +14,7 @@ from gen_client.server.metrics import Metrics
 from gen_client.server.response import ChoiceWriter, Object, usage
 from gen_client.server.served_model import PreparedRequest, ServedModel
 from gen_client.server.watchdog import limited_searches
+from maskwire_proto.errors import ServiceUnavailable
 
 _IDLE_SECONDS = 0.2
 """Python runs a signal's handler on the main thread, which a signal that another thread took does not wake."""
@@ -106,8 +107,8 @@ class Scheduler:
             with limited_searches() if has_regexes else contextlib.nullcontext():
                 loop.run_pass()
         except Exception as error:
-            failure = reported(error)
-            for row in loop.live:
+            failure, guided = reported(error), [row for row in loop.live if row.transcript.guide is not None]
+            for row in guided if guided and isinstance(error, ServiceUnavailable) else loop.live:
                 row.abort(failure)
 
     def _send_updates(self) -> None:

@@ -63,6 +63,15 @@ def test_it_keeps_to_its_bytes(tiny_model, embedded):
     assert cache.size_bytes == 0
 
 
+def test_it_keeps_to_its_number_of_sequences(tiny_model, embedded, read):
+    cache, firsts = PromptCache(max_sequences=2), []
+    for token_id in (50, 51, 50, 52, 50, 51):
+        read.clear()
+        generate(tiny_model, embedded, [token_id] * 20, cache=cache, max_new_tokens=1)
+        firsts.append(read[0])
+    assert firsts == [20, 20, 1, 20, 1, 20]
+
+
 @pytest.mark.parametrize("change", ["another model", "new weights", "a write through data", "an adapter"])
 def test_it_is_never_used_with_what_computes_otherwise(make_tiny_model, embedded, change):
     model, cache, chat = make_tiny_model(), PromptCache(), [SYSTEM, {"role": "user", "content": "Hi"}]

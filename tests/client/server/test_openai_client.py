@@ -1,6 +1,8 @@
 """OpenAI's own client, unchanged, with a model that can use tools."""
 
 import json
+import re
+from pathlib import Path
 
 import openai
 import pytest
@@ -39,11 +41,38 @@ TOOLS = [
 
 
 @pytest.fixture(scope="module")
-def chats():
+def granite():
     pytest.importorskip("torch")
-    with ChatServer(MODEL) as server, openai.OpenAI(base_url=server.url, api_key="none", max_retries=0) as client:
+    with ChatServer(MODEL) as server:
+        yield server
+
+
+@pytest.fixture
+def chats(granite):
+    with openai.OpenAI(base_url=granite.url, api_key="none", max_retries=0) as client:
         assert [model.id for model in client.models.list()] == [client.models.retrieve(MODEL).id] == [MODEL]
         yield client.chat.completions
+
+
+def test_the_manuals_examples_print_what_it_shows(granite, capsys):
+    page = (Path(__file__).parents[3] / "docs/server.md").read_text(encoding="utf-8")
+    examples, namespace = re.findall(r"^```python\n(.*?)^```\n\n```text\n(.*?)^```", page, re.MULTILINE | re.DOTALL), {}
+    assert len(examples) == page.count("```python")
+    for code, printed in examples:
+        exec(code.replace("127.0.0.1:8000", granite.address), namespace)
+        assert capsys.readouterr().out.strip() == printed.strip()
+    body, printed = re.search(r"-d '(.*?)'.*?```text\n(.*?)```", page, re.DOTALL).groups()
+    assert granite.ask(body)[1]["choices"][0]["message"] == json.loads(printed)
+
+
+def test_a_custom_tool_follows_its_grammar(chats):
+    form = {"type": "grammar", "grammar": {"syntax": "regex", "definition": "weather [A-Z][a-z]+"}}
+    tools = [{"type": "custom", "custom": {"name": "shell", "description": "Run: weather CITY", "format": form}}]
+    message = chats.create(model=MODEL, messages=WEATHER, tools=tools, tool_choice="required").choices[0].message
+    (call,) = message.tool_calls
+    assert (call.custom.name, call.custom.input) == ("shell", "weather Lisbon")
+    messages = [*WEATHER, message, {"role": "tool", "tool_call_id": call.id, "content": "21 degrees"}]
+    assert "21" in chats.create(model=MODEL, messages=messages, tools=tools).choices[0].message.content
 
 
 def test_a_typed_value_whole_and_streamed(chats):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import random
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 
 from gen_client.cli.main import main
 from harness.chat_server import ChatServer
-from harness.fleet import wait_until
+from harness.fleet import PatientService, wait_until
 
 SECRET = "Rumpelstiltskin"
 SHORT = {"messages": [{"role": "user", "content": f"My name is {SECRET}."}], "max_tokens": 30}
@@ -19,11 +20,17 @@ RUNNING, WAITING = "maskwire_server_running_requests", "maskwire_server_waiting_
 
 
 @pytest.fixture(scope="module")
-def small(tiny_folder, service_target):
+def service():
+    with PatientService() as service:
+        yield service
+
+
+@pytest.fixture(scope="module")
+def small(tiny_folder, service):
     """With a key, low limits and a mask service."""
     limits = {"batch_size": 2, "max_queue": 1, "max_batch_tokens": 4000, "max_request_bytes": 10_000}
     env = {"MASKWIRE_API_KEY": "sesame", "OMP_NUM_THREADS": "1"}
-    with ChatServer(tiny_folder, target=service_target, env=env, **limits) as server:
+    with ChatServer(tiny_folder, target=service.target, env=env, **limits) as server:
         yield server
 
 
@@ -78,6 +85,17 @@ def test_a_long_prompt_waits_for_a_batch_that_it_would_pad(small):
     assert long.getresponse().status == 200
 
 
+def test_an_outage_of_the_mask_service_ends_only_guided_requests(small, service):
+    plain = SHORT | {"max_tokens": 1000, "stream": True}
+    guided = small.send(SHORT | {"max_tokens": 8000, "stream": True, "structured_outputs": {"regex": "[0-9]{7901}"}})
+    guided, unguided = guided.getresponse(), small.send(plain).getresponse()
+    service.kill()
+    assert "the mask service is unavailable" in guided.read().decode()
+    assert '"finish_reason":"length"' in unguided.read().decode()
+    service.start()
+    wait_until(lambda: small.ask(SHORT | {"structured_outputs": {"regex": "[a-c]{9}"}})[0] == 200)
+
+
 def test_bad_and_abandoned_requests_fail_no_other_and_no_prompt_is_logged(server):
     good = [SHORT | {"max_tokens": 60 + count} for count in range(6)]
     alone = [server.ask(body)[1]["choices"] for body in good]
@@ -110,6 +128,44 @@ def test_bad_and_abandoned_requests_fail_no_other_and_no_prompt_is_logged(server
     assert ": 400 after" in server.output()
     assert SECRET not in server.output()
     assert "Traceback" not in server.output()
+
+
+def test_no_change_to_a_request_is_a_server_error(server):
+    schema = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
+    custom = {"name": "g", "format": {"type": "grammar", "grammar": {"syntax": "regex", "definition": "a+"}}}
+    whole = {
+        "messages": [
+            {"role": "user", "content": [{"type": "text", "text": "Hi"}], "name": "Ann"},
+            {"role": "assistant", "content": "", "reasoning_content": "Hm.", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "1", "content": "2"},
+        ],
+        "tools": [
+            {"type": "function", "function": {"name": "f", "description": "F", "parameters": schema}},
+            {"type": "custom", "custom": custom},
+        ],
+        "tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [{"name": "f"}]}},
+        "response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}},
+        "replace": [{"find": ["a"], "replace": "b"}],
+        **{"reasoning": False, "top_k": 5, "top_p": 0.5, "min_p": 0.1, "temperature": 1, "seed": 1, "stop": "a"},
+    }
+    values = [None, True, 0, -1, 1, 1e-40, 10**30, "", "x", "\0", "<|im_end|>", [], [[]], ["x"], [{}], {}, {"x": 1}]
+
+    def places(value):
+        for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+            yield value, key
+            yield from places(value[key])
+
+    rng, bodies = random.Random(0), []
+    for holder, key in list(places(whole)):
+        kept = holder[key]
+        for holder[key] in rng.sample(values, 4):
+            bodies.append(json.dumps(whole | {"max_tokens": 2}))
+        holder[key] = kept
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(server.ask, bodies))
+    assert [answer for status, answer in answers if status not in (200, 400)] == []
+    assert {status for status, _ in answers} == {200, 400}
 
 
 def test_sigterm_lets_requests_end_for_a_while(tiny_folder):
