@@ -47,7 +47,7 @@ class Question:
 def most_extra_tokens(question: Question) -> int:
     """A bound on what the model reads beyond the row's limit: its talk, the follow-up, and an option or a copy."""
     longest = max((len(text.encode()) for text in question.options.texts), default=0) if question.options else 0
-    return _MOST_TALK + _TALK_WITHIN + len(question.follow_up.encode()) + longest + _USUAL_REACH
+    return _MOST_TALK + _TALK_WITHIN + len(":") + len(question.follow_up.encode()) + longest + _USUAL_REACH
 
 
 class Weigher(Backtracker):
@@ -56,12 +56,17 @@ class Weigher(Backtracker):
         self.probabilities: dict[str, float] | None = None
         """Of the whole guide's options, by their texts."""
         self._may_talk = bool(question.follow_up)
+        self._has_colon = False
+        self._talked = ""
+        """What the model said in its own words, before it was asked for the value again."""
         self._mends = (
+            self._after_colon,
             calls.as_answer,
             strings.as_string,
             chooser.as_option,
             dates.as_date,
             numbers.as_number,
+            self._from_talk,
             _in_other_case,
             self._after_talk,
             numbers.as_whole_number,
@@ -79,7 +84,7 @@ class Weigher(Backtracker):
         if self._is_unscored:
             reasoned = "" if block is None else tokens.text[: block.answer_start(tokens.text) or 0]
             return tokens.covering(start := len(reasoned.rstrip(" ")), start)[0] if reasoned else 0
-        if (self._may_talk and count < _TALK_WITHIN) or tokens.splits_character(count):
+        if ((self._may_talk or self._talked) and count < _TALK_WITHIN) or tokens.splits_character(count):
             return 0
         cursor = self._editor.cursor(count)
         starts = [len(cursor.text) - len(numbers.last_digits(cursor)), strings.escape_start(cursor)]
@@ -155,8 +160,17 @@ class Weigher(Backtracker):
         shares = (mass / total if total else 1 / len(options.texts) for mass in scored.probabilities)
         self.probabilities = dict(zip(options.texts, shares, strict=True))
 
+    def _after_colon(self, editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | None]:
+        """A colon that the model wants after the lead-in joins the prompt, since the value is what it writes next."""
+        yield from ()
+        if self._has_colon or not self._may_talk or cursor.index or editor.wanted(cursor) != ":":
+            return None
+        self._has_colon = True
+        editor.reset()
+        return Revision(0, [], [step.favourite])
+
     def _after_talk(self, editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | None]:
-        if not (self._may_talk and cursor.index < _TALK_WITHIN and any(map(str.isalnum, editor.wanted(cursor)))):
+        if not (self._may_talk and _is_talking(editor, cursor)):
             return None
         before = editor.matcher_after_tokens(cursor.index, [])
         if before is not None and before.forced_text():
@@ -173,7 +187,22 @@ class Weigher(Backtracker):
         said = b"".join(editor.vocabulary.tokens[token_id] for token_id in token_ids)
         gap = "\n" * (2 - said[-2:].count(b"\n"))
         editor.reset()
+        self._talked = said.decode(errors="ignore")
         return Revision(0, [], token_ids + editor.spelled(gap + self._question.follow_up, said))
+
+    def _from_talk(self, editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | None]:
+        """A model that is asked again may start its sentence again. If that held one new value, it is the answer."""
+        yield from ()
+        if not _is_talking(editor, cursor):
+            return None
+        asked = self._question.prompt.casefold()
+        found: dict[str, str] = {}
+        for word in re.findall(r"\w(?:\S*\w)?", self._talked):
+            if not re.search(rf"(?<!\w){re.escape(word.casefold())}(?!\w)", asked):
+                for spelling in _cases(word):
+                    if (after := editor.matcher_after(0, spelling)) and after.is_complete:
+                        found.setdefault(word.casefold(), spelling)
+        return editor.revise(0, *found.values()) if len(found) == 1 else None
 
     def _at_sentence_end(self, editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | None]:
         """The lead-in makes the value a sentence, and the model's full stop ends it."""
@@ -189,11 +218,20 @@ def _is_own_answer(scored: Scored, least: float) -> bool:
     return sum(scored.probabilities) >= least and scored.alone[scored.best] >= _MOST * scored.probabilities[scored.best]
 
 
+def _is_talking(editor: Editor, cursor: Cursor) -> bool:
+    return cursor.index < _TALK_WITHIN and any(map(str.isalnum, editor.wanted(cursor)))
+
+
+def _cases(text: str) -> list[str]:
+    """The text itself comes first."""
+    return list(dict.fromkeys([text, text.lower(), text.title(), text.upper()]))
+
+
 def _in_other_case(editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | None]:
     """Only for a token that alone outweighs all the allowed ones, so that it is clearly the one that was meant."""
     yield from ()
     wanted = editor.wanted(cursor)
-    spellings = [each for each in dict.fromkeys([wanted.lower(), wanted.title(), wanted.upper()]) if each != wanted]
+    spellings = _cases(wanted)[1:]
     if not spellings or step.favourite_probability <= (step.allowed_probability or 0):
         return None
     return next(filter(None, (editor.revise(cursor.offset, each) for each in spellings)), None)

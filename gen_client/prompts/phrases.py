@@ -25,7 +25,7 @@ _FORMATS = {
     "email": "an email address",
     "uri": "a URL with its scheme",
 }
-_TYPES = {"integer": "an integer", "number": "a number", "array": "a list"}
+_TYPES = {"integer": "an integer", "number": "a number"}
 _QUOTATION = "an exact quotation from the text"
 
 
@@ -41,7 +41,7 @@ def _either(options: Sequence[str]) -> str:
     return options[0] if len(options) == 1 else f"{', '.join(options[:-1])} or {options[-1]}"
 
 
-def value_phrase(place: Place) -> Phrase | None:
+def value_phrase(place: Place, array: str = "a list") -> Phrase | None:
     """None for an object or a plain string, which is what a model writes unless told otherwise.
 
     Nor is there one for an enum: a small model takes the first of a list, and its own word for an option is scored.
@@ -62,8 +62,8 @@ def value_phrase(place: Place) -> Phrase | None:
         item = place.item()
         inner = None if "array" in item.types() else value_phrase(item)
         if inner is None:
-            return Phrase("a list of strings" if item.types() == {"string"} else "a list")
-        return inner._replace(text=f"a list in which each item is {inner.text}")
+            return Phrase(f"{array} of strings" if item.types() == {"string"} else array)
+        return inner._replace(text=f"{array} in which each item is {inner.text}")
     if types - {"string"}:
         return None
     if place.said(QUOTE):
@@ -103,7 +103,8 @@ def _phrase(part: Guide | str, names: Mapping[str, str]) -> str:
             root = root_place(part.text)
             if values := root.values():
                 return _either([value if isinstance(value, str) else json.dumps(value) for value in values])
-            told = value_phrase(root) or Phrase("a string" if root.types() == {"string"} else "JSON")
+            # Nothing else says that the whole answer is JSON, and for "a list" a model writes numbered lines.
+            told = value_phrase(root, "a JSON array") or Phrase("a string" if root.types() == {"string"} else "JSON")
             return names.get(part.text, told.text)
         case Choice():
             return _either([option.strip() for option in part.options])

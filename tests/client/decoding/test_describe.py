@@ -87,7 +87,7 @@ class Visit(BaseModel):
     [
         (Json(int), "Answer with an integer.", "The answer is"),
         (Json(datetime.date), "Answer with a date as YYYY-MM-DD.", "The answer is"),
-        (Json(list[float]), "Answer with a list in which each item is a number.", ""),
+        (Json(list[float]), "Answer with a JSON array in which each item is a number.", ""),
         (Json(Visit), "stars is an integer from 1 to 5. day is a date as YYYY-MM-DD.", ""),
         (Json(Literal["S", "M"]), "Answer with S or M.", "The answer is"),
         (Json(bool), "Answer with true or false.", "The answer is"),

@@ -144,6 +144,18 @@ def test_a_model_that_talks_first_is_asked_again_with_its_words_in_view(scripted
     assert client.tokenizer.decode(result.token_ids[:-1]) == result.text
 
 
+@pytest.mark.parametrize(("pattern", "value"), [("[A-Z]{3}", "EUR"), ("[a-z]+", "eur")])
+def test_a_model_that_says_its_sentence_again_gets_the_value_in_it(scripted, client, pattern, value):
+    sentence = "The code is EUR."
+    model = scripted({"The answer is": " 1: " + sentence, "Answer:": " " + sentence})
+    assert both_ways(model, client, Regex(pattern), "What is the code?").value == value
+
+
+def test_a_colon_after_the_lead_in_joins_the_prompt(scripted, client):
+    result = both_ways(scripted({"The answer is": ": Au."}), client, Regex("[A-Z][a-z]?"))
+    assert result.value == "Au" and result.prompt.rstrip().endswith("The answer is:")
+
+
 def test_a_number_that_is_spelled_anew_gets_no_second_space(scripted, embedded):
     result = both_ways(scripted({"The answer is": " 12,400.", "is 124": "00."}), embedded, Json(int))
     assert result.prompt.endswith("The answer is ") and embedded.tokenizer.decode(result.token_ids[:-1]) == "12400"
