@@ -14,7 +14,7 @@ from sglang.srt.environ import envs
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo
 
-from gen_client import ServiceUnavailable
+from gen_client import GuideTooLarge, ServiceUnavailable
 from gen_client.integrations import sglang
 from gen_client.integrations.serving.tools import ToolSchemas
 from gen_client.integrations.sglang.grammar import allocate_masks
@@ -57,9 +57,9 @@ def judge(scheduler, parser="qwen", **fields):
     return takes if any(guide.values()) else None
 
 
-def break_compiles(patch, scheduler):
+def break_compiles(patch, scheduler, error=ServiceUnavailable):
     def compile_(guide):
-        raise ServiceUnavailable("no replica")
+        raise error("made up")
 
     patch.setattr(scheduler.manager.grammar_backend.maskwire.client, "compile", compile_)
 
@@ -160,6 +160,24 @@ def test_parallel_calls_can_be_turned_off(scheduler, is_parallel):
     assert [takes(once + END), takes(f"{once}\n{once}{END}")] == [True, is_parallel]
 
 
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_no_format_of_calls_refuses_a_plain_tool(scheduler, choice):
+    """They were free before, so a refusal would be new to the caller."""
+    refused, guided = {}, 0
+    for parser in FunctionCallParser.ToolCallParserEnum:
+        try:
+            tools = FunctionCallParser([], parser) and [tool("book", GUESTS), tool("now", None)]
+        except Exception:  # It needs its model's tokenizer.
+            continue
+        try:
+            if takes := judge(scheduler, parser, tools=tools, tool_choice=choice):
+                takes("")
+                guided += 1
+        except ValueError as error:
+            refused[parser] = str(error)
+    assert (refused, guided > 10) == ({}, True)
+
+
 def test_gpt_oss_ends_a_call_with_its_own_token(scheduler):
     takes = judge(scheduler, "gpt-oss", tools=[tool("book", GUESTS)], tool_choice="required")
     head = "<|channel|>commentary to=functions.book<|constrain|>json<|message|>"
@@ -233,7 +251,7 @@ def test_an_outage_at_a_compile_is_a_503_and_is_not_cached(scheduler, monkeypatc
 
 
 def run_rank(rank, model, store):
-    """Rank 1 alone loses a running request's mask, and then cannot compile."""
+    """Rank 1 alone loses a running request's mask, and then fails to compile, for a while and for good."""
     torch.distributed.init_process_group("gloo", f"file://{store}", timedelta(seconds=60), 2, rank)
     with server_settings(), pytest.MonkeyPatch.context() as patch:
         scheduler, steps = Scheduler(model, torch.distributed.group.WORLD, rank), []
@@ -254,13 +272,18 @@ def run_rank(rank, model, store):
         step(second, scheduler.add(regex="1{3}"))
         patch.undo()
         step(second, scheduler.add(regex="1{3}"))
+        if rank == 1:
+            break_compiles(patch, scheduler, GuideTooLarge)
+        for _ in range(2):
+            step(second, scheduler.add(regex="1{4}"))
     return steps
 
 
 def test_two_ranks_end_a_request_together_and_keep_the_others(model, tmp_path):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as ranks:
         steps = list(ranks.map(run_rank, range(2), [model] * 2, [tmp_path / "store"] * 2))
-    assert steps == [[[None, None], [("abort", 500), None], [None, ("abort", 503)], [None, None]]] * 2
+    expected = [[None, None], [("abort", 500), None], [None, ("abort", 503)], [None, None]]
+    assert steps == [expected + [[None, ("abort", 400)]] * 2] * 2
 
 
 def test_pipeline_stages_end_a_request_on_the_same_token(model, monkeypatch):

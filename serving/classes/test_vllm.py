@@ -13,6 +13,7 @@ from vllm.exceptions import VLLMValidationError
 from vllm.parser import ParserManager
 from vllm.ray.ray_env import get_env_vars_to_copy
 from vllm.sampling_params import BeamSearchParams, SamplingParams, StructuredOutputsParams
+from vllm.tool_parsers.structural_tag_registry import SUPPORTED_STRUCTURAL_TAG_MODELS, get_model_structural_tag
 from vllm.v1.engine.llm_engine import LLMEngine
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
@@ -132,6 +133,21 @@ def test_tools_without_strict_are_enforced_where_they_can_be(manager, choice):
     takes = judge(manager, tools=[tool("book", GUESTS), tool("echo", BACK_REFERENCE)], tool_choice=choice)
     calls = [("book", '{"guests": 8}'), ("book", '{"guests": 20}'), ("echo", '{"b": 1}'), ("echo", "1")]
     assert [takes(call(*each)) for each in calls] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_no_format_of_calls_refuses_a_plain_tool(manager, choice):
+    """They were free before, so a refusal would be new to the caller."""
+    tools, refused = [tool("book", GUESTS, strict=True), tool("now", None, strict=True)], {}
+    request = ChatCompletionRequest(messages=[{"role": "user", "content": "Go."}], tools=tools)
+    for model in SUPPORTED_STRUCTURAL_TAG_MODELS:
+        tag = get_model_structural_tag(model, request.tools, choice, reasoning=False)
+        try:
+            Running(manager, StructuredOutputsParams(structural_tag=json.dumps(tag.model_dump())))
+        except GuideError as error:
+            if error.token_name is None:  # The others need their model's tokenizer.
+                refused[model] = str(error)
+    assert refused == {}
 
 
 def test_a_strict_tool_that_cannot_be_enforced_is_refused(manager):

@@ -36,7 +36,7 @@ from gen_client.integrations.sglang.grammar import (
     reasoning_first,
 )
 from gen_client.integrations.sglang.ranks import Ranks, guided_in
-from maskwire_proto.errors import GuideError
+from maskwire_proto.errors import GuideError, GuideTooLarge
 
 _Key = tuple[str, str]
 _ANY_JSON = "$$ANY$$"
@@ -77,7 +77,7 @@ class OwnsCache(BaseGrammarBackend):
     def set_cache(self, key: _Key, value: Any) -> None:
         if isinstance(value, Refusal):
             engine_metrics().refused(value.cause)
-        if (guided := guided_in(value)) is None or guided.failure is None:
+        if (guided := guided_in(value)) is None or isinstance(guided.failure, GuideError | None):
             super().set_cache(key, value)
         elif not self.maskwire.ranks.is_alone:
             super().set_cache(key, _TRY_AGAIN)
@@ -90,6 +90,8 @@ class OwnsCache(BaseGrammarBackend):
         if isinstance(cached, Refusal):
             engine_metrics().refused(cached.cause)
         found: tuple[Any, bool] = super().get_cached_or_future_value(key, require_reasoning)
+        if (guided := guided_in(found[0])) is not None and guided.failure is not None:
+            guided.steps.failed.add(guided)
         return found
 
 
@@ -145,13 +147,14 @@ class SglangBackend(OwnsCache):
         try:
             guided = request_type(self._steps, *admit(self.client.compile(guide()), terms), terms, last_token)
             engine_metrics().compiled(time.perf_counter() - started)
-        except GuideError as error:
-            return Refusal(error)
         except Exception as error:
+            # A limit of time may stop one rank alone, so several must agree on that as on any other failure.
+            if isinstance(error, GuideError) and (self.ranks.is_alone or not isinstance(error, GuideTooLarge)):
+                return Refusal(error)
             guided = SglangRequest(self._steps, self._placeholder.fork(), None, terms, last_token)
             guided.failure = error  # `fail` would take an outage for the loop's, and end the running requests too.
             self._steps.failed.add(guided)
-        guided.eos_ids, guided.apply_vocab_mask = eos_ids, self.apply_vocab_mask
+        guided.eos_ids, guided.ranks, guided.apply_vocab_mask = eos_ids, self.ranks, self.apply_vocab_mask
         return guided
 
     def _guide(self, kind: str, text: str) -> Guide[Any]:

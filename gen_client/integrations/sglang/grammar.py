@@ -12,6 +12,7 @@ from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 
 from gen_client.integrations.serving.request import GuidedRequest, forbid
 from gen_client.integrations.serving.steps import BatchSteps
+from gen_client.integrations.sglang.ranks import Ranks
 from gen_client.matcher import Bitmask, mask_words
 
 
@@ -55,6 +56,7 @@ class SglangRequest(GuidedRequest, BaseGrammarObject):
     current_token: int | None = None
     eos_ids: Sequence[int] = ()
     key: tuple[str, str]
+    ranks: Ranks
     agreed_failure: Exception | None = None
     """A failure of any rank, once all know of it."""
 

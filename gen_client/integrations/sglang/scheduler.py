@@ -72,7 +72,7 @@ def take_over(manager: Any) -> None:
             report_refusal(req.rid, error)
             req.set_finish_with_abort(f"maskwire: {error}")
             return False
-        sampling.min_new_tokens, req.maskwire_ranks = 0, ranks
+        sampling.min_new_tokens = 0
         if ranks.groups:
             ranks.requests[req.rid] = req
         text = getattr(sampling, field)
@@ -105,7 +105,7 @@ def _finish_truthfully() -> None:
         if req.grammar is None or (guided := guided_in(req.grammar)) is None or req.finished():
             stock(req, new_accepted_len, *others, **options)
             return
-        if cause := req.maskwire_ranks.ending_failure(guided, req.output_ids[-new_accepted_len:]):
+        if cause := guided.ranks.ending_failure(guided, req.output_ids[-new_accepted_len:]):
             status = status_of(cause)
             req.to_finish = FINISH_ABORT(f"maskwire: {cause}", status, status.phrase)
             engine_metrics().failed(cause)
