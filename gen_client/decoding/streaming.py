@@ -73,7 +73,7 @@ class DeltaReader:
         guide = transcript.guide and transcript.guide.guide
         self._reader = PartReader(guide, transcript.prefix) if guide and has_markup(guide) else None
         listed = tools_in(guide) if guide else []
-        self._markers = [marker for tools in listed for marker in tools.written_as.content_closers]
+        self._markers = [marker for tools in listed for marker in tools.content_closers]
         self._reasoning, self._content = "", ""
         self._calls: list[ToolCall] = []
 

@@ -32,3 +32,10 @@ def without_closer(text: str, closer: str) -> str:
     """The text without the closer that ends it. The closer may be cut short anywhere after its first marker."""
     kept = before_partial(text, closer)
     return kept if text[len(kept) :] == closer or MARKER.search(text, len(kept)) else text
+
+
+def closer_spellings(closer: str) -> list[str]:
+    """The ways in which a turn may end. Its last marker may be a stop token, which is allowed only where EOS is."""
+    markers = list(MARKER.finditer(closer))
+    ends = [closer, closer.rstrip(), closer[: markers[-1].start() if markers else 0]]
+    return list(dict.fromkeys([*ends, *map(str.lstrip, ends), ""]))

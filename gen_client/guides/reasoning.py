@@ -45,9 +45,10 @@ class ReasoningBlock(NamedTuple):
         if not self.close:
             return 0
         whole = self.prefix + text
-        start = whole.lstrip()[: len(self.open)]
-        if not self.is_open and start != self.open:
-            return None if self.open.startswith(start) else 0
+        # Some models show that they will not reason by a close alone.
+        start, markers = whole.lstrip(), (self.open, self.close)
+        if not self.is_open and not start.startswith(markers):
+            return None if any(marker.startswith(start) for marker in markers) else 0
         return max(len(text) - len(whole.partition(self.close)[2].lstrip()), 0)
 
 
@@ -59,7 +60,7 @@ def answer_of(text: str, block: ReasoningBlock | None, *, may_go_on: bool = Fals
     if start is None and may_go_on:
         return ""
     answer = text[start:]
-    if opening := block.answer_open:
+    if opening := block.answer_open.lstrip():
         if opening.startswith(answer.lstrip()):
             return ""
         if answer.lstrip().startswith(opening):

@@ -6,6 +6,7 @@ from typing import Any
 from gen_client.prompts.derivation import derived_format
 from gen_client.prompts.escaping import Escaper
 from gen_client.prompts.history import Message
+from gen_client.prompts.proof import prove
 from gen_client.prompts.reasoning import TurnMarkers, turn_markers
 from gen_client.prompts.template import ChatTemplate
 from gen_client.tools.formats import ToolFormat
@@ -22,7 +23,10 @@ class Conventions:
     @cached_property
     def tool_format(self) -> ToolFormat:
         """Raises GuideError if the template writes calls in a way that no format describes."""
-        return derived_format(self.template, self.markers)
+        form = derived_format(self.template, self.markers)
+        if self.template.quirks is not None:
+            prove(self, form)
+        return form
 
     def escaped(self, value: Any) -> Any:
         """For the caller's data, such as definitions of tools."""

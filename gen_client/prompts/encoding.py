@@ -80,8 +80,9 @@ class PromptEncoder:
         return not (self.is_raw(prompt) or is_token_ids(prompt))
 
     def starts_turn(self, prompt: Any) -> bool:
-        """It is a chat, and the model does not go on with a message of its own."""
-        return self.is_chat(prompt) and (isinstance(prompt, str) or prompt[-1]["role"] != "assistant")
+        """It is a chat, the model does not go on with a message of its own, and its answer needs no closer."""
+        is_new = self.is_chat(prompt) and (isinstance(prompt, str) or prompt[-1]["role"] != "assistant")
+        return is_new and not self._conventions.markers.answer_close
 
     def turn_after(self, text: str, request: TurnRequest) -> Turn:
         """For a prompt that is not rendered."""
@@ -113,7 +114,7 @@ class PromptEncoder:
         return EncodedPrompt(token_ids, turn, text, starts_answer)
 
     def _with_format(self, request: TurnRequest) -> TurnRequest:
-        guide = request.guide and with_format(request.guide, lambda: self._conventions.tool_format)
+        guide = request.guide and with_format(request.guide, lambda: self._conventions.tool_format, is_final=True)
         return replace(request, guide=guide)
 
     def _rendered(self, messages: list[Any], request: TurnRequest) -> tuple[TurnRequest, Any]:

@@ -3,11 +3,10 @@
 import re
 from typing import NamedTuple
 
-from gen_client.guides.markup import MARKER, common_end, common_start
-from gen_client.prompts.history import THOUGHT_KEYS, with_calls_as
-from gen_client.prompts.template import ANSWER, ARGUMENTS, NAMES, ChatTemplate, calling
+from gen_client.guides.markup import MARKER, common_start
+from gen_client.prompts.history import THOUGHT_KEYS, Message, with_calls_as
+from gen_client.prompts.template import ANSWER, ARGUMENTS, IDS, NAMES, THOUGHT, ChatTemplate, calling
 
-_THOUGHT = "zqthought"
 _WORD = "(?:think(?:ing)?|thought|reasoning)"
 _USUAL_MARKER = re.compile(rf"</?(?:\w+:)?{_WORD}>|\[/?{_WORD.upper()}\]|◁/?{_WORD}▷")
 
@@ -33,32 +32,56 @@ def usual_markers(text: str) -> TurnMarkers | None:
     return TurnMarkers(opening, f"{opening[0]}/{opening[1:]}")
 
 
+def before_body(turn: str) -> str:
+    """A probe turn up to its answer or its first call's name or id."""
+    return re.split(f"{ANSWER}|{NAMES[0]}|{IDS[0]}", turn)[0]
+
+
+def _probes(template: ChatTemplate, **fields: str) -> list[Message]:
+    """An answer, and a call if the template writes any."""
+    calls = [] if template.quirks is None else with_calls_as([{**calling(ARGUMENTS), **fields}], template.quirks)
+    return [{"role": "assistant", "content": ANSWER, **fields}, *calls]
+
+
+def _close(afters: list[str], leads: list[str]) -> str:
+    """From what follows the reasoning in each turn, and what starts the same turn if it has no reasoning.
+
+    What follows both before an answer and before a call closes the block. From one turn, its first marker does.
+    """
+    afters = [after.rstrip() for after in afters]
+    owns = [after.removesuffix(lead.strip()) for after, lead in zip(afters, leads, strict=True)]
+    first = MARKER.search(afters[0])
+    if len(afters) > 1:
+        return common_start(*(own if own.strip() else after for own, after in zip(owns, afters, strict=True)))
+    return owns[0] if owns[0].strip() and owns != afters else afters[0][: first.end() if first else None]
+
+
 def _rendered_markers(template: ChatTemplate) -> TurnMarkers | None:
-    thought = dict.fromkeys(THOUGHT_KEYS, _THOUGHT)
-    messages = [{"role": "assistant", "content": ANSWER, **thought}]
-    if template.quirks is not None:
-        messages += map(dict, with_calls_as([{**calling(ARGUMENTS), **thought}], template.quirks))
-    turns = [template.turn(message, template.quirks).partition(_THOUGHT) for message in messages]
+    messages = _probes(template, **dict.fromkeys(THOUGHT_KEYS, THOUGHT))
+    turns = [template.turn(message, template.quirks).partition(THOUGHT) for message in messages]
+    plain = [template.turn(message, template.quirks) for message in _probes(template)]
+    leads = [before_body(bare) for bare, turn in zip(plain, turns, strict=True) if turn[1]]
     if not (turns := [turn for turn in turns if turn[1]]):
         return None
-    # What follows both before an answer and before a call closes the block. From one turn, its first marker does.
-    afters = [re.split(f"{ANSWER}|{NAMES[0]}", after)[0] for _, _, after in turns]
-    first = MARKER.search(afters[0])
-    close = common_start(*afters) if len(afters) > 1 else afters[0][: first.end() if first else None]
+    close = _close([before_body(after) for _, _, after in turns], leads).strip()
     # The prompt may have opened the block, or an empty one.
     opening = turns[0][0].strip()
-    before = "".join(template.after_question(each, template.quirks).rpartition(_THOUGHT)[0] for each in messages)
-    if not opening and close.strip() not in template.header:
+    before = "".join(template.after_question(each, template.quirks).rpartition(THOUGHT)[0] for each in messages)
+    if not opening and close not in template.header:
         opening = template.header.removeprefix(common_start(template.header, before)).strip()
-    if not opening and (markers := list(MARKER.finditer(before))):
-        opening = before[markers[-1].start() :].strip()
-    if not (opening and close.strip()):
+    if not opening:
+        # Where sections share their markers, the last one alone would open an answer too.
+        endings = (before[marker.start() :].strip() for marker in reversed(list(MARKER.finditer(before))))
+        opening = next((ending for ending in endings if ending not in close + leads[0]), "")
+    if not (opening and close):
         return None
-    return TurnMarkers(opening, close.strip(), close_starts_turns=close.strip() in before)
+    return TurnMarkers(opening, close, close_starts_turns=close in before)
 
 
 def turn_markers(template: ChatTemplate) -> TurnMarkers:
     markers = usual_markers(template.header) or _rendered_markers(template) or usual_markers(template.source)
+    if markers is None and template.has_switch:
+        markers = _rendered_markers(template.with_thinking())
     markers = markers or TurnMarkers()
     lead, answered, ending = template.plain_turn.partition(ANSWER)
     if not answered:
@@ -68,11 +91,11 @@ def turn_markers(template: ChatTemplate) -> TurnMarkers:
         before = template.after_question({"role": "assistant", "content": ANSWER}).partition(ANSWER)[0]
         empty_rest = before.rpartition(markers.open)[2] if markers.open in before else lead
         lead = lead.rpartition(markers.close)[2]
-    ending = template.before_eos(ending)
-    if template.quirks is not None:
-        called = template.before_eos(template.turn_under(template.quirks, calling(ARGUMENTS)))
-        ending = ending.removesuffix(common_end(ending, called))
-    is_wrapped = bool(lead.strip())
+    elif lead.strip() or len(MARKER.findall(markers.close)) > 1:
+        empty_rest = markers.close
+    opening, close = lead if lead.strip() else "", template.before_eos(ending)
+    # Unless EOS ends every turn, a lone marker is the template's own end of turn, and one of the model's stop tokens.
+    is_closed = bool(opening and close.strip()) or len(MARKER.findall(close)) > (not template.ends_turns_with_eos)
     return markers._replace(
-        empty_rest=empty_rest, answer_open=lead.lstrip(), answer_close=ending.strip() if is_wrapped else ""
+        empty_rest=empty_rest.removesuffix(opening), answer_open=opening, answer_close=close if is_closed else ""
     )

@@ -1,5 +1,6 @@
 """A tokenizer's chat template, and what it does with probe turns."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -8,14 +9,14 @@ from typing import Any
 
 from gen_client.guides.markup import common_start
 from gen_client.prompts.escaping import Escaper
-from gen_client.prompts.history import RESULT_TAGS, Message, TemplateQuirks, with_calls_as
+from gen_client.prompts.history import RESULT_TAGS, THOUGHT_KEYS, Message, TemplateQuirks, with_calls_as
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary
 
 SWITCHES = ("enable_thinking", "thinking")
 """The options by which templates turn reasoning on and off."""
 _AMOUNTS = ("reasoning_effort", "thinking_budget")
 """The options by which others are told how much to reason."""
-QUESTION, ANSWER = "zqquestion", "zqanswer"
+QUESTION, ANSWER, THOUGHT = "zqquestion", "zqanswer", "zqthought"
 NAMES, KEYS, VALUES = ("zqfirst", "zqsecond"), ("zqkeya", "zqkeyb"), ("zqvaluea", "zqvalueb")
 IDS = ("zqidentaa", "zqidentbb")
 ARGUMENTS = dict(zip(KEYS, VALUES, strict=True))
@@ -58,12 +59,23 @@ class ChatTemplate:
         switches = [options[name] for name in SWITCHES if name in options]
         self.is_told_to_think = any(switches or (options.get(name) not in (None, 0, "none") for name in _AMOUNTS))
 
+    def with_thinking(self) -> "ChatTemplate":
+        return ChatTemplate(self._tokenizer, self._vocabulary, self._options | dict.fromkeys(SWITCHES, True))
+
     def apply(self, messages: list[Message], quirks: TemplateQuirks | None, **options: Any) -> Any:
         """`apply_chat_template`, for messages whose calls are as `quirks` has them."""
         if quirks is not None and quirks.content == "null":
             source = self._tokenizer.get_chat_template(options.get("chat_template"), options.get("tools"))
             options["chat_template"] = _RESTORE_NULLS + source
-        return self._tokenizer.apply_chat_template(messages, **options)
+        try:
+            return self._tokenizer.apply_chat_template(messages, **options)
+        except Exception:
+            # Some templates insist that each of the assistant's turns has reasoning, even if it is empty.
+            empty = dict.fromkeys(THOUGHT_KEYS, "")
+            filled = [{**empty, **each} if each["role"] == "assistant" else each for each in messages]
+            with contextlib.suppress(Exception):
+                return self._tokenizer.apply_chat_template(filled, **options)
+            raise
 
     def _render(self, messages: list[Message], quirks: TemplateQuirks | None = None, **options: Any) -> str:
         options = self._options | {"tools": _TOOLS, "add_generation_prompt": messages[-1] is _ASKED} | options
@@ -91,7 +103,7 @@ class ChatTemplate:
         return (_ASKED,) if self.probe(_ASKED) else ({"role": "system", "content": "Help."}, _ASKED)
 
     @cached_property
-    def _prompt(self) -> str:
+    def prompt(self) -> str:
         return self.probe(*self._question)
 
     @cached_property
@@ -99,13 +111,17 @@ class ChatTemplate:
         return self.probe(*self._question, **dict.fromkeys(SWITCHES, False))
 
     @cached_property
+    def prompt_with_thinking(self) -> str:
+        return self.probe(*self._question, **dict.fromkeys(SWITCHES, True))
+
+    @property
     def has_switch(self) -> bool:
-        return self.prompt_without_thinking != self.probe(*self._question, **dict.fromkeys(SWITCHES, True))
+        return self.prompt_without_thinking != self.prompt_with_thinking
 
     @cached_property
     def header(self) -> str:
         """What follows a question, up to the model's first token."""
-        return self._prompt.rpartition(QUESTION)[2]
+        return self.prompt.rpartition(QUESTION)[2]
 
     def after_question(self, message: Message, quirks: TemplateQuirks | None = None) -> str:
         return self.probe(*self._question, message, quirks=quirks).rpartition(QUESTION)[2]
@@ -126,8 +142,15 @@ class ChatTemplate:
         return self.turn({"role": "assistant", "content": ANSWER})
 
     @cached_property
+    def ends_turns_with_eos(self) -> bool:
+        """And not only the last turn of a chat."""
+        chat = self.probe(*self._question, {"role": "assistant", "content": ANSWER}, _ASKED)
+        between = chat.partition(ANSWER)[2].partition(QUESTION)[0]
+        return self.before_eos(between) != between
+
+    @cached_property
     def shows_tools(self) -> bool:
-        return NAMES[0] in self._prompt
+        return NAMES[0] in self.prompt
 
     @cached_property
     def takes_system(self) -> bool:

@@ -7,16 +7,26 @@ where it leaves the reasoning block, the caller's settings by whether they want 
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from gen_client.guides.base import Guide, all_parts, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Regex, Repeat, Tag, Tagged, Text
+from gen_client.guides.markup import closer_spellings
 from gen_client.guides.reasoning import Reasoned, ReasoningBlock
-from gen_client.prompts.conventions import Conventions
 from gen_client.prompts.reasoning import TurnMarkers, usual_markers
+from gen_client.prompts.template import ChatTemplate
 from gen_client.tools.guide import Tools, tools_in
 
 _GAP = Regex(r"[ \n]{0,4}")
+
+
+class Conventions(Protocol):
+    """What is known of a template before its tool format, which is proved with the turns that are fitted here."""
+
+    template: ChatTemplate
+
+    @property
+    def markers(self) -> TurnMarkers: ...
 
 
 @dataclass(frozen=True)
@@ -128,6 +138,8 @@ def fit_turn(conventions: Conventions, request: TurnRequest, prompt: str) -> Tur
     prompt = _with_room_for_reasoning(request, markers, prompt)
     is_open = _is_open(conventions, request, markers, prompt)
     block = _classified(request, markers, prompt, is_open, had_prefix)
+    if block in (_Block.ABSENT, _Block.SKIPPED) and _starts_in_answer(conventions.template, request, markers, prompt):
+        block = _Block.CLOSED
     is_told = conventions.template.is_told_to_think or _overrides_switch(conventions, request, markers, block)
     action = (_RAW_ACTIONS if request.is_raw else _CHAT_ACTIONS)[block][_wish(request, markers, is_told).value - 1]
     limit = None if isinstance(request.reasoning, bool) else request.reasoning
@@ -140,7 +152,9 @@ def fit_turn(conventions: Conventions, request: TurnRequest, prompt: str) -> Tur
         starts_inside = guide is not None and _starts_free(guide) and markers.close in _fixed_texts(guide)[0]
         return Turn(prompt, guide, ReasoningBlock(markers.open, markers.close, is_open or starts_inside, prefix))
     if action is _REASON:
-        reasoning = ReasoningBlock(markers.open, markers.close, is_open, prefix, markers.answer_open, limit)
+        reasoning = ReasoningBlock(
+            markers.open, markers.close, is_open, prefix, markers.answer_open, limit, markers.answer_close
+        )
         return Turn(prompt, _after_reasoning(guide, markers, reasoning), reasoning)
     if action is _FORBID_OPENING:
         guide = _framed(_excluding(guide or Text(), markers.open), markers, "")
@@ -169,6 +183,14 @@ def _overrides_switch(conventions: Conventions, request: TurnRequest, markers: T
     is_unclosed = block in (_Block.ABSENT, _Block.OPEN) and not (request.is_raw or request.continued)
     template = conventions.template
     return is_unclosed and not template.builds_tokens and _ends_closed(template.prompt_without_thinking, markers)
+
+
+def _starts_in_answer(template: ChatTemplate, request: TurnRequest, markers: TurnMarkers, prompt: str) -> bool:
+    """For a prompt with no open block: the template has opened the answer's section, or would have opened a block."""
+    if markers.answer_open and prompt.endswith(markers.answer_open):
+        return True
+    opens_blocks = template.prompt_with_thinking.rstrip().endswith(markers.open)
+    return opens_blocks and bool(markers.answer_close) and not request.is_raw
 
 
 def _ends_closed(prompt: str, markers: TurnMarkers) -> bool:
@@ -237,12 +259,31 @@ def _markers(conventions: Conventions, request: TurnRequest, prompt: str) -> Tur
 
 def _answering(request: TurnRequest, markers: TurnMarkers, prompt: str, guide: Guide | None) -> Turn:
     """Where the template puts a marker before an answer, the prompt gets it, unless a call may come in its place."""
-    is_unguided = guide is None and request.reasoning is None
-    if request.is_raw or request.continued or not markers.answer_open or is_unguided:
+    opening, close = markers.answer_open, markers.answer_close
+    is_inside = bool(request.continued) or prompt.endswith(opening)
+    may_call = guide is not None and bool(tools_in(guide))
+    if may_call:
+        # A prefix that starts as no message does is the answer's text.
+        start = request.prefix.lstrip()[:1]
+        leads = [opening, *(tools.written_as.lead for tools in tools_in(guide or Text()))]
+        opens = bool(start) and not any(lead.lstrip().startswith(start) for lead in leads)
+    else:
+        opens = guide is not None or request.reasoning is not None
+    if opens and not (is_inside or request.is_raw):
+        prompt, is_inside = prompt + opening, True
+    if guide is None:
+        block = ReasoningBlock("", "", False, request.prefix, "" if is_inside else opening, answer_close=close)
+        return Turn(prompt, None, block if opening or close else None)
+    if is_inside or opens:
+        guide = rewritten(guide, _inside_answer)
+        markers = markers._replace(answer_open="")
+    if request.is_raw:
         return Turn(prompt, guide)
-    if guide is None or not tools_in(guide):
-        return Turn(prompt + markers.answer_open, guide)
-    return Turn(prompt, _framed(guide, markers, ""))
+    return Turn(prompt, _framed(guide, markers, "") if markers.answer_open or close else guide)
+
+
+def _inside_answer(part: Guide) -> Guide | None:
+    return part.in_format(part.written_as.inside_answer(), is_final=True) if isinstance(part, Tools) else None
 
 
 def _after_reasoning(guide: Guide | None, markers: TurnMarkers, block: ReasoningBlock) -> Guide | None:
@@ -251,13 +292,17 @@ def _after_reasoning(guide: Guide | None, markers: TurnMarkers, block: Reasoning
     thought: Guide = Concat(Text(until=block.close, max_tokens=block.max_tokens), _GAP)
     answer = guide or Text()
     if not block.is_open:
-        thought, answer = AnyOf(Concat(_GAP, block.open, thought), ""), _excluding(answer, block.open)
+        thought = AnyOf(Concat(_GAP, block.open, thought), Concat(block.close, _GAP), "")
+        answer = _excluding(answer, block.open)
     return _framed(answer, markers, thought)
 
 
 def _framed(answer: Guide, markers: TurnMarkers, thought: Guide | str) -> Guide:
-    lead = Concat(thought, AnyOf(markers.answer_open, "")) if markers.answer_open else thought
-    return Reasoned(lead, answer, AnyOf(markers.answer_close, "") if markers.answer_close else "")
+    if isinstance(answer, Tools) and answer.written_as.is_framed:
+        return Reasoned(thought, answer, "")
+    opening, close = markers.answer_open, markers.answer_close
+    lead = Concat(thought, AnyOf(opening, opening.lstrip(), "")) if opening else thought
+    return Reasoned(lead, answer, AnyOf(*closer_spellings(close)) if close else "")
 
 
 def _starts_free(part: Guide | str) -> bool:

@@ -162,10 +162,26 @@ class ValueParser:
             except RecursionError:
                 raise InvalidOutput(_TOO_DEEP, self._text) from None
 
-        if spelling and spelling.parameters:
-            texts = ((member, self._text[member.start : member.end]) for member in self._members(source))
-            return {member.key: text if member.is_raw else parse(text) for member, text in texts}
-        return parse(self._text[source.start : source.end])
+        if spelling is None or (parameters := spelling.parameters) is None:
+            return parse(self._text[source.start : source.end])
+
+        def members(node: ParseNode, start: int) -> dict[str, object]:
+            pairs = zip(self._members(node, start), node.children, strict=True)
+            return {member.key: element(child) for member, child in pairs}
+
+        def element(node: ParseNode) -> object:
+            opening, close = parameters.delimiters(node.label)
+            text = self._text[node.start + len(opening) : node.end - len(close)]
+            if parameters.nested and node.label == "object":
+                return members(node, node.start + len(opening))
+            if parameters.nested and node.label == "array" and (node.children or not text):
+                return list(map(element, node.children))
+            return text if parameters.raw_strings and node.label in ("string", "wrapped") else parse(text)
+
+        try:
+            return members(source, source.start)
+        except RecursionError:
+            raise InvalidOutput(_TOO_DEEP, self._text) from None
 
     def _arguments(self, call: ParseNode, signature: Signature | None) -> Any:
         """As plain data, but for a Python tool's Decimals."""
@@ -191,11 +207,11 @@ class ValueParser:
         except ValueError as error:
             raise InvalidOutput(f"the call of {call.name!r} fails validation ({error})", self._text) from error
 
-    def _members(self, source: ParseNode) -> Iterator[Member]:
-        """Of arguments that are tagged parameters."""
+    def _members(self, source: ParseNode, start: int) -> Iterator[Member]:
+        """Of arguments that are tagged parameters, or of an object that is nested in them from `start` on."""
         values = ((child.label, child.start, child.end) for child in source.children)
         if isinstance(source.part, SpelledJson) and source.children:
-            yield from source.part.members(self._text, source.start, values)
+            yield from source.part.members(self._text, start, values)
 
     def check_whole(self, match: ParseNode, is_complete: bool) -> None:
         """A Repeat or Tagged that was cut keeps its completed bodies. Any other value that may be cut raises."""
@@ -219,7 +235,7 @@ class ValueParser:
         source = self._source(match)
         if isinstance(source.part, Json) and source.is_open:
             return json_fields(self._text, source.start, source.end, pointer).open_pointer
-        if source.children and source.children[-1].is_open and (members := list(self._members(source))):
+        if source.children and source.children[-1].is_open and (members := list(self._members(source, source.start))):
             return f"{pointer}/{pointer_step(members[-1].key)}"
         for inner, item in self._pointed(source, pointer):
             if item.is_open:
@@ -239,7 +255,8 @@ class ValueParser:
         if isinstance(source.part, Json):
             return json_fields(self._text, source.start, source.end, pointer).ranges
         if not self._is_list(source.part) and not isinstance(source.part, Tools):
-            members = {f"{pointer}/{pointer_step(key)}": (start, end) for key, start, end, _ in self._members(source)}
+            listed = self._members(source, source.start)
+            members = {f"{pointer}/{pointer_step(key)}": (start, end) for key, start, end in listed}
             return {pointer: (source.start, source.end), **members}
         items = ((inner, item) for inner, item in self._pointed(source, pointer) if keeps_open or not item.is_open)
         found = (self.field_ranges(item, inner, keeps_open=keeps_open) for inner, item in items)

@@ -1,6 +1,7 @@
 """Arguments that are not JSON text: how they are spelled, and how a value in that spelling is read."""
 
 import ast
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,7 +30,14 @@ class Member(NamedTuple):
     key: str
     start: int
     end: int
-    is_raw: bool
+
+
+@dataclass(frozen=True)
+class Nested:
+    """The fields of `Spelling.Nested` in guide.proto."""
+
+    item_open: str
+    item_close: str
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,12 @@ class Parameters:
     values: tuple[tuple[str, str, str], ...]
     """Each type, with what opens and what closes its values."""
     raw_strings: bool = True
+    after_key: str = ""
+    after_second_key: str = ""
+    nested: Nested | None = None
+
+    def delimiters(self, kind: object) -> tuple[str, str]:
+        return next((start, end) for name, start, end in self.values if name == kind)
 
 
 @dataclass(frozen=True)
@@ -65,20 +79,32 @@ class Spelling:
         """What ends a parameter that is a raw string. None if strings are quoted as in JSON."""
         if self.parameters is None or not self.parameters.raw_strings:
             return self.quote or None
-        close = next(close for kind, _, close in self.parameters.values if kind == "string")
+        close = self.parameters.delimiters("string")[1]
         return close.strip() or close
 
     def write(self, arguments: Mapping[str, Any]) -> str:
         if (parameters := self.parameters) is None:
             return self._text(arguments)
-        delimiters = {kind: pair for kind, *pair in parameters.values}
-        members = []
-        for key, value in arguments.items():
-            is_wrapped = isinstance(value, str) and "wrapped" in delimiters and re.search("[<&]", value)
-            start, end = delimiters["wrapped" if is_wrapped else _TYPES[type(value)]]
-            text = value if isinstance(value, str) and parameters.raw_strings else self._text(value)
-            members.append(key + start + text + end)
+        members = [
+            key
+            + parameters.after_key
+            + self._delimited(value, parameters)
+            + (parameters.after_second_key and key + parameters.after_second_key)
+            for key, value in arguments.items()
+        ]
         return parameters.open + parameters.separator.join(members) + parameters.close if members else parameters.empty
+
+    def _delimited(self, value: Any, parameters: Parameters) -> str:
+        can_wrap = any(kind == "wrapped" for kind, *_ in parameters.values)
+        is_wrapped = isinstance(value, str) and can_wrap and re.search("[<&]", value)
+        start, end = parameters.delimiters("wrapped" if is_wrapped else _TYPES[type(value)])
+        if (nested := parameters.nested) and isinstance(value, list):
+            text = "".join(nested.item_open + self._delimited(item, parameters) + nested.item_close for item in value)
+        elif nested and isinstance(value, dict):
+            text = self.write(value)
+        else:
+            text = value if isinstance(value, str) and parameters.raw_strings else self._text(value)
+        return start + text + end
 
     def _text(self, value: Any) -> str:
         if self.quote and isinstance(value, str):
@@ -92,9 +118,9 @@ class Spelling:
     def as_json(self, text: str) -> str:
         """A value that the masks allowed, other than a raw parameter. Only its strings, keys and constants change."""
         quote = re.escape(self.quote)
-        raw = rf"{quote}(?P<raw>.*?){quote}|" if quote else r"'(?P<escaped>(?:[^'\\]++|\\.)*+)'|"
+        raw = rf"{quote}(?P<raw>.*?){quote}|" if quote else r"(?P<string>'(?:[^'\\]++|\\.)*+')|"
         key = rf"(?P<key>(?!{quote})[^\s:,{{}}\[\]](?:(?!{quote})[^:,{{}}\[\]])*?)(?=\s*:)|" if quote else ""
-        return re.sub(rf"{raw}{_JSON_STRING}|{key}[\w.+-]+", _json_token, text, flags=re.DOTALL)
+        return re.sub(rf"{raw}(?P<json>{_JSON_STRING})|{key}[\w.+-]+", _json_token, text, flags=re.DOTALL)
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,19 +139,26 @@ class SpelledJson(Guide):
         """From where the engine read each value with its delimiters, and the type that has those."""
         parameters = self.spelling.parameters
         assert parameters is not None
-        delimiters = {kind: pair for kind, *pair in parameters.values}
         start += len(parameters.open)
         for kind, first, last in values:
-            opening, close = delimiters[kind]
-            is_raw = kind in ("string", "wrapped") and parameters.raw_strings
-            yield Member(text[start:first], first + len(opening), last - len(close), is_raw)
-            start = last + len(parameters.separator)
+            opening, close = parameters.delimiters(kind)
+            yield Member(text[start:first].removesuffix(parameters.after_key), first + len(opening), last - len(close))
+            after = parameters.after_second_key
+            start = text.find(after, last) + len(after) + len(parameters.separator)
 
 
 def _json_token(token: re.Match[str]) -> str:
-    if token.lastgroup == "escaped":
-        return json.dumps(ast.literal_eval(token[0]))
+    if token.lastgroup in ("string", "json"):
+        return json.dumps(_string_value(token[0]))
     return json.dumps(token[token.lastgroup]) if token.lastgroup else _CONSTANTS.get(token[0], token[0])
+
+
+def _string_value(literal: str) -> str:
+    """Of a JSON string or a Python one. Python's may hold newlines, and backslashes that start no escape."""
+    with contextlib.suppress(ValueError):
+        return str(json.loads(literal, strict=False))
+    literal = re.sub(r"""(\\[\\'"nrtxuU])|\\""", lambda found: found[1] or "\\\\", literal)
+    return str(ast.literal_eval(literal.replace("\n", "\\n")))
 
 
 def without_decimals(value: Any) -> Any:

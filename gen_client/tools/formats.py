@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gen_client.guides.markup import MARKER
@@ -12,6 +12,13 @@ from maskwire_proto.errors import GuideError
 
 SHORT_ID = "[0-9A-Za-z]{9}"
 SLOT = re.compile(r"(\{(?:name|arguments|id|index)\})")
+
+
+def trigger_of(lead: str) -> str:
+    """The start of a lead that sets it apart from prose, or "" if none does."""
+    lead = lead.strip()
+    found = MARKER.search(lead) or re.match(r"[^{\[]*.?", lead, re.DOTALL)
+    return lead[: found.end()] if found and found.end() > 2 else ""
 
 
 @dataclass(frozen=True)
@@ -30,11 +37,18 @@ class ToolFormat:
     sorts_keys: bool = False
     """The model learnt to write keys alphabetically, so `order="required"` leaves their order free."""
     turn_end: str = ""
-    """A marker that may end a turn of calls, where it is not the EOS token."""
+    """Markers that may come between the calls and EOS."""
     other_leads: tuple[str, ...] = ()
     """What models also write in the place of `lead`."""
     other_middles: tuple[str, ...] = ()
     """What they also write between `{name}` and `{arguments}`."""
+    other_joints: tuple[str, ...] = ()
+    """What they also write between one call's last slot and the next one's first."""
+    answer_open: str = ""
+    answer_close: str = ""
+    """What stands around the text of a turn that has no calls."""
+    preface: tuple[str, str] | None = None
+    """What stands before text that calls follow, and what then takes the place of `open`."""
 
     def __post_init__(self) -> None:
         if "{name}" not in self.call or self.call.count("{arguments}") != 1:
@@ -48,19 +62,26 @@ class ToolFormat:
     @property
     def trigger(self) -> str:
         """What starts calls in free text. Empty if nothing marks a call but that the turn starts with it."""
-        lead = self.lead.strip()
-        found = MARKER.search(lead) or re.match(r"[^{\[]*.?", lead, re.DOTALL)
-        trigger = lead[: found.end()] if found else ""
-        return (
-            trigger
-            if len(trigger) > 2 and all(other.lstrip().startswith(trigger) for other in self.other_leads)
-            else ""
-        )
+        trigger = trigger_of(self.lead)
+        return trigger if all(other.lstrip().startswith(trigger) for other in self.other_leads) else ""
 
     @property
-    def content_closers(self) -> list[str]:
-        """What may end a stretch of free text."""
-        return [self.trigger, self.turn_end]
+    def is_framed(self) -> bool:
+        """Text has markers of its own, and is not simply whatever comes before a call."""
+        opening, close = self.preface or ("", self.open)
+        return bool(self.answer_open or self.answer_close or opening or close.strip() != self.open.strip())
+
+    @property
+    def markers(self) -> list[str]:
+        texts = (self.open, self.separator or "", *SLOT.split(self.call), self.close, self.turn_end)
+        return MARKER.findall(" ".join([*texts, self.answer_open, self.answer_close, *(self.preface or ())]))
+
+    def inside_answer(self) -> "ToolFormat":
+        """The format of the rest of a turn whose `answer_open` is already written."""
+        if not self.answer_open:
+            return self
+        opening = self.preface[1] if self.preface else self.answer_close + (self.separator or "") + self.open
+        return replace(self, answer_open="", open=opening, other_leads=(), preface=("", opening))
 
     def write(self, calls: Sequence[Mapping[str, Any]], first_index: int = 0) -> str:
         """The text of calls in OpenAI's form, with arguments that are dicts."""
@@ -84,7 +105,11 @@ class ToolFormat:
 
 
 NAMED_FORMATS = {
-    "hermes": ToolFormat('<tool_call>\n{"name": "{name}", "arguments": {arguments}}\n</tool_call>', separator="\n"),
+    "hermes": ToolFormat(
+        '<tool_call>\n{"name": "{name}", "arguments": {arguments}}\n</tool_call>',
+        separator="\n",
+        other_joints=('}\n{"name": "',),
+    ),
     "llama3": ToolFormat(
         '{"name": "{name}", "parameters": {arguments}}',
         other_leads=(

@@ -9,10 +9,11 @@ from typing import Any, Self, cast
 
 from gen_client.guides.base import Guide, Value, all_parts, brief, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Json, KeyOrder, Regex, Repeat, Tag, Tagged, Text
+from gen_client.guides.markup import closer_spellings
 from gen_client.tools.arguments import SpelledJson, without_decimals
 from gen_client.tools.custom import INPUT, input_arguments
 from gen_client.tools.definitions import ToolChoice, ToolInput, functions_of, tool_choice
-from gen_client.tools.formats import NAMED_FORMATS, SLOT, ToolFormat
+from gen_client.tools.formats import NAMED_FORMATS, SLOT, ToolFormat, trigger_of
 from maskwire_proto.envelopes import as_parameters
 from maskwire_proto.errors import GuideError, GuideTooLarge
 from maskwire_proto.v1 import guide_pb2
@@ -61,6 +62,10 @@ class Calls(Concat[Any]):
 
     def __init__(self, trigger: str, *parts: Guide | str) -> None:
         vars(self).update(trigger=trigger, parts=parts)
+
+
+def _markup(*texts: str) -> Calls:
+    return Calls("", _one_of(*texts))
 
 
 class CallId(Regex):
@@ -135,47 +140,91 @@ class Tools(Guide[list[ToolCall]]):
     def inner(self) -> tuple[Guide | str, ...]:
         return (self.expansion,)
 
-    def in_format(self, written_as: ToolFormat) -> Self:
-        return self if written_as == self.written_as else cast(Self, changed_copy(self, written_as=written_as))
+    def in_format(self, written_as: ToolFormat, *, is_final: bool = False) -> Self:
+        """With `is_final`, a change outlasts compiling, which would otherwise go back to the client's own template."""
+        if written_as == self.written_as:
+            return self
+        return cast(Self, changed_copy(self, written_as=written_as, format=written_as if is_final else self.format))
 
     @cached_property
     def expansion(self) -> Guide:
         """The same texts, in simpler guides."""
         form, trigger = self.written_as, self.written_as.trigger
         if self.allowed.mode == "none":
-            return self._text()
+            return self._answer()
         start, *_, end = _SLOT_OR_ID_KEY.split(form.call)
         call: Guide = AnyOf(*self._calls)
-        calls = Repeat(call, separator=f"{end}{form.separator}{start}") if self.is_parallel else call
+        joint = _one_of(f"{end}{form.separator}{start}", *form.other_joints)
+        calls = Repeat(call, separator=joint) if self.is_parallel else call
         leads = [form.lead, *form.other_leads]
         close = _one_of((end + form.close).rstrip(), end + form.close)
-        turn_end = [Calls("", _one_of(form.turn_end, ""))] if form.turn_end else []
-        whole = Calls("", _one_of(*leads, *map(str.lstrip, leads)), calls, close)
+        turn_end = [_markup(*closer_spellings(form.turn_end))] if form.turn_end else []
+        whole = Concat(Calls("", _one_of(*leads, *map(str.lstrip, leads)), calls, close), *turn_end)
         if self.allowed.mode == "required":
-            return Concat(whole, *turn_end)
-        if not trigger:
-            return AnyOf(Concat(whole, *turn_end), self._text())
+            return whole
+        if form.is_framed or not trigger:
+            if form.preface is None:
+                return AnyOf(whole, self._answer())
+            opening, lead = form.preface[0], form.preface[1] + start
+            later = Calls("", _one_of(lead, lead.lstrip()), calls, close)
+            # With nothing before the name, the text must not run into it: `re` and `set(` would read as `reset(`.
+            text = self._text(ending="" if lead.strip() else r"\W")
+            return AnyOf(whole, self._answer(), Concat(_markup(opening, opening.lstrip()), text, later, *turn_end))
         rest = _one_of(*(lead.lstrip().removeprefix(trigger) for lead in leads))
         if self.is_parallel and end and not f"{form.open}{form.separator}{form.close}".strip():
             # Each call stands by itself, so text may come between them.
-            tagged = changed_copy(Tagged(Tag(trigger, Calls(trigger, rest, call, end))), excluding=self.excluding)
+            body = Repeat(call, separator=_one_of(*form.other_joints)) if form.other_joints else call
+            tagged = changed_copy(Tagged(Tag(trigger, Calls(trigger, rest, body, end))), excluding=self.excluding)
             return Concat(tagged, *turn_end) if turn_end else tagged
         before = Text(until=trigger, excluding=self.excluding)
         return AnyOf(self._text(), Concat(before, Calls(trigger, rest, calls, close), *turn_end))
 
-    def _text(self) -> Guide:
+    def _answer(self) -> Guide:
+        """A turn without calls."""
+        opening, close = self.written_as.answer_open, self.written_as.answer_close
+        if not (opening or close):
+            return self._text()
+        return Concat(_markup(opening, opening.lstrip()), self._text(), _markup(*closer_spellings(close)))
+
+    def _text(self, ending: str = "") -> Guide:
         """Text that is no call. Where nothing marks a call, it does not start as one does."""
         form = self.written_as
-        if not self._inputs:
-            return Text(excluding=self.excluding)
-        if form.trigger:
-            return Text(excluding=[form.trigger, *self.excluding])
-        leads = [lead.strip() for lead in (form.lead, *form.other_leads)]
+        excluded = [*self._triggers, *(form.markers if form.is_framed else ())]
+        leads = [lead.lstrip() for lead in (form.lead, *form.other_leads) if self._inputs]
+        opening = form.answer_open.lstrip()
+        leads = [lead.removeprefix(opening).strip() for lead in leads if lead.startswith(opening)]
+        leads = [lead for lead in leads if not any(text in lead for text in excluded)]
+        if not (leads or ending):
+            return Text(excluding=list(dict.fromkeys([*excluded, *self.excluding])))
         starts = [lead[0] if lead[0] in "{[" else lead for lead in leads if lead]
-        if not all(leads):
-            after = form.call.partition("{name}")[2].replace("{arguments}", "" if form.spelling else "{")[:1]
-            starts += [tool["function"]["name"] + after for tool in self.definitions]
-        return Regex(rf"(?s)(?!\s*(?:{'|'.join(map(re.escape, [*starts, *self.excluding]))})).*")
+        starts += [] if all(leads) else self._call_starts("")
+        not_first = "|".join(map(re.escape, [*starts, *self.excluding]))
+        nowhere = "|".join(map(re.escape, excluded))
+        refusals = (not_first and rf"(?!\s*(?:{not_first}))") + (nowhere and f"(?!.*(?:{nowhere}))")
+        return Regex(f"(?s){refusals}.*{ending}")
+
+    def _call_starts(self, lead: str) -> list[str]:
+        """The lead with each tool's name, and the character after that."""
+        form = self.written_as
+        after = form.call.partition("{name}")[2].replace("{arguments}", "" if form.spelling else "{")[:1]
+        return [lead + form.spelled(name) + after for name, _ in self._inputs]
+
+    @cached_property
+    def _triggers(self) -> list[str]:
+        """What free text cannot hold, since it starts a call there."""
+        form = self.written_as
+        if not self._inputs:
+            return []
+        if form.preface is None:
+            return [form.trigger] if form.trigger and not form.answer_open else []
+        lead = (form.preface[1] + SLOT.split(form.call)[0]).lstrip()
+        return [trigger] if (trigger := trigger_of(lead)) else self._call_starts(lead)
+
+    @property
+    def content_closers(self) -> list[str]:
+        """What may end a stretch of free text."""
+        form = self.written_as
+        return [*self._triggers, form.turn_end, form.answer_close.lstrip(), form.preface[1] if form.preface else ""]
 
     @cached_property
     def _calls(self) -> list[Call]:
@@ -216,13 +265,13 @@ class Tools(Guide[list[ToolCall]]):
         return Call(name, takes, *parts)
 
 
-def with_format(guide: Guide[Value], derive: Callable[[], ToolFormat]) -> Guide[Value]:
+def with_format(guide: Guide[Value], derive: Callable[[], ToolFormat], *, is_final: bool = False) -> Guide[Value]:
     """Each Tools in the guide that names no format takes this one."""
 
     def change(part: Guide) -> Guide | None:
         if not isinstance(part, Tools):
             return None
-        return part if part.format is not None or not part._inputs else part.in_format(derive())
+        return part if part.format is not None or not part._inputs else part.in_format(derive(), is_final=is_final)
 
     return rewritten(guide, change)
 

@@ -175,3 +175,15 @@ def test_extra_keys_opens_the_parameters_of_a_tool_that_names_none(extra_keys):
     matcher = CLIENT.compile(Json(tool, extra_keys=extra_keys)).matcher()
     matcher.advance(ord("{"))
     assert (ord('"') in matcher.allowed_tokens()) == extra_keys
+
+
+def test_a_bare_string_cannot_hold_the_end_of_its_tag():
+    content = {"type": "json_schema", "json_schema": STRING, "style": "qwen_xml"}
+    guide = StructuralTag({"format": {"type": "tag", "begin": "<f>", "content": content, "end": "</f>"}})
+    assert [accepts(guide, text) for text in ("<f>a</g></f>", "<f>a</f>b</f>")] == [True, False]
+
+
+@pytest.mark.parametrize("inner", [_object(c=NO_LEVEL) | {"required": ["c"]}, {"$ref": "#/$defs/b"}])
+def test_one_cause_gives_one_warning(inner):
+    definitions = {"$defs": {"b": _object(c=NO_LEVEL) | {"required": ["c"]}}} if "$ref" in inner else {}
+    assert _warned(Json(definitions | _object(b=inner))) == ["at #/properties/b"]

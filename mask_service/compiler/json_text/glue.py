@@ -48,7 +48,8 @@ class Glue:
         """One of `keys`, or any key, but none of `members`. The engine keeps those out of a JSON string."""
         return scalars.ANY_KEY if keys is None else program.lexeme(keys, quotes=1, is_terse=is_terse)
 
-    def member_value(self, name: str, value: Node) -> Node:
+    def member_value(self, name: str | None, value: Node) -> Node:
+        """`name` is None for a key that the schema does not name."""
         return value
 
     def distinct_arrays(self, strings: Counted, others: Counted, least: int, most: int | None) -> list[Node]:

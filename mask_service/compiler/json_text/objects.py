@@ -133,7 +133,7 @@ class ObjectWriter:
                 term = both(term, value)
             if term == FALSE or (key := self._glue.other_key(None, [*shape.members])) is program.DEAD:
                 return []
-            return [Unnamed(key, self._node_of(term), 0)]
+            return [Unnamed(key, self._glue.member_value(None, self._node_of(term)), 0)]
         unnamed = []
         names = [shape.names, *(witness.name for witness in shape.witnesses)]
         is_terse = (
@@ -143,7 +143,8 @@ class ObjectWriter:
         )
         for keys, term, witnesses in key_classes(shape, self._form, self._limits):
             if (key := self._glue.other_key(keys, [*shape.members], is_terse)) is not program.DEAD:
-                unnamed += [Unnamed(key, self._node_of(v), marks) for v, marks in self._marked(shape, term, witnesses)]
+                for value, marks in self._marked(shape, term, witnesses):
+                    unnamed.append(Unnamed(key, self._glue.member_value(None, self._node_of(value)), marks))
         return unnamed
 
     def _marked(self, shape: ObjectShape, term: Term, provable: tuple[int, ...]) -> Iterator[tuple[Term, int]]:

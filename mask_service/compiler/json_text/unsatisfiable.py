@@ -55,6 +55,11 @@ def with_warnings(
     return program.choice([root, *map(program.warning, texts)]) if texts else root
 
 
+def _requires(parent: Atom, name: str) -> bool:
+    names = parent.origin.get("required") if isinstance(parent.origin, dict) else None
+    return isinstance(names, list) and name in names
+
+
 class _Explainer:
     def __init__(self, form: NormalForm, writer: ValueWriter) -> None:
         self._form = form
@@ -86,12 +91,19 @@ class _Explainer:
                 if objects and not any(name in alive[keys] for keys in objects):
                     term = document.term(listed[name], parent, "properties", name)
                     entries.setdefault((name, objects[0]), []).append((parent, term))
-        for (name, _), found in entries.items():
+        causes: set[str | None] = set()
+        required = {key for key, found in entries.items() if any(_requires(parent, key[0]) for parent, _ in found)}
+        for key in sorted(entries, key=required.__contains__):
+            name, found = key[0], entries[key]
             if any(term == FALSE or (term and term[0].keywords.get("not") in ({}, True)) for _, term in found):
                 continue
             parent, term = next((entry for entry in found if self._is_dead(entry[1])), (found[-1][0], TRUE))
             place = document.error("its object's subschemas together allow it no value", parent, "properties", name)
             cause = self.explain(term) if term else place
+            # An optional object that needs this property has already been named for the same cause.
+            if cause.pointer in causes and key in required:
+                continue
+            causes.add(cause.pointer)
             reason = cause.reason if cause.pointer == place.pointer else cause
             yield GuideError(f"the property {shown(name)} is never written: {reason}", place.pointer)
 

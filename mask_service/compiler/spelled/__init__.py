@@ -1,6 +1,7 @@
 """Writes a schema's shapes as models write a tool's arguments, where that is not JSON. guide.proto has the fields."""
 
 import itertools
+from collections.abc import Sequence
 
 from mask_service.automata.budget import unpaid
 from mask_service.automata.memo import SCHEMA_CACHE_BYTES, memoised
@@ -12,6 +13,7 @@ from mask_service.compiler.json_text.unsatisfiable import explain, with_warnings
 from mask_service.compiler.json_text.values import ValueWriter
 from mask_service.compiler.pieces import Piece
 from mask_service.compiler.schema.document import Document
+from mask_service.compiler.spelled.arrays import NotationWriter
 from mask_service.compiler.spelled.exclusions import Exclusions, NarrowedForm
 from mask_service.compiler.spelled.notations import ExcludingGlue, PythonGlue, QuotedGlue
 from mask_service.compiler.spelled.parameters import ParameterWriter
@@ -20,8 +22,11 @@ from maskwire_proto.errors import GuideError
 from maskwire_proto.v1 import guide_pb2
 
 
-def spelled_part(options: JsonOptions, spelling: guide_pb2.Spelling, marks: bool, limits: Limits) -> Piece:
-    return _remembered((options, spelling.SerializeToString(deterministic=True), marks), limits)[0]
+def spelled_part(
+    options: JsonOptions, spelling: guide_pb2.Spelling, marks: bool, limits: Limits, ends: Sequence[str] = ()
+) -> Piece:
+    """`ends` close the tag around the value, so a string without delimiters of its own cannot hold them."""
+    return _remembered((options, spelling.SerializeToString(deterministic=True), marks, tuple(ends)), limits)[0]
 
 
 def _bytes_of(part: tuple[Piece, int]) -> int:
@@ -29,17 +34,20 @@ def _bytes_of(part: tuple[Piece, int]) -> int:
 
 
 @memoised(_bytes_of, SCHEMA_CACHE_BYTES)
-def _remembered(key: tuple[JsonOptions, bytes, bool], limits: Limits) -> tuple[Piece, int]:
-    options, spelling, marks = key
+def _remembered(key: tuple[JsonOptions, bytes, bool, tuple[str, ...]], limits: Limits) -> tuple[Piece, int]:
+    options, spelling, marks, ends = key
     document = Document(options.schema, limits, options.extra_keys)
     options = with_guidance(options, document)
-    notations, exclusions = _notations((spelling, options.whitespace), limits)
+    json, notations, exclusions = _notations((spelling, options.whitespace), limits)
     form = NarrowedForm(document, exclusions, limits)
-    writers = [ValueWriter(form, glue, options.order, options.extra_keys, limits) for glue in notations]
+    message = guide_pb2.Spelling.FromString(spelling)
+    # A strict spelling is read by someone else's parser, which may know no JSON.
+    as_json = None if message.strict else ValueWriter(form, json, options.order, options.extra_keys, limits)
+    writers: list[ValueWriter] = [NotationWriter(form, glue, options, as_json, limits) for glue in notations]
     written = [writer.objects.written for writer in writers]
-    if guide_pb2.Spelling.FromString(spelling).HasField("parameters"):
-        parameters = ParameterWriter(form, options, spelling, writers, marks, limits)
-        piece = parameters.whole()
+    if message.HasField("parameters"):
+        parameters = ParameterWriter(form, options, spelling, writers, as_json, marks, limits)
+        piece = parameters.whole(ends)
         written.append(parameters.objects.written)
     else:
         piece = Piece(program.choice(each.whole(document.root_term) for each in writers))
@@ -58,18 +66,18 @@ def _remembered(key: tuple[JsonOptions, bytes, bool], limits: Limits) -> tuple[P
 
 
 @unpaid
-def _bytes_of_notations(found: tuple[list[Glue], Exclusions]) -> int:
-    return sum(program.bytes_held(program.encode(glue.any_value)) for glue in found[0])
+def _bytes_of_notations(found: tuple[Glue, list[Glue], Exclusions]) -> int:
+    return sum(program.bytes_held(program.encode(glue.any_value)) for glue in found[1])
 
 
 @memoised(_bytes_of_notations)
-def _notations(key: tuple[bytes, str | None], limits: Limits) -> tuple[list[Glue], Exclusions]:
+def _notations(key: tuple[bytes, str | None], limits: Limits) -> tuple[Glue, list[Glue], Exclusions]:
     spelling, json = guide_pb2.Spelling.FromString(key[0]), glue_for(key[1], limits)
     exclusions = Exclusions(spelling.excluding, limits)
     if spelling.quote and spelling.python:
         raise GuideError("a spelling takes `quote` or `python`, and not both")
-    if spelling.quote:
-        return [QuotedGlue(spelling.quote, json.gap, exclusions, limits, spelling.strict)], exclusions
     if exclusions.texts:
         json = ExcludingGlue(json.gap, exclusions, limits)
-    return [json, PythonGlue(json.gap, exclusions, limits)] if spelling.python else [json], exclusions
+    if spelling.quote:
+        return json, [QuotedGlue(spelling.quote, json.gap, exclusions, limits, spelling.strict)], exclusions
+    return json, [json, PythonGlue(json.gap, exclusions, limits)] if spelling.python else [json], exclusions

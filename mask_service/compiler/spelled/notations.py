@@ -17,6 +17,8 @@ IDENTIFIER = "[a-zA-Z_][a-zA-Z0-9_]*"
 _BARE_KEY = r"""[^\s:,{}\[\]"']([^\n:,{}\[\]"']*[^\s:,{}\[\]"'])?"""
 _ESCAPE = r"""\\([\\'"nrt]|(x|u(?!d[89a-f])[0-9a-f]{2}|U00(0[1-9a-f]|10)[0-9a-f]{2})[0-9a-f]{2})"""
 _NO_ESCAPE = r"[^'\\\x00-\x1f]"
+_UNESCAPED = r"""[\t\n]|\\[^\\'"/abfnrtuvxNU0-7\x00-\x1f]"""
+"""What templates that escape nothing write in a string, and that cannot be taken for an escape."""
 
 
 @constant
@@ -122,11 +124,14 @@ class PythonGlue(QuotedGlue):
         union = self._exclusions.narrowed(union)
         constants = program.words(_PYTHON_CONSTANTS[text] for text in scalars.constant_texts(union.constants))
         # An escape is several characters of text and one of the value, so only a string with no condition takes any.
-        if ANY_STRING in union.strings:
-            text = program.lexeme(Counted(_language(f"({_NO_ESCAPE}|{_ESCAPE})*")))
-        else:
-            text = raw_strings(union.strings, self._strings, self._limits)
-        return [*Glue.scalar_nodes(self, union._replace(constants=0)), constants, self._quoted(text)]
+        nodes = [*Glue.scalar_nodes(self, union._replace(constants=0)), constants]
+        if ANY_STRING not in union.strings:
+            return [*nodes, self._quoted(raw_strings(union.strings, self._strings, self._limits))]
+        for quote in "'\"":
+            text = _language(rf"([^{quote}\\\x00-\x1f]|{_ESCAPE}|{_UNESCAPED})*")
+            mark = pieces.literal(quote).node
+            nodes.append(program.sequence([mark, program.lexeme(Counted(text)), mark]))
+        return nodes
 
     def key_spellings(self, name: str) -> list[bytes]:
         if not self._exclusions.allowed.accepts(name):

@@ -13,7 +13,6 @@ from mask_service.automata import Automaton, Counted, python_regex
 from mask_service.automata.memo import memoised
 from mask_service.compiler import free_text, pieces, program
 from mask_service.compiler.json_text import JsonOptions
-from mask_service.compiler.json_text.arrays import ArrayWriter
 from mask_service.compiler.json_text.glue import Glue, glue_for
 from mask_service.compiler.json_text.objects import ObjectWriter
 from mask_service.compiler.json_text.scalars import string_language
@@ -22,8 +21,9 @@ from mask_service.compiler.marks import marked
 from mask_service.compiler.pieces import Piece
 from mask_service.compiler.program import Node, RepeatState
 from mask_service.compiler.schema.normal_form import NormalForm
-from mask_service.compiler.schema.shapes import BOOLEANS, NULL, Shapes
+from mask_service.compiler.schema.shapes import BOOLEANS, NULL, ArrayShape, Shapes
 from mask_service.compiler.schema.terms import TRUE, Term
+from mask_service.compiler.spelled.arrays import ArraysOrJson
 from mask_service.compiler.spelled.notations import IDENTIFIER, bare_keys, raw_strings, within
 from mask_service.limits import Limits
 from maskwire_proto.errors import GuideError
@@ -37,7 +37,7 @@ _GLUE_BYTES = 16_384
 class _ParameterGlue(Glue):
     def __init__(self, spelling: guide_pb2.Spelling, whitespace: str | None, limits: Limits) -> None:
         parameters = self.parameters = spelling.parameters
-        values = parameters.values
+        values, self._is_strict = parameters.values, spelling.strict
         if set(values) - {"wrapped", "padded"} != set(_TYPES) or not all(values[name].open for name in values):
             raise GuideError(f"parameters need delimiters with an `open` for each of {', '.join(_TYPES)}")
         self._limits, self._gap = limits, pieces.language(Counted(glue_for(whitespace, limits).gap))
@@ -76,13 +76,15 @@ class _ParameterGlue(Glue):
 
     def other_key(self, keys: Counted | None, members: Sequence[str], is_terse: bool = False) -> Node:
         # Nothing could make the second key repeat a first one that the schema does not name.
-        if self.parameters.after_second_key:
+        if self.parameters.after_second_key and self._is_strict:
             return program.DEAD
         return program.lexeme(bare_keys(keys, members, self._keys, self._limits))
 
-    def member_value(self, name: str, value: Node) -> Node:
-        after = self.parameters.after_second_key
-        return program.sequence([value, pieces.literal(name + after).node]) if after else value
+    def member_value(self, name: str | None, value: Node) -> Node:
+        if not (after := self.parameters.after_second_key):
+            return value
+        key = [program.lexeme(Counted(self._keys))] if name is None else []
+        return program.sequence([value, *key, pieces.literal((name or "") + after).node])
 
     def item(self, value: Node) -> Node:
         return program.sequence([self._item[0].node, value, self._item[1].node])
@@ -93,7 +95,8 @@ class _ParameterGlue(Glue):
         return program.sequence([program.repeat(states, max(least, 1), most, None), self._close])
 
     def distinct_arrays(self, strings: Counted, others: Counted, least: int, most: int | None) -> list[Node]:
-        if len({(one.open, one.close) for one in map(self.parameters.values.__getitem__, _TYPES[:3])}) > 1:
+        delimiters = {(one.open, one.close) for one in map(self.parameters.values.__getitem__, _TYPES[:3])}
+        if len(delimiters) > 1 and not others.is_empty:
             raise GuideError("`uniqueItems` in nested parameters needs null, Booleans and numbers to share delimiters")
         filled = self.raw_texts["string"].with_lengths(1, None, self._limits.max_automaton_states)
         scalars = python_regex(r"[^\[{].*", self._limits).automaton
@@ -129,6 +132,7 @@ class ParameterWriter:
         options: JsonOptions,
         spelling: bytes,
         writers: list[ValueWriter],
+        as_json: ValueWriter | None,
         marks: bool,
         limits: Limits,
     ) -> None:
@@ -136,7 +140,7 @@ class ParameterWriter:
         self._form, self._writers, self._marks, self._limits = form, writers, marks, limits
         parameters, value = glue.parameters, functools.cache(self._value)
         self.objects = ObjectWriter(form, glue, value, options.order, options.extra_keys, limits)
-        self._arrays = ArrayWriter(form, glue, lambda term: glue.item(value(term)), limits)
+        self._arrays = ArraysOrJson(form, glue, lambda term: glue.item(value(term)), as_json, limits)
         self._pending: list[tuple[Node, Shapes]] = []
         self._nested = _CONTAINERS if parameters.HasField("nested") else ()
         self._types: dict[tuple[str, str], list[str]] = {}
@@ -144,11 +148,11 @@ class ParameterWriter:
             if name not in self._nested:
                 self._types.setdefault((parameters.values[name].open, parameters.values[name].close), []).append(name)
 
-    def whole(self) -> Piece:
+    def whole(self, ends: Sequence[str]) -> Piece:
         term = self._form.document.root_term
         shapes = self._form.shapes(term)
         if not (objects := shapes.objects):
-            return self._bare(term, shapes)
+            return self._bare(term, shapes, ends)
 
         def without_empty() -> Node:
             return self._finished(self.objects.nodes([shape._replace(least=max(shape.least, 1)) for shape in objects]))
@@ -157,12 +161,14 @@ class ParameterWriter:
         may_be_empty = is_bare and not all(shape.required or shape.least for shape in objects)
         return Piece(self._finished(self.objects.nodes(objects)), without_empty if may_be_empty else None)
 
-    def _bare(self, term: Term, shapes: Shapes) -> Piece:
+    def _bare(self, term: Term, shapes: Shapes, ends: Sequence[str]) -> Piece:
         """A value that is no object has no parameters. It is written as inside one, without the delimiters."""
         allowed = self._glue.raw_texts.get("string")
         others = shapes._replace(strings=()) if allowed else shapes
         options = [Piece(writer.narrowed(term, others)) for writer in self._writers]
         if allowed:
+            for end in ends:
+                allowed = allowed.intersect(free_text.closed_by(end, self._limits), self._limits.max_automaton_states)
             languages = (string_language(shape, self._limits) for shape in shapes.strings)
             options += (pieces.language(within(language, allowed, self._limits)) for language in languages)
         return pieces.any_of(options)
@@ -170,9 +176,16 @@ class ParameterWriter:
     def _finished(self, options: list[Node]) -> Node:
         while self._pending:
             node, shapes = self._pending.pop()
-            arrays = [option for shape in shapes.arrays for option in self._arrays.nodes(shape)]
+            arrays = [option for shape in shapes.arrays for option in self._array(shape)]
             node.become(program.choice([*arrays, *self.objects.nodes(shapes.objects)]))
         return program.choice(options)
+
+    def _array(self, shape: ArrayShape) -> list[Node]:
+        """Unique items are compared without their delimiters, so a reading, which needs those, skips the comparison."""
+        if self._marks and shape.unique:
+            shape = shape._replace(unique=None)
+            return [*self._arrays.nodes(shape), *self._arrays.as_json(shape)]
+        return self._arrays.nodes(shape)
 
     def _value(self, term: Term) -> Node:
         shapes, options, values = self._form.shapes(term), [], self._glue.parameters.values

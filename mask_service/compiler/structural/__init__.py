@@ -79,9 +79,10 @@ class _FormatCompiler:
             case "grammar":
                 return self._grammars.piece(given["grammar"], "lark" if given["syntax"] == "lark" else "gbnf")
             case "json_schema":
-                return self._schema(given)
+                return self._schema(given, around)
             case "qwen_xml_parameter":
-                return self._schema(schema_format(given["json_schema"], "qwen_xml", f"{given.pointer}/json_schema"))
+                inner = schema_format(given["json_schema"], "qwen_xml", f"{given.pointer}/json_schema")
+                return self._schema(inner, around)
             case "any_text":
                 excluded = [*given["excludes"], *around.texts]
                 return free_text.text(None, given["max_tokens"], excluded, self._limits, given["max_chars"])
@@ -122,7 +123,7 @@ class _FormatCompiler:
         free = _free_tokens([*(trigger for trigger, _ in rules), *given["exclude_tokens"], *around.tokens])
         return free_text.among(free, call, given["loop"])
 
-    def _schema(self, given: TagFormat) -> Piece:
+    def _schema(self, given: TagFormat, around: _Around) -> Piece:
         if given["style"] not in STYLES:
             raise GuideError(f"`style` must be one of {', '.join(STYLES)}, not {given['style']!r}")
         most, schema = given["max_whitespace_cnt"], given["json_schema"]
@@ -137,7 +138,7 @@ class _FormatCompiler:
                 return Piece(json_part(options, self._limits))
             spelling = guide_pb2.Spelling(excluding=given["excludes"])
             spelling.MergeFrom(STYLES[given["style"]])
-            return spelled_part(options, spelling, False, self._limits)
+            return spelled_part(options, spelling, False, self._limits, around.texts)
         except GuideError as error:
             place = given.values.get("at", f"{given.pointer}/json_schema")
             raise type(error)(error.reason, place + (error.pointer or "")) from None

@@ -24,7 +24,7 @@ def steer(make_tiny_model):
     """Generates with a model that wants to write `text`, and returns the result and the prompt."""
     from gen_client import generate  # It needs torch, which the newest Python may lack.
 
-    model = make_tiny_model(vocab_size=49160, hidden_size=8, num_hidden_layers=1)
+    model = make_tiny_model(vocab_size=49184, hidden_size=8, num_hidden_layers=1)
 
     def run(client, text, chat="Go on.", call=generate, **options):
         wanted, seen = [*client.tokenizer.encode(text), client.tokenizer.eos_token_id], []

@@ -65,5 +65,6 @@ TEMPLATES = {
         + looped("<|f|>{{ f.name + '\\n' + f.arguments }}<|g|>", "\n")
         + "{{ '<|done|>' if each[1:] }}{% endif %}"
     ).replace("{{ m.content }}", "{{ m.content or '' }}"),
+    "key twice": chat(looped("<use {{ f.name }}>" + members("<{{ k }}>" + RAW + "</{{ k }}>") + "</use>")),
     "quoted": QUOTING + chat(looped("<|c>{{ f.name }}{{ q(f.arguments) }}<c|>")),
 }

@@ -5,7 +5,7 @@ import random
 import jsonschema
 import pytest
 
-from client.tools.templates import JSON, RAW, TAGGED, TEMPLATES, chat, looped, members
+from client.tools.templates import JSON, TAGGED, TEMPLATES, chat, looped, members
 from gen_client import GuideError, InvalidOutput, MaskClient, TokenRejected, ToolCall, Tools, Vocabulary
 from gen_client.prompts.history import with_calls_as
 from gen_client.results.parts import PartReader
@@ -98,7 +98,6 @@ def test_random_walks_are_valid_and_render_back(chat_client, name):
     "calls",
     [
         looped("<use>" + JSON + "</use>{{ c.type }}"),
-        looped("<use {{ f.name }}>" + members("<{{ k }}>" + RAW + "</{{ k }}>") + "</use>"),
         looped("<use {{ f.name }}>" + members("<arg {{ k }}>{{ v | e }}</arg>") + "</use>"),
         looped("{{ f.name }}(" + members("{{ k }}={{ v }}", ", ") + ")"),
     ],
