@@ -12,15 +12,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gen_client.cli.schema_file import named_schema, named_type
+from gen_client.cli.schema_file import named_schema, named_tools, named_type
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.guides.base import Guide
 from gen_client.guides.grammar import Grammar
-from gen_client.guides.kinds import Json, Regex
+from gen_client.guides.kinds import Choice, Json, Regex
 from gen_client.matcher import Matcher
 from gen_client.prompts.file import decoded
 from gen_client.server.limits import ServerLimits
 from gen_client.tokens.vocabulary import Tokenizer, byte_vocabulary
+from gen_client.tools.guide import Tools
 from maskwire_proto.errors import GuideError, GuideWarning, MaskError, TokenRejected
 
 
@@ -54,6 +55,13 @@ def _parser() -> argparse.ArgumentParser:
     prompts.add_argument("--prompts", metavar="FILE", help="JSON Lines, CSV or a prompt a line; - is standard input")
     generate.add_argument(
         "--prompts-format", choices=["jsonl", "csv", "lines"], help="default: by the file's suffix or its first line"
+    )
+    generate.add_argument("--template", metavar="TEXT", help="makes each prompt from columns, as in 'Sum up: {text}'")
+    generate.add_argument(
+        "--output", type=Path, metavar="FILE", help="write the results here, and go on from those that it holds"
+    )
+    generate.add_argument(
+        "--reasoning", type=_reasoning, metavar="on|off|N", help="let the model reason first, for at most N tokens"
     )
     generate.add_argument("--stop", action="append", default=[], metavar="REGEX", help="end at a match; repeatable")
     generate.add_argument("--spans", action="append", default=[], metavar="REGEX", help="report matches; repeatable")
@@ -146,6 +154,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _reasoning(text: str) -> bool | int:
+    if not (text in ("on", "off") or text.isdecimal()):
+        raise argparse.ArgumentTypeError(f"expected on, off or a number of tokens, not {text!r}")
+    return int(text) if text.isdecimal() else text == "on"
+
+
 def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
@@ -159,6 +173,9 @@ def _add_guide_options(parser: argparse.ArgumentParser, required: bool) -> Any:
     kind.add_argument("--type", metavar="MODULE:CLASS", help="a Pydantic model, a dataclass or another type")
     kind.add_argument("--regex", metavar="PATTERN", help="a Python regex for the whole text")
     kind.add_argument("--grammar", type=Path, metavar="FILE", help="a grammar in GBNF or Lark")
+    kind.add_argument("--choice", action="append", metavar="TEXT", help="one of the options; give it once for each")
+    kind.add_argument("--tools", metavar="FILE", help="a list of tools' definitions, in JSON or YAML")
+    parser.add_argument("--tool-choice", metavar="CHOICE", help="auto, required, none or a tool's name; default: auto")
     parser.add_argument("--start", metavar="RULE", help="the grammar's first rule; default: root or start")
     _add_json_options(parser)
     return kind
@@ -175,12 +192,22 @@ def _add_json_options(parser: argparse.ArgumentParser) -> None:
 def _guide(args: argparse.Namespace) -> Guide | None:
     if args.start is not None and args.grammar is None:
         raise ValueError("--start goes with --grammar")
+    if args.tools is not None:
+        if args.whitespace is not None:
+            raise ValueError("--whitespace does not go with --tools")
+        return Tools(named_tools(args.tools), choice=args.tool_choice, order=args.order, extra_keys=args.extra_keys)
+    if args.tool_choice is not None:
+        raise ValueError("--tool-choice goes with --tools")
     if args.schema is not None or args.type is not None:
         return _json(named_schema(args.schema) if args.type is None else named_type(args.type), args)
     if args.whitespace is not None or args.order != "required" or args.extra_keys:
         raise ValueError("--whitespace, --order and --extra-keys go with --schema or --type")
     if args.grammar is not None:
         return _grammar(args.grammar, args.start)
+    if args.choice is not None:
+        if len(args.choice) < 2:
+            raise ValueError("give --choice once for each option, as in --choice yes --choice no")
+        return Choice(args.choice)
     return None if args.regex is None else Regex(args.regex)
 
 

@@ -52,6 +52,15 @@ def named_schema(name: str) -> Any:
         raise GuideTooLarge("the schema is nested too deeply") from None
 
 
+def named_tools(file: str) -> Any:
+    """The definitions in a file, for `Tools`."""
+    data = Path(file).read_bytes()
+    try:
+        return _yaml(data) if file.lower().endswith((".yaml", ".yml")) else json.loads(data, parse_float=exact_float)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise GuideError(f"{file} is not JSON: {error}") from None
+
+
 class _JsonValues(SafeConstructor):
     """JSON has no dates, so 2025-01-31 stays a string."""
 

@@ -72,6 +72,11 @@ class Job:
         self._processors = list(self._kwargs.pop("logits_processor", None) or ())
         self._criteria = list(self._kwargs.pop("stopping_criteria", None) or ())
 
+    def skip_seeds(self, count: int) -> None:
+        """As if that many sequences had been generated, so that a job that goes on samples as a whole one would."""
+        for _ in range(count):
+            self._seeds.next_generator(self._model.device)
+
     def request(self, prompt: Prompt, guide: CompiledGuide | None, prefix: str) -> PreparedPrompt:
         request = self._preparer.prepare(prompt, guide, prefix)
         if request.guide is not None:

@@ -1,19 +1,23 @@
-"""Reads prompts from JSON Lines, CSV or plain lines."""
+"""Reads prompts from JSON Lines, CSV or plain lines, and fills a template from their columns."""
 
 import csv
 import io
 import json
 import re
+import string
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gen_client.prompts.encoding import Prompt, listed_prompts
 
 PromptFormat = Literal["jsonl", "csv", "lines"]
-_COLUMNS = ("prompt", "system", "id")
-_KEYS = ("messages", *_COLUMNS)
+_OWN_KEYS = ("messages", "prompt", "system", "id")
+_REQUEST_KEYS = {"max_tokens", "max_new_tokens", "max_completion_tokens", "temperature", "top_p", "stop", "seed"}
+_REQUEST_KEYS |= {"tools", "tool_choice", "response_format"}
+"""Beside a prompt in JSON, these are meant as options, so passing them through would ignore them in silence."""
+_EMPTY = "the prompt is empty"
 _JSON_LINE = re.compile(r'\s*(?:"(?:[^"\\\n]|\\.)*"[ \t]*$|(?:\[\s*)?\{\s*"|\[\s*")', re.MULTILINE)
 
 
@@ -26,6 +30,38 @@ class PromptLine:
     """The line's own "id", if it has one."""
     error: str | None = None
     """Why the line has no prompt."""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """The line's other keys or cells."""
+
+
+class _Template:
+    """Text with `{column}` fields. Names match in any case, and a cell's own braces stay text."""
+
+    def __init__(self, text: str) -> None:
+        advice = "write a column as {name}, and a brace of its own twice"
+        try:
+            self._parts = list(string.Formatter().parse(text))
+        except ValueError as error:
+            raise ValueError(f"the template cannot be read ({error}): {advice}") from None
+        fields = [(name, spec or conversion) for _, name, spec, conversion in self._parts if name is not None]
+        if not fields or any(more or not name.strip() for name, more in fields):
+            raise ValueError(f"the template must name columns, and nothing else in braces: {advice}")
+        self.names = list(dict.fromkeys(_folded(name) for name, _ in fields))
+
+    def filled(self, record: dict[str, Any]) -> str:
+        cells = {_folded(key): "" if value is None else value for key, value in record.items()}
+        if missing := [name for name in self.names if name not in cells]:
+            raise ValueError(f"the template names {missing[0]!r}, which the line lacks")
+        texts = {
+            key: cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False) for key, cell in cells.items()
+        }
+        if not any(texts[name].strip() for name in self.names):
+            raise ValueError(_EMPTY)
+        return "".join(text + (texts[_folded(name)] if name else "") for text, name, _, _ in self._parts)
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.casefold().split())
 
 
 def decoded(data: bytes, what: str) -> str:
@@ -36,25 +72,31 @@ def decoded(data: bytes, what: str) -> str:
         raise ValueError(f"line {line} of {what} is not {error.encoding}: save the file as UTF-8") from error
 
 
-def read_prompt_lines(data: bytes, format: PromptFormat | None = "jsonl") -> list[PromptLine]:
+def read_prompt_lines(
+    data: bytes, format: PromptFormat | None = "jsonl", *, template: str | None = None
+) -> list[PromptLine]:
     """Blank lines are skipped. A bad line gives an entry with an error, so that it does not cost the others.
 
     A JSON line is a string, a list of chat messages, or an object with "prompt" or "messages". CSV has a header with
-    a `prompt` column. With None for `format`, the first line decides.
+    a `prompt` column. With None for `format`, the first line decides. A `template` such as "Translate: {text}" makes
+    each prompt from the columns that it names. A plain line is the column `prompt`.
     """
     text = io.StringIO(decoded(data, "the prompts"), newline=None).read()
+    form = None if template is None else _Template(template)
+    needed = ["prompt"] if form is None else form.names
     if format is None:
-        is_csv = _header(text.lstrip().partition("\n")[0]) is not None
-        format = "csv" if is_csv else "jsonl" if _JSON_LINE.match(text) else "lines"
+        is_json = bool(_JSON_LINE.match(text))
+        is_csv = _header(text.lstrip().partition("\n")[0], needed) is not None or not (is_json or needed == ["prompt"])
+        format = "csv" if is_csv else "jsonl" if is_json else "lines"
     if format == "csv":
-        return list(_read_csv(text))
+        return list(_read_csv(text, needed, form))
     # Not splitlines(), which also splits at characters that a JSON string may hold.
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if format == "lines":
-        return [PromptLine(number, line.strip()) for number, line in lines]
+        return [_entry(number, {"prompt": line.strip()}, form) for number, line in lines]
     if format != "jsonl":
         raise ValueError(f'format must be "jsonl", "csv" or "lines", not {format!r}')
-    read = [_read_line(number, line) for number, line in lines]
+    read = [_read_line(number, line, form) for number, line in lines]
     # Some lines of an indented document are JSON by themselves, and would pass for prompts.
     if len(read) > 1 and read[0].error is not None and _is_json(text):
         raise ValueError("the prompts are one JSON value over several lines: write one a line, as `jq -c '.[]'` does")
@@ -75,29 +117,37 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return value
 
 
-def _read_line(number: int, line: str) -> PromptLine:
+def _read_line(number: int, line: str, template: _Template | None) -> PromptLine:
     try:
         value = json.loads(line, object_pairs_hook=_object)
     except json.JSONDecodeError as error:
         return PromptLine(number, error=f"the line is not JSON: {error.msg}: column {error.colno}")
     except (ValueError, RecursionError) as error:
         return PromptLine(number, error=f"the line cannot be read: {error}")
-    return _entry(number, value if isinstance(value, dict) else {"prompt": value})
+    record = value if isinstance(value, dict) else {"prompt": value}
+    if template is None and (options := _REQUEST_KEYS.intersection(record)):
+        error_text = f"the key {min(options)!r} would have no effect: options are the same for all lines"
+        return PromptLine(number, id=record.get("id"), error=error_text)
+    return _entry(number, record, template)
 
 
-def _entry(number: int, record: dict[str, Any]) -> PromptLine:
+def _entry(number: int, record: dict[str, Any], template: _Template | None) -> PromptLine:
+    own = _OWN_KEYS if template is None else ("system", "id")
+    columns = {key: value for key, value in record.items() if key not in own}
     try:
-        return PromptLine(number, _prompt(record), record.get("id"))
+        given = record if template is None else {"prompt": template.filled(record), "system": record.get("system")}
+        return PromptLine(number, _prompt(given), record.get("id"), columns=columns)
     except (TypeError, ValueError) as error:
-        return PromptLine(number, id=record.get("id"), error=str(error))
+        return PromptLine(number, id=record.get("id"), error=str(error), columns=columns)
 
 
 def _prompt(record: dict[str, Any]) -> Prompt:
     if ("prompt" in record) == ("messages" in record):
-        raise ValueError('an object needs either "prompt" or "messages"')
-    if unknown := [key for key in record if key not in _KEYS]:
-        raise ValueError(f'the key {unknown[0]!r} would have no effect: remove it, or keep your own data under "id"')
-    prompt: Any = listed_prompts([record["prompt" if "prompt" in record else "messages"]])[0][0]
+        raise ValueError('an object needs either "prompt" or "messages", or a template over its keys')
+    given = record["prompt" if "prompt" in record else "messages"]
+    if isinstance(given, str) and not given.strip():
+        raise ValueError(_EMPTY)
+    prompt: Any = listed_prompts([given])[0][0]
     if (system := record.get("system")) is not None:
         if not isinstance(system, str) or not isinstance(prompt, str):
             raise ValueError('"system" is a string, and goes with a "prompt" that is one')
@@ -109,38 +159,46 @@ def _prompt(record: dict[str, Any]) -> Prompt:
     return prompt  # type: ignore[no-any-return]
 
 
-def _header(line: str) -> tuple[str, list[str]] | None:
-    """The delimiter and the columns, if the line names a `prompt` column."""
+def _header(line: str, needed: Iterable[str]) -> tuple[str, list[str]] | None:
+    """The delimiter and the columns' names, if the line has all that are needed."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(line)))
     for delimiter in ",;\t|":
-        names = [cell.strip().strip('"').strip().lower() for cell in line.split(delimiter)]
-        if "prompt" in names:
-            return delimiter, names
+        names = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+        if set(map(_folded, names)).issuperset(needed):
+            while not names[-1]:
+                names.pop()
+            # pandas gives its index no name.
+            names = [name or f"column {at}" for at, name in enumerate(names, 1)]
+            return delimiter, [_folded(name) if _folded(name) in _OWN_KEYS else name for name in names]
     return None
 
 
-def _read_csv(text: str) -> Iterator[PromptLine]:
+def _read_csv(text: str, needed: list[str], template: _Template | None) -> Iterator[PromptLine]:
     # A spreadsheet may have a title above its header.
     lines = io.StringIO(text)
-    found = next(((number, header) for number, line in enumerate(lines, 1) if (header := _header(line))), None)
+    found = next(((number, header) for number, line in enumerate(lines, 1) if (header := _header(line, needed))), None)
     if found is None:
-        raise ValueError("the CSV has no header with a `prompt` column")
+        advice = "" if template else ", and no template names others"
+        raise ValueError(f"the CSV has no header with a `{'` and a `'.join(needed)}` column{advice}")
     skipped, (delimiter, names) = found
-    for name in filter(None, names):
-        if name not in _COLUMNS or names.count(name) > 1:
-            raise ValueError(f"the column {name!r} would have no effect: the CSV takes one each of {_COLUMNS}")
+    name, count = Counter(map(_folded, names)).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"the CSV has {count} columns named {name!r}: rename one")
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), skipped + 1
     try:
         for row in reader:
-            cells = {at: cell.strip() for at, cell in enumerate(row) if cell.strip()}
-            record = {names[at]: cell for at, cell in cells.items() if at < len(names) and names[at]}
-            if len(record) < len(cells):
+            cells = [cell.strip() for cell in row] + [""] * (len(names) - len(row))
+            record = {
+                name: cell for name, cell in zip(names, cells, strict=False) if cell or name not in ("system", "id")
+            }
+            # Files that were joined repeat their header.
+            is_header = len(names) > 1 and list(map(_folded, cells[: len(names)])) == list(map(_folded, names))
+            if any(cells[len(names) :]):
                 error = f"a cell has no column: put a text that holds {delimiter!r} in double quotes"
                 yield PromptLine(number, id=record.get("id"), error=error)
-            elif "prompt" in record:
-                yield _entry(number, record)
-            elif record:
-                yield PromptLine(number, id=record.get("id"), error="the prompt is empty")
+            elif any(cells) and not is_header:
+                yield _entry(number, record, template)
             number = skipped + reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"the quotes of the CSV row at line {number} do not pair up: {error}") from error

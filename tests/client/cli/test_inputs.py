@@ -94,6 +94,10 @@ def test_a_key_takes_effect_or_is_refused():
     told, unknown = read_prompt_lines(b'{"system": "Be brief", "prompt": "Hi"}\n{"prompt": "Hi", "max_tokens": 5}')
     assert [message["content"] for message in told.prompt] == ["Be brief", "Hi"]
     assert unknown.prompt is None and "max_tokens" in unknown.error
-    for text, message in [("prompt,stop\na,b", "'stop'"), ("text\na", "`prompt` column"), ('prompt\n"a\nb', "line 2")]:
+    for text, message in [
+        ("prompt,a,A\na,b", "named 'a'"),
+        ("text\na", "`prompt` column"),
+        ('prompt\n"a\nb', "line 2"),
+    ]:
         with pytest.raises(ValueError, match=message):
             read_prompt_lines(text.encode(), "csv")
