@@ -201,7 +201,7 @@ def _guide(args: argparse.Namespace) -> Guide | None:
     if args.schema is not None or args.type is not None:
         return _json(named_schema(args.schema) if args.type is None else named_type(args.type), args)
     if args.whitespace is not None or args.order != "required" or args.extra_keys:
-        raise ValueError("--whitespace, --order and --extra-keys go with --schema or --type")
+        raise ValueError("--whitespace, --order and --extra-keys go with --schema, --type or --tools")
     if args.grammar is not None:
         return _grammar(args.grammar, args.start)
     if args.choice is not None:

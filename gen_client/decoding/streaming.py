@@ -74,6 +74,8 @@ class DeltaReader:
         self._reader = PartReader(guide, transcript.prefix) if guide and has_markup(guide) else None
         listed = tools_in(guide) if guide else []
         self._markers = [marker for tools in listed for marker in tools.content_closers]
+        self._markers += [transcript.block.answer_close.lstrip()] if transcript.block else []
+        self._has_tools = bool(listed)
         self._reasoning, self._content = "", ""
         self._calls: list[ToolCall] = []
 
@@ -90,7 +92,7 @@ class DeltaReader:
             if generation.finish_reason != "length":
                 raise
             return self._up_to(generation.text, is_last=True)
-        return self._gain(generation.reasoning, content, generation.tool_calls if self._markers else [])
+        return self._gain(generation.reasoning, content, generation.tool_calls if self._has_tools else [])
 
     def _up_to(self, text: str, is_last: bool = False) -> Delta:
         transcript = self._row.transcript

@@ -3,8 +3,8 @@
 import itertools
 import re
 
-MARKER = re.compile(r"<[^<>\s\ue000-\ue00f]+>|\[/?[A-Z][A-Z_]+\]")
-"""The private characters that it excludes stand for the parts of a call that vary."""
+MARKER = re.compile(r"\]<\]\w+\[>\[|<[^<>\s\ue000-\ue00f]+>|\[/?[A-Z][A-Z_]+\]")
+"""The first shape is MiniMax's. The private characters that it excludes stand for the parts of a call that vary."""
 _ATOM = re.compile(rf"{MARKER.pattern}|\w+|.", re.DOTALL)
 
 

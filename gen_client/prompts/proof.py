@@ -65,7 +65,7 @@ def _written(conventions: Conventions, turn: Turn, message: Message) -> Iterator
     text = template.before_eos(whole)
     ends_with_eos, lead = text != whole, before_body(text)
     # A past turn need not show the block as the prompt leaves it.
-    if turn.block is None:
+    if turn.block is None or not turn.block.close:
         text = text.partition(markers.close)[2] if markers.close and markers.close in lead else text
     elif turn.block.is_open and markers.open in lead:
         text = text.partition(markers.open)[2]

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from gen_client.guides.base import Guide, all_parts, changed_copy, rewritten
 from gen_client.guides.kinds import AnyOf, Concat, Regex, Repeat, Tag, Tagged, Text
-from gen_client.guides.markup import closer_spellings
+from gen_client.guides.markup import MARKER, closer_spellings
 from gen_client.guides.reasoning import Reasoned, ReasoningBlock
 from gen_client.prompts.reasoning import TurnMarkers, usual_markers
 from gen_client.prompts.template import ChatTemplate
@@ -271,15 +271,15 @@ def _answering(request: TurnRequest, markers: TurnMarkers, prompt: str, guide: G
         opens = guide is not None or request.reasoning is not None
     if opens and not (is_inside or request.is_raw):
         prompt, is_inside = prompt + opening, True
+    block = ReasoningBlock("", "", False, request.prefix, "" if is_inside else opening, answer_close=close)
     if guide is None:
-        block = ReasoningBlock("", "", False, request.prefix, "" if is_inside else opening, answer_close=close)
         return Turn(prompt, None, block if opening or close else None)
     if is_inside or opens:
         guide = rewritten(guide, _inside_answer)
         markers = markers._replace(answer_open="")
-    if request.is_raw:
+    if request.is_raw or not (markers.answer_open or close):
         return Turn(prompt, guide)
-    return Turn(prompt, _framed(guide, markers, "") if markers.answer_open or close else guide)
+    return Turn(prompt, _framed(guide, markers, ""), block)
 
 
 def _inside_answer(part: Guide) -> Guide | None:
@@ -302,6 +302,8 @@ def _framed(answer: Guide, markers: TurnMarkers, thought: Guide | str) -> Guide:
         return Reasoned(thought, answer, "")
     opening, close = markers.answer_open, markers.answer_close
     lead = Concat(thought, AnyOf(opening, opening.lstrip(), "")) if opening else thought
+    if first := MARKER.search(close):
+        answer = _excluding(answer, first[0])
     return Reasoned(lead, answer, AnyOf(*closer_spellings(close)) if close else "")
 
 

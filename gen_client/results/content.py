@@ -39,7 +39,8 @@ def content_of(
     if markers is not None:
         last = before_partial(last, *markers).rstrip()
     if not pieces:
-        return last
+        # Whitespace before the template's own closer is part of that.
+        return last.rstrip() if block and block.answer_close else last
     # The first piece keeps its leading space, since a stream has sent it before any call is known.
     first, *later = [*pieces, last]
     return "\n".join(filter(None, [first.rstrip(), *map(str.strip, later)]))

@@ -147,7 +147,13 @@ def test_no_change_to_a_request_is_a_server_error(server):
         "tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [{"name": "f"}]}},
         "response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}},
         "replace": [{"find": ["a"], "replace": "b"}],
-        "reasoning": False, "top_k": 5, "top_p": 0.5, "min_p": 0.1, "temperature": 1, "seed": 1, "stop": "a",
+        "reasoning": False,
+        "top_k": 5,
+        "top_p": 0.5,
+        "min_p": 0.1,
+        "temperature": 1,
+        "seed": 1,
+        "stop": "a",
     }
     values = [None, True, 0, -1, 1, 1e-40, 10**30, "", "x", "\0", "<|im_end|>", [], [[]], ["x"], [{}], {}, {"x": 1}]
 

@@ -33,8 +33,8 @@ def sections(thinks):
 NAMED = "{{ f.name }}<|:|>" + JSON
 THINK = when("T", "<think>{{ T }}</think>")
 ELEMENTS = (
-    "{% macro e(v) %}{% if v is mapping %}{% for k, w in v.items() %}<|n|><{{ k }}>{{ e(w) }}<|n|></{{ k }}>"
-    "{% endfor %}{% elif v is string %}{{ v }}{% elif v is sequence %}{% for w in v %}<|n|><li>{{ e(w) }}<|n|></li>"
+    "{% macro e(v) %}{% if v is mapping %}{% for k, w in v.items() %}]<]n[>[<{{ k }}>{{ e(w) }}]<]n[>[</{{ k }}>"
+    "{% endfor %}{% elif v is string %}{{ v }}{% elif v is sequence %}{% for w in v %}]<]n[>[<li>{{ e(w) }}]<]n[>[</li>"
     "{% endfor %}{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
 )
 TYPED_ELEMENTS = (
@@ -75,7 +75,9 @@ FRAMES = {
     "a close alone, and elements": framed(
         when("T", "<mm:think>{{ T }}")
         + "</mm:think>{{ X }}"
-        + when("each", "<|n|><do>" + looped("<|n|><f {{ f.name }}>{{ e(f.arguments) }}<|n|></f>") + "<|n|></do>"),
+        + when(
+            "each", "]<]n[>[<do>" + looped("]<]n[>[<f {{ f.name }}>{{ e(f.arguments) }}]<]n[>[</f>") + "]<]n[>[</do>"
+        ),
         macros=ELEMENTS,
     ),
     "typed elements": framed(

@@ -28,12 +28,12 @@ ASKED = {"role": "user", "content": "Go on."}
 TEXT = "Bed 1 < 2 [or so], for all."
 
 
-@pytest.fixture(scope="module", params=["plain", "special"])
+@pytest.fixture(scope="module")
 def clients(request, smol_tokenizer):
     """A model's markers may be ordinary text, or special tokens, which free text cannot hold."""
     tokenizer = copy.deepcopy(smol_tokenizer)
-    if request.param == "special":
-        markers = {marker for frame in FRAMES.values() for marker in MARKER.findall(frame) if "|" in marker}
+    if getattr(request, "param", "plain") == "special":
+        markers = {marker for frame in FRAMES.values() for marker in MARKER.findall(frame) if marker[1] in "|<"}
         tokenizer.add_tokens(sorted(markers), special_tokens=True)
     client = MaskClient(tokenizer)
 
@@ -56,6 +56,7 @@ def turn_of(client, content="", calls=(), thought="", **options):
 
 
 @pytest.mark.parametrize("name", FRAMES)
+@pytest.mark.parametrize("clients", ["plain", "special"], indirect=True)
 def test_every_kind_of_turn_is_read_back(clients, steer, name):
     client = clients(name)
     for content, calls, thought in [(TEXT, [], ""), (TEXT, [], "Hm."), ("", CALLS, "Hm."), (TEXT, CALLS[:1], "")]:
@@ -90,9 +91,13 @@ def test_an_answer_may_end_as_the_template_ends_it(clients, steer, name, reasoni
 
 
 @pytest.mark.parametrize("name", FRAMES)
-def test_without_a_guide_content_holds_no_markers(clients, steer, name):
+@pytest.mark.parametrize("guide", [None, Text()], ids=repr)
+def test_free_text_holds_no_markers(clients, steer, name, guide):
     client = clients(name)
-    _, result = streamed(steer, client, turn_of(client, TEXT, thought="Hm."))
+    text = turn_of(client, TEXT, thought="Hm.")
+    if guide is not None and "Hm." not in text:
+        text = TEXT + text.partition(TEXT)[2]
+    _, result = streamed(steer, client, text, guide=guide)
     assert result.message["content"].strip() == TEXT
 
 
