@@ -33,11 +33,12 @@ socket.getaddrinfo = lambda host, *a, **k: real("127.0.0.1", {port}, **k) if hos
 """
 # What the vLLM plug-in does with the worker's variables as it starts.
 PLUG_IN_START = """
-import sys
+import os, sys
 from transformers import AutoTokenizer
+from gen_client.integrations.serving.settings import read_settings
 from gen_client.integrations.serving.startup import start_client
 tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
-start_client(tokenizer, None, len(tokenizer)).close()
+start_client(tokenizer, None, len(tokenizer), read_settings(os.environ).client_options).close()
 """
 SERVE = "from gen_client.cli.main import main; raise SystemExit(main())"
 WORKER = ["worker.enabled=true", "worker.image=worker", "worker.model=HuggingFaceTB/SmolLM2-135M-Instruct"]

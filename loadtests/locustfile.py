@@ -19,7 +19,7 @@ from pathlib import Path  # noqa: E402
 from locust import HttpUser, User, events, task  # noqa: E402
 
 from gen_client import GuideError, MaskClient, MaskError  # noqa: E402
-from loadtests import workload  # noqa: E402
+from harness import workload  # noqa: E402
 
 POPULAR_SCHEMAS = 200
 seeds = itertools.count(1)

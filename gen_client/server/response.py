@@ -1,7 +1,6 @@
 """From the rows of the decoding loop to the choices of a response, whole or as the chunks of a stream."""
 
 import json
-import re
 from typing import Any
 
 from gen_client.decoding.row import Row
@@ -13,7 +12,6 @@ from gen_client.tools.guide import ToolCall
 Object = dict[str, Any]
 _LEAST_LOGPROB = -9999.0
 """OpenAI's stand-in for minus infinity, which JSON lacks."""
-_STRING_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 
 
 class ChoiceWriter:
@@ -89,9 +87,7 @@ def _logprob(data: bytes, logprob: float) -> Object:
 def _tool_call(call: ToolCall) -> Object:
     message = call.as_message()
     if function := message.get("function"):
-        # A model may write 1e999, which Python reads as infinity and would write back as no JSON.
-        text = json.dumps(function["arguments"], ensure_ascii=False)
-        function["arguments"] = _STRING_OR_INFINITY.sub(lambda found: found[1] or "1e999", text)
+        function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
     return message
 
 

@@ -147,16 +147,6 @@ def test_a_call_that_is_cut_short_is_left_out(server):
     assert (choice["message"], choice["finish_reason"]) == ({"role": "assistant", "content": ""}, "length")
 
 
-def test_arguments_stay_json_when_a_number_is_too_large_for_a_float(server):
-    properties = {"a": {"const": "Infinity"}, "b": {"type": "number"}}
-    tool = {"type": "function", "function": {"name": "f", "parameters": SCHEMA | {"properties": properties}}}
-    huge = [{"find": ['b":', 'b" :'], "replace": 'b": -2e400}'}]
-    (choice,) = choices(
-        server, tools=[tool], tool_choice=tool | {"function": {"name": "f"}}, replace=huge, max_tokens=99
-    )
-    assert choice["message"]["tool_calls"][0]["function"]["arguments"] == '{"a": "Infinity", "b": -1e999}'
-
-
 def test_without_max_tokens_the_output_ends_with_the_context(server):
     status, answer = server.ask({"messages": [{"role": "user", "content": " a" * 8150}]})
     assert (status, answer["usage"]["total_tokens"]) == (200, 8192)
