@@ -55,6 +55,11 @@ stubs: $(VENV)/installed ## Regenerate the Python stubs and native/fields.h from
 format-digests: build ## Record the bytes of programs, stored indices and states under the present format version
 	PYTHONPATH=tests $(BIN)/python -m engine.test_format_version
 
+.PHONY: docs
+docs: build ## Build the manual as a searchable site, in build/site. A broken link fails it
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/site
+	cp build/site/README.html build/site/index.html
+
 demo: build ## Have a small model follow a Pydantic model and a regex, with masks from a local service
 	$(BIN)/python examples/demo.py
 

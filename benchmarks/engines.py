@@ -29,12 +29,12 @@ class Engine:
 class Maskwire(Engine):
     refusal = GuideError
 
-    def __init__(self, tokenizer, order="required"):
+    def __init__(self, tokenizer, **options):
         super().__init__(tokenizer)
-        self._client, self._order = MaskClient(tokenizer), order
+        self._client, self._options = MaskClient(tokenizer), options
 
     def compile(self, schema):
-        guide = schema if isinstance(schema, Grammar) else Json(schema, order=self._order, extra_keys=True)
+        guide = schema if isinstance(schema, Grammar) else Json(schema, **self._options)
         compiled, mask = self._client.compile(guide), self.mask
 
         def start():
@@ -124,7 +124,8 @@ class Xgrammar(Engine):
 
 ENGINES = {
     "maskwire": Maskwire,
-    "maskwire, any order": partial(Maskwire, order="any"),
+    "maskwire, extra keys": partial(Maskwire, extra_keys=True),
+    "maskwire, any order": partial(Maskwire, extra_keys=True, order="any"),
     "llguidance": Llguidance,
     "GLRMask": Glrmask,
     "XGrammar": Xgrammar,

@@ -133,7 +133,8 @@ class MaskClient:
         if isinstance(guide, CompiledGuide):
             return guide if guide.client is self else self.compile(guide.guide)
         if not isinstance(guide, Guide):
-            raise GuideError(f"a {type(guide).__name__} is not a guide: wrap it in Json(...), Regex(...) or the like")
+            given = f"the class {guide.__name__}" if isinstance(guide, type) else f"a {type(guide).__name__}"
+            raise GuideError(f"{given} is not a guide: wrap it in Json(...), Regex(...) or the like")
         try:
             guide = with_format(guide, lambda: self.conventions({}).tool_format)
             message = guide.message()

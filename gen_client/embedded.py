@@ -223,6 +223,8 @@ class EmbeddedTransport:
         for name in limits:
             if name in SERVICE_LIMITS:
                 raise ValueError(f"{name} is a limit of mask-service, and has no effect in an embedded client")
+            if not hasattr(Limits, name):
+                raise TypeError(f"an embedded client has no option {name!r}; those of a connection need a target")
             if name in WORKER_LIMITS and not compile_workers:
                 raise ValueError(f"{name} has an effect only on worker processes: pass compile_workers too")
         checked = Limits(**limits)

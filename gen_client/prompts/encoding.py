@@ -63,6 +63,8 @@ class EncodedPrompt(NamedTuple):
 
 class PromptEncoder:
     def __init__(self, client: MaskClient, raw: bool, template_kwargs: Mapping[str, Any] | None) -> None:
+        if not isinstance(client, MaskClient):
+            raise TypeError(f"expected a MaskClient, not a {type(client).__name__}: pass MaskClient(tokenizer)")
         if (tokenizer := client.chat_tokenizer) is None:
             raise ValueError("prompts need a client that was made from a tokenizer")
         self._tokenizer, self._vocabulary = tokenizer, client.vocabulary
