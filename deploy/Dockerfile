@@ -1,5 +1,5 @@
 # The mask service, without torch. Build it from the repository's root:
-#   docker build --file deploy/Dockerfile --tag maskwire:0.1.0 .
+#   docker build --file deploy/Dockerfile --tag maskwire:0.2.0 .
 # With `--target worker` it is `maskwire serve` instead, with torch.
 FROM python:3.11-bookworm AS build
 WORKDIR /src

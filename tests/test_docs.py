@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import gen_client
-from gen_client import MaskClient
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -39,13 +38,8 @@ def run_command(arguments):
 
 # Those of server.md need a server, and run among its tests.
 @pytest.mark.parametrize("name", [name for name in PAGES if EXAMPLE.search(PAGES[name]) and name != "docs/server.md"])
-def test_examples_print_what_the_page_says(name, smol_model, smol_tokenizer, service_target, capsys):
-    namespace = {
-        "__name__": "__main__",
-        "model": smol_model,
-        "tokenizer": smol_tokenizer,
-        "client": MaskClient(smol_tokenizer),
-    }
+def test_examples_print_what_the_page_says(name, service_target, capsys):
+    namespace = {"__name__": "__main__"}
     for example in EXAMPLE.finditer(PAGES[name]):
         code = re.sub(r"(masks|127\.0\.0\.1):50051", service_target, example["code"])
         exec(compile(code, name, "exec"), namespace)

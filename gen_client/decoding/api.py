@@ -91,6 +91,7 @@ def generate(
         fetch_media: Open the paths and URLs that a chat's images and audio give as strings.
         token_healing: After a raw prompt, let the first token carry a space or complete the prompt's last one.
         seed: Makes sampling repeatable, and leaves torch's global generator as it was.
+        batch_size: The most prompts that are generated at once.
         reasoning: True, or a number of tokens, lets the model reason first. False does not let it.
         progress: Show a progress bar on standard error.
         max_new_tokens: The most tokens of one output, EOS included. The default is 512.

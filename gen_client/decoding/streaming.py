@@ -55,7 +55,7 @@ class Delta:
     reasoning: str = ""
     content: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
-    """Each comes once, when it is whole."""
+    """Each call comes once, when it is whole."""
 
     def __bool__(self) -> bool:
         return bool(self.reasoning or self.content or self.tool_calls)
@@ -116,7 +116,7 @@ class DeltaReader:
 
 
 class TextStream(Pulled[str], Generic[Value]):
-    """Pieces of text that are final."""
+    """What `stream` returns. Under `for` or `async for`, it yields pieces of text that are final."""
 
     def __init__(self, job: Job, request: PreparedPrompt) -> None:
         self.generation: Generation[Value] | None = None

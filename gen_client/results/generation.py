@@ -34,7 +34,7 @@ class Overruled:
     """A step at which the masks refused the model's favourite token."""
 
     index: int
-    """Into `token_ids`."""
+    """The step's place in `token_ids`."""
     wanted: str
     """The text of that favourite."""
     allowed_probability: float
@@ -45,15 +45,18 @@ class Overruled:
 
 @dataclass(frozen=True)
 class Generation(Generic[Value]):
+    """One output, with its parsed value, its tokens and their probabilities. It pickles without its client."""
+
     text: str
-    """Without EOS. Other special tokens stay in it."""
+    """The new text, without EOS. Other special tokens stay in it."""
     token_ids: list[int]
     """The new tokens, with the EOS that ended them. After a stop, the last may run on past `text`."""
     logprobs: list[float]
-    """Of each token: the model's own, before any mask, penalty or temperature."""
+    """The model's own log-probability of each token, before any mask, penalty or temperature."""
     finish_reason: FinishReason
+    """It is "budget" if `fit` closed the output early, or if `reasoning=N` cut its reasoning."""
     is_complete: bool
-    """The text satisfies the guide."""
+    """Whether the text satisfies the guide."""
     _tokens: TokenText = field(compare=False)
     _guide: Guide | None = field(compare=False)
     _prefix: str = field(compare=False)
@@ -85,7 +88,7 @@ class Generation(Generic[Value]):
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without cached properties."""
+        """Cached properties are left out, since some hold the engine's objects."""
         return {one.name: getattr(self, one.name) for one in dataclasses.fields(self)}
 
     @cached_property
@@ -125,7 +128,7 @@ class Generation(Generic[Value]):
 
     @property
     def reasoning(self) -> str | None:
-        """Without its markers. None if there is none, or it is empty."""
+        """The text of the reasoning without its markers, or None if there is none or it is empty."""
         return (self._block and self._block.thought(self.text)) or None
 
     @property
@@ -140,7 +143,7 @@ class Generation(Generic[Value]):
 
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
-        """Raises InvalidOutput if the output was cut short where a call may be missing, or a validator refuses one."""
+        """The calls in order. Raises InvalidOutput if a cut may have cost one, or a validator refuses one."""
         return [] if self._guide is None else self._calls(is_typed=True)
 
     def _calls(self, is_typed: bool) -> list[ToolCall]:
@@ -163,7 +166,7 @@ class Generation(Generic[Value]):
         return {name: [self._span(*one) for one in found] for name, found in ranges.items()}
 
     def _span(self, start: int, end: int) -> Span:
-        """Of characters that count the prefix too."""
+        """`start` and `end` count characters, those of the prefix too."""
         return self._finder.at(max(start - len(self._prefix), 0), max(end - len(self._prefix), 0))
 
     def spans(self, pattern: Pattern) -> list[Span]:

@@ -26,10 +26,10 @@ class ToolFormat:
     """A turn's calls are `open`, each call with `separator` between, and `close`."""
 
     call: str
-    """With the slots `{name}` and `{arguments}`, and perhaps `{id}` and `{index}`."""
+    """The text of one call, with the slots `{name}` and `{arguments}`, and perhaps `{id}` and `{index}`."""
     open: str = ""
     separator: str | None = None
-    """None if a turn has one call at most."""
+    """What stands between two calls, or None if a turn has one call at most."""
     close: str = ""
     spelling: Spelling | None = None
     """None if the arguments are JSON."""

@@ -23,16 +23,19 @@ _SLOT_OR_ID_KEY = re.compile(r'(,\s*"\w*id":\s*"\{id\}"|' + SLOT.pattern[1:])
 
 @dataclass(frozen=True)
 class ToolCall:
+    """One call that the model made. For a Python function `f`, run it with `f(**call.arguments)`."""
+
     name: str
     arguments: Any
-    """A Python function's have its parameters' types. A custom tool's text is under "input"."""
+    """For a Python function they have its parameters' types. A custom tool's text is under "input"."""
     id: str = field(default="", compare=False)
-    """For the `tool_call_id` of the message with its result."""
+    """Give it as the `tool_call_id` of the message that has the call's result."""
     is_custom: bool = field(default=False, compare=False, repr=False, kw_only=True)
     _written: Any = field(default=None, compare=False, repr=False, kw_only=True)
     """The arguments as plain data, where `arguments` has Python's types."""
 
     def as_message(self) -> dict[str, Any]:
+        """The call as plain data, for the `tool_calls` of an assistant's message."""
         if self.is_custom:
             return {"id": self.id, "type": "custom", "custom": {"name": self.name, INPUT: self.arguments[INPUT]}}
         arguments = without_decimals(self.arguments if self._written is None else self._written)
