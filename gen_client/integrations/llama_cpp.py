@@ -113,6 +113,8 @@ class GuidedLlama:
             raise ValueError("a guide cannot go with draft_model, which shows its processors unverified tokens")
         if rivals := [name for name in _RIVAL_OPTIONS if options.get(name)]:
             raise ValueError(f"a guide cannot go with {rivals[0]}, which constrains the output too")
+        if fit and options.get("stop"):
+            raise ValueError("fit cannot go with stop, which could cut the output short")
         compiled = self.client.compile(guide)
 
         def start(prompt_length: int) -> Matcher:

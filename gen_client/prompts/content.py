@@ -1,8 +1,11 @@
 """A message's content parts, in transformers' spelling or OpenAI's. What cannot reach the model is refused."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
+
+from gen_client.prompts.template import SWITCHES
 
 Processor = Any
 """A transformers processor."""
@@ -119,6 +122,9 @@ class ProcessorTokenizer:
     def apply_chat_template(self, chat: Chat, **options: Any) -> Any:
         if not self._takes_strings:
             chat = [{**message, "content": _as_parts(message.get("content") or "")} for message in chat]
+        # A processor logs a warning for each option that its template does not name.
+        named = re.findall(r"\w+", self.get_chat_template(options.get("chat_template"), None))
+        options = {name: value for name, value in options.items() if name not in SWITCHES or name in named}
         text = self._owner.apply_chat_template([dict(message) for message in chat], **options)
         for role, kind in {(message["role"], kind) for message in chat for kind in _media_kinds(message)}:
             without = [_without(message, kind) if message["role"] == role else dict(message) for message in chat]

@@ -203,3 +203,11 @@ def test_a_cache_is_never_used_across_images(vision_model, seeing):
         result = generate(vision_model, seeing, prompt, guide=WORDS, cache=cache)
         expected = own_logprobs(vision_model, seeing.processor, prompt, result.token_ids)
         assert result.logprobs == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_processor_is_given_no_option_that_its_template_lacks(vision_model, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(transformers.processing_utils.logger, "warning", warnings.append)
+    client = MaskClient(transformers.AutoProcessor.from_pretrained(VISION))
+    generate(vision_model, client, "Hello", guide=WORDS, max_new_tokens=1)
+    assert not warnings

@@ -91,6 +91,8 @@ def test_the_callers_own_changes_to_logits_come_before_the_mask(guided):
 
 
 def test_what_would_break_the_guide_is_refused(guided):
+    with pytest.raises(ValueError, match="fit cannot go with stop"):
+        guided.create_completion("Hi", guide=Json(LIST), fit=True, stop=",")
     with pytest.raises(ValueError, match="response_format"):
         guided.create_chat_completion(CHAT, guide=Regex("a"), response_format={"type": "json_object"})
     guided.llm.draft_model = llama_cpp.llama_speculative.LlamaPromptLookupDecoding()
