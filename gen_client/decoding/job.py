@@ -17,7 +17,7 @@ from gen_client.decoding.healing import FirstTokens
 from gen_client.decoding.loop import DecodingLoop, Sampling
 from gen_client.decoding.model.call import Model, PreparedCall, prepare, prepare_for_scoring, transformers_generate
 from gen_client.decoding.model.prefixes import Prefixes
-from gen_client.decoding.model.quirks import context_length
+from gen_client.decoding.model.quirks import context_length, embedding_count
 from gen_client.decoding.model.runner import ModelRunner
 from gen_client.decoding.plan import Feature, Plan, make_plan
 from gen_client.decoding.preparation import PreparedPrompt, Preparer
@@ -173,6 +173,7 @@ class Job:
             client.vocabulary,
             limit,
             context_length(self._model) - request.input.length,
+            embedding_count(self._model),
             self._options["fit"],
             joins_space,
         )

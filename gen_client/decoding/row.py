@@ -2,8 +2,9 @@
 
 import secrets
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 import torch
@@ -27,6 +28,8 @@ class RowSettings:
     limit: int
     room: int
     """The tokens that fit in the model's context after the prompt. No draft goes past them."""
+    embedding_count: int
+    """A tokenizer may have more tokens than the model can read."""
     fit: bool = False
     joins_space: bool = False
     """A space that comes alone after the lead-in joins the prompt, so that it is no token of the answer."""
@@ -131,15 +134,19 @@ class Row:
         floor = len(self._added_ids) + (len(self) if self._backtracker is None else self._backtracker.rewind_floor)
         # Nothing is asked after the last token that the row can take.
         known = [] if self.question else [each for each in self.queue if each not in self._settings.vocabulary.eos_ids]
-        drafted = draft.token_ids[: max(self._settings.room - len(context) - len(known), 0)]
+        drafted = self._readable(draft.token_ids)[: max(self._settings.room - len(context) - len(known), 0)]
         ahead = (known + drafted)[: max(self._settings.limit - 1 - len(self), 0)]
         return Request(context + ahead, len(context), floor, draft.chances[: max(len(ahead) - len(known), 0)])
 
     def queue_forced_tokens(self) -> None:
         matcher = None if self._prompt.first_tokens and not len(self) else self.transcript.follower.matcher
         if matcher is not None and not (self.queue or self._has_looked_ahead or self.question or self._banned()):
-            self.queue.extend(matcher.forced_tokens())
+            self.queue.extend(self._readable(matcher.forced_tokens()))
             self._has_looked_ahead = True
+
+    def _readable(self, token_ids: Iterable[int]) -> list[int]:
+        """Those before the first that the model lacks. It spells the rest itself, under the masks."""
+        return list(takewhile(lambda token_id: token_id < self._settings.embedding_count, token_ids))
 
     def _banned(self) -> Collection[int]:
         return () if self._backtracker is None else self._backtracker.banned_at(len(self))

@@ -5,7 +5,12 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from transformers import LogitsProcessor, LogitsProcessorList, RepetitionPenaltyLogitsProcessor
+from transformers import (
+    LogitsProcessor,
+    LogitsProcessorList,
+    MinLengthLogitsProcessor,
+    RepetitionPenaltyLogitsProcessor,
+)
 
 from gen_client.backtracking.base import Step
 from gen_client.masking.follower import GuideFollower
@@ -37,6 +42,8 @@ class Sampler:
     def __init__(self, masker: Masker, processors: Sequence[Any], *, samples: bool, free_positions: bool) -> None:
         """With `free_positions`, the processors can be given any rows, and ids whose padding repeats a real token."""
         self.masker, self.samples = masker, samples
+        if free_positions:  # Then this one comes of `min_new_tokens=0`. It bans nothing, but would read the ids.
+            processors = [each for each in processors if not isinstance(each, MinLengthLogitsProcessor)]
         slot = next((at for at, each in enumerate(processors) if isinstance(each, MaskSlot)), 0)
         self._penalties, self._warpers = (
             LogitsProcessorList(processors[:slot]),

@@ -66,9 +66,12 @@ class Prefixes:
         if length < len(row):
             inputs: dict[str, Any] = padded_inputs(self._model, [token_ids], 0) | {
                 "prefill_chunk_size": self._chunk_size,
-                "stop_strings": None,  # The model's own would need a tokenizer, and nothing is generated here.
+                # The model's own config may say otherwise, and its stop strings would need a tokenizer.
+                "use_cache": True,
+                "cache_implementation": "dynamic",
+                "stop_strings": None,
             }
-            runner = ModelRunner(self._model, prepare_for_scoring(self._model, inputs | {"use_cache": True}, 0, 1))
+            runner = ModelRunner(self._model, prepare_for_scoring(self._model, inputs, 0, 1))
             runner.preload([prefix.states if prefix else None], len(row) - length)
             runner.run([Request([], 0)])
             self._cache.add(Prefix(self._version, row, runner.states_of(0)[1]))

@@ -23,29 +23,36 @@ _SAMPLES_A_TENSOR = 31
 
 @dataclass(frozen=True)
 class ModelVersion:
-    """Equal only for the same model with the same weights, adapters and autocast."""
+    """Equal only for the same model with the same weights, adapters, hooks in its layers, mode and autocast."""
 
     model: "weakref.ref[Any]"
     digest: int
 
     @classmethod
     def of(cls, model: Model) -> "ModelVersion":
-        parameters = list(model.parameters())
-        weights = [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in parameters]
+        tensors = [*model.parameters(), *model.buffers()]  # Quantized weights may be buffers.
+        weights = [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors]
         adapters = [own[name] for own in map(vars, model.modules()) for name in _ADAPTER_SETTINGS if name in own]
         device = model.device.type
         autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         precision = torch.get_autocast_dtype(device) if autocast else None
-        return cls(weakref.ref(model), hash((tuple(weights), _sampled_values(parameters), repr(adapters), precision)))
+        settings = repr(adapters), _layer_hooks(model), model.training, precision
+        return cls(weakref.ref(model), hash((tuple(weights), _sampled_values(tensors), settings)))
 
 
-def _sampled_values(parameters: Sequence[torch.Tensor]) -> tuple[bytes, ...]:
+def _layer_hooks(model: Model) -> frozenset[int]:
+    """Their ids. A hook inside the layers may steer the activations, while one around them usually just watches."""
+    layers = (each for stack in model.modules() if isinstance(stack, torch.nn.ModuleList) for each in stack.modules())
+    return frozenset(hook for each in layers for hook in (*each._forward_pre_hooks, *each._forward_hooks))
+
+
+def _sampled_values(tensors: Sequence[torch.Tensor]) -> tuple[bytes, ...]:
     """torch's version counter misses a write through `.data`, by a fused optimizer or in inference mode.
 
     Training and merging change nearly every value of a tensor, so a few of each show it, in one transfer from a device.
     """
     samples = defaultdict(list)
-    for each in (parameter.data for parameter in parameters):
+    for each in (tensor.data for tensor in tensors):
         if type(each) is torch.Tensor and not each.is_meta and each.is_contiguous():
             samples[each.device, each.dtype].append(each.view(-1)[:: each.numel() // _SAMPLES_A_TENSOR + 1])
     return tuple(torch.cat(views).cpu().view(torch.uint8).numpy().tobytes() for views in samples.values())

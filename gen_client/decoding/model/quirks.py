@@ -32,6 +32,11 @@ def context_length(model: Any) -> int:
     return getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", None) or sys.maxsize
 
 
+def embedding_count(model: Any) -> int:
+    """A token id past these makes the model raise."""
+    return getattr(model.config.get_text_config(decoder=True), "vocab_size", None) or sys.maxsize
+
+
 def has_chunked_attention(model: Any) -> bool:
     """Its chunks, and what it scales by, are counted in the cache's columns."""
     return getattr(model.config.get_text_config(decoder=True), "attention_chunk_size", None) is not None

@@ -1,5 +1,6 @@
 """Drafts save passes, and change no token."""
 
+import copy
 import json
 
 import pytest
@@ -127,3 +128,19 @@ def test_a_guess_that_meets_a_limit_ends_only_the_drafting(make_tiny_model, embe
     guide = Grammar('root ::= "alpha" ("." | " " e "!")\ne ::= e e | e e e | [a-z ] | "(" e ")"')
     prompt = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho sigma tau"
     assert generate(model, client, prompt, guide=guide, describe=False).text == "alpha."
+
+
+def test_a_token_that_the_model_lacks_is_neither_forced_nor_drafted(tiny_model, embedded, monkeypatch):
+    monkeypatch.setattr("gen_client.decoding.model.runner.pass_cost", lambda _: PassCost(0.0001))
+    tokenizer = copy.deepcopy(embedded.tokenizer)
+    tokenizer.add_tokens(["order_id"])
+    with MaskClient(tokenizer) as client:
+        result = generate(tiny_model, client, "Hi", guide=Regex("The order_id is 7[.]"), raw=True, token_healing=False)
+    assert result.text == "The order_id is 7."
+
+
+def test_a_minimum_of_no_tokens_changes_nothing(tiny_model, embedded):
+    plain, given = (
+        generate(tiny_model, embedded, TEXT, guide=GUIDES[5], **each) for each in ({}, {"min_new_tokens": 0})
+    )
+    assert given.token_ids == plain.token_ids

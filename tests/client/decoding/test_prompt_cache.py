@@ -90,6 +90,28 @@ def test_it_is_never_used_with_what_computes_otherwise(make_tiny_model, embedded
     assert_as_alone(model, embedded, [chat], [generate(model, embedded, chat, guide=WORDS, cache=cache)])
 
 
+@pytest.mark.parametrize("change", ["a hook that steers", "a buffer", "dropout"])
+def test_it_is_not_used_after_a_change_beside_the_parameters(make_tiny_model, embedded, change):
+    model, cache, chat = (
+        make_tiny_model(attention_dropout=0.5),
+        PromptCache(),
+        [SYSTEM, {"role": "user", "content": "Hi"}],
+    )
+    generate(model.train(change == "dropout"), embedded, chat, guide=WORDS, cache=cache)
+    if change == "a hook that steers":
+        model.model.layers[0].register_forward_hook(lambda _, __, output: output + torch.arange(32))
+    elif change == "a buffer":
+        model.model.rotary_emb.inv_freq.mul_(3)
+    assert_as_alone(model.eval(), embedded, [chat], [generate(model, embedded, chat, guide=WORDS, cache=cache)])
+
+
+def test_a_shared_start_is_read_with_the_default_cache_if_the_call_asks_for_that(make_tiny_model, embedded):
+    model, chats = make_tiny_model(), [[SYSTEM, {"role": "user", "content": text}] for text in "abcd"]
+    model.generation_config.cache_implementation = "quantized"
+    results = generate(model, embedded, chats, guide=WORDS, cache_implementation="dynamic")
+    assert_as_alone(model, embedded, chats, results, cache_implementation="dynamic")
+
+
 def test_where_it_could_have_no_effect_it_is_refused(make_tiny_model, tiny_model, embedded):
     with pytest.raises(ValueError, match="sliding window"):
         generate(make_tiny_model("mistral", sliding_window=4), embedded, "Hi", cache=PromptCache())
