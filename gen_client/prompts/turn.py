@@ -92,8 +92,8 @@ class _Action(Enum):
 
 
 _NO_MARKERS = (
-    "the chat template has no markers for reasoning; write your own into the guide, "
-    'as in Concat(Text(until="</think>"), ...)'
+    "the chat template has no markers for reasoning, so do not ask this model for any; "
+    'in Python, a guide can have its own, as in Concat(Text(until="</think>"), ...)'
 )
 _TOO_LATE = "the prompt ends inside the assistant's answer, so it is too late for reasoning"
 _IN_PREFIX = "the prefix holds reasoning, so it does not go with reasoning=False"
