@@ -36,13 +36,16 @@ def prove(conventions: Conventions, form: ToolFormat) -> None:
     answer: Message = {"role": "assistant", "content": ANSWER}
     messages = [answer, calling(_FIRST), {**calling(_FIRST), "content": ANSWER}]
     messages += [calling(_FIRST, _SECOND) if form.separator is not None else calling(_SECOND)]
-    thoughts = [{}, dict.fromkeys(THOUGHT_KEYS, THOUGHT)] if turn.block and turn.block.close else [{}]
+    thoughts = [{}, dict.fromkeys(THOUGHT_KEYS, THOUGHT)]
     for message, thought in itertools.product(messages, thoughts):
         texts = list(_written(conventions, turn, {**message, **thought}))
         readings = [_read(turn, text) for text in texts]
         calls = [(call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls", ())]
         text = texts[0]
         expected = [(THOUGHT if THOUGHT in text else None, ANSWER if ANSWER in text else "", calls)]
+        if THOUGHT in text and not (turn.block and turn.block.close):
+            # Reasoning without markers passes for content. Were it masked, the model would be pushed into a call.
+            expected += [reading for reading in readings if reading and reading[2] == calls]
         if calls and message["content"]:
             # A template may write text beside a call as reasoning, or have no place for it that a model could use.
             expected.append((ANSWER, "", calls))
@@ -53,7 +56,7 @@ def prove(conventions: Conventions, form: ToolFormat) -> None:
             raise refusal(f"its turn {text!r} {outcome}")
     for thought in thoughts:
         for text in _written(conventions, turn, {**calling(_WRONG), **thought}):
-            if _read(turn, text) is not None:
+            if text and _read(turn, text) is not None:
                 raise refusal(f"its turn {text!r} would pass with a word in the place of an integer")
 
 

@@ -17,7 +17,9 @@ SWITCHES = ("enable_thinking", "thinking")
 _AMOUNTS = ("reasoning_effort", "thinking_budget")
 """The options by which others are told how much to reason."""
 QUESTION, ANSWER, THOUGHT = "zqquestion", "zqanswer", "zqthought"
-NAMES, KEYS, VALUES = ("zqfirst", "zqsecond"), ("zqkeya", "zqkeyb"), ("zqvaluea", "zqvalueb")
+NAMES = ("zq_First", "zq_Second")
+"""With an underscore and a capital, so that a template which respells names is found out."""
+KEYS, VALUES = ("zqkeya", "zqkeyb"), ("zqvaluea", "zqvalueb")
 IDS = ("zqidentaa", "zqidentbb")
 ARGUMENTS = dict(zip(KEYS, VALUES, strict=True))
 _PARAMETERS = {"type": "object", "properties": {key: {"type": "string", "description": "A key."} for key in KEYS}}

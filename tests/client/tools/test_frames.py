@@ -135,6 +135,30 @@ def test_a_frame_that_would_lose_a_call_or_show_a_marker_is_refused(chat_client,
         chat_client(framed(turn)).compile(Tools(TOOLS))
 
 
+def test_reasoning_without_markers_is_content_where_text_may_start_the_turn(chat_client, steer):
+    client = chat_client(framed(when("T", "Thought: {{ T }}\n") + "{{ X }}" + looped("<|+|>" + NAMED)))
+    result, _ = steer(client, turn_of(client, calls=CALLS, thought="Hm."), guide=Tools(TOOLS))
+    assert (result.message["content"], result.tool_calls) == ("Thought: Hm.", CALLS)
+
+
+def test_a_template_may_reject_reasoning(chat_client, steer):
+    client = chat_client(framed(when("T", "{{ raise_exception('No.') }}") + "{{ X }}" + looped("<|+|>" + NAMED)))
+    assert steer(client, turn_of(client, calls=CALLS), guide=Tools(TOOLS))[0].tool_calls == CALLS
+
+
+def test_a_frame_whose_own_reasoning_would_be_masked_is_refused(chat_client):
+    turn = when("T", "Thought: {{ T }}\n") + when("each", looped("Action: " + NAMED, "\n"), "Answer: {{ X }}")
+    with pytest.raises(GuideError, match=r"Thought: .* would be masked"):
+        chat_client(framed(turn)).compile(Tools(TOOLS))
+
+
+@pytest.mark.parametrize("respelling", ["lower", "replace('_', '-')"])
+def test_a_template_that_respells_names_is_refused(chat_client, respelling):
+    turn = "{{ X }}" + looped("<|+|>" + NAMED.replace("f.name", f"f.name | {respelling}"))
+    with pytest.raises(GuideError, match="does not write a call's name"):
+        chat_client(framed(turn)).compile(Tools(TOOLS))
+
+
 @pytest.mark.parametrize("spelling", [r"""'it\'s "C:\dir"\n'""", '"it\'s \\"C:\\dir\\"\n"'])
 def test_a_python_string_may_hold_any_character(chat_client, spelling):
     guide = chat_client(FRAMES["unmarked calls after text"]).compile(Tools(TOOLS)).guide
