@@ -16,6 +16,7 @@ from gen_client.guides.structural_tag import StructuralTag
 from gen_client.integrations.serving.settings import Settings, read_settings
 from gen_client.integrations.serving.terms import FIT, Terms, admit, fit_in, refuse_stop_strings
 from gen_client.integrations.serving.tools import arguments_guide
+from gen_client.prompts.file import json_records
 from gen_client.tokens.vocabulary import Tokenizer, byte_vocabulary
 from maskwire_proto.errors import GuideError, GuideWarning
 
@@ -25,10 +26,10 @@ _ROOMS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_t
 
 
 def check_requests(log: str, tokenizer: Tokenizer | None) -> int:
-    """The log has a request's body on each line, or a line of OpenAI's batch format. The exit code is returned."""
+    """Each record of the log is a request's body, or a line of OpenAI's batch format. The exit code is returned."""
     settings = read_settings(os.environ, compile_workers=1)
     options: dict[str, Any] = {"compile_workers": 1} | settings.local_options
-    lines = [(number, line) for number, line in enumerate(io.StringIO(log, newline=None), 1) if line.strip()]
+    lines = json_records(io.StringIO(log, newline=None).read())
     refused = unread = 0
     with MaskClient(tokenizer or byte_vocabulary(), **options) as client, warnings.catch_warnings():
         warnings.simplefilter("ignore", GuideWarning)

@@ -19,6 +19,8 @@ _REQUEST_KEYS |= {"tools", "tool_choice", "response_format"}
 """Beside a prompt in JSON, these are meant as options, so passing them through would ignore them in silence."""
 _EMPTY = "the prompt is empty"
 _JSON_LINE = re.compile(r'\s*(?:"(?:[^"\\\n]|\\.)*"[ \t]*$|(?:\[\s*)?\{\s*"|\[\s*")', re.MULTILINE)
+_INDENTED = re.compile(r"\s*(?:\[\s*\{|[\[{])[ \t]*\n")
+_ITEM_START = re.compile(r"[^\s,]")
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,9 @@ def read_prompt_lines(
 ) -> list[PromptLine]:
     """Blank lines are skipped. A bad line gives an entry with an error, so that it does not cost the others.
 
-    A JSON line is a string, a list of chat messages, or an object with "prompt" or "messages". CSV has a header with
-    a `prompt` column. With None for `format`, the first line decides. A `template` such as "Translate: {text}" makes
-    each prompt from the columns that it names. A plain line is the column `prompt`.
+    A JSON line, or an item of a JSON array, is a string, a list of chat messages, or an object with "prompt" or
+    "messages". CSV has a header with a `prompt` column. With None for `format`, the first line decides. A `template`
+    such as "Translate: {text}" makes each prompt from the columns that it names. A plain line is the column `prompt`.
     """
     text = io.StringIO(decoded(data, "the prompts"), newline=None).read()
     form = None if template is None else _Template(template)
@@ -90,25 +92,43 @@ def read_prompt_lines(
         format = "csv" if is_csv else "jsonl" if is_json else "lines"
     if format == "csv":
         return list(_read_csv(text, needed, form))
-    # Not splitlines(), which also splits at characters that a JSON string may hold.
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if format == "lines":
-        return [_entry(number, {"prompt": line.strip()}, form) for number, line in lines]
+        return [_entry(number, {"prompt": line.strip()}, form) for number, line in _lines(text)]
     if format != "jsonl":
         raise ValueError(f'format must be "jsonl", "csv" or "lines", not {format!r}')
-    read = [_read_line(number, line, form) for number, line in lines]
-    # Some lines of an indented document are JSON by themselves, and would pass for prompts.
-    if len(read) > 1 and read[0].error is not None and _is_json(text):
-        raise ValueError("the prompts are one JSON value over several lines: write one a line, as `jq -c '.[]'` does")
-    return read
+    return [_read_line(number, record, form) for number, record in json_records(text)]
 
 
-def _is_json(text: str) -> bool:
+def _lines(text: str) -> list[tuple[int, str]]:
+    # Not splitlines(), which also splits at characters that a JSON string may hold.
+    return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+
+
+def json_records(text: str) -> list[tuple[int, str]]:
+    """The text of each record, in JSON Lines or in one JSON array, after the number of the line where it starts."""
     try:
-        json.loads(text)
-    except (ValueError, RecursionError):
+        whole = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        # Some lines of an indented document are JSON by themselves, and would pass for records.
+        if _INDENTED.match(text):
+            raise ValueError(f"the file is indented like one JSON value, but is not one: {error}") from None
+        return _lines(text)
+    if not isinstance(whole, list) or _is_one_prompt(whole):
+        return [(_lines(text)[0][0], text)]
+    records, decoder, number, start, end = [], json.JSONDecoder(), 1, 0, text.index("[") + 1
+    for _ in whole:
+        last, start = start, next(_ITEM_START.finditer(text, end)).start()
+        number, end = number + text.count("\n", last, start), decoder.raw_decode(text, start)[1]
+        records.append((number, text[start:end]))
+    return records
+
+
+def _is_one_prompt(items: list[Any]) -> bool:
+    """They are the messages of a chat, or token ids."""
+    try:
+        return listed_prompts(items)[1]
+    except TypeError:
         return False
-    return True
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -125,28 +145,34 @@ def _read_line(number: int, line: str, template: _Template | None) -> PromptLine
     except (ValueError, RecursionError) as error:
         return PromptLine(number, error=f"the line cannot be read: {error}")
     record = value if isinstance(value, dict) else {"prompt": value}
-    if template is None and (options := _REQUEST_KEYS.intersection(record)):
+    if template is None and (options := [key for key in _REQUEST_KEYS if record.get(key) is not None]):
         error_text = f"the key {min(options)!r} would have no effect: options are the same for all lines"
         return PromptLine(number, id=record.get("id"), error=error_text)
     return _entry(number, record, template)
 
 
 def _entry(number: int, record: dict[str, Any], template: _Template | None) -> PromptLine:
-    own = _OWN_KEYS if template is None else ("system", "id")
+    # In "Which files does {system} need?", that column is data and no system message.
+    own = _OWN_KEYS if template is None else ("id",) if "system" in template.names else ("system", "id")
     columns = {key: value for key, value in record.items() if key not in own}
+    given = {key: value for key, value in record.items() if key in own}
     try:
-        given = record if template is None else {"prompt": template.filled(record), "system": record.get("system")}
+        given |= {} if template is None else {"prompt": template.filled(record)}
         return PromptLine(number, _prompt(given), record.get("id"), columns=columns)
     except (TypeError, ValueError) as error:
         return PromptLine(number, id=record.get("id"), error=str(error), columns=columns)
 
 
 def _prompt(record: dict[str, Any]) -> Prompt:
-    if ("prompt" in record) == ("messages" in record):
+    # A table that was saved as JSON has every key in every line, with null for an empty cell.
+    values = [record[key] for key in ("prompt", "messages") if key in record]
+    if not values or (len(values) > 1 and None not in values):
         raise ValueError('an object needs either "prompt" or "messages", or a template over its keys')
-    given = record["prompt" if "prompt" in record else "messages"]
+    given = next((value for value in values if value is not None), "")
     if isinstance(given, str) and not given.strip():
         raise ValueError(_EMPTY)
+    if isinstance(given, int):  # In a list, it would pass for a token's id.
+        raise TypeError(f"a prompt is a string or a list of messages, not {json.dumps(given)}: put it in quotes")
     prompt: Any = listed_prompts([given])[0][0]
     if (system := record.get("system")) is not None:
         if not isinstance(system, str) or not isinstance(prompt, str):
@@ -190,7 +216,8 @@ def _read_csv(text: str, needed: list[str], template: _Template | None) -> Itera
         for row in reader:
             cells = [cell.strip() for cell in row] + [""] * (len(names) - len(row))
             record = {
-                name: cell for name, cell in zip(names, cells, strict=False) if cell or name not in ("system", "id")
+                name: cell or (None if name in ("system", "id") else "")
+                for name, cell in zip(names, cells, strict=False)
             }
             # Files that were joined repeat their header.
             is_header = len(names) > 1 and list(map(_folded, cells[: len(names)])) == list(map(_folded, names))

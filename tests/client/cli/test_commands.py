@@ -122,7 +122,9 @@ def test_a_prompt_file_in_a_legacy_encoding_is_refused():
     [
         ('{"messages": [{"role": "User", "content": "Hi"}]}', "lower case"),
         ('{"text": "Hi"}', '"prompt" or "messages"'),
-        ('{"prompt": null}', "not None"),
+        ('{"prompt": null}', "empty"),
+        ('{"prompt": 2024}', "in quotes"),
+        ("42", "in quotes"),
         ("[" * 1_000_000, "cannot be read"),
     ],
     ids=lambda value: value[:20],
@@ -133,9 +135,15 @@ def test_a_bad_prompt_line_says_why(line, message):
     assert (bad.prompt, good.prompt) == (None, "Hi")
 
 
-def test_an_indented_array_is_not_taken_for_json_lines():
-    with pytest.raises(ValueError, match="one a line"):
-        read_prompt_lines(json.dumps(["One", "Two"], indent=2).encode())
+def test_an_array_is_read_like_json_lines():
+    chat = [{"role": "user", "content": "Hi"}]
+    text = json.dumps(["One, ]", {"prompt": "Two", "messages": None, "stop": None}, chat], indent=2)
+    read = read_prompt_lines(text.encode(), None)
+    assert [(line.number, line.prompt) for line in read] == [(2, "One, ]"), (3, "Two"), (8, chat)]
+    for indent in None, 2:
+        assert [line.prompt for line in read_prompt_lines(json.dumps(chat, indent=indent).encode())] == [chat]
+    with pytest.raises(ValueError, match="line 13"):
+        read_prompt_lines(text[:-2].encode())
 
 
 def test_output_is_utf8_and_numbers_keep_their_digits(tiny_folder, tmp_path, monkeypatch):

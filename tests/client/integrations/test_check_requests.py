@@ -47,6 +47,11 @@ def test_the_servers_settings_apply_and_a_budget_needs_the_tokenizer(tmp_path, c
     assert code == 1 and "shortest known output" in lines[0]
 
 
+def test_a_log_may_be_one_array(tmp_path, capsys):
+    code, lines = check(tmp_path, capsys, ["[", json.dumps(chat(POEMS)) + ",", chat(BAD), "]"])
+    assert (code, lines[0][:11], lines[1]) == (1, "line 3: 400", "1 of 2 requests would be refused.")
+
+
 def test_a_line_that_is_no_request_does_not_pass_for_a_good_one(tmp_path, capsys):
     code, lines = check(tmp_path, capsys, ["INFO started", {"request": chat(BAD)}, chat(tools=[1]), chat(POEMS)])
     assert (code, ["not checked" in line for line in lines]) == (2, [True, True, True, False])
