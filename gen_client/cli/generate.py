@@ -17,7 +17,7 @@ from rich.console import Console
 from tqdm import tqdm
 
 from gen_client.cli.loading import load_model, loaders
-from gen_client.cli.output_file import OutputFile
+from gen_client.cli.output_file import OutputFile, locked_for_appending
 from gen_client.client import CompiledGuide, MaskClient
 from gen_client.decoding.api import generations, stream
 from gen_client.decoding.job import Job
@@ -31,7 +31,7 @@ from gen_client.results.generation import Generation, GenerationInterrupted
 from gen_client.results.views import as_terminal_text
 from gen_client.tokens.spans import Span
 from gen_client.tools.guide import Tools
-from maskwire_proto.errors import InvalidOutput
+from maskwire_proto.errors import GuideTooLarge, InvalidOutput, TokenRejected
 
 _CUT_SHORT = "the output was cut short; raise --max-new-tokens, or pass --fit"
 _BATCHES_AT_ONCE = 64
@@ -55,25 +55,42 @@ def run(args: argparse.Namespace, guide: Guide | None, connection: dict[str, Any
             raise ValueError(f"{pattern!r} is not a regex: {error}") from error
     if args.seed is not None and args.seed < 0:
         raise ValueError(f"--seed must not be negative, and is {args.seed}")
-    lines = output = None
-    if args.prompts is not None:
-        data = sys.stdin.buffer.read() if args.prompts == "-" else Path(args.prompts).read_bytes()
-        form = args.prompts_format or _FORMATS.get(Path(args.prompts).suffix.lower())
-        lines = read_prompt_lines(data, form, template=args.template)
-        if not any(line.prompt is not None for line in lines):
-            cause = f": in line {lines[0].number}, {lines[0].error}" if lines else ""
-            raise ValueError(f"{args.prompts} holds no prompts{cause}")
-        if args.output is not None:
-            settings = [getattr(args, name) for name in ("model", "dtype", "temperature", "spans", "type", *_OPTIONS)]
-            definitions = guide.definitions if isinstance(guide, Tools) else None
-            message = guide and guide.message().SerializeToString(deterministic=True)
-            output = OutputFile(args.output, lines, (settings, message, definitions))
-            if output.done:
-                print(f"maskwire: {args.output} already holds {output.done} of {len(lines)} lines", file=sys.stderr)
-            if output.done == len(lines):
-                return int(not _report(output.failures, len(lines)))
-    elif (args.prompts_format, args.template, args.output) != (None, None, None):
-        raise ValueError("--prompts-format, --template and --output go with --prompts")
+    if args.prompts is None:
+        if (args.prompts_format, args.template, args.output) != (None, None, None):
+            raise ValueError("--prompts-format, --template and --output go with --prompts")
+        return _generate(args, guide, connection)
+    lines = _prompt_lines(args)
+    if args.output is None:
+        return _generate(args, guide, connection, lines)
+    settings = [getattr(args, name) for name in ("model", "dtype", "temperature", "spans", "type", *_OPTIONS)]
+    definitions = guide.definitions if isinstance(guide, Tools) else None
+    message = guide and guide.message().SerializeToString(deterministic=True)
+    with locked_for_appending(args.output) as file:
+        output = OutputFile(file, lines, (settings, message, definitions))
+        if output.done:
+            print(f"maskwire: {args.output} already holds {output.done} of {len(lines)} lines", file=sys.stderr)
+        if output.done == len(lines):
+            return int(not _report(output.failures, len(lines)))
+        return _generate(args, guide, connection, lines, output)
+
+
+def _prompt_lines(args: argparse.Namespace) -> list[PromptLine]:
+    data = sys.stdin.buffer.read() if args.prompts == "-" else Path(args.prompts).read_bytes()
+    form = args.prompts_format or _FORMATS.get(Path(args.prompts).suffix.lower())
+    lines = read_prompt_lines(data, form, template=args.template)
+    if not any(line.prompt is not None for line in lines):
+        cause = f": in line {lines[0].number}, {lines[0].error}" if lines else ""
+        raise ValueError(f"{args.prompts} holds no prompts{cause}")
+    return lines
+
+
+def _generate(
+    args: argparse.Namespace,
+    guide: Guide | None,
+    connection: dict[str, Any],
+    lines: Sequence[PromptLine] | None = None,
+    output: OutputFile | None = None,
+) -> int:
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     kind, reader = loaders(args.model, any(has_media(line.prompt) for line in lines or ()))
     with MaskClient(reader.from_pretrained(args.model), **connection) as client:
@@ -91,11 +108,15 @@ class _Command:
         self._options = {name: getattr(args, name) for name in _OPTIONS}
         if args.temperature is not None:
             self._options["temperature"] = args.temperature
+        self._generated = 0
+        """The lines so far that have a text, with those of earlier runs."""
 
     @functools.cached_property
     def _job(self) -> Job:
-        """One for all lines, since it hands each prompt in turn a seed of its own."""
-        return Job(self._model, self._client, **self._options)
+        """It hands each prompt in turn a seed of its own, so a new one goes on after those that have been used."""
+        job = Job(self._model, self._client, **self._options)
+        job.skip_seeds(0 if self._args.seed is None else self._generated)
+        return job
 
     def run_one(self, prompt: str) -> bool:
         try:
@@ -122,22 +143,25 @@ class _Command:
         if not result.is_complete:
             return _CUT_SHORT
         try:
-            if self._args.type is not None or self._has_tools:
-                _ = result.value  # Runs the type's own validators, and finds a call that may be missing.
-            elif self._is_json:
+            if self._is_json and self._args.type is None:
                 _ = result.fields  # A number may have been cut.
+            elif self._args.regex is None and self._args.grammar is None:
+                # Runs a type's validators, and finds a cut in the reasoning, in an option or before a call.
+                _ = result.value
         except InvalidOutput as error:
             return _CUT_SHORT if result.finish_reason == "length" else str(error)
         return None
 
     def run_lines(self, lines: Sequence[PromptLine], output: OutputFile | None) -> bool:
-        done, failures = (0, 0) if output is None else (output.done, output.failures)
+        done = failures = 0
+        if output is not None:
+            done, failures, self._generated = output.done, output.failures, output.generated
         size = self._args.batch_size * _BATCHES_AT_ONCE
-        self._job.skip_seeds(0 if output is None else output.generated)
         with tqdm(total=len(lines), initial=done, unit="prompt", disable=None) as bar:
             for start in range(done, len(lines), size):
                 for line, result in self._results(lines[start : start + size]):
                     failures += self._write(line, result, output)
+                    self._generated += not isinstance(result, str)
                     bar.update()
         return _report(failures, len(lines))
 
@@ -145,8 +169,9 @@ class _Command:
         """Each line with its result or its error, as soon as those before it have theirs."""
         prompts = [line.prompt for line in lines if line.prompt is not None]
         guides, prefixes, done = [self._guide] * len(prompts), [""] * len(prompts), 0
+        job = self._job  # What is wrong with the options is no line's fault.
         try:
-            results = generations(self._job, self._client, prompts, guides, prefixes, self._args.batch_size)
+            results = generations(job, self._client, prompts, guides, prefixes, self._args.batch_size)
             for line in lines:
                 yield line, line.error or next(results)
                 done += 1
@@ -158,9 +183,10 @@ class _Command:
             good = [line for line in lines[done:] if line.prompt is not None]
             yield from ((line, kept) for line, kept in zip(good, error.generations, strict=True) if kept is not None)
             raise
-        except (TemplateError, TypeError, ValueError, IndexError) as error:
+        except (TemplateError, TypeError, ValueError, IndexError, GuideTooLarge, TokenRejected) as error:
             failure = _failure(error)
-        # A chat that the template refuses, or a prompt past the model's last position. Find out which.
+        del self._job  # The rows that had started took seeds with them.
+        # The template refused a chat, or a text ran past the model's context or a limit of the masks. Find out which.
         if len(lines) == 1:
             yield lines[0], lines[0].error or failure
             return
