@@ -40,9 +40,13 @@ class Scheduler:
     def encode(self, text):
         return self.tokenizer.encode(text, add_special_tokens=False)
 
-    def add(self, prompt="Go.", reasons=False, **sampling):
+    def params(self, **sampling):
         params = SamplingParams(**{"max_new_tokens": 200} | sampling)
         params.normalize(self.tokenizer)
+        return params
+
+    def add(self, prompt="Go.", reasons=False, params=None, **sampling):
+        params = params or self.params(**sampling)
         eos_ids = self.model_config.hf_eos_token_id
         req = Req(next(self._names), prompt, array("q", self.encode(prompt)), params, eos_token_ids=eos_ids)
         req.tokenizer, req.vocab_size, req.require_reasoning = self.tokenizer, self.model_config.vocab_size, reasons

@@ -16,6 +16,7 @@ from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo
 
 from gen_client import GuideTooLarge, ServiceUnavailable
 from gen_client.integrations import sglang
+from gen_client.integrations.serving.settings import read_settings
 from gen_client.integrations.serving.tools import ToolSchemas
 from gen_client.integrations.sglang.grammar import allocate_masks
 from gen_client.integrations.sglang.ranks import spare_token
@@ -141,6 +142,25 @@ def test_tools_without_strict_are_enforced_where_they_can_be(scheduler, choice):
     assert [takes(qwen_call(*each) + END) for each in calls] == [True, False, True, False]
 
 
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_every_format_holds_a_tool_without_strict_as_it_holds_a_strict_one(model, choice):
+    def constraint(parser, **fields):
+        tools = ChatCompletionRequest(messages=[], tools=[tool("book", GUESTS, **fields)]).tools
+        # The chat route asks GLM's grammar for tools without `strict` to cover the reasoning too.
+        thinks = {"thinking_mode": True} if parser == "glm47" and not fields else {}
+        return FunctionCallParser(tools, parser).get_structure_constraint(choice, **thinks)
+
+    differing = []
+    for parser in FunctionCallParser.ToolCallParserEnum:
+        try:
+            expected = constraint(parser, strict=True)
+        except (TypeError, ValueError):  # It needs its model's tokenizer.
+            continue
+        if constraint(parser) != expected:
+            differing.append(parser)
+    assert differing == []
+
+
 def test_the_operators_own_level_holds(scheduler):
     with envs.SGLANG_TOOL_STRICT_LEVEL.override(0):
         assert judge(scheduler, tools=[tool("book", GUESTS)], tool_choice="auto") is None
@@ -209,6 +229,7 @@ def test_reasoning_that_the_prompt_has_not_opened_may_be_skipped(scheduler):
     assert scheduler.writes(start(), f"<think>So.</think>1{END}")
     assert scheduler.writes(start("Go.<think>"), f"So.</think>1{END}")
     assert not scheduler.writes(start("Go.<think>"), f"1{END}")
+    assert scheduler.writes(start(f"What is <think>?{END}"), f"1{END}")
 
 
 def test_a_draft_that_skips_reasoning_can_be_taken_back(scheduler):
@@ -225,6 +246,8 @@ def test_a_draft_that_skips_reasoning_can_be_taken_back(scheduler):
 
 def test_an_answer_frame_holds_the_guide(scheduler, monkeypatch):
     frames = pytest.importorskip("sglang.srt.parser.answer_frame")
+    if not hasattr(frames, "MuseAnswerFrame"):
+        pytest.skip("this release has no frame for Muse")
     (start,), (message,), (end,), (other,) = map(scheduler.encode, ["<|start|>", "<|message|>", "<|end|>", "<|sep|>"])
     for name, token in {frames.START: start, frames.MESSAGE: message, frames.EOM: end, frames.EOT: other}.items():
         monkeypatch.setitem(frames.MUSE_SPECIAL_TOKEN_IDS, name, token)
@@ -235,18 +258,29 @@ def test_an_answer_frame_holds_the_guide(scheduler, monkeypatch):
         assert scheduler.writes(req, turn + answer + END) == is_valid
 
 
+def test_the_frame_of_inkling_holds_the_guide(scheduler, monkeypatch):
+    frames = pytest.importorskip("sglang.srt.parser.answer_frame")
+    names = frames.MESSAGE_MODEL, frames.CONTENT_THINKING, frames.CONTENT_TEXT, frames.END_MESSAGE
+    for name, token in zip(names, scheduler.encode("<|start|><|channel|><|message|><|end|>"), strict=True):
+        monkeypatch.setitem(frames.INKLING_SPECIAL_TOKEN_IDS, name, token)
+    monkeypatch.setattr(scheduler.manager.grammar_backend, "_answer_frame", frames.InklingAnswerFrame())
+    turn = "<|start|><|channel|>So.<|end|><|start|><|message|>"
+    for answer, is_valid in {"5": True, "6": False}.items():
+        assert scheduler.writes(scheduler.add(regex="5", reasons=True), f"{turn}{answer}<|end|>{END}") == is_valid
+
+
 def test_masks_for_an_accelerator_do_not_come_from_the_reused_block(monkeypatch):
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
     monkeypatch.setattr("gen_client.integrations.sglang.grammar._memory", None)
     assert allocate_masks(64, 1, "cpu").tolist() == [[-1, -1]]
 
 
-def test_an_outage_at_a_compile_is_a_503_and_is_not_cached(scheduler, monkeypatch):
+def test_an_outage_at_a_compile_is_a_503_and_is_not_cached(scheduler, monkeypatch, caplog):
     with monkeypatch.context() as patch:
         break_compiles(patch, scheduler)
         req = scheduler.add(regex="passing")
     scheduler.take(req, scheduler.allowed(req)[0])
-    assert ending(req) == ("abort", 503)
+    assert ending(req) == ("abort", 503) and "made up" in caplog.text
     assert scheduler.writes(scheduler.add(regex="passing"), "passing")
 
 
@@ -286,11 +320,37 @@ def test_two_ranks_end_a_request_together_and_keep_the_others(model, tmp_path):
     assert steps == [expected + [[None, ("abort", 400)]] * 2] * 2
 
 
-def test_pipeline_stages_end_a_request_on_the_same_token(model, monkeypatch):
-    first, last = stages = Scheduler(model), Scheduler(model)
+def pipeline(model):
+    stages = Scheduler(model), Scheduler(model)
     for stage in stages:
         backend = stage.manager.grammar_backend.maskwire
         backend.ranks.failure_token = spare_token(backend.client.vocabulary, stage.model_config.vocab_size)
+    return stages
+
+
+def test_min_tokens_reaches_the_last_pipeline_stage(model):
+    """A stage passes on a request's parameters after it has taken the request in."""
+    stages = pipeline(model)
+    params = stages[0].params(regex="1*", min_new_tokens=2)
+    _, req = (stage.add(params=params) for stage in stages)
+    assert not stages[1].writes(req, END)
+
+
+def test_a_bad_guide_ends_on_all_stages_together_while_one_cannot_reach_the_service(model, monkeypatch):
+    _, last = stages = pipeline(model)
+    for stage in stages:  # Their clients stay embedded.
+        settings = read_settings({"MASKWIRE": "127.0.0.1:50051", "MASKWIRE_FALLBACK": "none"})
+        stage.manager.grammar_backend.maskwire.settings = settings
+    break_compiles(monkeypatch, last)
+    reqs = [stage.add(regex=r"(a)\1") for stage in stages]
+    (token,) = last.allowed(reqs[1])
+    for stage, req in zip(stages, reqs, strict=True):
+        stage.take(req, token)
+    assert list(map(ending, reqs)) == [("abort", 400), ("abort", 503)]
+
+
+def test_pipeline_stages_end_a_request_on_the_same_token(model, monkeypatch):
+    first, last = stages = pipeline(model)
 
     def endings(regex, broken=None):
         """The output is complete from the start, so an EOS would pass for a clean stop."""

@@ -34,6 +34,11 @@ class Settings:
         return Json(schema, whitespace=whitespace, order=self.order, extra_keys=self.extra_keys)
 
     @property
+    def meets_outages(self) -> bool:
+        """There is a service, and no fallback."""
+        return "target" in self.client_options and self.client_options["fallback"] is None
+
+    @property
     def local_options(self) -> dict[str, Any]:
         """For an embedded client that only checks guides. A service's limits are not known here."""
         return {} if "target" in self.client_options else dict(self.client_options)

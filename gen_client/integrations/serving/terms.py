@@ -77,10 +77,12 @@ def missing_opener(
     opens, ends = text_of(opener), text_of(end)
     if not (opens and ends):
         return ()
+    # No block outlasts its turn, so a message that mentions the opener opens none.
+    closers = [ends, *filter(None, (text_of([token]) for token in vocabulary.eos_ids))]
     text = text_of(prompt[-_PROMPT_TAIL:])
-    if opens not in text and ends not in text:
+    if not any(marker in text for marker in (opens, *closers)):
         text = text_of(prompt)
-    return () if text.rfind(opens) > text.rfind(ends) else tuple(opener)
+    return () if text.rfind(opens) > max(map(text.rfind, closers)) else tuple(opener)
 
 
 def tokens_of_marker(client: MaskClient, tokenizer: Any, marker: str | None) -> Sequence[int]:

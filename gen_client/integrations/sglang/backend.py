@@ -5,6 +5,7 @@ terms. A matcher is then made off the engine's loop, and a later request on the 
 """
 
 import json
+import logging
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -41,6 +42,7 @@ from maskwire_proto.errors import GuideError, GuideTooLarge
 _Key = tuple[str, str]
 _ANY_JSON = "$$ANY$$"
 _FORMATS = {"json": "json_schema", "regex": "regex", "ebnf": "grammar"}
+_log = logging.getLogger("maskwire")
 
 
 class TextOnTerms(str):
@@ -114,7 +116,7 @@ class SglangBackend(OwnsCache):
 
     def apply_vocab_mask(self, logits: torch.Tensor, vocab_mask: torch.Tensor) -> None:
         if self.ranks.groups:
-            self.ranks.agree(self._steps.failed)
+            self.ranks.agree(bool(self._steps.failed))  # Compiling threads add to it, so it must not be iterated.
         apply_masks(logits, vocab_mask)
 
     def _init_value_dispatch(self, key: _Key, require_reasoning: bool) -> Any:
@@ -148,9 +150,11 @@ class SglangBackend(OwnsCache):
             guided = request_type(self._steps, *admit(self.client.compile(guide()), terms), terms, last_token)
             engine_metrics().compiled(time.perf_counter() - started)
         except Exception as error:
-            # A limit of time may stop one rank alone, so several must agree on that as on any other failure.
-            if isinstance(error, GuideError) and (self.ranks.is_alone or not isinstance(error, GuideTooLarge)):
+            # One rank alone may meet a limit of time or an outage. Then none can refuse without the others' word.
+            may_differ = isinstance(error, GuideTooLarge) or self.settings.meets_outages
+            if isinstance(error, GuideError) and (self.ranks.is_alone or not may_differ):
                 return Refusal(error)
+            _log.error("maskwire ends a request, as its guide did not compile: %.500r", error)
             guided = SglangRequest(self._steps, self._placeholder.fork(), None, terms, last_token)
             guided.failure = error  # `fail` would take an outage for the loop's, and end the running requests too.
             self._steps.failed.add(guided)

@@ -44,13 +44,13 @@ class Ranks:
     def is_alone(self) -> bool:
         return not self.groups and self.failure_token is None
 
-    def agree(self, failed_here: Iterable[Any]) -> None:
+    def agree(self, has_failed_here: bool) -> None:
         """All ranks call this once in each guided step. Without a failure it costs an all-reduce of one number."""
         failures: dict[str, Exception] = {}
-        if any(guided.agreed_failure is None for guided in failed_here):
-            for name, req in list(self.requests.items()):
-                if not req.finished() and (guided := guided_in(req.grammar)) and (cause := guided.failure):
-                    failures[name] = cause if isinstance(cause, MaskError) else RuntimeError(repr(cause))
+        for name, req in list(self.requests.items()) if has_failed_here else ():
+            guided = None if req.finished() else guided_in(req.grammar)
+            if guided and guided.agreed_failure is None and (cause := guided.failure):
+                failures[name] = cause if isinstance(cause, MaskError) else RuntimeError(repr(cause))
         for group in self.groups:
             distributed.all_reduce(count := torch.tensor(len(failures), device="cpu"), group=group)
             if count:
@@ -69,5 +69,6 @@ class Ranks:
         if self.failure_token is None:
             return cause
         if self.failure_token in new_tokens:
-            return cause or ServiceUnavailable("the last pipeline stage has no mask for this request; see its log")
+            own = cause or guided.failure  # Only the last stage applies masks, so the others' ranks never agree.
+            return own or ServiceUnavailable("the last pipeline stage has no mask for this request; see its log")
         return None

@@ -1,5 +1,6 @@
 """The two calls of SGLang's scheduler that the plug-in wraps: where a request gets its grammar, and where it ends."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -72,6 +73,8 @@ def take_over(manager: Any) -> None:
             report_refusal(req.rid, error)
             req.set_finish_with_abort(f"maskwire: {error}")
             return False
+        # The masks keep the minimum. Before 1.0, the next pipeline stage is sent these very parameters.
+        req.sampling_params = sampling = copy.copy(sampling)
         sampling.min_new_tokens = 0
         if ranks.groups:
             ranks.requests[req.rid] = req

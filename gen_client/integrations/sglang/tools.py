@@ -1,6 +1,5 @@
 """How SGLang's front end turns a request's tools into a guide."""
 
-import copy
 import json
 from collections.abc import Callable
 from typing import Any
@@ -30,10 +29,13 @@ def enforce_tools(schemas: ToolSchemas) -> None:
     def get_structure_constraint(
         stock: Callable[..., Any], parser: Any, tool_choice: Any, *rest: Any, **options: Any
     ) -> Any:
-        tools, parser = parser.tools, copy.copy(parser)
+        tools = parser.tools  # The parser is this request's own, and the route may ask it for another tag.
         if isinstance(tool_choice, ToolChoice):  # SGLang's legacy tag lists every tool, whichever is named.
             tools = [tool for tool in tools if tool.function.name == tool_choice.function.name] or tools
         parser.tools = schemas.as_enforced(tools, makes_strict=not envs.SGLANG_TOOL_STRICT_LEVEL.is_set())
+        if any(tool.function.strict for tool in parser.tools) and _switch_to_tag(parser.detector):
+            # The grammar would have covered the reasoning, which a tag leaves to the reasoning parser.
+            options["thinking_mode"] = bool(options.get("thinking_mode")) and not get_serving().reasoning_parser
         try:
             constraint = stock(parser, tool_choice, *rest, **options)
         except ValueError:  # Some formats refuse strict tools, which the caller did not ask for.
@@ -68,6 +70,14 @@ def enforce_tools(schemas: ToolSchemas) -> None:
 
     for request_class in (ChatCompletionRequest, ResponsesRequest):
         wrap(request_class, "to_sampling_params")(to_sampling_params)
+
+
+def _switch_to_tag(detector: Any) -> bool:
+    """If it was made without a strict tool, GLM's detector writes a grammar that holds no value to its schema."""
+    switches = getattr(detector, "use_full_assistant_constraint", False) and detector.supports_structural_tag()
+    if switches:
+        detector.use_full_assistant_constraint = False
+    return bool(switches)
 
 
 def _tag(format_: _Format) -> str:

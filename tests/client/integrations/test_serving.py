@@ -183,8 +183,15 @@ def test_without_an_open_block_the_output_is_the_opener_or_the_answer(manager):
 
 @pytest.mark.parametrize(
     ("prompt", "is_open"),
-    [("Hi", False), ("Hi<think>\n", True), ("<think>" + " so" * 200, True), ("<think>a</think>" + " so" * 200, False)],
-    ids=range(4),
+    [
+        ("Hi", False),
+        ("Hi<think>\n", True),
+        ("<think>" + " so" * 200, True),
+        ("<think>a</think>" + " so" * 200, False),
+        ("What is <think>?<|im_end|>\n", False),
+        ("Hi<|im_end|>\n<think>", True),
+    ],
+    ids=range(6),
 )
 def test_a_prompt_opens_a_block_by_its_text(manager, prompt, is_open):
     tokens, opener, end = map(manager.tokenizer.encode, [prompt, "<think>", "</think>"])
