@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import ipaddress
-import json
 import logging
 import os
 import signal
@@ -27,6 +26,7 @@ from gen_client.server.completions import PREPARING_THREADS
 from gen_client.server.errors import ApiError
 from gen_client.server.limits import ServerLimits
 from gen_client.server.metrics import Metrics
+from gen_client.server.request import ChatRequest
 from gen_client.server.scheduler import Completion, Scheduler, Update
 from gen_client.server.served_model import ServedModel
 from maskwire_proto.errors import GuideWarning
@@ -110,10 +110,11 @@ def _configure_libraries() -> None:
 def _warm_up(model: ServedModel) -> None:
     """One guided request, so that a model or a service that does not work stops the start."""
     body = {"messages": [{"role": "user", "content": "Hello"}], "response_format": {"type": "json_object"}}
+    request = ChatRequest.model_validate(body | {"max_tokens": 4})
     scheduler = Scheduler(model, Metrics(None))
     updates: list[Update | ApiError] = []
     try:
-        scheduler.submit(Completion(model.prepare(json.dumps(body | {"max_tokens": 4}).encode()), updates.append))
+        scheduler.submit(Completion(model.prepare(request), updates.append))
         while not updates:
             scheduler.step()
         if isinstance(updates[0], ApiError):

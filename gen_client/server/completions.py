@@ -17,10 +17,11 @@ from starlette.types import Receive, Scope, Send
 
 from gen_client.server.errors import ApiError, reported
 from gen_client.server.metrics import Metrics
-from gen_client.server.request import ChatRequest
+from gen_client.server.request import ChatRequest, read_request
 from gen_client.server.response import Object
 from gen_client.server.scheduler import Completion, Scheduler, Update
 from gen_client.server.served_model import ServedModel
+from gen_client.server.translation import may_need_masks
 
 PREPARING_THREADS = 4
 _BODY_SECONDS = 60
@@ -43,6 +44,8 @@ class ChatCompletions:
     def __init__(self, model: ServedModel, scheduler: Scheduler, metrics: Metrics) -> None:
         self._model, self._scheduler, self._metrics = model, scheduler, metrics
         self._threads = ThreadPoolExecutor(PREPARING_THREADS, "maskwire-prepare")
+        self._guided_threads = ThreadPoolExecutor(PREPARING_THREADS, "maskwire-compile")
+        """These may all be waiting for a compile or for the mask service, which must hold up no plain chat."""
         self._admitted = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -101,13 +104,15 @@ class ChatCompletions:
 
     async def _answer(self, body: bytes, head: Object, scope: Scope, send: Send) -> int:
         loop = asyncio.get_running_loop()
-        prepared = await loop.run_in_executor(self._threads, self._model.prepare, body)
+        request = await loop.run_in_executor(self._threads, read_request, body)
+        threads = self._guided_threads if may_need_masks(request) else self._threads
+        prepared = await loop.run_in_executor(threads, self._model.prepare, request)
         updates: asyncio.Queue[Update | ApiError] = asyncio.Queue()
         completion = Completion(prepared, functools.partial(_post, loop, updates))
         self._scheduler.submit(completion)
         try:
-            if prepared.request.stream:
-                return await _stream(prepared.request, head, updates, send)
+            if request.stream:
+                return await _stream(request, head, updates, send)
             choices: list[Object] = []
             while (update := await _next(updates)).usage is None:
                 choices += update.choices

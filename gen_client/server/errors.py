@@ -31,15 +31,23 @@ class ApiError(Exception):
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
 
-def reported(error: Exception) -> ApiError:
-    """What the client is told of an error that ended its request. One that is not the request's own fault is logged."""
+def outage() -> ApiError:
+    return ApiError("the mask service is unavailable", status=HTTPStatus.SERVICE_UNAVAILABLE)
+
+
+def reported(error: Exception, *, is_shared: bool = False) -> ApiError:
+    """What the client is told of an error that ended its request. One that is not the request's own fault is logged.
+
+    With `is_shared`, it ended a pass for several requests, and may be about any of them.
+    """
     if isinstance(error, ApiError):
         return error
-    if isinstance(error, GuideError):
+    if isinstance(error, GuideError) and not is_shared:
         return ApiError(str(error))
     if isinstance(error, ServiceUnavailable):
         _log.error("the mask service is unavailable: %s", error)
-        return ApiError("the mask service is unavailable", status=HTTPStatus.SERVICE_UNAVAILABLE)
+        return outage()
     # An error's message may quote the prompt or the output, so only the client that sent the prompt gets it.
     _log.error("a request failed with %s:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-    return ApiError(f"{type(error).__name__}: {error}", status=HTTPStatus.INTERNAL_SERVER_ERROR)
+    cause = "a pass that the request shared with others failed" if is_shared else error
+    return ApiError(f"{type(error).__name__}: {cause}", status=HTTPStatus.INTERNAL_SERVER_ERROR)

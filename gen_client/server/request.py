@@ -124,7 +124,7 @@ class StructuredOutputs(_Fields):
 
 
 class _Replacement(_Fields):
-    find: _Phrases
+    find: Annotated[_Phrases, Field(min_length=1)]
     replace: Annotated[str, Field(max_length=_MOST_PHRASE_CHARS)]
     max_replacements: Annotated[int, Field(ge=0)] | None = None
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gen_client.decoding.loop import DecodingLoop
 from gen_client.decoding.refilling import RunningBatch
-from gen_client.server.errors import ApiError, reported
+from gen_client.server.errors import ApiError, outage, reported
 from gen_client.server.metrics import Metrics
 from gen_client.server.response import ChoiceWriter, Object, usage
 from gen_client.server.served_model import PreparedRequest, ServedModel
@@ -40,7 +40,7 @@ class Completion:
 
 class Scheduler:
     def __init__(self, model: ServedModel, metrics: Metrics) -> None:
-        self._vocabulary, self._limits, self._metrics = model.client.vocabulary, model.limits, metrics
+        self._model, self._limits, self._metrics = model, model.limits, metrics
         self._batch = RunningBatch(model.limits.batch_size)
         self._arrivals: queue.SimpleQueue[Completion] = queue.SimpleQueue()
         self._waiting: deque[Completion] = deque()
@@ -89,15 +89,17 @@ class Scheduler:
     def _start(self, completion: Completion) -> None:
         prepared = completion.prepared
         self._running.append(completion)
+        if self._model.has_outage and prepared.prompt.guide is not None:
+            return self._end(completion, outage())
         try:
             loops = prepared.job.start([prepared.prompt] * prepared.request.n)
-            rows = enumerate(row for loop in loops for row in loop.rows)
-            completion.writers = [ChoiceWriter(at, row, prepared.request, self._vocabulary) for at, row in rows]
+            rows, vocabulary = enumerate(row for loop in loops for row in loop.rows), self._model.client.vocabulary
+            completion.writers = [ChoiceWriter(at, row, prepared.request, vocabulary) for at, row in rows]
             for loop in loops:
                 self._run_pass(loop)
                 self._batch.fill_from(loop)
         except Exception as error:
-            self._end(completion, reported(error))
+            self._end(completion, self._failure(error))
 
     def _run_pass(self, loop: DecodingLoop) -> None:
         requests = (each.prepared.request for each in self._running)
@@ -106,10 +108,23 @@ class Scheduler:
         try:
             with limited_searches() if has_regexes else contextlib.nullcontext():
                 loop.run_pass()
+        except ServiceUnavailable as error:
+            self._failure(error)
         except Exception as error:
-            failure, guided = reported(error), [row for row in loop.live if row.transcript.guide is not None]
-            for row in guided if guided and isinstance(error, ServiceUnavailable) else loop.live:
+            owners = [each for each in self._running if any(writer.row in loop.rows for writer in each.writers)]
+            failure = reported(error, is_shared=len(owners) > 1)
+            for row in loop.live:
                 row.abort(failure)
+
+    def _failure(self, error: Exception) -> ApiError:
+        """An outage ends every guided row at once, since all requests would stand still while each waited in turn."""
+        failure = reported(error)
+        if isinstance(error, ServiceUnavailable):
+            self._model.has_outage = True
+            for row in (writer.row for each in self._running for writer in each.writers):
+                if row.transcript.guide is not None and not row.is_over:
+                    row.abort(failure)
+        return failure
 
     def _send_updates(self) -> None:
         for completion in self._running.copy():
@@ -119,7 +134,7 @@ class Scheduler:
             try:
                 choices = [choice for writer in completion.writers if (choice := writer.read())]
             except Exception as error:
-                self._end(completion, reported(error))
+                self._end(completion, self._failure(error))
                 continue
             if all(writer.has_ended for writer in completion.writers):
                 self._end(completion, Update(choices, self._usage(completion)))

@@ -1,5 +1,6 @@
 """A model as a server holds it, which turns each request into a job for the scheduler."""
 
+import secrets
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -12,10 +13,11 @@ from gen_client.decoding.model.prompt_cache import PromptCache
 from gen_client.decoding.model.quirks import context_length
 from gen_client.decoding.plan import Feature, make_plan
 from gen_client.decoding.preparation import PreparedPrompt
+from gen_client.guides.kinds import Regex
 from gen_client.server.errors import ApiError
 from gen_client.server.limits import ServerLimits
-from gen_client.server.request import ChatRequest, read_request
-from gen_client.server.translation import guide_of, options_of
+from gen_client.server.request import ChatRequest
+from gen_client.server.translation import guide_of, may_need_masks, options_of, template_variables
 from maskwire_proto.errors import TokenRejected
 
 _CACHED_SEQUENCES = 256
@@ -36,17 +38,21 @@ class ServedModel:
     def __init__(self, name: str, model: Model, client: MaskClient, limits: ServerLimits) -> None:
         self.name, self._model, self.client, self.limits = name, model, client, limits
         self.context = min(context_length(model), limits.max_context)
-        template = client.conventions({}).template
-        if not template.exists:
+        if not client.conventions({}).template.exists:
             raise ValueError(f"{name} has no chat template, so it cannot answer chats")
-        self._template = template.source
+        self._variables = template_variables(getattr(client.chat_tokenizer, "chat_template", None))
         can_cache = limits.cache_bytes and make_plan(model, {"num_beams": 1}).has(Feature.PREFIX_REUSE)
         self.cache = PromptCache(limits.cache_bytes, max_sequences=_CACHED_SEQUENCES) if can_cache else None
+        self.has_outage = False
+        """The scheduler sets it when the mask service fails, and the next request that gets an answer clears it."""
 
-    def prepare(self, body: bytes) -> PreparedRequest:
+    def prepare(self, request: ChatRequest) -> PreparedRequest:
         """Renders the chat and compiles the guide, which may take seconds."""
-        request = read_request(body)
         self._check(request)
+        if self.has_outage and may_need_masks(request):
+            # Under a cached guide, the wait for the service would come in a pass, and hold up every request.
+            self.client.compile(Regex(secrets.token_hex(8)))
+            self.has_outage = False
         try:
             return self._prepared(request)
         except (ValueError, TypeError, TemplateError, TokenRejected, RecursionError) as error:
@@ -73,7 +79,7 @@ class ServedModel:
 
     def _prepared(self, request: ChatRequest) -> PreparedRequest:
         guide = guide_of(request)
-        options = options_of(request, self._template, len(self.client.vocabulary.tokens))
+        options = options_of(request, self._variables, len(self.client.vocabulary.tokens))
         compiled = None if guide is None else self.client.compile(guide)
         chat = [message.for_template() for message in request.messages]
 
@@ -86,6 +92,9 @@ class ServedModel:
         length = prepared.prompt.input.length
         if length + (asked or 1) > self.context:
             raise self._too_long(f"the messages take {length}" + (f" and max_tokens is {asked}" if asked else ""))
+        if request.n > 1 and request.n * length > self.limits.max_batch_tokens:
+            most = f"the server's --max-batch-tokens, {self.limits.max_batch_tokens}"
+            raise ApiError(f"{request.n} copies of the messages' {length} tokens are more than {most}", "n")
         return prepared if length + limit <= self.context else within(self.context - length)
 
     def _too_long(self, cause: str) -> ApiError:

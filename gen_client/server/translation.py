@@ -2,10 +2,12 @@
 
 import inspect
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from transformers import LogitsProcessor, PreTrainedTokenizerBase
+from transformers.utils.chat_template_utils import _get_template_variables
 
 from gen_client.backtracking.rewriting import Ban, Replace
 from gen_client.guides.base import Guide
@@ -24,12 +26,20 @@ _RENDERING_OPTIONS = frozenset(inspect.signature(PreTrainedTokenizerBase.apply_c
 """These are no variables of the template. One of them would replace it with the client's own code."""
 
 
+def may_need_masks(request: ChatRequest) -> bool:
+    """A limit on reasoning is a guide too."""
+    has_format = request.response_format is not None and request.response_format.type != "text"
+    return has_format or bool(request.tools or request.structured_outputs.model_fields_set or _reasoning(request))
+
+
 def guide_of(request: ChatRequest) -> Guide | None:
     answer, choice = _answer_guide(request), request.tool_choice
     if not request.tools:
         if choice not in ("auto", "none"):
             raise ApiError("tool_choice asks for a call, but there are no tools", "tool_choice")
         return answer
+    # `Tools` would read the bare word as a name, if a tool has that name.
+    choice = {"mode": "none"} if choice == "none" else choice
     tools = Tools(request.tools, choice=choice, parallel=request.parallel_tool_calls)
     if answer is None or tools.allowed.mode == "required":
         return tools
@@ -70,14 +80,20 @@ def _answer_guide(request: ChatRequest) -> Guide | None:
     return guides[0] if guides else None
 
 
-def options_of(request: ChatRequest, template: str, token_count: int) -> dict[str, Any]:
-    """All but the limit on tokens. `template` is the chat template's source."""
+def template_variables(templates: str | Mapping[str, str] | None) -> frozenset[str]:
+    """Those that a request may set in a tokenizer's chat template, or in any of its named ones."""
+    sources = templates.values() if isinstance(templates, Mapping) else [templates]
+    return frozenset[str]().union(*map(_get_template_variables, sources)) - _RENDERING_OPTIONS
+
+
+def options_of(request: ChatRequest, variables: frozenset[str], token_count: int) -> dict[str, Any]:
+    """All but the limit on tokens. `variables` are the chat template's."""
     # The text ends with a stop's match, and OpenAI's ends before it, as it does with a look-ahead.
     stops = [re.compile(f"(?={re.escape(text)})") for text in request.stop]
     bans: list[Any] = [*request.ban, *(_regex(each, "ban_regex") for each in request.ban_regex)]
     rules = [Replace(each.find, each.replace, max_replacements=each.max_replacements) for each in request.replace]
     for name in request.chat_template_kwargs:
-        if name in _RENDERING_OPTIONS or not re.search(rf"\b{re.escape(name)}\b", template):
+        if name not in variables:
             raise ApiError(f"{name!r} is no variable of the model's chat template", "chat_template_kwargs")
     return {
         "stop": [*stops, *(_regex(each, "stop_regex") for each in request.stop_regex)],

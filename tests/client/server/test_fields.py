@@ -14,6 +14,7 @@ import transformers
 from PIL import Image
 
 from gen_client import Ban, Choice, Grammar, Json, MaskClient, Regex, Replace, generate
+from gen_client.server.translation import template_variables
 from harness.chat_server import ChatServer
 
 CHAT = [{"role": "user", "content": "Say something."}]
@@ -147,6 +148,16 @@ def test_a_call_that_is_cut_short_is_left_out(server):
     assert (choice["message"], choice["finish_reason"]) == ({"role": "assistant", "content": ""}, "length")
 
 
+def test_none_forbids_even_a_tool_of_that_name(server):
+    (choice,) = choices(server, tools=[{"type": "function", "function": {"name": "none"}}], tool_choice="none")
+    assert choice["message"]["content"]
+
+
+def test_a_templates_variables_are_those_that_it_reads():
+    source = "{% for turn in messages %}{% generation %}{{ turn.role }} is {{ mood }}{% endgeneration %}{% endfor %}"
+    assert template_variables({"default": source, "other": "{{ tools }}{{ day }}"}) == {"mood", "day"}
+
+
 def test_without_max_tokens_the_output_ends_with_the_context(server):
     status, answer = server.ask({"messages": [{"role": "user", "content": " a" * 8150}]})
     assert (status, answer["usage"]["total_tokens"]) == (200, 8192)
@@ -189,6 +200,8 @@ def picture(url):
         ({"structured_outputs": {"regex": "a", "order": "any"}}, "structured_outputs", "only on"),
         ({"reasoning_effort": "low"}, None, "no markers"),
         ({"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}, "chat_template_kwargs", "no variable"),
+        ({"chat_template_kwargs": {"role": "poet"}}, "chat_template_kwargs", "no variable"),
+        ({"replace": [{"find": [], "replace": "a"}]}, "replace[0].find", "at least 1"),
     ],
     ids=lambda value: str(value)[:40],
 )

@@ -8,8 +8,15 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import transformers
 
 from gen_client.cli.main import main
+from gen_client.server.completions import PREPARING_THREADS
+from gen_client.server.limits import ServerLimits
+from gen_client.server.metrics import Metrics
+from gen_client.server.request import ChatRequest
+from gen_client.server.scheduler import Completion, Scheduler
+from gen_client.server.served_model import ServedModel
 from harness.chat_server import ChatServer
 from harness.fleet import PatientService, wait_until
 
@@ -83,6 +90,8 @@ def test_a_long_prompt_waits_for_a_batch_that_it_would_pad(small):
         long = small.send({"messages": [{"role": "user", "content": " a" * 2100}], "max_tokens": 1})
         wait_until(lambda: small.metric(WAITING) == 1)
     assert long.getresponse().status == 200
+    status, answer = small.ask({"messages": [{"role": "user", "content": " a" * 2100}], "n": 2})
+    assert (status, answer["error"]["param"]) == (400, "n")
 
 
 def test_an_outage_of_the_mask_service_ends_only_guided_requests(small, service):
@@ -94,6 +103,35 @@ def test_an_outage_of_the_mask_service_ends_only_guided_requests(small, service)
     assert '"finish_reason":"length"' in unguided.read().decode()
     service.start()
     wait_until(lambda: small.ask(SHORT | {"structured_outputs": {"regex": "[a-c]{9}"}})[0] == 200)
+
+
+def test_an_outage_holds_up_plain_chats_only_once(tiny_folder):
+    guided = SHORT | {"response_format": {"type": "json_object"}, "temperature": 2, "seed": 1}
+    with PatientService() as service, ChatServer(tiny_folder, target=service.target) as server:
+        service.kill()
+        assert server.ask(guided)[0] == 503
+        waiting = [server.send(guided) for _ in range(2 * PREPARING_THREADS)]
+        assert [server.ask(SHORT)[0] for _ in range(2)] == [200, 200]
+        assert server.metric("maskwire_server_requests_total", status="503") == 1
+        service.start()
+        assert [each.getresponse().status for each in waiting][-1] == 200
+
+
+def test_the_error_of_a_shared_pass_tells_no_client_of_another(tiny_folder, embedded):
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_folder)
+
+    def fail(_, arguments):
+        if len(arguments[0]) > 1:
+            raise ValueError(SECRET)
+
+    model.get_input_embeddings().register_forward_pre_hook(fail)
+    served, answers = ServedModel("tiny", model, embedded, ServerLimits()), []
+    scheduler = Scheduler(served, Metrics(None))
+    for _ in range(2):
+        scheduler.submit(Completion(served.prepare(ChatRequest.model_validate(SHORT)), answers.append))
+    while len(answers) < 2:
+        scheduler.step()
+    assert [(error.status, SECRET in str(error)) for error in answers] == [(500, False)] * 2
 
 
 def test_bad_and_abandoned_requests_fail_no_other_and_no_prompt_is_logged(server):
