@@ -78,6 +78,12 @@ def _rendered_markers(template: ChatTemplate) -> TurnMarkers | None:
     return TurnMarkers(opening, close, close_starts_turns=close in before)
 
 
+def _switched_off_rest(template: ChatTemplate, markers: TurnMarkers) -> str:
+    """The rest of the empty block that the template's switch writes, if it writes one."""
+    rest = template.prompt_without_thinking.rpartition(markers.open)[2]
+    return rest if rest.strip() == markers.close else ""
+
+
 def turn_markers(template: ChatTemplate) -> TurnMarkers:
     markers = usual_markers(template.header) or _rendered_markers(template) or usual_markers(template.source)
     if markers is None and template.has_switch:
@@ -93,6 +99,8 @@ def turn_markers(template: ChatTemplate) -> TurnMarkers:
         lead = lead.rpartition(markers.close)[2]
     elif lead.strip() or len(MARKER.findall(markers.close)) > 1:
         empty_rest = markers.close
+    elif markers.close and (rest := _switched_off_rest(template, markers)):
+        empty_rest = rest
     opening, close = lead if lead.strip() else "", template.before_eos(ending)
     # Unless EOS ends every turn, a lone marker is the template's own end of turn, and one of the model's stop tokens.
     is_closed = bool(opening and close.strip()) or len(MARKER.findall(close)) > (not template.ends_turns_with_eos)

@@ -289,12 +289,22 @@ def _inside_answer(part: Guide) -> Guide | None:
 def _after_reasoning(guide: Guide | None, markers: TurnMarkers, block: ReasoningBlock) -> Guide | None:
     if guide is None and not block.max_tokens:
         return None
-    thought: Guide = Concat(Text(until=block.close, max_tokens=block.max_tokens), _GAP)
+    thought = _thought(markers, block.max_tokens)
     answer = guide or Text()
     if not block.is_open:
         thought = AnyOf(Concat(_GAP, block.open, thought), Concat(block.close, _GAP), "")
         answer = _excluding(answer, block.open)
     return _framed(answer, markers, thought)
+
+
+def _thought(markers: TurnMarkers, max_tokens: int | None) -> Guide:
+    """At its limit it closes with the template's own layout. After a bare marker a model goes on with its sentence."""
+    if not max_tokens or markers.empty_rest == markers.close:
+        return Concat(Text(until=markers.close, max_tokens=max_tokens), _GAP)
+    # In an empty block, the first of two newlines belongs to the opening.
+    ending = re.sub(r"\A\n+", "\n", markers.empty_rest)
+    cut = Concat(Text(max_tokens=max_tokens, excluding=[markers.close]), ending, _GAP)
+    return AnyOf(Concat(Text(until=markers.close, max_tokens=max_tokens - 1), _GAP), cut)
 
 
 def _framed(answer: Guide, markers: TurnMarkers, thought: Guide | str) -> Guide:

@@ -97,6 +97,22 @@ def test_an_answer_is_never_inside_an_open_block(thinker, steer):
     assert result.value == "1"
 
 
+@pytest.mark.parametrize("guide", [None, Tools([WATER])], ids=repr)
+def test_only_reasoning_that_is_cut_is_closed_in_the_templates_layout(chat_client, steer, guide):
+    client = chat_client(BLOCKS["plain, opened"][0])
+    options = {"guide": guide, "reasoning": 4, "max_new_tokens": 16}
+    assert steer(client, "One two three four five", **options)[0].text.startswith("One two three four\n</mull>\n\n")
+    for text in ("One two three\n</mull>\n\nYes.", "One</mull>Yes."):
+        result, _ = steer(client, text, **options)
+        assert (result.text, result.finish_reason) == (text, "complete")
+
+
+def test_cut_reasoning_ends_as_the_block_that_a_switch_writes(chat_client, steer):
+    prompt = "<think>{% if enable_thinking is false %}\n\n</think>\t{% endif %}"
+    result, _ = steer(chat_client(chat(TAGGED, prompt=prompt)), "One two three", reasoning=2, max_new_tokens=16)
+    assert result.text.startswith("One two\n</think>\t")
+
+
 def test_a_guide_may_hold_the_reasoning_itself(embedded, steer):
     guide = Concat(Text(until="</think>"), Json(int))
     result, _ = steer(embedded, "A\n\ngross.</think>144", guide=guide, stop="\n\n")
