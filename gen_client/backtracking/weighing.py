@@ -202,7 +202,7 @@ class Weigher(Backtracker):
                 for spelling in _cases(word):
                     if (after := editor.matcher_after(0, spelling)) and after.is_complete:
                         found.setdefault(word.casefold(), spelling)
-        return editor.revise(0, *found.values()) if len(found) == 1 else None
+        return editor.revise(0, found.popitem()[1]) if len(found) == 1 else None
 
     def _at_sentence_end(self, editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | None]:
         """The lead-in makes the value a sentence, and the model's full stop ends it."""

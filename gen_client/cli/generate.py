@@ -115,7 +115,7 @@ class _Command:
     def _job(self) -> Job:
         """It hands each prompt in turn a seed of its own, so a new one goes on after those that have been used."""
         job = Job(self._model, self._client, **self._options)
-        job.skip_seeds(0 if self._args.seed is None else self._generated)
+        job.skip_seeds(self._generated)
         return job
 
     def run_one(self, prompt: str) -> bool:

@@ -58,19 +58,29 @@ def _body_of(line: str) -> _Body:
 
 
 def _guides(body: _Body, settings: Settings) -> Iterator[Guide[Any]]:
-    text = body.get("text")
+    text, structured = body.get("text"), body.get("structured_outputs") or {}
+    as_json = functools.partial(settings.json, whitespace=structured.get("whitespace_pattern"))
     form: Any = body.get("response_format") or (text.get("format") if isinstance(text, dict) else None) or {}
-    match form.get("type"):
-        case "json_schema":
-            yield settings.json(form.get("json_schema", form).get("schema", {}))
-        case "json_object":
-            yield settings.json({"type": "object"})
-        case "structural_tag":
-            yield StructuralTag(form)
-    kinds: dict[str, Any] = {"json": settings.json, "json_schema": settings.json, "regex": Regex, "choice": Choice}
+    if form.get("type") == "json_schema":
+        yield as_json(form.get("json_schema", form).get("schema", {}))
+    elif form.get("type") == "structural_tag":
+        yield StructuralTag(form)
+    elif form.get("type") == "json_object" or structured.get("json_object"):
+        yield as_json({"type": "object"})
+    if body.get("regex") == "":
+        raise GuideError("regex is empty; leave it out for free text")
+    kinds: dict[str, Any] = {"json": as_json, "json_schema": as_json, "regex": Regex, "choice": Choice}
     kinds |= {"grammar": Grammar, "ebnf": Grammar, "structural_tag": StructuralTag}
-    for place in (body, body.get("structured_outputs") or {}):
+    for place in (body, structured):
         yield from (kind(place[name]) for name, kind in kinds.items() if place.get(name) is not None)
+
+
+def _callable_functions(body: _Body) -> list[_Body]:
+    """The servers compile only the tools that `tool_choice` leaves."""
+    choice = body.get("tool_choice")
+    name = choice.get("function", choice).get("name") if isinstance(choice, dict) else None
+    functions = [] if choice == "none" else [tool.get("function", tool) for tool in body.get("tools") or []]
+    return [function for function in functions if name in (None, function.get("name"))]
 
 
 class _Checker:
@@ -88,8 +98,8 @@ class _Checker:
     def check(self, body: _Body) -> Iterator[str]:
         """Yield what is worth knowing of a request that is served, and raise the refusal of one that is not."""
         guides = list(_guides(body, self._settings))
-        tools = [] if body.get("tool_choice") == "none" else body.get("tools") or []
-        if not (guides or tools):
+        functions = _callable_functions(body)
+        if not (guides or functions):
             return
         if body.get("use_beam_search") and (guides or body.get("tool_choice") not in (None, "auto")):
             raise GuideError("use_beam_search cannot go with structured outputs")
@@ -105,7 +115,7 @@ class _Checker:
         for guide in guides:
             if error := self._refusal(guide, room):
                 raise error.with_traceback(None)
-        for function in (tool.get("function", tool) for tool in tools):
+        for function in functions:
             schema = function.get("parameters")
             if schema is not None and (error := self._refusal(arguments_guide(schema), None)):
                 place = (error.pointer or "").removeprefix("/format/json_schema")

@@ -74,8 +74,7 @@ class Job:
 
     def skip_seeds(self, count: int) -> None:
         """As if that many sequences had been generated, so that a job that goes on samples as a whole one would."""
-        for _ in range(count):
-            self._seeds.next_generator(self._model.device)
+        self._seeds.skip(count)
 
     def request(self, prompt: Prompt, guide: CompiledGuide | None, prefix: str) -> PreparedPrompt:
         request = self._preparer.prepare(prompt, guide, prefix)

@@ -15,6 +15,10 @@ class Seeds:
             raise ValueError(f"seed must be an integer that is not negative, not {seed!r}")
         self._sequence = None if seed is None else np.random.SeedSequence(seed)
 
+    def skip(self, count: int) -> None:
+        if (old := self._sequence) is not None:
+            self._sequence = np.random.SeedSequence(old.entropy, n_children_spawned=old.n_children_spawned + count)
+
     def next_generator(self, device: torch.device) -> torch.Generator | None:
         if self._sequence is None:
             return None

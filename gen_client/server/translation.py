@@ -38,8 +38,6 @@ def guide_of(request: ChatRequest) -> Guide | None:
         if choice not in ("auto", "none"):
             raise ApiError("tool_choice asks for a call, but there are no tools", "tool_choice")
         return answer
-    # `Tools` would read the bare word as a name, if a tool has that name.
-    choice = {"mode": "none"} if choice == "none" else choice
     tools = Tools(request.tools, choice=choice, parallel=request.parallel_tool_calls)
     if answer is None or tools.allowed.mode == "required":
         return tools

@@ -122,7 +122,7 @@ def _from_mapping(tool: Any, index: int) -> dict[str, Any]:
         )
     schema = _parameters(name, json.loads(schema_text(schemas[0])[0]))
     # So does a keyword, such as `required`, that stands beside the parameters.
-    for key in rest.keys() & ASSERTIONS:
+    for key in sorted(rest.keys() & ASSERTIONS):
         if schema.setdefault(key, value := _standard({key: rest[key]}).get(key)) != value:
             raise GuideError(f"the tool {name!r} has {key!r} both in its parameters and beside them")
     return head | {"parameters": schema}
@@ -233,7 +233,7 @@ _HOLD_CHOICES = {"function", "custom", "tool", "allowedTools", "functionCallingC
 def tool_choice(choice: Any, names: tuple[str, ...]) -> ToolChoice:
     given, choice = choice, name_of(choice) or _plain("auto" if choice is None else choice)
     if isinstance(choice, str):
-        choice = {"name" if choice in names and choice not in ("auto", "required") else "mode": choice}
+        choice = {"name" if choice in names and choice not in _MODES.values() else "mode": choice}
     fields = _choice_fields(choice) if isinstance(choice, Mapping) else {"": choice}
     kind = fields.get("type", "auto")
     mode = "required" if "name" in fields else _MODES.get(str(fields.get("mode", kind)).lower())

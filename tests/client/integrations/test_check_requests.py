@@ -55,3 +55,16 @@ def test_a_log_may_be_one_array(tmp_path, capsys):
 def test_a_line_that_is_no_request_does_not_pass_for_a_good_one(tmp_path, capsys):
     code, lines = check(tmp_path, capsys, ["INFO started", {"request": chat(BAD)}, chat(tools=[1]), chat(POEMS)])
     assert (code, ["not checked" in line for line in lines]) == (2, [True, True, True, False])
+
+
+def test_only_what_the_server_would_compile_counts(tmp_path, capsys):
+    tools = [{"type": "function", "function": {"name": name, "strict": True, "parameters": BAD}} for name in "ab"]
+    tools[0]["function"]["parameters"] = {"type": "object"}
+    requests = [chat(tools=tools, tool_choice={"type": "function", "function": {"name": name}}) for name in "ab"]
+    requests += [
+        chat(structured_outputs={"json_object": True}, stop="}", maskwire_fit=True),
+        chat(POEMS, structured_outputs={"whitespace_pattern": r"( )\1"}),
+        chat(regex=""),
+    ]
+    _, (*found, _) = check(tmp_path, capsys, requests)
+    assert [line[:11] for line in found] == [f"line {number}: 400" for number in (2, 3, 4, 5)]
