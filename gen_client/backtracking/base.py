@@ -59,6 +59,9 @@ Asking = Generator[Lookahead | Branches, Any, _Result]
 
 
 class Backtracker(ABC):
+    probabilities: dict[str, float] | None = None
+    """Those of the whole guide's options, by their texts, once they are scored."""
+
     @property
     @abstractmethod
     def safe_count(self) -> int:

@@ -50,6 +50,10 @@ class Editor:
         """Where the tokens begin at which the masks took most of the probability."""
         self.bans: dict[int, Collection[int]] = {}
 
+    def forget_from(self, index: int) -> None:
+        """Drops what the last revision expected of the tokens from that index on, which are not its own any more."""
+        self.settled, self.bans = min(self.settled, self.tokens.bytes_before(index)), {}
+
     def cursor(self, index: int, step: Step | None = None) -> Cursor:
         text = self.transcript.prefix + self.tokens.text[: self.tokens.chars_before(index)]
         value = self._finder.find(self.transcript.reading(index), text)

@@ -126,6 +126,14 @@ class Rewriter(Backtracker):
     def safe_count(self) -> int:
         return self._safe[-1]
 
+    def safe_count_from(self, count: int) -> int:
+        """What `safe_count` would be if only `count` tokens were kept."""
+        return self._safe[min(count, len(self._safe) - 1)]
+
+    def rewind(self, count: int) -> None:
+        del self._open[count + 1 :], self._scans[count + 1 :], self._safe[count + 1 :]
+        self._bans = {at: banned for at, banned in self._bans.items() if self.safe_count <= at <= count}
+
     def banned_at(self, index: int) -> set[int]:
         return self._bans.get(index, set())
 
@@ -141,9 +149,7 @@ class Rewriter(Backtracker):
             rewrite = self._replace(start, rule.replace) if rule.replace else self._ban(start, end)
             if rewrite is not None:
                 self._uses[number] += 1
-                count = rewrite.count
-                del self._open[count + 1 :], self._scans[count + 1 :], self._safe[count + 1 :]
-                self._bans = {at: banned for at, banned in self._bans.items() if self.safe_count <= at <= count}
+                self.rewind(rewrite.count)
                 return rewrite
         self._open.append(begun)
         self._scans.append(scans)

@@ -16,7 +16,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from gen_client.backtracking import calls, dates, numbers, strings
+from gen_client.backtracking import calls, dates, numbers, quotes, strings
 from gen_client.backtracking.base import Asking, Backtracker, Revision, Step
 from gen_client.backtracking.choosing import Chooser, option_start
 from gen_client.backtracking.editor import Cursor, Editor
@@ -53,8 +53,6 @@ def most_extra_tokens(question: Question) -> int:
 class Weigher(Backtracker):
     def __init__(self, editor: Editor, chooser: Chooser, question: Question) -> None:
         self._editor, self._tokens, self._chooser, self._question = editor, editor.tokens, chooser, question
-        self.probabilities: dict[str, float] | None = None
-        """Of the whole guide's options, by their texts."""
         self._may_talk = bool(question.follow_up)
         self._has_colon = False
         self._talked = ""
@@ -63,6 +61,7 @@ class Weigher(Backtracker):
             self._after_colon,
             calls.as_answer,
             strings.as_string,
+            quotes.as_quote,
             chooser.as_option,
             dates.as_date,
             numbers.as_number,
@@ -87,7 +86,11 @@ class Weigher(Backtracker):
         if ((self._may_talk or self._talked) and count < _TALK_WITHIN) or tokens.splits_character(count):
             return 0
         cursor = self._editor.cursor(count)
-        starts = [len(cursor.text) - len(numbers.last_digits(cursor)), strings.escape_start(cursor)]
+        starts = [
+            len(cursor.text) - len(numbers.last_digits(cursor)),
+            strings.escape_start(cursor),
+            quotes.quote_start(cursor),
+        ]
         if options_of(cursor.value.part, cursor.value.pointer) is not None:
             starts.append(option_start(cursor))
         if self._editor.overruled:

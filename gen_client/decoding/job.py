@@ -9,6 +9,7 @@ from transformers import StoppingCriteriaList
 
 from gen_client.backtracking.base import Backtracker
 from gen_client.backtracking.choosing import Chooser
+from gen_client.backtracking.combined import WeighedRewriter
 from gen_client.backtracking.editor import Editor
 from gen_client.backtracking.rewriting import Rewriter
 from gen_client.backtracking.weighing import Weigher
@@ -159,14 +160,14 @@ class Job:
     def _row(self, plan: Plan, request: PreparedPrompt, limit: int, sampler: Sampler) -> Row:
         transcript, client = self._transcript(request), self._client
         generator = self._seeds.next_generator(self._model.device)
-        backtracker: Backtracker | None = None
-        if plan.rules.rules:
-            backtracker = Rewriter(plan.rules, transcript, client.tokenizer, client.vocabulary)
-        elif plan.has(Feature.WEIGHING) and request.guide is not None:
+        rewriter = Rewriter(plan.rules, transcript, client.tokenizer, client.vocabulary) if plan.rules.rules else None
+        backtracker: Backtracker | None = rewriter
+        if plan.has(Feature.WEIGHING) and request.guide is not None:
             draw = functools.partial(sampler.draw, generator=generator) if sampler.samples else None
             editor, needs_lead = Editor(transcript, client, limit), bool(request.healed.first_tokens)
             chooser = Chooser(editor, draw, reads_trees=plan.has(Feature.TREE_ATTENTION), needs_lead=needs_lead)
-            backtracker = Weigher(editor, chooser, self._preparer.question(request))
+            weigher = Weigher(editor, chooser, self._preparer.question(request))
+            backtracker = weigher if rewriter is None else WeighedRewriter(weigher, rewriter, editor)
         joins_space = request.is_bare_answer and plan.has(Feature.FREE_POSITIONS) and not plan.rules.rules
         settings = RowSettings(
             client.vocabulary,

@@ -107,7 +107,7 @@ def make_plan(model: Model, given: Mapping[str, Any], *, has_media: bool = False
     model_inputs = _model_inputs(model, unknown)
     rules = Rules(options["rewrite"])
     off: dict[Feature, str] = {}
-    for reason, features in _obstacles(model, options, kwargs, config, has_media or bool(model_inputs), rules):
+    for reason, features in _obstacles(model, options, kwargs, config, has_media or bool(model_inputs)):
         off = dict.fromkeys(features, reason) | off
     if rules.rules and Feature.RAGGED_ROWS in off:
         off.setdefault(Feature.REFILLING, "rows in lockstep would all read their prompts again at each rewrite")
@@ -119,7 +119,7 @@ def make_plan(model: Model, given: Mapping[str, Any], *, has_media: bool = False
 
 
 def _obstacles(
-    model: Model, options: Options, kwargs: Mapping[str, Any], config: Any, has_other_inputs: bool, rules: Rules
+    model: Model, options: Options, kwargs: Mapping[str, Any], config: Any, has_other_inputs: bool
 ) -> Iterator[tuple[str, list[Feature]]]:
     """Each reason for a feature to be off, with the features that it concerns. This is decided nowhere else."""
     ragged = [Feature.RAGGED_ROWS, Feature.TREE_ATTENTION, Feature.DRAFTS]
@@ -132,8 +132,6 @@ def _obstacles(
         yield "jump_forward is False", [Feature.JUMP_FORWARD, Feature.DRAFTS]
     if not options["weigh"]:
         yield "weigh is False", [Feature.WEIGHING]
-    if rules.rules:
-        yield "rewrite has the say over what is taken back", [Feature.WEIGHING]
 
     mode = config.get_generation_mode(kwargs.get("assistant_model"))
     if mode not in (GenerationMode.GREEDY_SEARCH, GenerationMode.SAMPLE):

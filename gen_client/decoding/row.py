@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from gen_client.backtracking.base import Asking, Backtracker, Branches, Lookahead, Revision, Step
-from gen_client.backtracking.weighing import Weigher
 from gen_client.decoding.healing import HealedPrompt
 from gen_client.decoding.model.runner import Request
 from gen_client.decoding.sampler import Pick
@@ -288,5 +287,5 @@ class Row:
             _pieces=list(map(self._bytes_of, transcript.tokens.token_ids[:count])),
             _forced=self._forced[:count],
             _refusals=[refusal for at, refusal in sorted(self._refusals.items()) if at < count],
-            _option_probabilities=self._backtracker.probabilities if isinstance(self._backtracker, Weigher) else None,
+            _option_probabilities=None if self._backtracker is None else self._backtracker.probabilities,
         )

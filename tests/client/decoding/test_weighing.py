@@ -12,7 +12,7 @@ import torch
 from pydantic import BaseModel
 
 from client.decoding.scripted import Scripted
-from gen_client import Choice, Concat, Json, Regex, Text, Tools, generate, stream
+from gen_client import Ban, Choice, Concat, Json, Quote, Regex, Replace, Text, Tools, generate, stream
 
 TURN = "assistant\n"
 STRING, NUMBER, INTEGER, BOOLEAN = ({"type": name} for name in ("string", "number", "integer", "boolean"))
@@ -324,10 +324,11 @@ def test_whatever_a_model_wants_the_output_is_valid_and_a_stream_agrees(scripted
         [STRING, NUMBER, BOOLEAN, DATE, {"enum": ["no", "1"]}, {"type": "array", "items": NUMBER}], k=2
     )
     model = scripted(script | {TURN: '{"a": ' + "".join(rng.choices(bits, k=6))})
-    result = both_ways(
-        model, embedded, fields(a=schemas[0], b=schemas[1]), "Say \"1\" or '1'", fit=True, max_new_tokens=48
-    )
-    assert json.loads(result.text).keys() == {"a", "b"}
+    guide, rules = fields(a=schemas[0], b=schemas[1]), [Ban(["March", "00"]), Replace(rng.choice(bits), "7")]
+    for rewrite in ((), rules):
+        result = both_ways(model, embedded, guide, "Say \"1\" or '1'", fit=True, max_new_tokens=48, rewrite=rewrite)
+        assert json.loads(result.text).keys() == {"a", "b"}
+    assert "March" not in result.text
 
 
 class Delivery(BaseModel):
@@ -343,3 +344,34 @@ def test_a_real_model_keeps_its_answers(smol_model, embedded):
     result = generate(smol_model, embedded, "What is the capital of France?", guide=cities)
     assert result.value == "paris" and result.probabilities["paris"] > 0.9
     assert generate(smol_model, embedded, "What is the capital of France?", guide=Regex("[A-Z][a-z]+")).value == "Paris"
+
+
+HALL = "The hall opens at nine.\nDogs may not enter the café.\nTickets cost £12.50 for adults."
+
+
+@pytest.mark.parametrize(
+    ("said", "unit", "quoted"),
+    [
+        ("The text says that dogs may not enter.", "word", "Dogs may not enter"),
+        ('The sentence is:\n\n"Tickets cost £12.50 for adults."', "word", "Tickets cost £12.50 for adults"),
+        ("The price is £12.50 for adults.", "line", "Tickets cost £12.50 for adults"),
+        ("The answer is tickets.", "word", "The"),
+    ],
+)
+def test_a_quote_starts_at_the_passage_that_the_model_means(scripted, client, said, unit, quoted):
+    assert both_ways(scripted({TURN: said}), client, Quote(HALL, unit=unit)).text.startswith(quoted)
+
+
+def test_rules_apply_to_what_weighing_writes_and_leave_it_on(scripted, client):
+    model = scripted({TURN: '{"a": "cat", "b": 1,018.5', '"dog': '", "b": 1,018.5', "1018.5": "}", "1019": ".5}"})
+    for rule, value in [
+        (Ban("zebra"), {"a": "cat", "b": 1018.5}),
+        (Replace("cat", "dog"), {"a": "dog", "b": 1018.5}),
+        (Replace("1018", "1019"), {"a": "cat", "b": 1019.5}),
+    ]:
+        assert both_ways(model, client, fields(a=STRING, b=NUMBER), rewrite=rule).value == value
+
+
+def test_a_ban_outranks_the_best_option(scripted, client):
+    result = both_ways(scripted({TURN: {"Wet": 0.7, "dry": 0.3}}), client, Choice(["wet", "dry"]), rewrite=Ban("wet"))
+    assert result.value == "dry" and result.probabilities["wet"] == pytest.approx(0.7, abs=0.01)
