@@ -300,13 +300,15 @@ def _check(args: argparse.Namespace) -> int:
         print(f"The guide does not compile: {_advised(error, args)}{advice}")
         return 1
     print("The guide compiles.")
-    for warning in caught:
-        print(f"Warning, {warning.message}")
+    warned = [str(warning.message) for warning in caught]
+    for line in warned:
+        print(f"Warning, {line}")
     if isinstance(guide, Json):
         from gen_client.embedded import without_effect
 
         for line in without_effect(guide.text):
-            print(f"Note, {line}")
+            if line not in warned:
+                print(f"Note, {line}")
     text = args.text if args.text_file is None else _file_text(compiled, args.text_file)
     return 0 if text is None else _check_text(compiled, text)
 

@@ -33,7 +33,7 @@ class _Outline(NamedTuple):
     """The sentences that name keys."""
     types: list[str]
     spellings: list[str]
-    """The sentences on formats and patterns, which a key's name does not let the model guess."""
+    """The sentences on formats, patterns and null, which a key's name does not let the model guess."""
     has_text: bool
     """Some value is a string with no form of its own."""
 
@@ -136,6 +136,8 @@ class _Outliner:
             member, inner_path = Place(schemas), f"{path}.{key}" if path else key
             if phrase := value_phrase(member):
                 (self.spellings if phrase.is_spelling else self.types).append(f"{inner_path} is {phrase.text}.")
+            if key in place.required and member.types() > {"null"}:
+                self.spellings.append(f"{inner_path} is null if it is not mentioned.")
             self.add(member, inner_path)
         for kind, keywords in _INNER.items():
             if inner := [each for each in place.under(*keywords) if isinstance(each[0], Mapping)]:

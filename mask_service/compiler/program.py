@@ -313,6 +313,10 @@ def warning(text: str) -> Node:
     return words([_WARNING + text.encode(errors="backslashreplace")])
 
 
+def with_warnings(node: Node, texts: list[str]) -> Node:
+    return choice([node, *map(warning, texts)]) if texts else node
+
+
 def warnings_in(program: bytes) -> list[str]:
     found = re.findall(_WARNING + rb"([^\xff]*)", program)
     return [text.decode() for text in dict.fromkeys(found)]

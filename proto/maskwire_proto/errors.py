@@ -55,7 +55,7 @@ class GuideTooLarge(GuideError):
 
 
 class GuideWarning(UserWarning):
-    """A guide compiles, but a part of it that was surely meant to be written never can be."""
+    """A guide compiles, but not as it was surely meant: a property can never be written, or a keyword is misspelled."""
 
 
 class TokenRejected(MaskError):

@@ -8,9 +8,10 @@ from mask_service.compiler import program
 from mask_service.compiler.json_text.glue import glue_for
 from mask_service.compiler.json_text.options import JsonOptions as JsonOptions
 from mask_service.compiler.json_text.options import with_guidance
-from mask_service.compiler.json_text.unsatisfiable import explain, with_warnings
+from mask_service.compiler.json_text.unsatisfiable import explain, with_unwritten_properties
 from mask_service.compiler.json_text.values import ValueWriter
 from mask_service.compiler.schema.document import Document
+from mask_service.compiler.schema.ignored import misspelled_keywords
 from mask_service.compiler.schema.normal_form import NormalForm
 from mask_service.limits import Limits
 
@@ -27,13 +28,13 @@ def compile_json(options: JsonOptions, limits: Limits, may_be_dead: bool = False
     form = NormalForm(Document(options.schema, limits, options.extra_keys), limits)
     options = with_guidance(options, form.document)
     writer = ValueWriter(form, glue_for(options.whitespace, limits), options.order, options.extra_keys, limits)
-    root = writer.whole(form.document.root_term)
+    root = program.with_warnings(writer.whole(form.document.root_term), misspelled_keywords(options.schema, limits))
     encoded = program.encode(root)
     if may_be_dead and not writer.may_have_dead_nodes and not _REFERENCE.search(options.schema):
         return CompiledJson(root, encoded)
     if root in (dead := program.dead_among(root, encoded)):
         raise explain(form, writer)
-    warned = with_warnings(root, writer.objects.written, dead, form, writer, limits)
+    warned = with_unwritten_properties(root, writer.objects.written, dead, form, writer, limits)
     return CompiledJson(warned, encoded if warned is root else program.encode(warned))
 
 

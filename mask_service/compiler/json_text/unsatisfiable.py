@@ -43,7 +43,7 @@ def explain(form: NormalForm, writer: ValueWriter) -> GuideError:
         return GuideError("no value satisfies the schema", "")
 
 
-def with_warnings(
+def with_unwritten_properties(
     root: Node, written: Iterable[Written], dead: set[Node], form: NormalForm, writer: ValueWriter, limits: Limits
 ) -> Node:
     """Looking for them has a budget of its own, so that it never makes a compile fail."""
@@ -52,7 +52,7 @@ def with_warnings(
     texts: list[str] = []
     with contextlib.suppress(GuideError), budget_of(limits.max_schema_steps // _WARNINGS_SHARE):
         texts.extend(map(str, _Explainer(form, writer).never_written(written, dead)))
-    return program.choice([root, *map(program.warning, texts)]) if texts else root
+    return program.with_warnings(root, texts)
 
 
 def _requires(parent: Atom, name: str) -> bool:

@@ -1,5 +1,6 @@
 """The keywords and formats of a schema that have no effect, each with the likely cause."""
 
+import contextlib
 import difflib
 import re
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from mask_service.compiler.schema.dialects import Dialect, subschemas
 from mask_service.compiler.schema.document import Document, shown
 from mask_service.compiler.schema.terms import Atom
 from mask_service.limits import Limits
+from maskwire_proto.errors import GuideError
 from maskwire_proto.keywords import (
     ARRAY_KEYWORDS,
     ASSERTIONS,
@@ -46,6 +48,10 @@ _SYNONYMS |= {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": 
 _SYNONYMS |= {"min": "minimum", "max": "maximum", "unique": "uniqueItems", "divisibleby": "multipleOf"}
 _SYNONYMS |= {"url": "uri", "guid": "uuid", "timestamp": "date-time", "ipaddress": "ipv4"}
 _SUGGESTION_STEPS = 20
+_MISSPELLED = re.compile(
+    r'"((?:min|max|exclusive|multiple|unique|additional)[_-]?(?:length|items|properties|minimum|maximum|of))"\s*:\s*[-\dtf]'
+)
+"""A constraint in snake case or in lower case, which is how Python's libraries and people often spell it."""
 
 
 def ignored_keywords(text: str, limits: Limits) -> list[str]:
@@ -60,6 +66,15 @@ def ignored_keywords(text: str, limits: Limits) -> list[str]:
             for keyword, reason in _ignored(schema, dialect, id(schema) in properties)
             if not (schema is document.root and (keyword in _OPENAPI_PARTS or keyword == GUIDANCE))
         ]
+
+
+def misspelled_keywords(text: str, limits: Limits) -> list[str]:
+    """Those lines that are surely mistakes. A schema is walked only if its text has one, so others pay nothing."""
+    lines: list[str] = []
+    if names := set(_MISSPELLED.findall(text)):
+        with contextlib.suppress(GuideError):
+            lines = ignored_keywords(text, limits)
+    return [line for line in lines if any(f"`{name}` has no effect" in line for name in names)]
 
 
 def _likely(word: str, known: Iterable[str]) -> str | None:

@@ -9,10 +9,11 @@ from mask_service.compiler import program
 from mask_service.compiler.json_text import JsonOptions
 from mask_service.compiler.json_text.glue import Glue, glue_for
 from mask_service.compiler.json_text.options import with_guidance
-from mask_service.compiler.json_text.unsatisfiable import explain, with_warnings
+from mask_service.compiler.json_text.unsatisfiable import explain, with_unwritten_properties
 from mask_service.compiler.json_text.values import ValueWriter
 from mask_service.compiler.pieces import Piece
 from mask_service.compiler.schema.document import Document
+from mask_service.compiler.schema.ignored import misspelled_keywords
 from mask_service.compiler.spelled.arrays import NotationWriter
 from mask_service.compiler.spelled.exclusions import Exclusions, NarrowedForm
 from mask_service.compiler.spelled.notations import ExcludingGlue, PythonGlue, QuotedGlue
@@ -55,7 +56,8 @@ def _remembered(key: tuple[JsonOptions, bytes, bool, tuple[str, ...]], limits: L
     dead = program.dead_among(piece.node, encoded)
     plain = ValueWriter(form.exact, glue_for(options.whitespace, limits), options.order, options.extra_keys, limits)
     if piece.node not in dead:
-        node = with_warnings(piece.node, itertools.chain(*written), dead, form.exact, plain, limits)
+        node = with_unwritten_properties(piece.node, itertools.chain(*written), dead, form.exact, plain, limits)
+        node = program.with_warnings(node, misspelled_keywords(options.schema, limits))
         return piece._replace(node=node), len(options.schema) + program.bytes_held(encoded)
     if program.is_dead(program.encode(plain.whole(document.root_term))):
         raise explain(form.exact, plain)

@@ -129,3 +129,12 @@ def test_a_union_is_not_told_as_one_of_its_branches(shown, schema):
     assert not {"integer", "YYYY", "answer is"} & set(
         re.findall("integer|YYYY|answer is", shown("Go on.", Json(schema)))
     )
+
+
+def test_a_required_value_that_may_be_null_is_told_so(shown):
+    class Invoice(BaseModel):
+        total: int
+        due: datetime.date | None
+        note: str | None = None
+
+    assert re.findall(r"(\w+) is null if it is not mentioned", shown("Read this.", Json(Invoice))) == ["due"]
