@@ -136,7 +136,7 @@ class _Outliner:
             member, inner_path = Place(schemas), f"{path}.{key}" if path else key
             if phrase := value_phrase(member):
                 (self.spellings if phrase.is_spelling else self.types).append(f"{inner_path} is {phrase.text}.")
-            if key in place.required and member.types() > {"null"}:
+            if key in place.required and member.may_be_null():
                 self.spellings.append(f"{inner_path} is null if it is not mentioned.")
             self.add(member, inner_path)
         for kind, keywords in _INNER.items():

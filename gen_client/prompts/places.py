@@ -79,6 +79,11 @@ class Place:
     def types(self) -> set[str]:
         return {name for name, _ in self.under("type") if isinstance(name, str)}
 
+    def may_be_null(self) -> bool:
+        """Beside some other value."""
+        branches = [branch for branch, _ in self.under("anyOf", "oneOf")]
+        return self.types() > {"null"} or ({"type": "null"} in branches and len(branches) > 1)
+
     def values(self) -> list[Any] | None:
         """The scalars that are listed for it, or None if it may be any other value but null.
 
