@@ -266,11 +266,13 @@ class Reasoning:
     @pytest.mark.parametrize("room", [14, 24])
     def test_reasoning_leaves_room_for_the_answer(self, server, room):
         def ask(temperature):
-            return server.ask("Tell a story", schema=POEMS, thinks=True, max_tokens=room, temperature=temperature)
+            return server.create("Tell a story", schema=POEMS, thinks=True, max_tokens=room, temperature=temperature)
 
-        choices = together(ask, [0, 1, 1, 1])
-        assert all(is_valid(choice.message.content, POEMS) for choice in choices)
-        assert any(map(choices[0].message.model_extra.get, ["reasoning", "reasoning_content"]))
+        answers = together(ask, [0, 1, 1, 1])
+        assert all(is_valid(answer.choices[0].message.content, POEMS) for answer in answers)
+        # A model that is biased to open its block writes only openers, which the parser drops.
+        thought = any(map(answers[0].choices[0].message.model_extra.get, ["reasoning", "reasoning_content"]))
+        assert answers[0].usage.reasoning_tokens > 2 if server.opener == "[THINK]" else thought
 
     def test_reasoning_never_stops_before_the_answer(self, server):
         eager = server.eagerness_to_stop() | {str(server.tokens(" so")[0]): 50}

@@ -42,11 +42,14 @@ class InferenceServer(Process):
 
         With `thinks` the prompt `opens` the reasoning, since these models would never do so by themselves.
         """
+        body = {"chat_template_kwargs": {"enable_thinking": thinks}} | (extra or {})
+        # A system turn keeps the template from writing its own, longer one.
+        messages = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": prompt}]
         if thinks and opens and self.opener == "[THINK]":  # Mistral's parser looks for it in the output alone.
             options["logit_bias"] = options.get("logit_bias", {}) | {str(self.tokens(self.opener)[0]): 60}
         elif thinks and opens:
-            prompt += self.opener
-        body = {"chat_template_kwargs": {"enable_thinking": thinks}} | (extra or {})
+            messages.append({"role": "assistant", "content": self.opener})
+            body |= {"continue_final_message": True, "add_generation_prompt": False}
         guide = {name: options.pop(name) for name in ("regex", "choice", "grammar") if name in options}
         if self.kind == "vllm":
             body |= ({"structured_outputs": guide} if guide else {}) | {"vllm_xargs": {"maskwire_fit": int(fit)}}
@@ -57,8 +60,6 @@ class InferenceServer(Process):
             options["reasoning_effort"] = "high"  # For Mistral's parser.
         if (schema := options.pop("schema", None)) is not None:
             options["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-        # A system turn keeps the template from writing its own, longer one.
-        messages = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": prompt}]
         return {
             "model": "model",
             "messages": messages,
