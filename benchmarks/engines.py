@@ -5,12 +5,11 @@ that takes a token. `refusal` is the exception with which an engine declines a s
 """
 
 import json
-import warnings
 from functools import partial
 
 import numpy as np
 
-from gen_client import Grammar, GuideError, GuideWarning, Json, MaskClient, vocabulary_of
+from gen_client import Grammar, GuideError, Json, MaskClient, vocabulary_of
 
 
 class Engine:
@@ -32,7 +31,6 @@ class Maskwire(Engine):
 
     def __init__(self, tokenizer, **options):
         super().__init__(tokenizer)
-        warnings.simplefilter("ignore", GuideWarning)  # A corpus has hundreds of properties that nothing satisfies.
         self._client, self._options = MaskClient(tokenizer), options
 
     def compile(self, schema):

@@ -2,10 +2,11 @@
 
 import json
 import lzma
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from gen_client import Grammar
+from gen_client import Grammar, GuideWarning
 
 OWN_GRAMMARS = Path(__file__).parents[1] / "benchmarks/grammars"
 
@@ -37,6 +38,7 @@ def own_grammars(folder=OWN_GRAMMARS):
 
 
 def read(path, every=1):
+    warnings.simplefilter("ignore", GuideWarning)  # A corpus has hundreds of properties that nothing satisfies.
     if (path / "texts.json").exists():
         return own_grammars(path)[::every]
     if path.is_dir():

@@ -30,19 +30,21 @@ def as_quote(editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | No
     words, _ = yield from editor.own_words(cursor, lambda words: not _SENTENCE_END.search(words))
     begun = cursor.text[start:]
     stretch = _longest_stretch(begun + words, quote.source)
-    if len(stretch) <= len(begun):
-        return None
-    if quote.unit == "line":
-        stretch = quote.source.partition(stretch)[0].rpartition("\n")[2] + stretch
-    return editor.revise(offset, stretch)
+    line_start = quote.source[: quote.source.index(stretch)].rpartition("\n")[2] if quote.unit == "line" else ""
+    revision = editor.revise(offset, line_start + stretch) if len(stretch) > len(begun) else None
+    editor.last_start = offset  # The model is asked once for each quote, whatever comes of it.
+    return revision
 
 
 def _longest_stretch(said: str, source: str) -> str:
     """In the source's own case. It has two words at least, since one could be from anywhere, or else is empty."""
-    words, longest = list(_WORD.finditer(said)), ""
+    words, lowered, longest = list(_WORD.finditer(said)), source.lower(), ""
     for at, first in enumerate(words):
         for last in words[at + 1 :]:
-            if not (found := re.search(rf"(?i)(?<!\w){re.escape(said[first.start() : last.end()])}(?!\w)", source)):
+            stretch = said[first.start() : last.end()]
+            # The plain search is far quicker, and nearly always fails.
+            found = stretch.lower() in lowered and re.search(rf"(?i)(?<!\w){re.escape(stretch)}(?!\w)", source)
+            if not found:
                 break
             longest = max(longest, found[0], key=len)
     return longest

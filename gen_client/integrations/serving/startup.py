@@ -5,13 +5,14 @@ import dataclasses
 import functools
 import importlib.metadata
 import logging
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gen_client.client import MaskClient
 from gen_client.guides.kinds import Json
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary, vocabulary_of
-from maskwire_proto.errors import AccessDenied
+from maskwire_proto.errors import AccessDenied, GuideWarning
 
 _log = logging.getLogger("maskwire")
 
@@ -71,6 +72,8 @@ def start_client(
     model: str | None = None,
 ) -> MaskClient:
     """Its EOS ids are the tokenizer's and the model's, and its masks fit a row of logits."""
+    # A warning quotes a client's schema, which is not for the server's log, and Python would remember each for ever.
+    warnings.simplefilter("ignore", GuideWarning)
     eos_ids = [model_eos_ids] if isinstance(model_eos_ids, int) else sorted(model_eos_ids or ())
     eos_ids = eos_ids if tokenizer.eos_token_id is None else [tokenizer.eos_token_id, *eos_ids]
     vocabulary = vocabulary_of(tokenizer, eos_ids)

@@ -419,6 +419,12 @@ def test_a_patch_that_is_a_convenience_drops_out_with_a_warning(caplog):
     assert caplog.record_tuples[0][1] == logging.WARNING and "without its statuses" in caplog.text
 
 
+def test_a_clients_schema_leaves_no_warning_in_the_servers_log(smol_tokenizer, recwarn):
+    client = start_client(smol_tokenizer, None, len(smol_tokenizer), {})
+    assert client.compile(Json({"type": "string", "max_length": 3})).matcher('"long"').is_complete
+    assert not recwarn
+
+
 def test_masks_fit_a_model_with_fewer_logits_than_tokens(smol_tokenizer):
     with start_client(smol_tokenizer, [0], 3200, {}) as client:
         client.compile(Regex("[a-z]*")).matcher().fill_mask(mask := np.zeros(100, np.int32))
