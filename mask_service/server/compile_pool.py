@@ -1,7 +1,7 @@
 """Runs compiles in warm worker processes, so that no guide can slow, starve or crash the steps.
 
-The service and an embedded client with `compile_workers` both use this pool. Each worker process has a thread that
-feeds it jobs from one queue. A caller only adds to that queue, so an interrupt in the caller cannot harm the pool.
+The service and an embedded client with `compile_workers` both use this pool. For each worker process, one thread
+takes jobs from a queue. A caller only adds to that queue, so an interrupt in the caller cannot harm the pool.
 
 Slow compiles may hold at most half of the workers. One more is stopped as soon as it proves slow, and starts again when
 its turn comes.
@@ -126,6 +126,7 @@ class CompilePool:
             threading.Thread(target=self._serve, name="maskwire-compile", daemon=True) for _ in range(size)
         ]
         self._threads = self._unstarted.copy()
+        self._idle: list[_WorkerProcess] = []  # One for each thread that waits for a job.
         self._is_closed = False
         self._lock = threading.Lock()  # Guards the two below. Only the pool's threads take it.
         self._slow_jobs: set[CompileJob] = set()
@@ -191,8 +192,12 @@ class CompilePool:
                     log(logging.ERROR, "compile_worker_not_started", error=describe(error))
                     self._refuse_a_job_and_pause()
                     continue
-            while (job := self._jobs.get()) and self._run(worker, job):
-                pass
+            while True:
+                # The worker that was used last takes the job, since its caches are the warmest.
+                self._idle.append(worker)
+                job, worker = self._jobs.get(), self._idle.pop()
+                if not (job and self._run(worker, job)):
+                    break
             worker.end()
             if not self._is_closed:
                 self._events.worker_replaced()
