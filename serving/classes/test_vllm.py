@@ -19,6 +19,7 @@ from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
 
 from gen_client import GuideError
+from gen_client.integrations.serving.tools import ToolSchemas
 from gen_client.integrations.vllm import attach
 from gen_client.matcher import tokens_in
 from serving.classes.common import BACK_REFERENCE, GUESTS, SEVEN, call, edited, save_model, tool
@@ -148,6 +149,25 @@ def test_no_format_of_calls_refuses_a_plain_tool(manager, choice):
             if error.token_name is None:  # The others need their model's tokenizer.
                 refused[model] = str(error)
     assert refused == {}
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_tool_without_parameters_takes_no_arguments(manager, choice, strict):
+    takes = judge(manager, tools=[tool("now", None, strict=strict)], tool_choice=choice)
+    assert [takes(call("now", each)) for each in ("{}", "[]", "1", '{"a": 1}')] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_no_format_of_calls_refuses_the_schema_for_no_arguments(manager, choice):
+    request = ChatCompletionRequest(messages=[{"role": "user", "content": "Go."}], tools=[tool("now", None)])
+    tools = ToolSchemas().as_enforced(request.tools, makes_strict=True)
+    for model in SUPPORTED_STRUCTURAL_TAG_MODELS:
+        tag = get_model_structural_tag(model, tools, choice, reasoning=False)
+        try:
+            Running(manager, StructuredOutputsParams(structural_tag=json.dumps(tag.model_dump())))
+        except GuideError as error:
+            assert error.token_name is not None, model
 
 
 def test_a_strict_tool_that_cannot_be_enforced_is_refused(manager):

@@ -20,6 +20,8 @@ from maskwire_proto.caching import Cache, single_flight
 from maskwire_proto.errors import GuideError
 
 ANY_OBJECT = {"type": "object"}
+# OpenAI's meaning of a function without `parameters`. The servers would take any JSON value, such as an array.
+_NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
 _CACHE_BYTES = 32 << 20
 _log = logging.getLogger("maskwire")
 
@@ -68,12 +70,17 @@ class ToolSchemas:
 
     def as_enforced(self, tools: Iterable[Any], *, makes_strict: bool) -> list[Any]:
         """The tools from which the server should write its guide. The prompt keeps the request's own."""
-        return [self._as_enforced(tool, makes_strict) if _is_loose(_function_of(tool)) else tool for tool in tools]
+        return [self._as_enforced(tool, makes_strict) for tool in tools]
 
     def _as_enforced(self, tool: Any, makes_strict: bool) -> Any:
         function = _function_of(tool)
-        changes: dict[str, Any] = {"strict": True} if makes_strict else {}
-        if not self._compiles(function):
+        is_loose, is_bare = _is_loose(function), getattr(function, "parameters", {}) is None
+        if not (is_loose or is_bare):
+            return tool
+        changes: dict[str, Any] = {"strict": True} if makes_strict and is_loose else {}
+        if is_bare:
+            changes["parameters"] = dict(_NO_ARGUMENTS)
+        elif not self._compiles(function):
             unenforced_tools().inc()
             changes["parameters"] = dict(ANY_OBJECT)
         changed = function.model_copy(update=changes)
