@@ -23,6 +23,7 @@ from maskwire_proto.errors import GuideError, GuideWarning
 _Body = Mapping[str, Any]
 _PROMPTS = ("messages", "prompt", "input", "input_ids", "text")
 _ROOMS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens")
+_COMPLETION_ROOM = 16  # The default of /v1/completions, in both servers.
 
 
 def check_requests(log: str, tokenizer: Tokenizer | None) -> int:
@@ -108,7 +109,11 @@ class _Checker:
             for name in ("stop", "stop_regex"):
                 stops = body.get(name) or []
                 refuse_stop_strings([stops] if isinstance(stops, str) else stops, self._client.vocabulary)
-            room = next(filter(None, map(body.get, _ROOMS)), None)
+            default = _COMPLETION_ROOM if "prompt" in body and "max_tokens" not in body else None
+            room = next(filter(None, map(body.get, _ROOMS)), default)
+        if room is not None and functions and body.get("tool_choice") not in (None, "auto"):
+            yield "whether the call fits max_tokens is not checked, as that depends on the model's format for calls"
+            room = None
         if room is not None and self._client.tokenizer is None:
             room = None
             yield "pass --tokenizer to see whether the output fits max_tokens"

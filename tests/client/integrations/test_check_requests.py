@@ -68,3 +68,13 @@ def test_only_what_the_server_would_compile_counts(tmp_path, capsys):
     ]
     _, (*found, _) = check(tmp_path, capsys, requests)
     assert [line[:11] for line in found] == [f"line {number}: 400" for number in (2, 3, 4, 5)]
+
+
+def test_a_budget_that_the_body_does_not_show_is_not_passed_in_silence(tmp_path, capsys, smol_tokenizer):
+    completion = {"prompt": "Go.", "regex": "[0-9]{20}", "maskwire_fit": True}
+    tools = [{"type": "function", "function": {"name": "a", "parameters": {"type": "object"}}}]
+    requests = [completion, completion | {"max_tokens": None}, completion | {"max_tokens": 30}]
+    requests += [chat(tools=tools, tool_choice=way, max_tokens=5, maskwire_fit=True) for way in ("required", "auto")]
+    _, (refusal, note, _) = check(tmp_path, capsys, requests, f"--tokenizer={smol_tokenizer.name_or_path}")
+    assert refusal.startswith("line 1: 400: max_tokens is 16,")
+    assert note.startswith("line 4: note: whether the call fits max_tokens is not checked")
