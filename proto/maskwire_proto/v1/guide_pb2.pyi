@@ -290,7 +290,9 @@ class Spelling(google.protobuf.message.Message):
         after_key: builtins.str
         """Between a key and its value's delimiters."""
         after_second_key: builtins.str
-        """When not empty, a value's delimiters are followed by its key again, and then by this. Keys must then be named."""
+        """When not empty, a value's delimiters are followed by its key again, and then by this. A key that the
+        schema does not name may be followed by any other, and is not allowed under `strict`.
+        """
         @property
         def values(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, Global___Spelling.Delimiters]:
             """For each of "string", "number", "boolean", "null", "array" and "object". A raw string may also stand in those of
