@@ -19,13 +19,20 @@ def option_start(cursor: Cursor) -> int:
 
 class Chooser:
     def __init__(
-        self, editor: Editor, draw: Callable[[torch.Tensor], int] | None, *, reads_trees: bool, needs_lead: bool
+        self,
+        editor: Editor,
+        draw: Callable[[torch.Tensor], int] | None,
+        is_banned: Callable[[str], bool],
+        *,
+        reads_trees: bool,
+        needs_lead: bool,
     ) -> None:
         """`draw` samples an index from log-probabilities as tokens are sampled, and is None under greedy search.
 
         With `needs_lead`, the first token must begin with what healing took from the prompt's end.
         """
         self._editor, self._draw, self._reads_trees, self._needs_lead = editor, draw, reads_trees, needs_lead
+        self._is_banned = is_banned
         self.samples = draw is not None
 
     @functools.cached_property
@@ -76,10 +83,11 @@ class Chooser:
         return (yield from self._scorer.score(root, len(options.texts), scores, read, most_paths))
 
     def written(self, options: OptionSet, scored: Scored, offset: int, *, is_whole: bool) -> Revision | None:
-        """The likeliest option that the guide allows at that byte, or under sampling the one that is drawn."""
-        ranked = sorted(range(len(options.texts)), key=lambda at: -scored.probabilities[at])
-        if self._draw is not None and any(scored.probabilities):
-            ranked.insert(0, self._draw(torch.tensor(scored.probabilities, dtype=torch.float64).log()))
+        """The likeliest option that the guide and the bans allow at that byte, or under sampling a drawn one."""
+        open_options = [at for at, text in enumerate(options.texts) if not self._is_banned(text)]
+        ranked = sorted(open_options, key=lambda at: -scored.probabilities[at])
+        if self._draw is not None and any(masses := [scored.probabilities[at] for at in open_options]):
+            ranked.insert(0, open_options[self._draw(torch.tensor(masses, dtype=torch.float64).log())])
         for at in ranked:
             text, others = options.texts[at], options.texts[:at] + options.texts[at + 1 :]
             # The model closes a string itself where it can, since the mark and what follows it are often one token.

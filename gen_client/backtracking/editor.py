@@ -44,6 +44,8 @@ class Editor:
     def reset(self) -> None:
         # All of these count bytes, since a revision may split the same text into other tokens.
         self.last_start = -1
+        self.last_quote = -1
+        """The start of the last quote about which the model was asked. Once is enough, whatever came of it."""
         self.settled = 0
         """Up to here the text was written by a revision, so the masks' being in the way is no news."""
         self.overruled: set[int] = set()

@@ -24,27 +24,35 @@ def quote_start(cursor: Cursor) -> int | None:
 
 def as_quote(editor: Editor, cursor: Cursor, step: Step) -> Asking[Revision | None]:
     quote, start = cursor.value.part, quote_start(cursor)
-    if start is None or not editor.wanted(cursor).strip() or (offset := cursor.offset_of(start)) <= editor.last_start:
+    if start is None or not editor.wanted(cursor).strip():
+        return None
+    if (offset := cursor.offset_of(start)) <= max(editor.last_start, editor.last_quote):
         return None
     assert isinstance(quote, Quote)
+    editor.last_quote = offset
     words, _ = yield from editor.own_words(cursor, lambda words: not _SENTENCE_END.search(words))
     begun = cursor.text[start:]
-    stretch = _longest_stretch(begun + words, quote.source)
-    line_start = quote.source[: quote.source.index(stretch)].rpartition("\n")[2] if quote.unit == "line" else ""
-    revision = editor.revise(offset, line_start + stretch) if len(stretch) > len(begun) else None
-    editor.last_start = offset  # The model is asked once for each quote, whatever comes of it.
-    return revision
+    # One word could be from anywhere. So could two, such as "in the", and they do not outweigh a start that fits.
+    found = _longest_stretch(begun + words, quote.source, least_words=3 if begun else 2)
+    if found is None or len(found[0]) <= len(begun):
+        return None
+    is_ambiguous = found.re.search(quote.source, found.end()) is not None
+    if is_ambiguous and (begun or quote.unit == "line"):
+        return None
+    line_start = quote.source[: found.start()].rpartition("\n")[2] if quote.unit == "line" else ""
+    return editor.revise(offset, line_start + found[0])
 
 
-def _longest_stretch(said: str, source: str) -> str:
-    """In the source's own case. It has two words at least, since one could be from anywhere, or else is empty."""
-    words, lowered, longest = list(_WORD.finditer(said)), source.lower(), ""
+def _longest_stretch(said: str, source: str, least_words: int) -> re.Match[str] | None:
+    """Its first place in the source, in whatever case."""
+    words, lowered, longest = list(_WORD.finditer(said)), source.lower(), None
     for at, first in enumerate(words):
-        for last in words[at + 1 :]:
+        for last in words[at + least_words - 1 :]:
             stretch = said[first.start() : last.end()]
             # The plain search is far quicker, and nearly always fails.
             found = stretch.lower() in lowered and re.search(rf"(?i)(?<!\w){re.escape(stretch)}(?!\w)", source)
             if not found:
                 break
-            longest = max(longest, found[0], key=len)
+            if longest is None or len(found[0]) > len(longest[0]):
+                longest = found
     return longest

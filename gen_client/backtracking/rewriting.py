@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from math import exp
 
 from gen_client.backtracking.base import Asking, Backtracker, Revision, Step, follower_after, respelled
@@ -101,6 +102,16 @@ class Rules:
             for phrase in self.rules[-1].find:
                 self.by_phrase.setdefault(phrase.encode(), []).append(len(self.rules) - 1)
         self.beginnings = {phrase[:size] for phrase in self.by_phrase for size in range(1, len(phrase))}
+
+    def bans(self, text: str) -> bool:
+        """Whether it holds a phrase that is banned wherever it stands."""
+        return any(pattern.exact.search(text) for pattern, _ in self.patterns) or any(
+            phrase in text for phrase in self._banned_phrases
+        )
+
+    @cached_property
+    def _banned_phrases(self) -> list[str]:
+        return [phrase for rule in self.rules if rule == Replace(rule.find, "") for phrase in rule.find]
 
 
 class Rewriter(Backtracker):

@@ -60,7 +60,8 @@ def _body_of(line: str) -> _Body:
 
 def _guides(body: _Body, settings: Settings) -> Iterator[Guide[Any]]:
     text, structured = body.get("text"), body.get("structured_outputs") or {}
-    as_json = functools.partial(settings.json, whitespace=structured.get("whitespace_pattern"))
+    whitespace = "" if structured.get("disable_any_whitespace") else structured.get("whitespace_pattern")
+    as_json = functools.partial(settings.json, whitespace=whitespace)
     form: Any = body.get("response_format") or (text.get("format") if isinstance(text, dict) else None) or {}
     if form.get("type") == "json_schema":
         yield as_json(form.get("json_schema", form).get("schema", {}))
@@ -68,6 +69,8 @@ def _guides(body: _Body, settings: Settings) -> Iterator[Guide[Any]]:
         yield StructuralTag(form)
     elif form.get("type") == "json_object" or structured.get("json_object"):
         yield as_json({"type": "object"})
+    if structured == {"json_object": False}:
+        raise GuideError("json_object must be true if it is set")
     if body.get("regex") == "":
         raise GuideError("regex is empty; leave it out for free text")
     kinds: dict[str, Any] = {"json": as_json, "json_schema": as_json, "regex": Regex, "choice": Choice}

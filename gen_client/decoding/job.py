@@ -165,7 +165,8 @@ class Job:
         if plan.has(Feature.WEIGHING) and request.guide is not None:
             draw = functools.partial(sampler.draw, generator=generator) if sampler.samples else None
             editor, needs_lead = Editor(transcript, client, limit), bool(request.healed.first_tokens)
-            chooser = Chooser(editor, draw, reads_trees=plan.has(Feature.TREE_ATTENTION), needs_lead=needs_lead)
+            reads_trees = plan.has(Feature.TREE_ATTENTION)
+            chooser = Chooser(editor, draw, plan.rules.bans, reads_trees=reads_trees, needs_lead=needs_lead)
             weigher = Weigher(editor, chooser, self._preparer.question(request))
             backtracker = weigher if rewriter is None else WeighedRewriter(weigher, rewriter, editor)
         joins_space = request.is_bare_answer and plan.has(Feature.FREE_POSITIONS) and not plan.rules.rules

@@ -13,6 +13,16 @@ from maskwire_proto.envelopes import unwrapped
 from maskwire_proto.keywords import DOCUMENTS
 
 
+def _says_null(schema: Any) -> bool | None:
+    """Whether its own type and listed values admit null, or None if it has neither."""
+    if not isinstance(schema, dict):
+        return None
+    nulls = {"type": "null", "enum": None}
+    verdicts = [null in _listed(schema[keyword]) for keyword, null in nulls.items() if keyword in schema]
+    verdicts += [schema["const"] is None] if "const" in schema else []
+    return all(verdicts) if verdicts else None
+
+
 class Place:
     """What all the subschemas that apply to one value say of it."""
 
@@ -82,7 +92,9 @@ class Place:
     def may_be_null(self) -> bool:
         """Beside some other value."""
         branches = [branch for branch, _ in self.under("anyOf", "oneOf")]
-        return self.types() > {"null"} or ({"type": "null"} in branches and len(branches) > 1)
+        said = [_says_null(part) for part in [*(part for part, _ in self.parts), *branches]]
+        is_ruled_out = any(_says_null(part) is False for part, _ in self.under("allOf"))
+        return any(said) and self.types() != {"null"} and not is_ruled_out
 
     def values(self) -> list[Any] | None:
         """The scalars that are listed for it, or None if it may be any other value but null.

@@ -193,7 +193,7 @@ class CompilePool:
                     self._refuse_a_job_and_pause()
                     continue
             while True:
-                # The worker that was used last takes the job, since its caches are the warmest.
+                # The worker that became idle last takes the job, so that one worker's caches stay warm.
                 self._idle.append(worker)
                 job, worker = self._jobs.get(), self._idle.pop()
                 if not (job and self._run(worker, job)):

@@ -25,3 +25,10 @@ def test_a_misspelled_constraint_gives_a_warning(client, keyword):
 def test_data_that_looks_like_one_gives_none(client):
     schema = {"properties": {"max_length": True}, "default": {"max_length": 3}}
     assert client.compile(Json(schema)).matcher('{"max_length": 3}').is_complete
+
+
+def test_a_schema_full_of_misspellings_gives_few_warnings(client):
+    schema = {"properties": {f"key{number}": {"max_length": 3} for number in range(500)}}
+    with pytest.warns(GuideWarning) as caught:
+        client.compile(Json(schema))
+    assert len(caught) == 20

@@ -64,6 +64,11 @@ def probe_tokens(vocabulary: Vocabulary) -> list[int]:
     return [ordinary[b"a"], ordinary[b"b"], ordinary[b"c"], vocabulary.eos_ids[0]]
 
 
+def ignore_guide_warnings() -> None:
+    """A warning quotes a client's schema, which is not for a server's log, and Python would remember each for ever."""
+    warnings.simplefilter("ignore", GuideWarning)
+
+
 def start_client(
     tokenizer: Tokenizer,
     model_eos_ids: int | Iterable[int] | None,
@@ -72,8 +77,7 @@ def start_client(
     model: str | None = None,
 ) -> MaskClient:
     """Its EOS ids are the tokenizer's and the model's, and its masks fit a row of logits."""
-    # A warning quotes a client's schema, which is not for the server's log, and Python would remember each for ever.
-    warnings.simplefilter("ignore", GuideWarning)
+    ignore_guide_warnings()
     eos_ids = [model_eos_ids] if isinstance(model_eos_ids, int) else sorted(model_eos_ids or ())
     eos_ids = eos_ids if tokenizer.eos_token_id is None else [tokenizer.eos_token_id, *eos_ids]
     vocabulary = vocabulary_of(tokenizer, eos_ids)

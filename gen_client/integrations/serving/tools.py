@@ -15,6 +15,7 @@ from gen_client.client import MaskClient
 from gen_client.guides.structural_tag import StructuralTag
 from gen_client.integrations.serving.metrics import unenforced_tools
 from gen_client.integrations.serving.settings import read_settings
+from gen_client.integrations.serving.startup import ignore_guide_warnings
 from gen_client.tokens.vocabulary import byte_vocabulary
 from maskwire_proto.caching import Cache, single_flight
 from maskwire_proto.errors import GuideError
@@ -47,6 +48,7 @@ class ToolSchemas:
 
     @cached_property
     def _client(self) -> MaskClient:
+        ignore_guide_warnings()  # The API server may be another process than the engine.
         # Workers keep the compiler off the API server's loop. With two, a heavy schema holds up no other.
         options: dict[str, Any] = {"compile_workers": 2} | read_settings(os.environ, compile_workers=2).local_options
         return MaskClient(byte_vocabulary(), **options)

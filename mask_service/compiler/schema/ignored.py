@@ -3,7 +3,8 @@
 import contextlib
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from mask_service.automata import FORMAT_NAMES
@@ -48,6 +49,8 @@ _SYNONYMS |= {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": 
 _SYNONYMS |= {"min": "minimum", "max": "maximum", "unique": "uniqueItems", "divisibleby": "multipleOf"}
 _SYNONYMS |= {"url": "uri", "guid": "uuid", "timestamp": "date-time", "ipaddress": "ipv4"}
 _SUGGESTION_STEPS = 20
+_MOST_WARNINGS = 20
+"""They travel with the program, and each holds a whole pointer."""
 _MISSPELLED = re.compile(
     r'"((?:min|max|exclusive|multiple|unique|additional)[_-]?(?:length|items|properties|minimum|maximum|of))"\s*:\s*[-\dtf]'
 )
@@ -57,24 +60,25 @@ _MISSPELLED = re.compile(
 def ignored_keywords(text: str, limits: Limits) -> list[str]:
     """A line for each, which starts with its pointer."""
     with budget_of(limits.max_schema_steps):
-        document = Document(text, limits)
-        visited = list(document.walk(document.root, document.dialect, with_definitions=True))
-        properties = {id(one) for schema, _ in visited for steps, one in subschemas(schema) if steps[0] == "properties"}
-        return [
-            str(document.error(reason, Atom({}, schema), keyword))
-            for schema, dialect in visited
-            for keyword, reason in _ignored(schema, dialect, id(schema) in properties)
-            if not (schema is document.root and (keyword in _OPENAPI_PARTS or keyword == GUIDANCE))
-        ]
+        return list(_lines(Document(text, limits), None))
 
 
 def misspelled_keywords(text: str, limits: Limits) -> list[str]:
-    """Those lines that are surely mistakes. A schema is walked only if its text has one, so others pay nothing."""
-    lines: list[str] = []
+    """The first lines that are surely mistakes. A schema is walked only if its text has one, so others pay nothing."""
     if names := set(_MISSPELLED.findall(text)):
-        with contextlib.suppress(GuideError):
-            lines = ignored_keywords(text, limits)
-    return [line for line in lines if any(f"`{name}` has no effect" in line for name in names)]
+        with contextlib.suppress(GuideError), budget_of(limits.max_schema_steps):
+            return list(islice(_lines(Document(text, limits), names), _MOST_WARNINGS))
+    return []
+
+
+def _lines(document: Document, only: Container[str] | None) -> Iterator[str]:
+    visited = list(document.walk(document.root, document.dialect, with_definitions=True))
+    properties = {id(one) for schema, _ in visited for steps, one in subschemas(schema) if steps[0] == "properties"}
+    for schema, dialect in visited:
+        keywords = [keyword for keyword in schema if only is None or keyword in only]
+        for keyword, reason in _ignored(schema, keywords, dialect, id(schema) in properties):
+            if not (schema is document.root and (keyword in _OPENAPI_PARTS or keyword == GUIDANCE)):
+                yield str(document.error(reason, Atom({}, schema), keyword))
 
 
 def _likely(word: str, known: Iterable[str]) -> str | None:
@@ -96,12 +100,14 @@ def _for_types(keyword: str | None, types: list[str]) -> str | None:
     return next((_BOUNDS[name][side] for name in types if name in _BOUNDS), None) if side is not None else None
 
 
-def _ignored(schema: dict[str, Any], dialect: Dialect, is_property: bool) -> Iterator[tuple[str, str]]:
+def _ignored(
+    schema: dict[str, Any], keywords: list[str], dialect: Dialect, is_property: bool
+) -> Iterator[tuple[str, str]]:
     written = schema.get("type", [])
     types = ["number" if name == "integer" else str(name) for name in (written if type(written) is list else [written])]
-    for keyword, value in schema.items():
-        lead = f"`{keyword}` has no effect"
-        owner = next((name for name, keywords in _BY_TYPE.items() if keyword in keywords), None)
+    for keyword in keywords:
+        value, lead = schema[keyword], f"`{keyword}` has no effect"
+        owner = next((name for name, own in _BY_TYPE.items() if keyword in own), None)
         if keyword in _ANNOTATIONS:
             continue
         if keyword not in ASSERTIONS:

@@ -3,6 +3,7 @@ import re
 from typing import Annotated, Literal
 
 import pytest
+from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field
 
 from gen_client import AnyOf, Choice, Concat, Grammar, Json, Quote, Regex, Repeat, Tag, Tagged, Text, Tools, generate
@@ -138,3 +139,18 @@ def test_a_required_value_that_may_be_null_is_told_so(shown):
         note: str | None = None
 
     assert re.findall(r"(\w+) is null if it is not mentioned", shown("Read this.", Json(Invoice))) == ["due"]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": ["string", "null"]},
+        {"type": ["string", "null"], "enum": ["a", "b"]},
+        {"enum": ["a", None]},
+        {"anyOf": [{"type": "integer"}, {"const": None}]},
+        {"allOf": [{"type": ["string", "null"]}, {"type": "string"}]},
+    ],
+)
+def test_null_is_offered_where_the_schema_allows_it(shown, schema):
+    guide = Json({"type": "object", "properties": {"a": schema}, "required": ["a"]})
+    assert ("a is null if" in shown("Read this.", guide)) == Draft202012Validator(schema).is_valid(None)

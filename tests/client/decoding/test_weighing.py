@@ -362,6 +362,19 @@ def test_a_quote_starts_at_the_passage_that_the_model_means(scripted, client, sa
     assert both_ways(scripted({TURN: said}), client, Quote(HALL, unit=unit)).text.startswith(quoted)
 
 
+@pytest.mark.parametrize(
+    ("source", "unit", "said", "quoted"),
+    [
+        (HALL, "word", "dogs", "Dogs"),
+        ("It was signed by Bob. Rent is the first item in the list.", "word", "Bob, as stated in the text.", "Bob"),
+        ("Dogs may enter the garden.\nCats may not enter the garden.", "line", "Cats cannot enter the garden.", "Cats"),
+        ("Room B costs 150 euros.\nRoom A costs 50 euros.", "line", "It is 50 euros.", "Room A"),
+    ],
+)
+def test_a_quote_is_not_drawn_to_a_passage_that_only_looks_alike(scripted, client, source, unit, said, quoted):
+    assert both_ways(scripted({TURN: said}), client, Quote(source, unit=unit)).text.startswith(quoted)
+
+
 def test_rules_apply_to_what_weighing_writes_and_leave_it_on(scripted, client):
     model = scripted({TURN: '{"a": "cat", "b": 1,018.5', '"dog': '", "b": 1,018.5', "1018.5": "}", "1019": ".5}"})
     for rule, value in [
@@ -372,6 +385,8 @@ def test_rules_apply_to_what_weighing_writes_and_leave_it_on(scripted, client):
         assert both_ways(model, client, fields(a=STRING, b=NUMBER), rewrite=rule).value == value
 
 
-def test_a_ban_outranks_the_best_option(scripted, client):
-    result = both_ways(scripted({TURN: {"Wet": 0.7, "dry": 0.3}}), client, Choice(["wet", "dry"]), rewrite=Ban("wet"))
-    assert result.value == "dry" and result.probabilities["wet"] == pytest.approx(0.7, abs=0.01)
+@pytest.mark.parametrize("ban", [Ban("wet"), Ban("WET", ignore_case=True)])
+def test_the_best_option_that_is_not_banned_is_chosen(scripted, client, ban):
+    model = scripted({TURN: {"Wet": 0.6, "Dry": 0.39, "damp": 0.01}})
+    result = both_ways(model, client, Choice(["wet", "damp", "dry"]), rewrite=ban)
+    assert result.value == "dry" and result.probabilities["wet"] == pytest.approx(0.6, abs=0.02)

@@ -445,3 +445,9 @@ def test_the_entry_points_load_without_their_servers():
         assert callable(
             importlib.metadata.EntryPoint("maskwire", project["entry-points"][group]["maskwire"], group).load()
         )
+
+
+def test_a_tools_schema_stays_out_of_the_front_ends_log(recwarn):
+    tool = SimpleNamespace(name="f", strict=False, parameters={"properties": {"secret": {"max_length": 3}}})
+    asyncio.run(ToolSchemas().prepare([tool]))
+    assert not [each for each in recwarn if "secret" in str(each.message)]
