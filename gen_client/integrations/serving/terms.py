@@ -16,6 +16,7 @@ from gen_client.matcher import Matcher, mask_words
 from gen_client.tokens.vocabulary import Vocabulary
 from maskwire_proto.errors import GuideError
 
+FIELD_PREFIX = "maskwire_"
 FIT = "maskwire_fit"
 # Of the room. The reserve is the first of these that the answer fits.
 _RESERVED_SHARES = (1 / 4, 1 / 2, 3 / 4)
@@ -35,6 +36,9 @@ class Terms(NamedTuple):
 
 
 def wants_fit(extra_arguments: Mapping[str, Any] | None, default: bool = False) -> bool:
+    for name in extra_arguments or ():
+        if name != FIT and str(name).startswith(FIELD_PREFIX):
+            raise OptionError(f"{name!r:.60} is not a field of maskwire's, whose only one is {FIT}")
     value = (extra_arguments or {}).get(FIT, default)
     if value not in (0, 1):
         raise OptionError(f"{FIT} must be true or false, or 1 or 0, not {value!r}")
@@ -44,7 +48,8 @@ def wants_fit(extra_arguments: Mapping[str, Any] | None, default: bool = False) 
 def fit_in(body: Mapping[str, Any]) -> dict[str, bool]:
     """As extra arguments, what a request's body says of FIT: at its top, or where either server takes them."""
     places = (body, body.get("vllm_xargs"), body.get("custom_params"))
-    values = {wants_fit(place) for place in places if isinstance(place, Mapping) and FIT in place}
+    said = [(FIT in place, wants_fit(place)) for place in places if isinstance(place, Mapping)]
+    values = {value for is_given, value in said if is_given}
     if len(values) > 1:
         raise OptionError(f"{FIT} is given as both true and false")
     return {FIT: values.pop()} if values else {}

@@ -20,7 +20,7 @@ from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingRespons
 
 from gen_client.integrations.serving.startup import convenience, wrap
 from gen_client.integrations.serving.streams import after_first_result, peek, started
-from gen_client.integrations.serving.terms import FIT, fit_in
+from gen_client.integrations.serving.terms import FIELD_PREFIX, fit_in
 from gen_client.integrations.serving.tools import ToolSchemas
 from maskwire_proto.errors import GuideError
 
@@ -96,7 +96,7 @@ def _refusing_empty_guides(create: _Route) -> _Route:
 async def _fit_of(raw_request: Any) -> dict[str, bool]:
     """From the body, since SGLang drops the fields that it does not know."""
     is_json = raw_request is not None and "json" in raw_request.headers.get("content-type", "").lower()
-    return fit_in(await raw_request.json()) if is_json and FIT.encode() in await raw_request.body() else {}
+    return fit_in(await raw_request.json()) if is_json and FIELD_PREFIX.encode() in await raw_request.body() else {}
 
 
 def _adding(fit: dict[str, bool], sampling: dict[str, Any] | None) -> dict[str, Any]:

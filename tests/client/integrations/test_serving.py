@@ -352,6 +352,7 @@ def test_an_outage_is_met_once_whatever_the_requests_are_doing(smol_tokenizer, m
         ({"custom_params": {"maskwire_fit": 1}}, {"a": 1, "maskwire_fit": True}),
         ({"custom_params": "other"}, {"a": 1}),
         ({"maskwire_fit": "yes"}, 400),
+        ({"maskwire_fitt": True}, 400),
         ({"maskwire_fit": True, "custom_params": {"maskwire_fit": False}}, 400),
     ],
 )
