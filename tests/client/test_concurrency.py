@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -48,6 +49,8 @@ def succeeds_in_a_child(work):
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(60)
             os._exit(not work())
+        except BaseException:
+            traceback.print_exc()
         finally:
             os._exit(1)
     return os.waitpid(child, 0)[1] == 0
