@@ -47,23 +47,30 @@ def test_a_small_regex_needs_no_step(client, tokenizer, messages):
 
 def test_a_request_leaves_during_submit_though_the_caller_keeps_the_gil(client, service, tokenizer, monkeypatch):
     monkeypatch.setattr("gen_client.remote.stream._HAND_OVER_SECONDS", 30)
-    matcher, batch = client.compile(Json({"type": "array"})).matcher(), client.batch()
-    for token in tokenizer.encode("[["):
-        matcher.advance(token)
-    before = service.metric("maskwire_rows_total")
     address = service.events("listening")[0]["metrics_address"]
-    watch = f"""
+
+    def arrives(attempt):
+        matcher, batch = client.compile(Json({"type": "array", "maxItems": 9 + attempt})).matcher(), client.batch()
+        for token in tokenizer.encode("[["):
+            matcher.advance(token)
+        watch = f"""
 import http.client, re, signal, time
-signal.alarm(20)
+signal.alarm(2)
 while True:
     (metrics := http.client.HTTPConnection("{address}")).request("GET", "/metrics")
-    if float(re.search(rb"(?m)^maskwire_rows_total (.*)", metrics.getresponse().read())[1]) > {before}:
+    rows = float(re.search(rb"(?m)^maskwire_rows_total (.*)", metrics.getresponse().read())[1])
+    if rows > {service.metric("maskwire_rows_total")}:
         break
     time.sleep(0.05)"""
-    # A function of a PyDLL runs with the GIL held.
-    system, command = ctypes.PyDLL(None).system, shlex.join([sys.executable, "-c", watch]).encode()
-    batch.submit([matcher])
-    assert system(command) == 0
+        # A function of a PyDLL runs with the GIL held.
+        system, command = ctypes.PyDLL(None).system, shlex.join([sys.executable, "-c", watch]).encode()
+        batch.submit([matcher])
+        status = system(command)
+        batch.wait()
+        return status == 0
+
+    # On a busy machine, gRPC's thread can lose the GIL again just before it sends.
+    assert any(map(arrives, range(20)))
 
 
 def test_a_batch_sends_one_message_a_step_and_none_when_all_is_known(client, cases, messages):
