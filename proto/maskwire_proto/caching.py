@@ -33,13 +33,26 @@ _lock = threading.RLock()
 _flights: dict[Hashable, _Flight] = {}
 
 
+def _holding(lock: "threading.RLock", call: Callable[..., Value], *arguments: Any) -> Value:
+    """In Python 3.14, an interrupt just after `with` has taken a lock leaves it held."""
+    try:
+        lock.acquire()
+        return call(*arguments)
+    finally:
+        try:  # noqa: SIM105  Any call before the release could be interrupted too.
+            lock.release()
+        except RuntimeError:
+            pass  # The interrupt came while it waited.
+
+
 def single_flight(key: Hashable, build: Callable[[], Value]) -> Value:
     """Call `build`, unless another thread is building under an equal key: then share its value or its MaskError.
 
     If that thread is interrupted, the next one builds.
     """
     flight = _flights.setdefault(key, _Flight())
-    with flight.lock:
+
+    def outcome() -> tuple[Value, MaskError | None]:
         if flight.outcome is None:
             try:
                 try:
@@ -50,7 +63,9 @@ def single_flight(key: Hashable, build: Callable[[], Value]) -> Value:
                 flight.outcome = None, copy.copy(error)
                 raise
             flight.outcome = value, None
-    value, failure = flight.outcome
+        return flight.outcome
+
+    value, failure = _holding(flight.lock, outcome)
     if failure is not None:
         raise copy.copy(failure)
     return value
@@ -65,17 +80,11 @@ class Cache(Generic[Key, Value]):
         self._entries: LRUCache[Key, Value] | None = None
 
     def get(self, key: Key) -> Value | None:
-        with _lock:
-            return None if self._entries is None else self._entries.get(key)
+        return _holding(_lock, self._get, key)
 
     def put(self, key: Key, value: Value) -> None:
-        if self._size_of(value) > self._max_bytes:
-            return
-        with _lock:
-            # The entries are taken out while they change, so an interrupt or a fork loses them and does not tear them.
-            entries, self._entries = self._entries or LRUCache(self._max_bytes, self._size_of), None
-            entries[key] = value
-            self._entries = entries
+        if self._size_of(value) <= self._max_bytes:
+            _holding(_lock, self._put, key, value)
 
     def get_or_build(self, key: Key, build: Callable[[Key], Value]) -> Value:
         """Threads that ask for one key together build its value once."""
@@ -83,8 +92,16 @@ class Cache(Generic[Key, Value]):
         return found if found is not None else single_flight((self, key), functools.partial(self._fill, key, build))
 
     def clear(self) -> None:
-        with _lock:
-            self._entries = None
+        _holding(_lock, setattr, self, "_entries", None)
+
+    def _get(self, key: Key) -> Value | None:
+        return None if self._entries is None else self._entries.get(key)
+
+    def _put(self, key: Key, value: Value) -> None:
+        # The entries are taken out while they change, so an interrupt or a fork loses them and does not tear them.
+        entries, self._entries = self._entries or LRUCache(self._max_bytes, self._size_of), None
+        entries[key] = value
+        self._entries = entries
 
     def _fill(self, key: Key, build: Callable[[Key], Value]) -> Value:
         if (value := self.get(key)) is None:  # Another thread's build may have ended since the first look.
