@@ -333,6 +333,7 @@ def test_an_outage_is_met_once_whatever_the_requests_are_doing(smol_tokenizer, m
         with contextlib.closing(manager):
             with monkeypatch.context() as outage:
                 outage.setattr(manager.calls.client._transport, "fetch", fetch)
+                outage.setattr(manager.calls.client._transport, "send_ahead", lambda *_: None)
                 for _ in range(3):  # A server that schedules ahead asks again for requests that have failed.
                     manager.masks({name: [THINK_END, word][:drafts] for name in manager.requests})
                     taken = [
