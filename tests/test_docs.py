@@ -48,10 +48,13 @@ def test_examples_print_what_the_page_says(name, service_target, capsys):
             assert_prints(printed, example["output"])
 
 
-@pytest.mark.parametrize("name", [name for name, text in PAGES.items() if COMMAND.search(text)])
-def test_commands_print_what_the_page_says(name):
-    for command in COMMAND.finditer(PAGES[name]):
-        assert_prints(run_command(command["arguments"]), command["output"])
+@pytest.mark.parametrize(
+    "command", [pytest.param(command, id=name) for name, text in PAGES.items() for command in COMMAND.finditer(text)]
+)
+def test_commands_print_what_the_page_says(command):
+    if command["arguments"].startswith("generate"):
+        pytest.importorskip("torch")
+    assert_prints(run_command(command["arguments"]), command["output"])
 
 
 @pytest.mark.parametrize("name", PAGES)
