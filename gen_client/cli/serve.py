@@ -29,7 +29,7 @@ from gen_client.server.metrics import Metrics
 from gen_client.server.request import ChatRequest
 from gen_client.server.scheduler import Completion, Scheduler, Update
 from gen_client.server.served_model import ServedModel
-from maskwire_proto.errors import GuideWarning
+from maskwire_proto.errors import ignore_guide_warnings
 
 _MOST_PIXELS = 50_000_000
 _KEEP_ALIVE_SECONDS = 75
@@ -97,8 +97,7 @@ def _configure_libraries() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     _log.setLevel(logging.INFO)
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    # A warning quotes the client's schema, and Python would remember each one for ever.
-    warnings.simplefilter("ignore", GuideWarning)
+    ignore_guide_warnings()
     with contextlib.suppress(ModuleNotFoundError):
         from PIL import Image
 

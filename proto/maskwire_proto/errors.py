@@ -1,5 +1,7 @@
 """The errors that maskwire raises, the same embedded and over gRPC."""
 
+import warnings
+
 # Those that can reach a caller, which `gen_client` exports.
 __all__ = [
     "GuideError",
@@ -56,6 +58,11 @@ class GuideTooLarge(GuideError):
 
 class GuideWarning(UserWarning):
     """A guide compiles, but not as it was surely meant: a property can never be written, or a keyword is misspelled."""
+
+
+def ignore_guide_warnings() -> None:
+    """A warning quotes a client's schema, which is not for a server's log, and Python would remember each for ever."""
+    warnings.simplefilter("ignore", GuideWarning)
 
 
 class TokenRejected(MaskError):

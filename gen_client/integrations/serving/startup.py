@@ -5,14 +5,13 @@ import dataclasses
 import functools
 import importlib.metadata
 import logging
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gen_client.client import MaskClient
 from gen_client.guides.kinds import Json
 from gen_client.tokens.vocabulary import Tokenizer, Vocabulary, vocabulary_of
-from maskwire_proto.errors import AccessDenied, GuideWarning
+from maskwire_proto.errors import AccessDenied, ignore_guide_warnings
 
 _log = logging.getLogger("maskwire")
 
@@ -62,11 +61,6 @@ def probe_tokens(vocabulary: Vocabulary) -> list[int]:
     """Those of a, b and c, and EOS. Every back end agrees on where a regex of those letters allows them."""
     ordinary = {token: at for at, token in enumerate(vocabulary.tokens) if len(token) == 1 and vocabulary.is_text(at)}
     return [ordinary[b"a"], ordinary[b"b"], ordinary[b"c"], vocabulary.eos_ids[0]]
-
-
-def ignore_guide_warnings() -> None:
-    """A warning quotes a client's schema, which is not for a server's log, and Python would remember each for ever."""
-    warnings.simplefilter("ignore", GuideWarning)
 
 
 def start_client(

@@ -15,10 +15,9 @@ from gen_client.client import MaskClient
 from gen_client.guides.structural_tag import StructuralTag
 from gen_client.integrations.serving.metrics import unenforced_tools
 from gen_client.integrations.serving.settings import read_settings
-from gen_client.integrations.serving.startup import ignore_guide_warnings
 from gen_client.tokens.vocabulary import byte_vocabulary
 from maskwire_proto.caching import Cache, single_flight
-from maskwire_proto.errors import GuideError
+from maskwire_proto.errors import GuideError, ignore_guide_warnings
 
 ANY_OBJECT = {"type": "object"}
 # OpenAI's meaning of a function without `parameters`. The servers would take any JSON value, such as an array.
@@ -62,7 +61,7 @@ class ToolSchemas:
                 return False, len(text)
             return True, len(text)
 
-        return function.parameters is None or self._verdicts.get_or_build(json.dumps(function.parameters), judge)[0]
+        return self._verdicts.get_or_build(json.dumps(function.parameters), judge)[0]
 
     async def prepare(self, tools: Iterable[Any] | None) -> None:
         """Compile on a thread, so that `as_enforced` need not hold up the loop."""
